@@ -1,0 +1,1 @@
+"""Turn image folders and array files into model inputs."""

@@ -1,0 +1,92 @@
+"""Find, decode and resize image files."""
+
+import os
+from collections.abc import Collection
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps, UnidentifiedImageError
+
+from graphfix.data.inputs import InputSpec, image_tensor
+from graphfix.data.preprocess import Placement, Preprocess
+from graphfix.errors import GraphfixError
+
+# Pillow has no HEIC decoder, but such photos are listed so that skipping them is reported.
+_FORMATS = "avif bmp gif heic jfif jp2 jpeg jpg pgm png pnm ppm tif tiff webp"
+IMAGE_SUFFIXES = frozenset(f".{name}" for name in _FORMATS.split())
+PAD_VALUE = 114
+
+
+def find_files(folder: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list[Path]:
+    """Matching files at any depth, sorted. Links are followed; hidden files are left out."""
+    found: list[Path] = []
+    visited = set()
+    for parent, folders, files in os.walk(folder, followlinks=True):
+        visited.add(Path(parent).resolve())
+        folders[:] = sorted(
+            name for name in folders if name[0] != "." and Path(parent, name).resolve() not in visited
+        )
+        found += (Path(parent, f) for f in files if f[0] != "." and Path(f).suffix.lower() in suffixes)
+    return sorted(found)
+
+
+def read_image(path: Path, *, thumbnail: bool = False) -> np.ndarray:
+    """Upright [height, width, 3] uint8 RGB. `thumbnail` proves a JPEG whole at a fraction of the cost."""
+    try:
+        with Image.open(path) as stored:
+            if thumbnail:
+                stored.draft(None, (1, 1))
+            return _rgb(ImageOps.exif_transpose(stored))
+    except UnidentifiedImageError as error:
+        raise GraphfixError(f"Cannot read image {path}: not a known image format.") from error
+    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+        raise GraphfixError(f"Cannot read image {path}: {error}.") from error
+
+
+def _rgb(image: Image.Image) -> np.ndarray:
+    if image.mode == "F":
+        raise ValueError("floating-point pixels have no known range")
+    if image.mode.startswith("I"):
+        # Pillow's own conversion clips 16-bit grey to white.
+        image = Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))
+    if image.mode == "P":
+        image = image.convert("RGBA")
+    return np.asarray(image.convert("RGB"))
+
+
+def prepare(picture: np.ndarray, spec: InputSpec, preprocess: Preprocess) -> tuple[np.ndarray, Placement]:
+    """The tensor for a whole picture, and where the picture lies in it."""
+    placement = preprocess.placement((picture.shape[1], picture.shape[0]), spec.size)
+    resample = _smooth_crop if preprocess.fit == "crop" else warp
+    return image_tensor(resample(picture, placement, spec.size), spec, preprocess), placement
+
+
+def warp(
+    picture: np.ndarray, placement: Placement, size: tuple[int, int], fill: int = PAD_VALUE
+) -> np.ndarray:
+    """Bilinear resampling with no antialiasing, as in OpenCV, which detectors are trained with."""
+    values = picture
+    inside = []
+    for axis, xy in ((0, 1), (1, 0)):
+        length = picture.shape[axis]
+        centres = (np.arange(size[xy]) + 0.5 - placement.offset[xy]) / placement.scale[xy]
+        inside.append((centres >= 0) & (centres <= length))
+        position = np.clip(centres - 0.5, 0, length - 1)
+        low = position.astype(int)
+        weight = (position - low).astype(np.float32).reshape(-1, *[1] * (2 - axis))
+        high = values.take(np.minimum(low + 1, length - 1), axis) if weight.any() else None
+        values = values.take(low, axis)
+        if high is not None:
+            values = values * (1 - weight) + high * weight
+    pixels = values if values.dtype == np.uint8 else np.rint(values).astype(np.uint8)
+    pixels[~inside[0]] = fill
+    pixels[:, ~inside[1]] = fill
+    return pixels
+
+
+def _smooth_crop(picture: np.ndarray, placement: Placement, size: tuple[int, int]) -> np.ndarray:
+    """Antialiased, as in torchvision, which classifiers are trained with."""
+    corner = -np.array(placement.offset) / placement.scale
+    far_corner = np.minimum(corner + np.array(size) / placement.scale, picture.shape[1::-1])
+    box = (corner[0], corner[1], far_corner[0], far_corner[1])
+    return np.asarray(Image.fromarray(picture).resize(size, Image.Resampling.BILINEAR, box))

@@ -1,0 +1,67 @@
+"""A model's inputs, and which of them are images."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from graphfix.data.preprocess import Preprocess
+from graphfix.errors import GraphfixError
+
+Feeds = dict[str, np.ndarray]
+
+
+@dataclass(frozen=True)
+class InputSpec:
+    name: str
+    shape: tuple[int, ...]
+    dtype: str
+
+    @property
+    def layout(self) -> Literal["NCHW", "NHWC"] | None:
+        """The axis order of an image input with 1 or 3 channels; None for anything else."""
+        if len(self.shape) != 4 or self.dtype == "bool":
+            return None
+        if self.shape[1] in (1, 3) and min(self.shape[2:]) > 1 and self.shape[3] != 3:
+            return "NCHW"
+        if self.shape[3] in (1, 3) and min(self.shape[1:3]) > 1:
+            return "NCHW" if self.shape[1] == 3 else "NHWC"
+        return None
+
+    @property
+    def channels(self) -> int:
+        return self.shape[3 if self.layout == "NHWC" else 1]
+
+    @property
+    def size(self) -> tuple[int, int]:
+        """An image input's (width, height)."""
+        height, width = self.shape[1:3] if self.layout == "NHWC" else self.shape[2:]
+        return width, height
+
+    def describe(self) -> str:
+        return f"{self.name!r} ({self.dtype} {list(self.shape)})"
+
+
+def image_tensor(pixels: np.ndarray, spec: InputSpec, preprocess: Preprocess) -> np.ndarray:
+    """Turn [height, width, 3] RGB pixels (0-255) of the input's size into the tensor it takes."""
+    values = pixels.astype(np.float32)
+    if spec.channels == 1:
+        if len(set(preprocess.mean)) > 1 or len(set(preprocess.std)) > 1:
+            raise GraphfixError(f"Input {spec.describe()} has one channel: give one --mean and one --std.")
+        values = np.rint(values @ np.array([[0.299], [0.587], [0.114]], np.float32))
+    elif preprocess.bgr:
+        values = values[..., ::-1]
+
+    dtype = np.dtype(spec.dtype)
+    is_integer = dtype.kind in "iu"
+    if not (is_integer and preprocess.has_default_scaling):
+        mean, std = (np.array(v[: spec.channels], np.float32) for v in (preprocess.mean, preprocess.std))
+        values = (values * np.float32(preprocess.scale) - mean) / std
+    elif dtype == np.int8:
+        values = values - 128
+    if is_integer:
+        values = np.clip(np.rint(values), np.iinfo(dtype).min, np.iinfo(dtype).max)
+
+    if spec.layout == "NCHW":
+        values = values.transpose(2, 0, 1)
+    return np.broadcast_to(values, spec.shape).astype(dtype, order="C")

@@ -1,0 +1,78 @@
+"""How a picture becomes a model input: where it is placed, and how its pixels are scaled."""
+
+import math
+from dataclasses import dataclass
+from typing import Literal
+
+from graphfix.errors import GraphfixError
+
+FITS = ("letterbox", "stretch", "crop")
+# ImageNet classifiers are scored on the middle 224 pixels of 256.
+CROP_FRACTION = 0.875
+
+
+@dataclass(frozen=True)
+class Placement:
+    """Where a picture lies in the model's input: input = picture * scale + offset, as (x, y)."""
+
+    scale: tuple[float, float]
+    offset: tuple[float, float]
+
+
+@dataclass(frozen=True)
+class Preprocess:
+    """Fit the picture, then compute (pixel * scale - mean) / std, in the model's channel order."""
+
+    fit: Literal["letterbox", "stretch", "crop"] = "letterbox"
+    scale: float = 1 / 255
+    mean: tuple[float, ...] = (0.0,)
+    std: tuple[float, ...] = (1.0,)
+    bgr: bool = False
+
+    def __post_init__(self) -> None:
+        if self.fit not in FITS:
+            raise GraphfixError(f"Unknown fit {self.fit!r}. Choose from {', '.join(FITS)}.")
+        if not isinstance(self.scale, int | float) or not 0 < self.scale < math.inf:
+            raise GraphfixError(f"The pixel scale must be a number above zero, not {self.scale!r}.")
+        # Lists arrive from JSON and TOML; tuples keep equal settings equal.
+        object.__setattr__(self, "mean", _per_channel("mean", self.mean))
+        object.__setattr__(self, "std", _per_channel("std", self.std))
+        if min(self.std) <= 0:
+            raise GraphfixError(f"std must be above zero, not {_spell(self.std)}.")
+
+    def describe(self) -> str:
+        parts = [self.fit, "BGR" if self.bgr else "RGB"]
+        if self.scale == 1:
+            parts.append("0-255")
+        else:
+            parts.append(f"/{1 / self.scale:.5g}" if self.scale < 1 else f"x{self.scale:g}")
+        if any(self.mean):
+            parts.append(f"mean {_spell(self.mean)}")
+        if set(self.std) != {1}:
+            parts.append(f"std {_spell(self.std)}")
+        return ", ".join(parts)
+
+    @property
+    def has_default_scaling(self) -> bool:
+        return (self.scale, set(self.mean), set(self.std)) == (Preprocess.scale, {0}, {1})
+
+    def placement(self, picture: tuple[int, int], canvas: tuple[int, int]) -> Placement:
+        """Where a picture of this (width, height) lands in an input of that (width, height)."""
+        ratios = canvas[0] / picture[0], canvas[1] / picture[1]
+        if self.fit == "stretch":
+            return Placement(ratios, (0, 0))
+        ratio = min(ratios) if self.fit == "letterbox" else max(ratios) / CROP_FRACTION
+        width, height = (max(1, round(side * ratio)) for side in picture)
+        offset = (canvas[0] - width) // 2, (canvas[1] - height) // 2
+        return Placement((width / picture[0], height / picture[1]), offset)
+
+
+def _per_channel(name: str, given: object) -> tuple[float, ...]:
+    values = given if isinstance(given, list | tuple) else (given,)
+    if len(values) not in (1, 3) or not all(isinstance(v, int | float) and math.isfinite(v) for v in values):
+        raise GraphfixError(f"{name} takes one number, or three (one for each channel), not {given!r}.")
+    return tuple(float(value) for value in values)
+
+
+def _spell(values: tuple[float, ...]) -> str:
+    return ",".join(f"{value:g}" for value in values)

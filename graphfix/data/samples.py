@@ -1,0 +1,152 @@
+"""Calibration samples: some to fit on, and some held back to check the result."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal, overload
+
+import numpy as np
+
+from graphfix.data.arrays import ArrayFile
+from graphfix.data.images import IMAGE_SUFFIXES, find_files, prepare, read_image
+from graphfix.data.inputs import Feeds, InputSpec
+from graphfix.data.preprocess import Preprocess
+from graphfix.errors import GraphfixError
+
+GENERATED_COUNT = 32
+
+Origin = Literal["images", "arrays", "generated"]
+
+
+@dataclass(frozen=True)
+class Calibration:
+    fit: Sequence[Feeds]
+    check: Sequence[Feeds]
+    origin: Origin
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class LazyFeeds(Sequence[Feeds]):
+    """Each sample is read when it is asked for, and is not kept."""
+
+    read: Callable[[int], Feeds]
+    keys: Sequence[int]
+
+    def __len__(self) -> int:
+        return len(self.keys)
+
+    def __iter__(self) -> Iterator[Feeds]:
+        return map(self.read, self.keys)
+
+    @overload
+    def __getitem__(self, index: int) -> Feeds: ...
+    @overload
+    def __getitem__(self, index: slice) -> "LazyFeeds": ...
+    def __getitem__(self, index: int | slice) -> "Feeds | LazyFeeds":
+        if isinstance(index, slice):
+            return LazyFeeds(self.read, self.keys[index])
+        return self.read(self.keys[index])
+
+
+def load_samples(
+    source: Path | None,
+    inputs: Sequence[InputSpec],
+    preprocess: Preprocess,
+    *,
+    count: int = 200,
+    held_back: int = 8,
+    seed: int = 0,
+) -> Calibration:
+    """Draw samples from a folder of images, one image, or a .npy or .npz file. None generates them."""
+    if count < 1 or held_back < 1:
+        raise GraphfixError(f"Calibration needs at least one sample, not {min(count, held_back)}.")
+    if seed < 0:
+        raise GraphfixError(f"The seed must be zero or more, not {seed}.")
+    if source is None:
+        return _generated(inputs, preprocess, min(count, GENERATED_COUNT), held_back, seed)
+    if not source.exists():
+        raise GraphfixError(f"There is no file or folder {source}.")
+    origin: Origin
+    if source.is_file() and source.suffix.lower() in (".npy", ".npz"):
+        origin = "arrays"
+        samples, warnings = _from_arrays(source, inputs, count + held_back, seed)
+    else:
+        origin = "images"
+        samples, warnings = _from_images(source, inputs, preprocess, count + held_back, seed)
+
+    if len(samples) == 1:
+        warnings.append("There is only one sample, so it is reused for checking: the check will flatter.")
+        return Calibration(samples, samples, origin, tuple(warnings))
+    checked = max(1, min(held_back, len(samples) // 8), len(samples) - count)
+    return Calibration(samples[checked:], samples[:checked], origin, tuple(warnings))
+
+
+def _generated(
+    inputs: Sequence[InputSpec], preprocess: Preprocess, count: int, held_back: int, seed: int
+) -> Calibration:
+    from graphfix.data.synthetic import generated_feeds  # only this path pays for importing SciPy
+
+    def read(index: int) -> Feeds:
+        return generated_feeds(inputs, preprocess, np.random.default_rng([seed, index]))
+
+    samples = LazyFeeds(read, range(held_back + count))
+    warning = (
+        "No calibration data was given, so generated images stand in and accuracy will suffer. "
+        "Pass --calib with a folder of real images."
+    )
+    return Calibration(samples[held_back:], samples[:held_back], "generated", (warning,))
+
+
+def _from_arrays(
+    path: Path, inputs: Sequence[InputSpec], wanted: int, seed: int
+) -> tuple[LazyFeeds, list[str]]:
+    arrays = ArrayFile(path, inputs)
+    chosen = np.random.default_rng(seed).permutation(arrays.count)[:wanted].tolist()
+    for index in chosen:
+        arrays.read(index)  # a bad value stops the run now, not minutes into it
+    return LazyFeeds(arrays.read, chosen), arrays.warnings()
+
+
+def _from_images(
+    source: Path, inputs: Sequence[InputSpec], preprocess: Preprocess, wanted: int, seed: int
+) -> tuple[LazyFeeds, list[str]]:
+    for spec in inputs:
+        if not spec.layout:
+            raise GraphfixError(
+                f"Input {spec.describe()} is not an image, so it cannot be filled from {source}. "
+                f"Give a .npz file of ready tensors with the keys {[each.name for each in inputs]}."
+            )
+    paths, warnings = _readable_images(source, wanted, seed)
+
+    def read(index: int) -> Feeds:
+        return {
+            spec.name: prepare(read_image(paths[(index + shift) % len(paths)]), spec, preprocess)[0]
+            for shift, spec in enumerate(inputs)
+        }
+
+    return LazyFeeds(read, range(len(paths))), warnings
+
+
+def _readable_images(source: Path, wanted: int, seed: int) -> tuple[list[Path], list[str]]:
+    if source.is_file() and source.suffix.lower() not in IMAGE_SUFFIXES:
+        raise GraphfixError(f"{source} is not a folder of images, an image, or a .npy or .npz file.")
+    found = find_files(source) if source.is_dir() else [source]
+    if not found:
+        raise GraphfixError(
+            f"There are no images (JPEG, PNG, BMP, TIFF, WebP) in {source} or its subfolders."
+        )
+    readable: list[Path] = []
+    problems = []
+    for index in np.random.default_rng(seed).permutation(len(found)):
+        try:
+            read_image(found[index], thumbnail=True)
+        except GraphfixError as error:
+            problems.append(str(error))
+            continue
+        readable.append(found[index])
+        if len(readable) == wanted:
+            break
+    if not readable:
+        raise GraphfixError(f"No image in {source} is readable. {problems[0]}")
+    return readable, [f"{problem} It was skipped." for problem in problems]

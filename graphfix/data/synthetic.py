@@ -1,0 +1,68 @@
+"""Stand-in inputs, for when the user has no calibration data."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy import fft
+
+from graphfix.data.inputs import Feeds, InputSpec, image_tensor
+from graphfix.data.preprocess import Preprocess
+
+LEAVES = 900
+
+
+def generated_feeds(inputs: Sequence[InputSpec], preprocess: Preprocess, rng: np.random.Generator) -> Feeds:
+    feeds = {}
+    for spec in inputs:
+        if spec.layout:
+            feeds[spec.name] = image_tensor(dead_leaves(spec.size, rng), spec, preprocess)
+        elif np.dtype(spec.dtype).kind == "f":
+            feeds[spec.name] = rng.standard_normal(spec.shape).astype(spec.dtype)
+        else:
+            # Integers are usually indices, and zero is the one index that is always valid.
+            feeds[spec.name] = np.zeros(spec.shape, spec.dtype)
+    return feeds
+
+
+def dead_leaves(size: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
+    """Textured shapes of every size, piled up: the edges, spectrum and colours of a photograph."""
+    width, height = size
+    leaf_at = _pile_leaves(width, height, rng)
+    brightness = rng.normal(rng.uniform(85, 145), rng.uniform(35, 65), (LEAVES, 1))
+    tint = rng.normal(0, 10, 3) + rng.normal(0, rng.uniform(6, 28), (LEAVES, 3))
+    colours = (brightness + tint).astype(np.float32)
+    roughness = rng.exponential(20, LEAVES).astype(np.float32)
+    texture = roughness[leaf_at] * _pink_noise(width, height, rng)
+    pixels = colours[leaf_at] + texture[..., None]
+    # A lens never gives an edge that is one pixel wide.
+    pixels[1:] += 0.3 * (pixels[:-1] - pixels[1:])
+    pixels[:, 1:] += 0.3 * (pixels[:, :-1] - pixels[:, 1:])
+    return pixels.clip(0, 255).astype(np.uint8)
+
+
+def _pile_leaves(width: int, height: int, rng: np.random.Generator) -> np.ndarray:
+    """The index of the top leaf at each pixel."""
+    leaf_at = np.zeros((height, width), np.intp)
+    longest = max(width, height)
+    # Radii with density 1/r^3 look the same at every scale.
+    radii = rng.uniform((longest / 2) ** -2, (longest / 50) ** -2, LEAVES) ** -0.5
+    for leaf, radius in enumerate(radii[1:], 1):
+        x, y = rng.uniform(0, width), rng.uniform(0, height)
+        stretch = np.exp(rng.normal(0, 0.5))
+        reach_x, reach_y = radius * stretch, radius / stretch
+        columns = slice(max(0, int(x - reach_x)), min(width, int(x + reach_x) + 1))
+        rows = slice(max(0, int(y - reach_y)), min(height, int(y + reach_y) + 1))
+        down, across = np.ogrid[rows, columns]
+        power = rng.choice((1, 2, 2, 8))  # diamond, ellipse or nearly a rectangle
+        covered = np.abs((across - x) / reach_x) ** power + np.abs((down - y) / reach_y) ** power <= 1
+        leaf_at[rows, columns][covered] = leaf
+    return leaf_at
+
+
+def _pink_noise(width: int, height: int, rng: np.random.Generator) -> np.ndarray:
+    """Unit-variance noise whose amplitude falls as 1/f."""
+    frequency = np.hypot(fft.fftfreq(height)[:, None], fft.rfftfreq(width)).astype(np.float32)
+    frequency[0, 0] = np.inf
+    spectrum = fft.rfft2(rng.standard_normal((height, width), np.float32)) / frequency
+    noise = fft.irfft2(spectrum, (height, width))
+    return noise / noise.std()
