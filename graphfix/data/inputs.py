@@ -44,7 +44,7 @@ class InputSpec:
 
 def image_tensor(pixels: np.ndarray, spec: InputSpec, preprocess: Preprocess) -> np.ndarray:
     """Turn [height, width, 3] RGB pixels (0-255) of the input's size into the tensor it takes."""
-    values = pixels.astype(np.float32)
+    values: np.ndarray = pixels.astype(np.float32)
     if spec.channels == 1:
         if len(set(preprocess.mean)) > 1 or len(set(preprocess.std)) > 1:
             raise GraphfixError(f"Input {spec.describe()} has one channel: give one --mean and one --std.")

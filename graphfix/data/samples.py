@@ -65,21 +65,28 @@ def load_samples(
         raise GraphfixError(f"The seed must be zero or more, not {seed}.")
     if source is None:
         return _generated(inputs, preprocess, min(count, GENERATED_COUNT), held_back, seed)
-    if not source.exists():
-        raise GraphfixError(f"There is no file or folder {source}.")
-    origin: Origin
-    if source.is_file() and source.suffix.lower() in (".npy", ".npz"):
-        origin = "arrays"
-        samples, warnings = _from_arrays(source, inputs, count + held_back, seed)
-    else:
-        origin = "images"
-        samples, warnings = _from_images(source, inputs, preprocess, count + held_back, seed)
-
+    samples, warnings = read_samples(source, inputs, preprocess, count + held_back, seed)
+    origin: Origin = "arrays" if _holds_arrays(source) else "images"
     if len(samples) == 1:
         warnings.append("There is only one sample, so it is reused for checking: the check will flatter.")
         return Calibration(samples, samples, origin, tuple(warnings))
     checked = max(1, min(held_back, len(samples) // 8), len(samples) - count)
     return Calibration(samples[checked:], samples[:checked], origin, tuple(warnings))
+
+
+def read_samples(
+    source: Path, inputs: Sequence[InputSpec], preprocess: Preprocess, limit: int | None, seed: int = 0
+) -> tuple[Sequence[Feeds], list[str]]:
+    """Up to `limit` samples in a seeded order, and warnings."""
+    if not source.exists():
+        raise GraphfixError(f"There is no file or folder {source}.")
+    if _holds_arrays(source):
+        return _from_arrays(source, inputs, limit, seed)
+    return _from_images(source, inputs, preprocess, limit, seed)
+
+
+def _holds_arrays(source: Path) -> bool:
+    return source.is_file() and source.suffix.lower() in (".npy", ".npz")
 
 
 def _generated(
@@ -99,7 +106,7 @@ def _generated(
 
 
 def _from_arrays(
-    path: Path, inputs: Sequence[InputSpec], wanted: int, seed: int
+    path: Path, inputs: Sequence[InputSpec], wanted: int | None, seed: int
 ) -> tuple[LazyFeeds, list[str]]:
     arrays = ArrayFile(path, inputs)
     chosen = np.random.default_rng(seed).permutation(arrays.count)[:wanted].tolist()
@@ -109,7 +116,7 @@ def _from_arrays(
 
 
 def _from_images(
-    source: Path, inputs: Sequence[InputSpec], preprocess: Preprocess, wanted: int, seed: int
+    source: Path, inputs: Sequence[InputSpec], preprocess: Preprocess, wanted: int | None, seed: int
 ) -> tuple[LazyFeeds, list[str]]:
     for spec in inputs:
         if not spec.layout:
@@ -128,7 +135,7 @@ def _from_images(
     return LazyFeeds(read, range(len(paths))), warnings
 
 
-def _readable_images(source: Path, wanted: int, seed: int) -> tuple[list[Path], list[str]]:
+def _readable_images(source: Path, wanted: int | None, seed: int) -> tuple[list[Path], list[str]]:
     if source.is_file() and source.suffix.lower() not in IMAGE_SUFFIXES:
         raise GraphfixError(f"{source} is not a folder of images, an image, or a .npy or .npz file.")
     found = find_files(source) if source.is_dir() else [source]

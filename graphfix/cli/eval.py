@@ -1,0 +1,147 @@
+"""graphfix eval: score models and builds side by side."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import re
+import sys
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from graphfix.cli.image_flags import add_image_flags, preprocess_from
+from graphfix.data.preprocess import Preprocess
+from graphfix.evaluate.options import EvalOptions
+
+if TYPE_CHECKING:
+    from graphfix.evaluate.scoring import Runner, Score
+
+
+def add_parser(subparsers: argparse._SubParsersAction) -> None:
+    parser = subparsers.add_parser(
+        "eval",
+        help="score models and builds side by side",
+        description="Score models and builds side by side, on labels or against the first model.",
+        epilog="example:\n  graphfix eval models/shapes_detector.onnx build --data models/shapes/val",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument(
+        "models", nargs="+", type=Path, metavar="MODEL_OR_BUILD", help="the source model first"
+    )
+    parser.add_argument(
+        "--data",
+        required=True,
+        type=Path,
+        metavar="PATH",
+        help="a label file, or a folder with or without labels",
+    )
+    parser.add_argument("--limit", type=int, metavar="N", help="use only N images, from across the set")
+    parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    add_decoder_flags(parser)
+    add_image_flags(parser)
+    parser.set_defaults(handler=run)
+
+
+def add_decoder_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("reading outputs and labels")
+    group.add_argument(
+        "--decoder",
+        metavar="NAME",
+        help="yolov3, yolov5, yolov8 (also YOLO11), yolo-pose, heatmaps, classes, depth, relative-depth, "
+        "inverse-depth, or your own module:function (default: from the outputs)",
+    )
+    group.add_argument("--anchors", type=numbers, metavar="W,H,...", help="YOLOv3 anchors, finest grid first")
+    group.add_argument(
+        "--xy-scale", type=numbers, metavar="S,...", help="Darknet's scale_x_y, finest grid first"
+    )
+    group.add_argument("--names", type=Path, metavar="FILE", help="the model's class names, one a line")
+    group.add_argument("--depth-scale", type=float, metavar="N", help="depth label units in a metre")
+
+
+def numbers(text: str) -> tuple[float, ...]:
+    return tuple(float(word) for word in re.findall(r"[^\s,;]+", text))
+
+
+def options_from(args: argparse.Namespace, limit: int | None = None) -> EvalOptions:
+    return EvalOptions(
+        args.decoder, args.anchors or (), args.xy_scale or (1.0,), args.names, args.depth_scale, limit
+    )
+
+
+def run(args: argparse.Namespace) -> int:
+    from rich.console import Console
+    from rich.progress import Progress
+
+    from graphfix.evaluate.scoring import evaluate
+
+    options = options_from(args, args.limit)
+    runners, stored = zip(*map(_open, args.models), strict=True)
+    # An ONNX file stores no preprocessing, so it borrows that of the build it is compared with.
+    borrowed = next((each for each in stored if each), Preprocess())
+    settings = [preprocess_from(args, each or borrowed) for each in stored]
+    with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
+        task = bar.add_task("Scoring", total=None)
+        scores = evaluate(
+            runners,
+            args.data,
+            settings,
+            options,
+            lambda done, total: bar.update(task, completed=done, total=total),
+        )
+    if args.json:
+        results = [
+            {"model": str(path), "headline": score.headline, **asdict(score), "preprocess": asdict(setting)}
+            for path, score, setting in zip(args.models, scores, settings, strict=True)
+        ]
+        print(json.dumps({"version": 1, "results": results}, indent=2))
+    else:
+        _print_table(args.models, scores, settings)
+    return 0
+
+
+def _open(path: Path) -> tuple[Runner, Preprocess | None]:
+    if path.is_dir():
+        from graphfix.build_folder import open_build
+
+        build = open_build(path)
+        return build, build.preprocess
+    from graphfix.ir.runtime import open_model
+
+    return open_model(path), None
+
+
+def _print_table(models: Sequence[Path], scores: Sequence[Score], settings: Sequence[Preprocess]) -> None:
+    from rich import box
+    from rich.console import Console
+    from rich.table import Table
+
+    from graphfix.evaluate.tallies import DEPTH_ERRORS
+
+    console = Console(markup=False, highlight=False, emoji=False)
+    first = scores[0]
+    table = Table("", box=box.SIMPLE_HEAD)
+    names_differ = len({path.name for path in models}) == len(models)
+    for path in models:
+        table.add_column(
+            path.name if names_differ and path.name else str(path), justify="right", overflow="fold"
+        )
+    for metric, baseline in first.metrics.items():
+        digits = 3 if metric in DEPTH_ERRORS else 1
+        values = [score.metrics[metric] for score in scores[1:]]
+        changes = (f"{value:.{digits}f} ({value - baseline:+z.{digits}f})" for value in values)
+        table.add_row(metric, f"{baseline:.{digits}f}", *changes)
+
+    against = f"the {first.labels}" if first.labels else f"the predictions of {models[0]}"
+    decoders = ", ".join(dict.fromkeys(score.decoder for score in scores))
+    images = "; ".join(dict.fromkeys(setting.describe() for setting in settings))
+    console.print(f"{first.task.capitalize()} on {first.images} images, against {against}", soft_wrap=True)
+    console.print(f"Decoder: {decoders}. Images: {images}.", soft_wrap=True)
+    console.print(table)
+    if not first.labels:
+        console.print(
+            "No labels were found: this is agreement with the first model, not accuracy.", soft_wrap=True
+        )
+    for note in dict.fromkeys(note for score in scores for note in score.notes):
+        console.print(f"Note: {note}", soft_wrap=True)

@@ -1,0 +1,1 @@
+"""Measure a model: task metrics, and agreement with the source model."""

@@ -1,0 +1,1 @@
+"""Read labels in the formats that people keep them in."""

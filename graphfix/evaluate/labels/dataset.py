@@ -1,0 +1,94 @@
+"""Labelled images, in one form for every file format."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+
+from graphfix.errors import GraphfixError
+
+# A class as the label file writes it: a number or a name.
+ClassKey = int | str
+# The share of its box that a person covers, on average, in COCO. OKS needs an area.
+PERSON_SHARE_OF_BOX = 0.53
+
+
+@dataclass(frozen=True)
+class TrueObject:
+    label: ClassKey
+    box: np.ndarray  # left, top, right, bottom
+    ignored: bool = False  # a crowd, or a difficult object: neither a hit nor a miss
+    keypoints: np.ndarray | None = None  # [joints, 3]: x, y, visibility
+    area: float | None = None
+    head_size: float | None = None
+
+    def scaled(self, x: float, y: float) -> "TrueObject":
+        return replace(
+            self,
+            box=self.box * (x, y, x, y),
+            keypoints=None if self.keypoints is None else self.keypoints * (x, y, 1),
+            area=self.area and self.area * x * y,
+            head_size=self.head_size and self.head_size * (x * y) ** 0.5,
+        )
+
+    @property
+    def has_joints(self) -> bool:
+        return not self.ignored and self.keypoints is not None and bool(self.keypoints[:, 2].any())
+
+
+@dataclass(frozen=True)
+class Example:
+    image: Path
+    objects: Sequence[TrueObject] = ()
+    # The width and height that the objects are measured against; (1, 1) for fractions.
+    frame: tuple[float, float] | None = None
+    label: ClassKey | None = None
+    depth: Path | None = None
+
+    def objects_in(self, width: int, height: int) -> Sequence[TrueObject]:
+        if self.frame is None:
+            return self.objects
+        x, y = width / self.frame[0], height / self.frame[1]
+        if self.frame != (1, 1) and abs(x / y - 1) > 0.02:
+            raise GraphfixError(
+                f"{self.image} is {width}x{height} when upright, but its labels are for "
+                f"{self.frame[0]:g}x{self.frame[1]:g}. Was it rotated or cropped after labelling?"
+            )
+        return [each.scaled(x, y) for each in self.objects]
+
+
+@dataclass(frozen=True)
+class Dataset:
+    origin: str
+    examples: Sequence[Example]
+    # Every class that the labels declare, in their order, with its name.
+    classes: dict[ClassKey, str] = field(default_factory=dict)
+    # Whether class numbers are the model's own, as in YOLO text, or arbitrary, as in COCO.
+    numbered_as_model: bool = False
+    joint_names: Sequence[str] = ()
+    notes: Sequence[str] = ()
+
+
+def read_text(path: Path) -> str:
+    try:
+        return path.read_text(encoding="utf-8-sig")
+    except UnicodeDecodeError as error:
+        raise GraphfixError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
+    except OSError as error:
+        raise GraphfixError(f"Cannot read {path}: {error.strerror}.") from error
+
+
+def finite(values: object) -> np.ndarray:
+    """Numbers, or numbers written as text. Raises ValueError for anything else."""
+    numbers = np.array(values, float)
+    if not np.isfinite(numbers).all():
+        raise ValueError(f"{values} is not a finite number")
+    return numbers
+
+
+def whole(value: object) -> int:
+    number = finite(value).item()
+    if number % 1:
+        raise ValueError(f"{value} is not a whole number")
+    return int(number)

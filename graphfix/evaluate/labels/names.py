@@ -1,0 +1,95 @@
+"""Class names, and which of a model's outputs each labelled class is."""
+
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from graphfix.errors import GraphfixError
+from graphfix.evaluate.labels.dataset import ClassKey, Dataset, read_text
+
+IMAGENET_WITH_BACKGROUND = 1001
+
+
+def read_yaml(path: Path) -> dict[str, Any]:
+    try:
+        # BaseLoader keeps every value as text, so that a class called "no" or "on" stays a name.
+        document = yaml.load(path.read_bytes(), yaml.BaseLoader)
+    except (OSError, yaml.YAMLError) as error:
+        raise GraphfixError(f"Cannot read {path} as YAML: {' '.join(str(error).split())}") from error
+    return document if isinstance(document, dict) else {}
+
+
+def read_names(path: Path) -> dict[int, str]:
+    """From a name on each line, or from the `names` of a dataset YAML."""
+    if path.suffix.lower() in (".yaml", ".yml"):
+        names = numbered(read_yaml(path).get("names"))
+    else:
+        names = numbered([line.strip() for line in read_text(path).splitlines() if line.strip()])
+    if not names:
+        raise GraphfixError(f"{path} holds no class names.")
+    return names
+
+
+def names_in_metadata(metadata: Mapping[str, str]) -> dict[int, str]:
+    """Ultralytics writes a Python dict and others write JSON. YAML reads both."""
+    try:
+        return numbered(yaml.load(metadata.get("names", ""), yaml.BaseLoader))
+    except yaml.YAMLError:
+        return {}
+
+
+def numbered(names: object) -> dict[int, str]:
+    if isinstance(names, dict) and all(key.isdecimal() for key in names):
+        return {int(key): str(name) for key, name in names.items()}
+    return dict(enumerate(map(str, names))) if isinstance(names, list) else {}
+
+
+def match_classes(
+    dataset: Dataset, model_names: Mapping[int, str], class_count: int | None
+) -> tuple[dict[ClassKey, int], Sequence[str]]:
+    """The model's class number for each labelled class, and notes on anything that was assumed."""
+    used = {each.label for example in dataset.examples for each in example.objects}
+    used |= {example.label for example in dataset.examples if example.label is not None}
+    names = {key: dataset.classes.get(key, str(key)) for key in sorted(used, key=str)}
+    by_name = {_plain(name): number for number, name in model_names.items()}
+    unknown = [name for name in names.values() if _plain(name) not in by_name]
+    # Some label sets use one name twice (ImageNet has two cranes), and only numbers tell those apart.
+    repeated = len(by_name) < len(model_names)
+    numbers = [key for key in used if isinstance(key, int)]
+    only_numbers = dataset.numbered_as_model and len(numbers) == len(used)
+    if not used or not (unknown or (only_numbers and (repeated or not dataset.classes))):
+        return {key: by_name[_plain(name)] for key, name in names.items()}, []
+
+    class_count = class_count or len(model_names) or len(dataset.classes) or None
+    notes = []
+    if unknown and model_names and dataset.classes:
+        notes.append(
+            f"The model has no class {unknown[0]!r}, so classes were matched by position, not by name."
+        )
+    if only_numbers:
+        if class_count and max(numbers) >= class_count:
+            raise GraphfixError(
+                f"Class {max(numbers)} is in the {dataset.origin}, but the model's last is {class_count - 1}."
+            )
+        shift = int(class_count == IMAGENET_WITH_BACKGROUND and max(numbers) < class_count - 1)
+        if shift:
+            notes.append("The model has 1001 classes, so its first was taken to be the background.")
+        return {number: number + shift for number in numbers}, notes
+    if len(dataset.classes) == class_count and used <= dataset.classes.keys():
+        return {key: position for position, key in enumerate(dataset.classes)}, notes
+    problem = (
+        f"The model has no class named {', '.join(map(repr, unknown[:5]))}"
+        if model_names
+        else f"The model does not name its classes, so {unknown[0]!r} cannot be matched to one"
+    )
+    raise GraphfixError(
+        f"{problem} (from the {dataset.origin}). Pass --names FILE, with the model's classes in order, one a "
+        "line, spelled as in the labels."
+    )
+
+
+def _plain(name: str) -> str:
+    return re.sub(r"[\s_-]+", " ", name).strip().casefold()

@@ -1,0 +1,28 @@
+"""The settings of an evaluation. Each is the `graphfix eval` flag of the same name."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphfix.errors import GraphfixError
+
+
+@dataclass(frozen=True)
+class EvalOptions:
+    decoder: str | None = None
+    anchors: tuple[float, ...] = ()
+    xy_scale: tuple[float, ...] = (1.0,)
+    names: Path | None = None
+    depth_scale: float | None = None
+    limit: int | None = None
+
+    def __post_init__(self) -> None:
+        numbers = {
+            "--anchors": self.anchors,
+            "--xy-scale": self.xy_scale,
+            "--depth-scale": (self.depth_scale,),
+            "--limit": (self.limit,),
+        }
+        for flag, values in numbers.items():
+            if wrong := [value for value in values if value is not None and not 0 < value < math.inf]:
+                raise GraphfixError(f"{flag} must be above zero, not {wrong[0]:g}.")

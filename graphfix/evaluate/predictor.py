@@ -1,0 +1,113 @@
+"""A runner and its decoder together: pictures in, predictions in the picture's own pixels out."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+import numpy as np
+from PIL import Image
+
+from graphfix.data.images import prepare, warp
+from graphfix.data.inputs import Feeds, InputSpec, image_tensor
+from graphfix.data.preprocess import Placement, Preprocess
+from graphfix.errors import GraphfixError
+from graphfix.evaluate.decoders import named_decoder, recognise
+from graphfix.evaluate.options import EvalOptions
+from graphfix.evaluate.predictions import (
+    DepthMap,
+    Joints,
+    ModelInfo,
+    NoTaskMetric,
+    Objects,
+    Prediction,
+    points_in_picture,
+    task_of,
+)
+
+PERSON_PADDING = 1.25
+
+
+class Runner(Protocol):
+    """An ONNX file, a build, or anything else that runs like one."""
+
+    @property
+    def inputs(self) -> Sequence[InputSpec]: ...
+    @property
+    def metadata(self) -> Mapping[str, str]: ...
+    def run(self, feeds: Feeds) -> dict[str, np.ndarray]: ...
+
+
+class Predictor:
+    def __init__(
+        self, runner: Runner, preprocess: Preprocess, options: EvalOptions, source: "Predictor | None" = None
+    ) -> None:
+        self.runner, self.preprocess = runner, preprocess
+        images = [spec for spec in runner.inputs if spec.layout]
+        if not images:
+            raise NoTaskMetric("The model has no image input, so it has no task metric.")
+        self.input = images[0]
+        self.info = ModelInfo(self.input.size, runner.metadata, options.anchors, options.xy_scale)
+        outputs = self._outputs({spec.name: np.zeros(spec.shape, spec.dtype) for spec in runner.inputs})
+        self.output_shapes: list[tuple[int, ...]] = [output.shape for output in outputs]
+        # A damaged build must be read as its source is, whatever its values now suggest.
+        if source and source.output_shapes == self.output_shapes:
+            self.decoder_name: str = source.decoder_name
+            self.info = replace(self.info, metadata={**source.info.metadata, **runner.metadata})
+        else:
+            self.decoder_name = options.decoder or recognise(outputs, self.info)
+        self._decoder = named_decoder(self.decoder_name)
+        self.blank_prediction = self._decode(outputs)
+        self.task = task_of(self.blank_prediction)
+
+    def on_feeds(self, feeds: Feeds) -> Prediction:
+        return self._decode(self._outputs(feeds))
+
+    def on_picture(self, picture: np.ndarray) -> Prediction:
+        tensor, placement = prepare(picture, self.input, self.preprocess)
+        prediction = self.on_feeds({self.input.name: tensor})
+        size = picture.shape[1], picture.shape[0]
+        if isinstance(prediction, Objects):
+            return prediction.in_picture(placement, size)
+        if isinstance(prediction, DepthMap):
+            return replace(prediction, values=self._map_in_picture(prediction.values, placement, size))
+        return prediction
+
+    def on_person(self, picture: np.ndarray, box: np.ndarray) -> Objects:
+        """Run a single-person model on a padded crop around this box."""
+        size = np.array(self.input.size)
+        scale = (size / np.maximum(box[2:] - box[:2], 1)).min() / PERSON_PADDING
+        placement = Placement((scale, scale), tuple(size / 2 - (box[:2] + box[2:]) / 2 * scale))
+        crop = warp(picture, placement, self.input.size, fill=0)
+        joints = self.on_feeds({self.input.name: image_tensor(crop, self.input, self.preprocess)})
+        assert isinstance(joints, Joints)
+        return Joints(points_in_picture(joints.keypoints, placement)).as_objects(box.tolist())
+
+    def _map_in_picture(self, values: np.ndarray, placement: Placement, size: tuple[int, int]) -> np.ndarray:
+        """Resample a map of the input to the picture. What the model never saw is NaN."""
+        x, y = np.array(values.shape[::-1]) / self.input.size
+        (scale_x, scale_y), (left, top) = placement.scale, placement.offset
+        matrix = (x * scale_x, 0, x * left, 0, y * scale_y, y * top)
+        image = Image.fromarray(np.ascontiguousarray(values, np.float32))
+        return np.asarray(
+            image.transform(size, Image.Transform.AFFINE, matrix, Image.Resampling.BILINEAR, fillcolor=np.nan)
+        )
+
+    def _outputs(self, feeds: Feeds) -> list[np.ndarray]:
+        # NaN would otherwise sort as the best score, or be left out of a mean.
+        outputs = (np.array(output, np.float32, ndmin=1) for output in self.runner.run(feeds).values())
+        return [np.nan_to_num(output, copy=False, posinf=1e9, neginf=-1e9) for output in outputs]
+
+    def _decode(self, outputs: list[np.ndarray]) -> Prediction:
+        try:
+            prediction = self._decoder(outputs, self.info)
+        except (ValueError, IndexError, TypeError) as error:
+            shapes = ", ".join(str(list(shape)) for shape in self.output_shapes)
+            raise GraphfixError(
+                f"Decoder {self.decoder_name} cannot read outputs {shapes}: {error}"
+            ) from error
+        if not isinstance(prediction, Prediction):
+            raise GraphfixError(
+                f"Decoder {self.decoder_name} returned a {type(prediction).__name__}, "
+                "not Objects, Joints, ClassScores or DepthMap."
+            )
+        return prediction

@@ -1,0 +1,84 @@
+"""Score one model on labelled images."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+
+import numpy as np
+
+from graphfix.data.images import read_image
+from graphfix.errors import GraphfixError
+from graphfix.evaluate.labels.dataset import ClassKey, Dataset, Example, TrueObject
+from graphfix.evaluate.labels.depth_maps import read_depth
+from graphfix.evaluate.labels.names import match_classes, names_in_metadata, read_names
+from graphfix.evaluate.options import EvalOptions
+from graphfix.evaluate.predictions import ClassScores, Joints, Objects
+from graphfix.evaluate.predictor import Predictor
+from graphfix.evaluate.tallies import tally_for
+
+
+def score_with_labels(
+    predictor: Predictor,
+    dataset: Dataset,
+    examples: Sequence[Example],
+    options: EvalOptions,
+    advance: Callable[[], None],
+) -> tuple[dict[str, float], int, list[str]]:
+    """The metrics, how many images they cover, and notes."""
+    if len(predictor.runner.inputs) > 1:
+        raise GraphfixError(
+            "A model with several inputs cannot be fed from labelled images. Use a .npz file."
+        )
+    class_numbers, notes = _class_numbers(predictor, dataset, options)
+    tally = tally_for(predictor.blank_prediction, dataset.joint_names)
+    skipped = []
+    for example in examples:
+        advance()
+        try:
+            picture = read_image(example.image)
+        except GraphfixError as error:
+            skipped.append(f"{error} It was skipped.")
+            continue
+        height, width = picture.shape[:2]
+        if example.depth:
+            depth = read_depth(example.depth, options.depth_scale)
+            if depth.shape != (height, width):
+                raise GraphfixError(f"{example.depth} is not {width}x{height}, the size of {example.image}.")
+            tally.add(depth, predictor.on_picture(picture))
+        elif example.label is not None:
+            tally.add(class_numbers[example.label], predictor.on_picture(picture))
+        else:
+            truth = [
+                replace(each, label=class_numbers[each.label]) for each in example.objects_in(width, height)
+            ]
+            top_down = isinstance(predictor.blank_prediction, Joints)
+            tally.add(
+                truth, _each_person(predictor, picture, truth) if top_down else predictor.on_picture(picture)
+            )
+    if not (metrics := tally.metrics()):
+        cause = skipped[0] if len(skipped) == len(examples) else f"The model's task is {predictor.task}."
+        raise GraphfixError(f"The {dataset.origin} give nothing to score in {len(examples)} images. {cause}")
+    return metrics, len(examples) - len(skipped), [*dataset.notes, *notes, *skipped]
+
+
+def _class_numbers(
+    predictor: Predictor, dataset: Dataset, options: EvalOptions
+) -> tuple[Mapping[ClassKey, int], Sequence[str]]:
+    blank = predictor.blank_prediction
+    if isinstance(blank, Joints):
+        return {each.label: 0 for example in dataset.examples for each in example.objects}, []
+    count = len(blank.scores) if isinstance(blank, ClassScores) else getattr(blank, "class_count", None)
+    names = read_names(options.names) if options.names else names_in_metadata(predictor.info.metadata)
+    if count and names and max(names) != count - 1:
+        where = options.names or "The model's metadata"
+        raise GraphfixError(f"{where} names {len(names)} classes, but the model has {count}. Check --names.")
+    return match_classes(dataset, names, count)
+
+
+def _each_person(predictor: Predictor, picture: np.ndarray, truth: Sequence[TrueObject]) -> Objects:
+    people = [predictor.on_person(picture, each.box) for each in truth if each.has_joints]
+    return Objects(
+        np.reshape([person.boxes for person in people], (-1, 4)),
+        np.ravel([person.scores for person in people]),
+        np.zeros(len(people), int),
+        np.concatenate([np.asarray(person.keypoints) for person in people]) if people else None,
+    )
