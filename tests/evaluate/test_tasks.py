@@ -59,7 +59,7 @@ def classifier(runner):
         "a.png\t0\tgrey 0\nb b.png\t2\tgrey 2\nc.png\t9\tgrey 9\nd.png\t3\tgrey 3",
         '\ufeffLabels\r\n\r\nid;label;file\r\n7;0;a.png\r\n8;2;"b b.png"\r\n;;\r\n9;9;c.png\r\n1;3.0;D.PNG',
         "a.png, grey 0\nb b.png, Grey_2\nc.png, grey 9\nd.png, grey 3",
-        'a.png 0\n"b b.png"  2\nc.png 9\nd.png 3\n',
+        'a.png 0\n"b b.png"  2\nc.png 9.0E+00\nd.png 3\n',
     ],
 )
 def test_class_tables(tmp_path, classifier, table):
@@ -71,7 +71,13 @@ def test_class_tables(tmp_path, classifier, table):
 
 @pytest.mark.parametrize(
     ("table", "message"),
-    [("a.png,1,2", "Several columns"), ("a.png,1\na.png,2", "line 2"), ("a.png,1\nb.png,", "line 2")],
+    [
+        ("a.png,1,2", "Several columns"),
+        ("a.png,1\nb.png,n/a", "line 2.*all numbers"),
+        ("file,label,note\na.png,,cat", "line 2"),
+        ("a.png,1\na.png,2", "line 2"),
+        ("a.png,1\nb.png,", "line 2"),
+    ],
 )
 def test_ambiguous_class_tables(tmp_path, classifier, table, message):
     Image.new("L", (9, 9)).save(tmp_path / "a.png")

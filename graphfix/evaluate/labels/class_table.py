@@ -35,6 +35,11 @@ def read_class_table(path: Path) -> Dataset:
         if _file_column(cells) != file_column or not "".join(cells[label_column : label_column + 1]):
             raise GraphfixError(f"{path}, line {number}: expected an image file and its class, not {cells}.")
         label = class_key(cells[label_column])
+        if type(label) is not type(class_key(first_label := rows[first][1][label_column])):
+            raise GraphfixError(
+                f"{path}, line {number}: classes must be all numbers or all names, "
+                f"not {first_label!r} and {cells[label_column]!r}."
+            )
         if (image := finder.find(cells[file_column])) and labels.setdefault(image, label) != label:
             raise GraphfixError(f"{path}, line {number}: {cells[file_column]} already has another class.")
     examples = [Example(image, label=labels[image]) for image in sorted(labels)]
@@ -42,8 +47,10 @@ def read_class_table(path: Path) -> Dataset:
 
 
 def class_key(text: str) -> ClassKey:
-    number = re.fullmatch(r"\+?(\d+)([.,]0{1,2})?", text)
-    return int(number[1]) if number else text
+    """A class number, however a spreadsheet spelled it, or else a name."""
+    if re.fullmatch(r"\+?\d+([.,]0{1,2}|(\.\d+)?[eE]\+\d\d)?", text):
+        return int(float(text.replace(",", ".")))
+    return text
 
 
 def _rows(path: Path) -> list[Row]:
@@ -83,7 +90,7 @@ def _label_column(path: Path, heading: list[str], cells: list[str], file_column:
     others = [at for at, cell in enumerate(cells) if cell and at != file_column]
     if not others:
         raise GraphfixError(f"{path} gives no class for {cells[file_column]}.")
-    headed = [at for at in others if at < len(heading) and LABEL_HEADING.fullmatch(heading[at])]
+    headed = [at for at, title in enumerate(heading[: len(cells)]) if LABEL_HEADING.fullmatch(title)]
     # A column before the file name is usually a row number.
     choices = headed or [at for at in others if at > file_column] or others
     numbers = [at for at in choices if isinstance(class_key(cells[at]), int)]
