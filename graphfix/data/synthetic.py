@@ -33,7 +33,7 @@ def dead_leaves(size: tuple[int, int], rng: np.random.Generator) -> np.ndarray:
     colours = (brightness + tint).astype(np.float32)
     roughness = rng.exponential(20, LEAVES).astype(np.float32)
     texture = roughness[leaf_at] * _pink_noise(width, height, rng)
-    pixels = colours[leaf_at] + texture[..., None]
+    pixels = colours.take(leaf_at, 0) + texture[..., None]
     # A lens never gives an edge that is one pixel wide.
     pixels[1:] += 0.3 * (pixels[:-1] - pixels[1:])
     pixels[:, 1:] += 0.3 * (pixels[:, :-1] - pixels[:, 1:])
@@ -46,16 +46,16 @@ def _pile_leaves(width: int, height: int, rng: np.random.Generator) -> np.ndarra
     longest = max(width, height)
     # Radii with density 1/r^3 look the same at every scale.
     radii = rng.uniform((longest / 2) ** -2, (longest / 50) ** -2, LEAVES) ** -0.5
-    for leaf, radius in enumerate(radii[1:], 1):
-        x, y = rng.uniform(0, width), rng.uniform(0, height)
-        stretch = np.exp(rng.normal(0, 0.5))
-        reach_x, reach_y = radius * stretch, radius / stretch
-        columns = slice(max(0, int(x - reach_x)), min(width, int(x + reach_x) + 1))
-        rows = slice(max(0, int(y - reach_y)), min(height, int(y + reach_y) + 1))
-        down, across = np.ogrid[rows, columns]
-        power = rng.choice((1, 2, 2, 8))  # diamond, ellipse or nearly a rectangle
-        covered = np.abs((across - x) / reach_x) ** power + np.abs((down - y) / reach_y) ** power <= 1
-        leaf_at[rows, columns][covered] = leaf
+    centres = rng.uniform(0, (width, height), (LEAVES, 2))
+    reaches = radii[:, None] * np.exp(rng.normal(0, 0.5, (LEAVES, 1)) * (1, -1))
+    powers = rng.choice((1, 2, 2, 8), LEAVES)  # diamond, ellipse or nearly a rectangle
+    leaves = np.column_stack([centres, reaches, powers]).tolist()
+    for leaf, (x, y, reach_x, reach_y, power) in enumerate(leaves):
+        left, right = max(0, int(x - reach_x)), min(width, int(x + reach_x) + 1)
+        top, bottom = max(0, int(y - reach_y)), min(height, int(y + reach_y) + 1)
+        across = np.abs((np.arange(left, right) - x) / reach_x) ** power
+        down = np.abs((np.arange(top, bottom) - y) / reach_y) ** power
+        leaf_at[top:bottom, left:right][across <= 1 - down[:, None]] = leaf
     return leaf_at
 
 
