@@ -61,9 +61,7 @@ def prepare(picture: np.ndarray, spec: InputSpec, preprocess: Preprocess) -> tup
     return image_tensor(resample(picture, placement, spec.size), spec, preprocess), placement
 
 
-def warp(
-    picture: np.ndarray, placement: Placement, size: tuple[int, int], fill: int = PAD_VALUE
-) -> np.ndarray:
+def warp(picture: np.ndarray, placement: Placement, size: tuple[int, int]) -> np.ndarray:
     """Bilinear resampling with no antialiasing, as in OpenCV, which detectors are trained with."""
     values = picture
     inside = []
@@ -79,8 +77,8 @@ def warp(
         if high is not None:
             values = values * (1 - weight) + high * weight
     pixels = values if values.dtype == np.uint8 else np.rint(values).astype(np.uint8)
-    pixels[~inside[0]] = fill
-    pixels[:, ~inside[1]] = fill
+    pixels[~inside[0]] = PAD_VALUE
+    pixels[:, ~inside[1]] = PAD_VALUE
     return pixels
 
 

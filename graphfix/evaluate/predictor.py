@@ -77,7 +77,7 @@ class Predictor:
         size = np.array(self.input.size)
         scale = (size / np.maximum(box[2:] - box[:2], 1)).min() / PERSON_PADDING
         placement = Placement((scale, scale), tuple(size / 2 - (box[:2] + box[2:]) / 2 * scale))
-        crop = warp(picture, placement, self.input.size, fill=0)
+        crop = warp(picture, placement, self.input.size)
         joints = self.on_feeds({self.input.name: image_tensor(crop, self.input, self.preprocess)})
         assert isinstance(joints, Joints)
         return Joints(points_in_picture(joints.keypoints, placement)).as_objects(box.tolist())
