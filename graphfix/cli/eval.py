@@ -27,9 +27,7 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
         epilog="example:\n  graphfix eval models/shapes_detector.onnx build --data models/shapes/val",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
-    parser.add_argument(
-        "models", nargs="+", type=Path, metavar="MODEL_OR_BUILD", help="the source model first"
-    )
+    parser.add_argument("models", nargs="+", type=Path, metavar="MODEL_OR_BUILD", help="the source model first")
     parser.add_argument(
         "--data",
         required=True,
@@ -53,9 +51,7 @@ def add_decoder_flags(parser: argparse.ArgumentParser) -> None:
         "inverse-depth, or your own module:function (default: from the outputs)",
     )
     group.add_argument("--anchors", type=numbers, metavar="W,H,...", help="YOLOv3 anchors, finest grid first")
-    group.add_argument(
-        "--xy-scale", type=numbers, metavar="S,...", help="Darknet's scale_x_y, finest grid first"
-    )
+    group.add_argument("--xy-scale", type=numbers, metavar="S,...", help="Darknet's scale_x_y, finest grid first")
     group.add_argument("--names", type=Path, metavar="FILE", help="the model's class names, one a line")
     group.add_argument("--depth-scale", type=float, metavar="N", help="depth label units in a metre")
 
@@ -65,9 +61,7 @@ def numbers(text: str) -> tuple[float, ...]:
 
 
 def options_from(args: argparse.Namespace, limit: int | None = None) -> EvalOptions:
-    return EvalOptions(
-        args.decoder, args.anchors or (), args.xy_scale or (1.0,), args.names, args.depth_scale, limit
-    )
+    return EvalOptions(args.decoder, args.anchors or (), args.xy_scale or (1.0,), args.names, args.depth_scale, limit)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -124,9 +118,7 @@ def _print_table(models: Sequence[Path], scores: Sequence[Score], settings: Sequ
     table = Table("", box=box.SIMPLE_HEAD)
     names_differ = len({path.name for path in models}) == len(models)
     for path in models:
-        table.add_column(
-            path.name if names_differ and path.name else str(path), justify="right", overflow="fold"
-        )
+        table.add_column(path.name if names_differ and path.name else str(path), justify="right", overflow="fold")
     for metric, baseline in first.metrics.items():
         digits = 3 if metric in DEPTH_ERRORS else 1
         values = [score.metrics[metric] for score in scores[1:]]
@@ -140,8 +132,6 @@ def _print_table(models: Sequence[Path], scores: Sequence[Score], settings: Sequ
     console.print(f"Decoder: {decoders}. Images: {images}.", soft_wrap=True)
     console.print(table)
     if not first.labels:
-        console.print(
-            "No labels were found: this is agreement with the first model, not accuracy.", soft_wrap=True
-        )
+        console.print("No labels were found: this is agreement with the first model, not accuracy.", soft_wrap=True)
     for note in dict.fromkeys(note for score in scores for note in score.notes):
         console.print(f"Note: {note}", soft_wrap=True)

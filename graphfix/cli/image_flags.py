@@ -40,6 +40,4 @@ def _numbers(name: str, given: object) -> tuple[float, ...]:
     try:
         return tuple(float(word) for word in text.strip("[]()").replace(",", " ").split())
     except ValueError:
-        raise GraphfixError(
-            f"--{name} takes one number or three, such as 0.485,0.456,0.406, not {text!r}."
-        ) from None
+        raise GraphfixError(f"--{name} takes one number or three, such as 0.485,0.456,0.406, not {text!r}.") from None

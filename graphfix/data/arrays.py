@@ -73,9 +73,7 @@ class ArrayFile:
     def _samples(self, spec: InputSpec) -> np.ndarray:
         array = open_memmap(self._files[spec.name], mode="r")
         if array.dtype.kind not in "biuf":
-            raise GraphfixError(
-                f"{self._path} holds {array.dtype} values for {spec.name!r}, not real numbers."
-            )
+            raise GraphfixError(f"{self._path} holds {array.dtype} values for {spec.name!r}, not real numbers.")
         has_batch = bool(spec.layout) or spec.shape[:1] == (1,)
         accepted = [spec.shape, spec.shape[1:], (1, *spec.shape[1:])] if has_batch else [spec.shape]
         if array.ndim and array.shape[1:] in accepted:

@@ -23,9 +23,7 @@ def find_files(folder: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list
     visited = set()
     for parent, folders, files in os.walk(folder, followlinks=True):
         visited.add(Path(parent).resolve())
-        folders[:] = sorted(
-            name for name in folders if name[0] != "." and Path(parent, name).resolve() not in visited
-        )
+        folders[:] = sorted(name for name in folders if name[0] != "." and Path(parent, name).resolve() not in visited)
         found += (Path(parent, f) for f in files if f[0] != "." and Path(f).suffix.lower() in suffixes)
     return sorted(found)
 

@@ -105,9 +105,7 @@ def _generated(
     return Calibration(samples[held_back:], samples[:held_back], "generated", (warning,))
 
 
-def _from_arrays(
-    path: Path, inputs: Sequence[InputSpec], wanted: int | None, seed: int
-) -> tuple[LazyFeeds, list[str]]:
+def _from_arrays(path: Path, inputs: Sequence[InputSpec], wanted: int | None, seed: int) -> tuple[LazyFeeds, list[str]]:
     arrays = ArrayFile(path, inputs)
     chosen = np.random.default_rng(seed).permutation(arrays.count)[:wanted].tolist()
     for index in chosen:
@@ -140,9 +138,7 @@ def _readable_images(source: Path, wanted: int | None, seed: int) -> tuple[list[
         raise GraphfixError(f"{source} is not a folder of images, an image, or a .npy or .npz file.")
     found = find_files(source) if source.is_dir() else [source]
     if not found:
-        raise GraphfixError(
-            f"There are no images (JPEG, PNG, BMP, TIFF, WebP) in {source} or its subfolders."
-        )
+        raise GraphfixError(f"There are no images (JPEG, PNG, BMP, TIFF, WebP) in {source} or its subfolders.")
     readable: list[Path] = []
     problems = []
     for index in np.random.default_rng(seed).permutation(len(found)):

@@ -45,9 +45,7 @@ def heatmaps(outputs: Sequence[np.ndarray], model: ModelInfo) -> Joints:
     return Joints(np.stack(columns, 1))
 
 
-def depth(
-    outputs: Sequence[np.ndarray], model: ModelInfo, kind: Literal["metric", "relative", "inverse"]
-) -> DepthMap:
+def depth(outputs: Sequence[np.ndarray], model: ModelInfo, kind: Literal["metric", "relative", "inverse"]) -> DepthMap:
     values = outputs[0][0].squeeze()
     if values.ndim != 2:
         raise ValueError("it needs an output with one map")

@@ -102,9 +102,7 @@ class Predictor:
             prediction = self._decoder(outputs, self.info)
         except (ValueError, IndexError, TypeError) as error:
             shapes = ", ".join(str(list(shape)) for shape in self.output_shapes)
-            raise GraphfixError(
-                f"Decoder {self.decoder_name} cannot read outputs {shapes}: {error}"
-            ) from error
+            raise GraphfixError(f"Decoder {self.decoder_name} cannot read outputs {shapes}: {error}") from error
         if not isinstance(prediction, Prediction):
             raise GraphfixError(
                 f"Decoder {self.decoder_name} returned a {type(prediction).__name__}, "

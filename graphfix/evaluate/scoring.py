@@ -68,9 +68,7 @@ def evaluate(
         scores = []
         for predictor in predictors:
             metrics, images, notes = score_with_labels(predictor, dataset, examples, options, advance)
-            scores.append(
-                Score(source.task, predictor.decoder_name, metrics, images, dataset.origin, tuple(notes))
-            )
+            scores.append(Score(source.task, predictor.decoder_name, metrics, images, dataset.origin, tuple(notes)))
         return scores
 
     if isinstance(data, Path):
@@ -85,9 +83,7 @@ def evaluate(
     if len(set(settings)) > 1:
         raise GraphfixError("With no labels, every model needs the same preprocessing.")
     agreement = score_without_labels(predictors, samples, _counter(progress, len(samples) * len(predictors)))
-    return [
-        Score(source.task, source.decoder_name, each, len(samples), None, tuple(notes)) for each in agreement
-    ]
+    return [Score(source.task, source.decoder_name, each, len(samples), None, tuple(notes)) for each in agreement]
 
 
 def _spread(count: int, limit: int | None) -> list[int]:

@@ -45,17 +45,13 @@ class ObjectTally:
         joints = len(self._joint_names)
         for each in truth:
             if joints and each.keypoints is not None and len(each.keypoints) != joints:
-                raise GraphfixError(
-                    f"The labels have {len(each.keypoints)} keypoints, but the model has {joints}."
-                )
+                raise GraphfixError(f"The labels have {len(each.keypoints)} keypoints, but the model has {joints}.")
         self._pairs.append((truth, prediction))
 
     def metrics(self) -> dict[str, float]:
         truths = [each for truth, _ in self._pairs for each in truth if not each.ignored]
         if self._joint_names:
-            return (
-                keypoint_metrics(self._pairs, self._joint_names) if any(t.has_joints for t in truths) else {}
-            )
+            return keypoint_metrics(self._pairs, self._joint_names) if any(t.has_joints for t in truths) else {}
         return box_metrics(self._pairs) if truths else {}
 
 

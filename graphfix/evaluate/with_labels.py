@@ -25,9 +25,7 @@ def score_with_labels(
 ) -> tuple[dict[str, float], int, list[str]]:
     """The metrics, how many images they cover, and notes."""
     if len(predictor.runner.inputs) > 1:
-        raise GraphfixError(
-            "A model with several inputs cannot be fed from labelled images. Use a .npz file."
-        )
+        raise GraphfixError("A model with several inputs cannot be fed from labelled images. Use a .npz file.")
     class_numbers, notes = _class_numbers(predictor, dataset, options)
     tally = tally_for(predictor.blank_prediction, dataset.joint_names)
     skipped = []
@@ -47,13 +45,9 @@ def score_with_labels(
         elif example.label is not None:
             tally.add(class_numbers[example.label], predictor.on_picture(picture))
         else:
-            truth = [
-                replace(each, label=class_numbers[each.label]) for each in example.objects_in(width, height)
-            ]
+            truth = [replace(each, label=class_numbers[each.label]) for each in example.objects_in(width, height)]
             top_down = isinstance(predictor.blank_prediction, Joints)
-            tally.add(
-                truth, _each_person(predictor, picture, truth) if top_down else predictor.on_picture(picture)
-            )
+            tally.add(truth, _each_person(predictor, picture, truth) if top_down else predictor.on_picture(picture))
     if not (metrics := tally.metrics()):
         cause = skipped[0] if len(skipped) == len(examples) else f"The model's task is {predictor.task}."
         raise GraphfixError(f"The {dataset.origin} give nothing to score in {len(examples)} images. {cause}")

@@ -22,9 +22,7 @@ def score_without_labels(
 ) -> list[dict[str, float]]:
     source = predictors[0]
     for other in predictors[1:]:
-        same_inputs = [spec.shape for spec in other.runner.inputs] == [
-            spec.shape for spec in source.runner.inputs
-        ]
+        same_inputs = [spec.shape for spec in other.runner.inputs] == [spec.shape for spec in source.runner.inputs]
         if not same_inputs or other.output_shapes != source.output_shapes:
             raise GraphfixError("With no labels, every model needs the input and output shapes of the first.")
     tallies = [tally_for(source.blank_prediction) for _ in predictors]
@@ -32,9 +30,7 @@ def score_without_labels(
         tensors = [feeds[spec.name] for spec in source.runner.inputs]
         predictions = []
         for predictor in predictors:
-            renamed = {
-                spec.name: tensor for spec, tensor in zip(predictor.runner.inputs, tensors, strict=True)
-            }
+            renamed = {spec.name: tensor for spec, tensor in zip(predictor.runner.inputs, tensors, strict=True)}
             predictions.append(_comparable(predictor.on_feeds(renamed), source.input.size))
             advance()
         truth = _as_truth(predictions[0])

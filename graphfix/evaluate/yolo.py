@@ -60,11 +60,7 @@ def yolo_pose(outputs: Sequence[np.ndarray], model: ModelInfo) -> Objects:
 def yolov3(outputs: Sequence[np.ndarray], model: ModelInfo) -> Objects:
     """Darknet's raw grids, one output for each stride."""
     grids = sorted((channels_first(output, model.size) for output in outputs), key=lambda g: -g.shape[1])
-    if (
-        not model.anchors
-        or len(model.anchors) % (2 * len(grids))
-        or len(model.xy_scale) not in (1, len(grids))
-    ):
+    if not model.anchors or len(model.anchors) % (2 * len(grids)) or len(model.xy_scale) not in (1, len(grids)):
         raise NoTaskMetric(
             f"The {len(grids)} raw YOLO grids need --anchors: width,height pairs in input pixels, finest "
             "grid first, the same number for each grid. --xy-scale takes one number, or one for each grid."

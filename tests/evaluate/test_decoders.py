@@ -27,9 +27,7 @@ def test_outputs_choose_the_decoder(shapes, value, name):
     assert recognise([np.full(shape, value) for shape in shapes], MODEL) == name
 
 
-@pytest.mark.parametrize(
-    "shapes", [[(1, 1, 64, 64)], [(1, 21, 64, 64)], [(1, 300, 6)], [(1, 1)], [(1, 9), (1, 4)]]
-)
+@pytest.mark.parametrize("shapes", [[(1, 1, 64, 64)], [(1, 21, 64, 64)], [(1, 300, 6)], [(1, 1)], [(1, 9), (1, 4)]])
 def test_unknown_outputs_are_not_guessed_at(shapes):
     with pytest.raises(NoTaskMetric, match="--decoder"):
         recognise([np.zeros(shape) for shape in shapes], MODEL)
@@ -61,9 +59,7 @@ def test_own_decoder_by_path_or_entry_point(tmp_path, monkeypatch, runner, name)
     )
     (tmp_path / "mine-1.dist-info").mkdir()
     (tmp_path / "mine-1.dist-info/METADATA").write_text("Name: mine\nVersion: 1\n")
-    (tmp_path / "mine-1.dist-info/entry_points.txt").write_text(
-        "[graphfix.decoders]\nlowest = my_decoders:lowest"
-    )
+    (tmp_path / "mine-1.dist-info/entry_points.txt").write_text("[graphfix.decoders]\nlowest = my_decoders:lowest")
     monkeypatch.syspath_prepend(tmp_path)
     runners, feeds = [runner(lambda x: [[0, 1, 2]]), runner(lambda x: [[0, 2, 1]])], [{"x": 0}]
     assert evaluate(runners, feeds)[1].points == 0

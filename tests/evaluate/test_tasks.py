@@ -132,9 +132,7 @@ def test_unscaled_depth_is_aligned_first(scene, runner, decoder, function):
 
 def test_agreement_on_ready_feeds(runner):
     feeds = [{"x": np.full((1, 3, 64, 64), level, np.float32)} for level in (1, 2, 3, 4)]
-    source, capped = (
-        runner(lambda x, top=top: -abs(np.arange(9) - min(x.mean(), top))[None]) for top in (9, 3)
-    )
+    source, capped = (runner(lambda x, top=top: -abs(np.arange(9) - min(x.mean(), top))[None]) for top in (9, 3))
     assert [score.points for score in evaluate([source, capped], feeds)] == [100, 75]
     source, capped = (runner(lambda x, top=top: x[:, :1].clip(max=top)) for top in (9, 3))
     assert [score.points for score in evaluate([source, capped], feeds, options=EvalOptions("depth"))] == [

@@ -64,9 +64,7 @@ def _rows(path: Path) -> list[Row]:
     def split(separator: str) -> list[Row]:
         rows = []
         for number, line in lines:
-            cells = [
-                cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))
-            ]
+            cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
             if any(cells):
                 rows.append((number, cells))
         return rows
@@ -81,9 +79,7 @@ def _rows(path: Path) -> list[Row]:
 
 
 def _file_column(cells: list[str]) -> int | None:
-    return next(
-        (at for at, cell in enumerate(cells) if PurePath(cell).suffix.lower() in IMAGE_SUFFIXES), None
-    )
+    return next((at for at, cell in enumerate(cells) if PurePath(cell).suffix.lower() in IMAGE_SUFFIXES), None)
 
 
 def _label_column(path: Path, heading: list[str], cells: list[str], file_column: int) -> int:

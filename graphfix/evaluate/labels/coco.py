@@ -33,9 +33,7 @@ def has_keypoints(document: dict[str, Any]) -> bool:
 
 def read_coco(path: Path, document: Any) -> Dataset:
     if not is_coco(document):
-        raise GraphfixError(
-            f"{path} is not COCO labels: it needs lists of images, annotations and categories."
-        )
+        raise GraphfixError(f"{path} is not COCO labels: it needs lists of images, annotations and categories.")
     finder = ImageFinder(path)
     entry: Any = None
     try:

@@ -23,7 +23,6 @@ def read_depth(path: Path, units_per_metre: float | None) -> np.ndarray:
         raise GraphfixError(f"{path} is {stored.dtype} {list(stored.shape)}, not one depth for each pixel.")
     if units_per_metre is None and stored.dtype.kind != "f":
         raise GraphfixError(
-            f"{path} holds whole numbers in an unknown unit. Pass --depth-scale 1000 for millimetres, "
-            "or 256 for KITTI."
+            f"{path} holds whole numbers in an unknown unit. Pass --depth-scale 1000 for millimetres, or 256 for KITTI."
         )
     return stored / (units_per_metre or 1.0)

@@ -35,9 +35,7 @@ def find_labels(path: Path, task: Task, joints: int = 0) -> Dataset | None:
         return read_coco(path, read_json(path))
     if task in ("detection", "keypoints") and suffix in (".yaml", ".yml"):
         return _described_by_yaml(path, joints)
-    files = {"classification": "a .csv, .tsv or .txt table, or ", "depth": ""}.get(
-        task, "a .json or .yaml file, or "
-    )
+    files = {"classification": "a .csv, .tsv or .txt table, or ", "depth": ""}.get(task, "a .json or .yaml file, or ")
     raise GraphfixError(f"The model's task is {task}, so --data takes {files}a folder, not {path}.")
 
 
@@ -87,9 +85,7 @@ def _file_per_image(folder: Path, joints: int) -> Dataset | None:
         if suffix == ".xml":
             examples = [read_voc_example(files[key], image) for key, image in images if key in files]
             notes = [f"Images with no XML file, left out: {bare}."] if bare else []
-            return Dataset(
-                f"VOC labels in {label_root}", examples, {n: n for n in names.values()}, notes=notes
-            )
+            return Dataset(f"VOC labels in {label_root}", examples, {n: n for n in names.values()}, notes=notes)
         examples = [
             Example(image, read_yolo_objects(files[key], joints) if key in files else (), (1, 1))
             for key, image in images
@@ -102,9 +98,7 @@ def _file_per_image(folder: Path, joints: int) -> Dataset | None:
         for path in find_files(label_root, (".txt", ".xml"))
         if path.parent.name.lower() in ("labels", "annotations")
     ]:
-        raise GraphfixError(
-            f"No label file, such as {strays[0]}, has the name of an image under {image_root}."
-        )
+        raise GraphfixError(f"No label file, such as {strays[0]}, has the name of an image under {image_root}.")
     return None
 
 
@@ -140,7 +134,5 @@ def _depth_folder(folder: Path) -> Dataset | None:
 
 def _only(paths: list[Path]) -> Path:
     if len(paths) > 1:
-        raise GraphfixError(
-            f"There are several label files: {', '.join(map(str, paths))}. Pass one as --data."
-        )
+        raise GraphfixError(f"There are several label files: {', '.join(map(str, paths))}. Pass one as --data.")
     return paths[0]

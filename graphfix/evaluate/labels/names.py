@@ -67,9 +67,7 @@ def match_classes(
     class_count = class_count or len(model_names) or len(dataset.classes) or None
     notes = []
     if unknown and model_names and dataset.classes:
-        notes.append(
-            f"The model has no class {unknown[0]!r}, so classes were matched by position, not by name."
-        )
+        notes.append(f"The model has no class {unknown[0]!r}, so classes were matched by position, not by name.")
     if only_numbers:
         if class_count and max(numbers) >= class_count:
             raise GraphfixError(
