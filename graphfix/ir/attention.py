@@ -1,0 +1,75 @@
+"""Finds softmax attention between two feature maps, by structure."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphfix.ir.movement import only_moves, trace
+from graphfix.ir.network import Network
+from graphfix.ir.nodes import Node, Tensor, has_constant_parameters, is_feature_map, kind, producer, variables
+
+_PRODUCTS = ("MatMul", "Einsum")
+
+
+@dataclass(frozen=True)
+class Attention:
+    """`result` is a weighted mean, over all positions, of a linear function of these `channels` of `source`."""
+
+    source: Tensor
+    channels: np.ndarray
+    result: Tensor
+
+
+def attention_product(network: Network, node: Node) -> tuple[Node, Tensor] | None:
+    """If this is the Softmax of softmax(q.k) v, or the fused operator: the product with v, and v."""
+    if kind(node) == "Attention":
+        return node, node.inputs[2]
+    if kind(node) != "Softmax":
+        return None
+    scores = producer(node.inputs[0])
+    while scores is not None and len(variables(scores)) == 1 and _is_linear(scores):
+        scores = producer(variables(scores)[0])
+    weights = node.outputs[0]
+    while (reader := network.sole_consumer(weights)) is not None and only_moves(reader):
+        weights = reader.outputs[0]
+    if scores is None or reader is None or kind(scores) not in _PRODUCTS or kind(reader) not in _PRODUCTS:
+        return None
+    others = [tensor for tensor in variables(reader) if tensor is not weights]
+    return (reader, others[0]) if len(others) == 1 and len(variables(scores)) == 2 else None
+
+
+def surrounding_feature_maps(network: Network, product: Node, values: Tensor) -> Attention | None:
+    """The feature map that the values come from, and the one of the same size that the product becomes."""
+    source, is_copy = None, True
+    tensor, moved_only = values, True
+    while (maker := producer(tensor)) is not None and len(variables(maker)) == 1 and _is_linear(maker):
+        if is_feature_map(tensor) and source is tensor and not only_moves(maker):
+            break
+        moved_only &= only_moves(maker)
+        tensor = variables(maker)[0]
+        if is_feature_map(tensor) and tensor.shape[0] == 1:
+            source, is_copy = tensor, moved_only
+    if source is None:
+        return None
+    result, tensor = None, product.outputs[0]
+    while (reader := network.sole_consumer(tensor)) is not None and len(variables(reader)) == 1 and _is_linear(reader):
+        if len(reader.outputs) > 1 or (result is not None and not only_moves(reader)):
+            break
+        tensor = reader.outputs[0]
+        if is_feature_map(tensor) and tensor.shape[0] == 1 and list(tensor.shape[2:]) == list(source.shape[2:]):
+            result = tensor
+    if result is None:
+        return None
+    if not is_copy:
+        return Attention(source, np.arange(source.shape[1]), result)
+    return Attention(source, np.unique(trace(source, values) // (source.shape[2] * source.shape[3])), result)
+
+
+def _is_linear(node: Node) -> bool:
+    """For a node with one computed input."""
+    scales = kind(node) in ("Add", "Sub", "Mul") or (
+        kind(node) in ("Div", "MatMul", "Gemm") and has_constant_parameters(node)
+    )
+    return only_moves(node) or scales

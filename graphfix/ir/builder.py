@@ -1,0 +1,108 @@
+"""Makes the nodes of a replacement, with names and shapes."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+from onnx import helper, numpy_helper
+
+from graphfix.ir.convert import type_of
+from graphfix.ir.network import Network
+from graphfix.ir.nodes import Node, Tensor
+
+Operand = Tensor | np.ndarray | float | Sequence[int] | None
+_LARGEST_SHAPE_OPERAND = 1024
+
+
+class Builder:
+    """Adds nodes that stand for `source`. They join the graph when an output replaces a tensor."""
+
+    def __init__(self, network: Network, source: Node) -> None:
+        self._network = network
+        self._origin = network.ledger.origin(source)
+        self._made: list[Node] = []
+
+    def op(self, op_type: str, *inputs: Operand, **attributes: Any) -> Tensor:
+        """A standard operator with one output. Numbers and arrays become constants; None omits an input."""
+        return self.ops(op_type, inputs, 1, attributes)[0]
+
+    def ops(
+        self, op_type: str, inputs: Sequence[Operand], output_count: int, attributes: dict[str, Any]
+    ) -> list[Tensor]:
+        """A standard operator with several outputs."""
+        ledger = self._network.ledger
+        name = ledger.unique(f"{self._origin}/{op_type}")
+        ledger.origins[name] = self._origin
+        operands = [self._tensor(value) for value in inputs]
+        outputs = [gs.Variable(ledger.unique(f"{name}:{index}")) for index in range(output_count)]
+        plain = {key: np.asarray(v).tolist() if isinstance(v, _NUMERIC) else v for key, v in attributes.items()}
+        node = gs.Node(op_type, name, plain, operands, outputs)
+        self._made.append(node)
+        self._infer_types(node)
+        return outputs
+
+    def constant(self, values: np.ndarray | float | Sequence[int]) -> Tensor:
+        """Floats are stored as float32."""
+        array = np.asarray(values)
+        if array.dtype.kind == "f":
+            array = array.astype(np.float32, copy=False)
+        return gs.Constant(self._network.ledger.unique(f"{self._origin}/constant"), array)
+
+    def split(self, tensor: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
+        if len(sizes) == 1:
+            return [tensor]
+        return self.ops("Split", [tensor, list(sizes)], len(sizes), {"axis": axis})
+
+    def concat(self, tensors: Sequence[Tensor], axis: int) -> Tensor:
+        return tensors[0] if len(tensors) == 1 else self.op("Concat", *tensors, axis=axis)
+
+    def affine(self, tensor: Tensor, gain: np.ndarray | float = 1.0, offset: np.ndarray | float = 0.0) -> Tensor:
+        """`gain * tensor + offset`, each one number or one a channel; a step that does nothing is left out."""
+        for op_type, values, neutral in (("Mul", np.ravel(gain), 1.0), ("Add", np.ravel(offset), 0.0)):
+            if np.any(values != neutral):
+                uniform = np.all(values == values[0])
+                tensor = self.op(op_type, tensor, float(values[0]) if uniform else values.reshape(1, -1, 1, 1))
+        return tensor
+
+    def like(self, node: Node, *inputs: Operand) -> list[Tensor]:
+        """The same operator on other inputs."""
+        return self.ops(node.op, inputs, len(node.outputs), dict(node.attrs))
+
+    def _discard_unused(self) -> None:
+        self._network.drop_unused(self._made)
+
+    def _tensor(self, value: Operand) -> Tensor:
+        if value is None:
+            return gs.Variable.empty()
+        return value if isinstance(value, gs.Tensor) else self.constant(value)
+
+    def _infer_types(self, node: Node) -> None:
+        present = [tensor for tensor in node.inputs if tensor.name]
+        if any(tensor.dtype is None for tensor in present):
+            return
+        header = self._network.ledger.header
+        opset = next(entry.version for entry in header.opset_import if entry.domain in ("", "ai.onnx"))
+        proto = helper.make_node(
+            node.op, [t.name for t in node.inputs], [t.name for t in node.outputs], node.name, **node.attrs
+        )
+        small = {
+            t.name: numpy_helper.from_array(t.values, t.name)
+            for t in present
+            if isinstance(t, gs.Constant) and t.values.ndim <= 1 and t.values.size <= _LARGEST_SHAPE_OPERAND
+        }
+        types = onnx.shape_inference.infer_node_outputs(
+            onnx.defs.get_schema(node.op, opset), proto, {t.name: type_of(t) for t in present}, small
+        )
+        for output in node.outputs:
+            if output.name in types:
+                inferred = types[output.name].tensor_type
+                output.dtype = helper.tensor_dtype_to_np_dtype(inferred.elem_type)
+                if inferred.HasField("shape"):
+                    output.shape = [d.dim_value if d.HasField("dim_value") else None for d in inferred.shape.dim]
+
+
+_NUMERIC = (tuple, list, np.ndarray, np.generic)

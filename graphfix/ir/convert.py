@@ -1,0 +1,153 @@
+"""Between `onnx.ModelProto` and `Network`."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import numpy as np
+import onnx
+import onnx_graphsurgeon as gs
+from onnx import helper, numpy_helper
+
+from graphfix.ir.network import Ledger, Network
+from graphfix.ir.scales import Grid
+
+_HEADER_FIELDS = ("ir_version", "producer_name", "producer_version", "domain", "model_version", "doc_string")
+_SCALE, _ZERO_POINT = "SCALE_TENSOR", "ZERO_POINT_TENSOR"
+
+
+def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
+    for attribute in node.attribute:
+        if attribute.HasField("g"):
+            yield attribute.g
+        yield from attribute.graphs
+
+
+def captured_names(node: onnx.NodeProto) -> list[str]:
+    """The outer tensors that a node's subgraphs read."""
+    captured: dict[str, None] = {}
+    for graph in subgraphs(node):
+        local = {value.name for value in graph.input} | {value.name for value in graph.initializer}
+        local |= {name for inner in graph.node for name in inner.output}
+        read = [name for inner in graph.node for name in [*inner.input, *captured_names(inner)]]
+        read += [value.name for value in graph.output]
+        captured.update(dict.fromkeys(name for name in read if name and name not in local))
+    return list(captured)
+
+
+def from_onnx(model: onnx.ModelProto) -> Network:
+    """An editable copy of a model. Unnamed and repeated nodes get names of their own."""
+    working = onnx.ModelProto()
+    working.CopyFrom(model)
+    ledger = Ledger(_header(model))
+    _reserve_tensor_names(working.graph, ledger)
+    _name_nodes(working.graph, ledger)
+    _read_annotations(working.graph, ledger)
+    _lift_constant_nodes(working.graph)
+    for node in working.graph.node:
+        if any(True for _ in subgraphs(node)):
+            ledger.control_flow[node.name] = onnx.NodeProto.FromString(node.SerializeToString())
+            node.input.extend(captured_names(node))
+            node.ClearField("attribute")
+    working.ClearField("functions")
+    network = Network(gs.import_onnx(working), ledger)
+    network.tidy()
+    _unshare_constants(network)
+    return network
+
+
+def to_onnx(network: Network, *, annotate: bool = False) -> onnx.ModelProto:
+    """The network as a model. `annotate` records the scales it came with, in ONNX's own field for them."""
+    network.graph.name = network.ledger.header.graph.name or "graph"
+    model = gs.export_onnx(network.graph, do_type_check=False)
+    for name in (*_HEADER_FIELDS, "opset_import", "metadata_props", "functions"):
+        model.ClearField(name)
+    model.MergeFrom(network.ledger.header)
+    for node in model.graph.node:
+        if node.name in network.ledger.control_flow:
+            node.CopyFrom(network.ledger.control_flow[node.name])
+    if annotate:
+        _write_annotations(model.graph, network.ledger)
+    return model
+
+
+def _header(model: onnx.ModelProto) -> onnx.ModelProto:
+    header = onnx.ModelProto(**{name: getattr(model, name) for name in _HEADER_FIELDS})
+    header.ir_version = max(model.ir_version, 4)  # Before 4, every initializer had to be an input too.
+    header.opset_import.extend(model.opset_import)
+    header.metadata_props.extend(model.metadata_props)
+    header.functions.extend(model.functions)
+    header.graph.name = model.graph.name
+    return header
+
+
+def _reserve_tensor_names(graph: onnx.GraphProto, ledger: Ledger) -> None:
+    names = [value.name for value in graph.input] + [value.name for value in graph.initializer]
+    ledger.names.update(dict.fromkeys(names, 0))
+    for node in graph.node:
+        ledger.names.update(dict.fromkeys(node.output, 0))
+        for inner in subgraphs(node):
+            _reserve_tensor_names(inner, ledger)
+
+
+def _name_nodes(graph: onnx.GraphProto, ledger: Ledger) -> None:
+    ledger.names.update(dict.fromkeys((node.name for node in graph.node), 0))
+    taken = {""}
+    for node in graph.node:
+        if node.name in taken:
+            node.name = ledger.unique(f"{node.name or node.op_type}:{next(filter(None, node.output), '')}")
+        taken.add(node.name)
+
+
+def _lift_constant_nodes(graph: onnx.GraphProto) -> None:
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute[0].name == "value":
+            graph.initializer.append(node.attribute[0].t)
+            graph.initializer[-1].name = node.output[0]
+            node.ClearField("output")
+
+
+def _unshare_constants(network: Network) -> None:
+    """Give each use its own constant: graphsurgeon unlinks a reader in time linear in their number."""
+    ledger = network.ledger
+    constants = {t.name: t for node in network.nodes for t in node.inputs if isinstance(t, gs.Constant)}
+    for shared in constants.values():
+        if len(shared.outputs) == 1 or any(node.name in ledger.control_flow for node in shared.outputs):
+            continue
+        for reader in list(shared.outputs)[:-1]:
+            index = next(i for i, tensor in enumerate(reader.inputs) if tensor is shared)
+            reader.inputs[index] = gs.Constant(ledger.unique(shared.name), shared.values)
+
+
+def _read_annotations(graph: onnx.GraphProto, ledger: Ledger) -> None:
+    stored = {value.name: value for value in graph.initializer}
+    for annotation in graph.quantization_annotation:
+        fields = {entry.key: stored.get(entry.value) for entry in annotation.quant_parameter_tensor_names}
+        scale, zero_point = fields.get(_SCALE), fields.get(_ZERO_POINT)
+        if scale is not None and annotation.tensor_name in stored:
+            ledger.weight_scales[annotation.tensor_name] = numpy_helper.to_array(scale)
+        elif scale is not None and zero_point is not None and zero_point.data_type == onnx.TensorProto.INT8:
+            ledger.grids[annotation.tensor_name] = Grid(
+                numpy_helper.to_array(scale).item(), numpy_helper.to_array(zero_point).item()
+            )
+
+
+def _write_annotations(graph: onnx.GraphProto, ledger: Ledger) -> None:
+    entries = {name: {_SCALE: scales} for name, scales in ledger.weight_scales.items()}
+    for name, grid in ledger.grids.items():
+        entries[name] = {
+            _SCALE: np.array(grid.scale, np.float32),
+            _ZERO_POINT: np.array(grid.zero_point, np.int8),
+        }
+    present = {name for node in graph.node for name in [*node.input, *node.output]}
+    for name in sorted(present & entries.keys()):
+        annotation = graph.quantization_annotation.add(tensor_name=name)
+        for key, values in entries[name].items():
+            graph.initializer.append(numpy_helper.from_array(values, f"{name}/{key}"))
+            annotation.quant_parameter_tensor_names.add(key=key, value=f"{name}/{key}")
+
+
+def type_of(tensor: gs.Tensor) -> onnx.TypeProto:
+    if tensor.dtype is None:
+        return onnx.TypeProto()
+    return helper.make_tensor_type_proto(helper.np_dtype_to_tensor_dtype(np.dtype(tensor.dtype)), tensor.shape)

@@ -1,0 +1,97 @@
+"""Reads and writes model files, refusing what is not a usable model."""
+
+from __future__ import annotations
+
+import math
+import os
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from graphfix.errors import GraphfixError
+
+ModelSource = str | os.PathLike[str] | onnx.ModelProto
+
+MAX_MODEL_BYTES = 2**30
+MAX_NODES = 100_000
+MAX_TENSOR_ELEMENTS = 2**28
+_LFS_POINTER = b"version https://git-lfs"
+
+
+def load(source: ModelSource) -> onnx.ModelProto:
+    """Read an ONNX file with its external data, or copy a model that is already in memory."""
+    if isinstance(source, onnx.ModelProto):
+        model = onnx.ModelProto()
+        model.CopyFrom(source)
+        _check(model, "the model")
+        return model
+    path = Path(source)
+    try:
+        _check_size(path.stat().st_size, path)
+        content = path.read_bytes()
+    except OSError as error:
+        raise GraphfixError(f"cannot read {path}: {error.strerror}") from error
+    if content.startswith(_LFS_POINTER):
+        raise GraphfixError(f"{path} is a Git LFS pointer, not the model itself; run `git lfs pull`")
+    try:
+        model = onnx.load_model_from_string(content)
+    except DecodeError as error:
+        raise GraphfixError(f"{path} is not an ONNX model, or is cut short") from error
+    _check(model, path)
+    try:
+        onnx.load_external_data_for_model(model, str(path.parent))
+    except (OSError, ValueError, onnx.checker.ValidationError) as error:
+        raise GraphfixError(f"cannot read the external weights of {path}: {error}") from error
+    return model
+
+
+def save(model: onnx.ModelProto, path: str | os.PathLike[str]) -> None:
+    """Write a model as one file, which appears whole or not at all."""
+    write_whole(Path(path), model.SerializeToString(deterministic=True))
+
+
+def write_whole(path: Path, content: bytes) -> None:
+    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
+    try:
+        partial.write_bytes(content)
+        partial.replace(path)
+    except OSError as error:
+        raise GraphfixError(f"cannot write {path}: {error.strerror}") from error
+    finally:
+        if partial.exists():
+            partial.unlink()
+
+
+def refuse_overwriting(output: Path, *inputs: Path) -> None:
+    if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
+        raise GraphfixError(f"{output} is an input of this command; choose another output")
+
+
+def check_tensor_sizes(model: onnx.ModelProto) -> None:
+    graph = model.graph
+    for value in [*graph.input, *graph.value_info, *graph.output]:
+        count = math.prod(max(dim.dim_value, 1) for dim in value.type.tensor_type.shape.dim)
+        if count > MAX_TENSOR_ELEMENTS:
+            raise GraphfixError(f"tensor {value.name!r} has {count:,} elements; the limit is {MAX_TENSOR_ELEMENTS:,}")
+
+
+def _check_size(size: int, label: object) -> None:
+    if size > MAX_MODEL_BYTES:
+        raise GraphfixError(f"{label} takes {size:,} bytes; the limit is {MAX_MODEL_BYTES:,}")
+
+
+def _check(model: onnx.ModelProto, label: object) -> None:
+    if not (model.ir_version and model.graph.output and model.opset_import):
+        raise GraphfixError(f"{label} is not an ONNX model, or is cut short: it lacks a graph or an opset")
+    if len(model.graph.node) > MAX_NODES:
+        raise GraphfixError(f"{label} has {len(model.graph.node):,} nodes; the limit is {MAX_NODES:,}")
+    # Declared sizes, so that oversized external data is refused before it is read.
+    _check_size(
+        sum(
+            math.prod(weight.dims) * onnx.helper.tensor_dtype_to_np_dtype(weight.data_type).itemsize
+            for weight in model.graph.initializer
+            if weight.data_type
+        ),
+        label,
+    )

@@ -1,0 +1,201 @@
+"""Brings a model, as any exporter wrote it, to the one form that passes expect.
+
+That form is valid, sorted, float32, at opset 17 or later, with fixed shapes and no constant arithmetic.
+"""
+
+from __future__ import annotations
+
+import numpy as np
+import onnx
+from onnx import TensorProto, helper, numpy_helper
+
+from graphfix.errors import GraphfixError
+from graphfix.ir.convert import captured_names, subgraphs
+from graphfix.ir.files import check_tensor_sizes
+from graphfix.ir.input_shapes import InputShapes, fix_input_shapes
+
+OLDEST_OPSET = 7
+WORKING_OPSET = 17
+_WORKING_IR_VERSION = 8
+_STANDARD = ("", "ai.onnx")
+# These keep their constant inputs: the first two carry scales, and the rest are not functions of them.
+_NEVER_FOLDED = (
+    "QuantizeLinear",
+    "DequantizeLinear",
+    "Constant",
+    "If",
+    "Loop",
+    "RandomNormal",
+    "RandomUniform",
+)
+_ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError, ValueError)
+
+
+def with_fixed_inputs(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -> onnx.ModelProto:
+    """A sorted copy with fixed input shapes and the source's own operators: the reference for every check."""
+    fixed = onnx.ModelProto()
+    fixed.CopyFrom(model)
+    graph = fixed.graph
+    stored = {weight.name for weight in graph.initializer}
+    real_inputs = [value for value in graph.input if value.name not in stored]
+    graph.ClearField("input")
+    graph.input.extend(real_inputs)
+    graph.name = graph.name or "graph"
+    fixed.ir_version = max(fixed.ir_version, 4)
+    _sort_nodes(graph)
+    fix_input_shapes(fixed, input_shapes or {})
+    check_tensor_sizes(fixed)
+    # Stale shapes are common after hand edits. Only what no schema can infer is worth keeping.
+    opaque = {name for node in graph.node if node.domain not in _STANDARD for name in node.output}
+    declared = [value for value in graph.value_info if value.name in opaque]
+    graph.ClearField("value_info")
+    graph.value_info.extend(declared)
+    for value in graph.output:
+        if value.name not in opaque and value.type.HasField("tensor_type"):
+            for dim in value.type.tensor_type.shape.dim:
+                dim.Clear()
+    return fixed
+
+
+def normalize(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -> onnx.ModelProto:
+    model = with_fixed_inputs(model, input_shapes)
+    metadata = list(model.metadata_props)
+    try:
+        if model.functions:
+            from onnx import inliner
+
+            model = inliner.inline_local_functions(model, convert_version=True)
+        model = _upgrade(model)
+        _widen_half_floats(model.graph)
+        model = _infer(model)
+        if any(node.domain == "com.microsoft" for node in model.graph.node):
+            model = _infer(_with_observed_shapes(model))
+        if _has_constant_arithmetic(model.graph):
+            model = _infer(_fold_constants(model))
+    except _ONNX_ERRORS as error:
+        raise GraphfixError(f"the model is not valid ONNX: {str(error).strip().splitlines()[0]}") from error
+    model.ClearField("metadata_props")
+    model.metadata_props.extend(metadata)
+    return model
+
+
+def _sort_nodes(graph: onnx.GraphProto) -> None:
+    known = {"", *(value.name for value in graph.input), *(weight.name for weight in graph.initializer)}
+    maker = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
+    edges = []
+    for index, node in enumerate(graph.node):
+        for name in [*node.input, *captured_names(node)]:
+            if name in maker:
+                edges.append((maker[name], index))
+            elif name not in known:
+                raise GraphfixError(f"node {node.name or node.op_type!r} reads {name!r}, which nothing produces")
+    for value in graph.output:
+        if value.name not in maker and value.name not in known:
+            raise GraphfixError(f"nothing produces the output {value.name!r}")
+    if all(before < after for before, after in edges):
+        return
+    import networkx as nx
+
+    order = nx.DiGraph(edges)
+    order.add_nodes_from(range(len(graph.node)))
+    if not nx.is_directed_acyclic_graph(order):
+        node = graph.node[nx.find_cycle(order)[0][0]]
+        raise GraphfixError(f"the graph has a cycle through node {node.name or node.op_type!r}")
+    nodes = [graph.node[index] for index in nx.lexicographical_topological_sort(order)]
+    graph.ClearField("node")
+    graph.node.extend(nodes)
+
+
+def _upgrade(model: onnx.ModelProto) -> onnx.ModelProto:
+    opset = next((entry.version for entry in model.opset_import if entry.domain in _STANDARD), None)
+    if opset is None:
+        model.opset_import.add(domain="", version=WORKING_OPSET)
+    elif not OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
+        raise GraphfixError(
+            f"the model has opset {opset}; graphfix reads {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}"
+        )
+    elif opset < WORKING_OPSET:
+        from onnx import version_converter
+
+        model = version_converter.convert_version(model, WORKING_OPSET)
+        if opset < 11:
+            _keep_early_resize_meaning(model.graph)
+    model.ir_version = max(model.ir_version, _WORKING_IR_VERSION)
+    return model
+
+
+def _keep_early_resize_meaning(graph: onnx.GraphProto) -> None:
+    """Before opset 11 coordinates were asymmetric, but ONNX's converter leaves the later default."""
+    for node in graph.node:
+        if node.op_type == "Resize":
+            modes = [attribute for attribute in node.attribute if attribute.name == "mode"]
+            node.ClearField("attribute")
+            node.attribute.extend(modes)
+            node.attribute.append(helper.make_attribute("coordinate_transformation_mode", "asymmetric"))
+            node.attribute.append(helper.make_attribute("nearest_mode", "floor"))
+        for inner in subgraphs(node):
+            _keep_early_resize_meaning(inner)
+
+
+def _widen_half_floats(graph: onnx.GraphProto) -> None:
+    """Compute in float32. Inputs and outputs widen too; runners convert what they are given."""
+    attributes = [attribute for node in graph.node for attribute in node.attribute]
+    for weight in [*graph.initializer, *(attribute.t for attribute in attributes if attribute.HasField("t"))]:
+        if weight.data_type == TensorProto.FLOAT16:
+            weight.CopyFrom(numpy_helper.from_array(numpy_helper.to_array(weight).astype(np.float32), weight.name))
+    for value in [*graph.input, *graph.output, *graph.value_info]:
+        if value.type.tensor_type.elem_type == TensorProto.FLOAT16:
+            value.type.tensor_type.elem_type = TensorProto.FLOAT
+    for attribute in attributes:
+        if attribute.name in ("to", "dtype") and attribute.i == TensorProto.FLOAT16:
+            attribute.i = TensorProto.FLOAT
+        elif attribute.HasField("g"):
+            _widen_half_floats(attribute.g)
+
+
+def _infer(model: onnx.ModelProto) -> onnx.ModelProto:
+    model = onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True)
+    check_tensor_sizes(model)
+    return model
+
+
+def _with_observed_shapes(model: onnx.ModelProto) -> onnx.ModelProto:
+    """ONNX has no schemas for onnxruntime's own operators, so run them once and look."""
+    from graphfix.ir.runtime import Session, zero_feeds
+
+    names = [name for node in model.graph.node if node.domain == "com.microsoft" for name in node.output if name]
+    try:
+        session = Session(model, extra_outputs=names)
+        seen = session.run(zero_feeds(session.inputs))
+    except GraphfixError:
+        return model  # Those nodes then have unknown shapes, and stay on the CPU.
+    outputs = {value.name for value in model.graph.output}
+    model.graph.ClearField("value_info")
+    model.graph.value_info.extend(
+        helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(seen[name].dtype), seen[name].shape)
+        for name in names
+        if name not in outputs
+    )
+    return model
+
+
+def _has_constant_arithmetic(graph: onnx.GraphProto) -> bool:
+    constants = {"", *(weight.name for weight in graph.initializer)}
+    for node in graph.node:
+        if node.op_type == "Constant":
+            constants.update(node.output)
+            if node.attribute[0].name != "value":
+                return True
+        elif node.op_type in ("Shape", "Size") or (
+            node.op_type not in _NEVER_FOLDED and all(name in constants for name in node.input)
+        ):
+            return True
+    return False
+
+
+def _fold_constants(model: onnx.ModelProto) -> onnx.ModelProto:
+    import onnxsim
+
+    # Its fusions would merge Concats, absorb Pads and hide attention, all of which the passes must see.
+    folded, _ = onnxsim.simplify(model, perform_optimization=False)
+    return folded

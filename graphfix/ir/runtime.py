@@ -1,0 +1,102 @@
+"""Runs whole models in onnxruntime."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+
+import numpy as np
+import onnx
+import onnxruntime as ort
+from onnx import helper
+
+from graphfix.data.inputs import Feeds, InputSpec
+from graphfix.errors import GraphfixError
+from graphfix.ir.convert import to_onnx
+from graphfix.ir.files import ModelSource, load
+from graphfix.ir.input_shapes import InputShapes
+from graphfix.ir.network import Network, upstream
+from graphfix.ir.normalize import with_fixed_inputs
+
+ort.disable_telemetry_events()
+
+
+class Session:
+    """A model ready to run. `extra_outputs` names inner tensors to return as well."""
+
+    def __init__(self, model: onnx.ModelProto, extra_outputs: Sequence[str] = ()) -> None:
+        self.inputs = input_specs(model)
+        self.metadata = {entry.key: entry.value for entry in model.metadata_props}
+        declared = [value.name for value in model.graph.output]
+        self.output_names = list(dict.fromkeys([*declared, *extra_outputs]))
+        # Protobuf appends repeated fields on parsing, which adds the outputs without copying the model.
+        extra = onnx.ModelProto()
+        extra.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.output_names[len(declared) :])
+        options = ort.SessionOptions()
+        options.log_severity_level = 4
+        options.enable_cpu_mem_arena = False  # The arena never shrinks, and results would pin it.
+        options.add_session_config_entry("session.intra_op.allow_spinning", "0")
+        # Fused integer kernels saturate on some processors; Q/DQ must mean the same everywhere.
+        options.add_session_config_entry("session.disable_quant_qdq", "1")
+        try:
+            self._session = ort.InferenceSession(
+                model.SerializeToString() + extra.SerializeToString(), options, ["CPUExecutionProvider"]
+            )
+        except Exception as error:  # onnxruntime's exceptions share no base class.
+            raise GraphfixError(f"onnxruntime cannot load the model: {_first_line(error)}") from error
+
+    def run(self, feeds: Mapping[str, np.ndarray]) -> Feeds:
+        try:
+            results = self._session.run(self.output_names, checked_feeds(self.inputs, feeds))
+        except GraphfixError:
+            raise
+        except Exception as error:
+            raise GraphfixError(f"onnxruntime cannot run the model: {_first_line(error)}") from error
+        return dict(zip(self.output_names, results, strict=True))
+
+
+def open_model(source: ModelSource, input_shapes: InputShapes | None = None) -> Session:
+    return Session(with_fixed_inputs(load(source), input_shapes))
+
+
+def observe(network: Network, names: Sequence[str], samples: Iterable[Feeds]) -> Iterator[Feeds]:
+    """The named tensors' values, one sample at a time. Only the nodes that compute them run."""
+    tensors = network.tensors()
+    wanted = [tensors[name] for name in dict.fromkeys(names) if tensors[name].inputs]
+    session = Session(to_onnx(network.extract(upstream(wanted), wanted))) if wanted else None
+    for feeds in samples:
+        yield feeds | (session.run(feeds) if session else {})
+
+
+def input_specs(model: onnx.ModelProto) -> list[InputSpec]:
+    """An axis of unknown size has size 0."""
+    stored = {weight.name for weight in model.graph.initializer}
+    return [
+        InputSpec(
+            value.name,
+            tuple(dim.dim_value for dim in value.type.tensor_type.shape.dim),
+            helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name,
+        )
+        for value in model.graph.input
+        if value.name not in stored
+    ]
+
+
+def checked_feeds(inputs: Sequence[InputSpec], feeds: Mapping[str, np.ndarray]) -> Feeds:
+    """The arrays for these inputs, each in its input's type."""
+    checked = {}
+    for spec in inputs:
+        if spec.name not in feeds:
+            raise GraphfixError(f"no array for input {spec.name!r}; got {', '.join(map(repr, feeds)) or 'none'}")
+        array = np.asarray(feeds[spec.name], dtype=spec.dtype)
+        if spec.shape and 0 not in spec.shape and array.shape != spec.shape:
+            raise GraphfixError(f"input {spec.name!r} needs shape {spec.shape}, not {array.shape}")
+        checked[spec.name] = array
+    return checked
+
+
+def zero_feeds(inputs: Sequence[InputSpec]) -> Feeds:
+    return {spec.name: np.zeros(spec.shape, spec.dtype) for spec in inputs}
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0]
