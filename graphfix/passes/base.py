@@ -1,0 +1,116 @@
+"""What a pass is."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+from enum import StrEnum
+from typing import TYPE_CHECKING, ClassVar
+
+from graphfix.errors import GraphfixError
+from graphfix.ir.builder import Builder
+from graphfix.ir.network import Network
+from graphfix.ir.nodes import Node, Tensor
+from graphfix.ir.pattern import Declined, Match, Pattern, find
+
+if TYPE_CHECKING:
+    from graphfix.data.inputs import Feeds
+
+MAX_SWEEPS = 32
+
+
+class Fidelity(StrEnum):
+    EXACT = "exact"
+    """Outputs stay the same, up to float rounding."""
+    APPROXIMATE = "approximate"
+
+
+@dataclass(frozen=True)
+class Curve:
+    """A fitted activation against the original, sampled at `x`."""
+
+    node: str
+    x: list[float]
+    original: list[float]
+    fitted: list[float]
+
+
+@dataclass
+class Context:
+    """What one run of a pass may use, and the record of what it did."""
+
+    network: Network
+    samples: Sequence[Feeds] = ()
+    """Calibration inputs. Without any, a fitted pass gives the right structure and generic values."""
+    reference: Network | None = None
+    """The network before any pass changed its values: what a fit should aim at. Tensors match by name."""
+    is_supported: Callable[[Node], bool] = lambda node: False
+    """Whether the target runs this node as it is."""
+    rewritten: list[str] = field(default_factory=list)
+    declined: dict[str, str] = field(default_factory=dict)
+    curves: list[Curve] = field(default_factory=list)
+
+    @contextmanager
+    def editing(self, node: Node) -> Iterator[Builder]:
+        """Edit the graph around one node. Records the change or the refusal, and names the node in errors."""
+        origin = self.network.ledger.origin(node)
+        build, edits = Builder(self.network, node), self.network.edit_count
+        try:
+            yield build
+        except Declined as reason:
+            self.declined[origin] = str(reason)
+        except Exception as error:
+            raise GraphfixError(f"at node {origin!r}: {error}") from error
+        build._discard_unused()
+        if self.network.edit_count != edits:
+            self.rewritten.append(origin)
+
+
+class Pass(ABC):
+    """A change to a whole graph. Subclass it as a frozen dataclass whose fields are the options."""
+
+    name: ClassVar[str]
+    fidelity: ClassVar[Fidelity]
+
+    @abstractmethod
+    def apply(self, context: Context) -> None:
+        """Edit `context.network`."""
+
+
+class Rewrite(Pass):
+    """A pass that replaces each match of a pattern, sweeping the graph until none is left."""
+
+    pattern: ClassVar[Pattern]
+    only_where_unsupported: ClassVar[bool] = False
+    """Leave alone the matches whose outermost node the target already runs."""
+
+    @abstractmethod
+    def rewrite(self, match: Match, build: Builder) -> Tensor | Sequence[Tensor] | None:
+        """What replaces the outputs of `match.node`, or None where there is nothing to do."""
+
+    def apply(self, context: Context) -> None:
+        sweep_until_stable(context, self._visit)
+
+    def _visit(self, context: Context, node: Node) -> None:
+        match = find(self.pattern, context.network, node)
+        if match is None or (self.only_where_unsupported and context.is_supported(node)):
+            return
+        with context.editing(node) as build:
+            result = self.rewrite(match, build)
+            if result is not None:
+                context.network.replace_outputs(node, result if isinstance(result, Sequence) else [result])
+
+
+def sweep_until_stable(context: Context, visit: Callable[[Context, Node], None]) -> None:
+    network = context.network
+    for _ in range(MAX_SWEEPS):
+        edits = network.edit_count
+        context.declined.clear()
+        for node in network.live_nodes():
+            visit(context, node)
+        if network.edit_count == edits:
+            return
+        network.tidy()
+    raise GraphfixError(f"still rewriting node {context.rewritten[-1]!r} after {MAX_SWEEPS} sweeps")

@@ -1,0 +1,72 @@
+"""Writes fully connected layers as convolutions, which keep per-channel weights in every toolchain."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphfix.ir.builder import Builder
+from graphfix.ir.movement import RESHAPES
+from graphfix.ir.nodes import (
+    Tensor,
+    has_constant_parameters,
+    is_feature_map,
+    kind,
+    parameter,
+    producer,
+    static_shape,
+)
+from graphfix.ir.pattern import Match, op
+from graphfix.passes.base import Fidelity, Rewrite
+
+_WIDEST_KERNEL = 9
+
+
+@dataclass(frozen=True)
+class DenseToConv(Rewrite):
+    """Replace a Gemm or MatMul by constant weights with a Conv, on one row or on an NHWC feature map.
+
+    After a Flatten of a small feature map, the kernel covers that whole map.
+    """
+
+    name = "dense-to-conv"
+    fidelity = Fidelity.EXACT
+    pattern = op(("Gemm", "MatMul"), "x", "weights")
+
+    def rewrite(self, match: Match, build: Builder) -> Tensor | None:
+        node, source, shape = match.node, match["x"], static_shape(match["x"])
+        if not has_constant_parameters(node) or not shape or source.dtype != np.float32:
+            return None
+        matrix = match["weights"].values
+        if matrix.ndim != 2:
+            return None
+        matrix = (matrix if node.attrs.get("transB") else matrix.T) * np.float32(node.attrs.get("alpha", 1.0))
+        units, features = matrix.shape
+        is_one_row = np.prod(shape) == features
+        if is_one_row:
+            image = _unflattened(source, build, features)
+        elif is_feature_map(source) and producer(source) is not None:
+            image = build.op("Transpose", source, perm=[0, 3, 1, 2])
+        else:
+            match.decline("it multiplies several rows that do not form a feature map")
+        kernel = image.shape[2:] if is_one_row else (1, 1)
+        weights = build.constant(np.ascontiguousarray(matrix).reshape(units, -1, *kernel))
+        scales = match.network.ledger.weight_scales
+        if match["weights"].name in scales:
+            scales[weights.name] = scales[match["weights"].name]
+        bias = parameter(node, 2)
+        biases = [] if bias is None else [np.broadcast_to(bias.ravel(), units) * node.attrs.get("beta", 1.0)]
+        result = build.op("Conv", image, weights, *biases, kernel_shape=kernel)
+        if is_one_row:
+            return build.op("Reshape", result, list(node.outputs[0].shape))
+        return build.op("Transpose", result, perm=[0, 2, 3, 1])
+
+
+def _unflattened(row: Tensor, build: Builder, features: int) -> Tensor:
+    source = row
+    while (maker := producer(source)) is not None and kind(maker) in RESHAPES:
+        source = maker.inputs[0]
+    if is_feature_map(source) and source.shape[0] == 1 and max(source.shape[2:]) <= _WIDEST_KERNEL:
+        return source
+    return build.op("Reshape", row, [1, features, 1, 1])

@@ -1,0 +1,126 @@
+"""Folds QuantizeLinear and DequantizeLinear nodes into the tensors they describe."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphfix.ir.builder import Builder
+from graphfix.ir.movement import only_moves
+from graphfix.ir.network import Ledger
+from graphfix.ir.nodes import (
+    Node,
+    Tensor,
+    clip_bounds,
+    constant,
+    has_constant_parameters,
+    kind,
+    parameter,
+    producer,
+    variables,
+)
+from graphfix.ir.pattern import Match, op
+from graphfix.ir.scales import INT8_MIN, Grid
+from graphfix.passes.base import Fidelity, Rewrite
+
+_KEEPS_GRID = ("MaxPool", "Resize", "Concat", "Pad")
+
+
+@dataclass(frozen=True)
+class FoldQdq(Rewrite):
+    """Remove Q/DQ pairs, and keep their scales as the parameters of the integer operators to come.
+
+    Weights become floats that lie on their int8 grid. Of several pairs in a row, the first gives the
+    grid. A Relu or Clip that a quantizer had absorbed into its range is put back. The float graph no
+    longer rounds; once it is quantized again, it rounds on the same grids.
+    """
+
+    name = "fold-qdq"
+    fidelity = Fidelity.APPROXIMATE
+    pattern = op("DequantizeLinear", "steps")
+
+    def rewrite(self, match: Match, build: Builder) -> Tensor | None:
+        node, ledger = match.node, match.network.ledger
+        if parameter(node, 1) is None or node.attrs.get("block_size"):
+            match.decline("its scale is computed at run time, or set by block")
+        steps = _constant_steps(match["steps"])
+        if steps is not None:
+            return _dequantized_constant(node, steps, build, ledger)
+        grid = _grid(node, match["steps"])
+        if grid is None:
+            match.decline("an activation's scale must be one number, for 8-bit integers")
+        result = _float_form(match, match["steps"], grid, build)
+        takes_name = match.network.must_keep_name(node.outputs[0]) or not match.network.is_used(result)
+        ledger.grids.setdefault(result.name, grid)
+        if takes_name:
+            ledger.grids.setdefault(node.outputs[0].name, grid)
+        return result
+
+
+def _along_axis(node: Node, index: int, rank: int) -> np.ndarray:
+    values = parameter(node, index)
+    if values is None or values.size == 1:
+        return np.zeros((), np.float32) if values is None else values.reshape(()).astype(np.float32)
+    shape = [1] * rank
+    shape[node.attrs.get("axis", 1)] = -1
+    return values.reshape(shape).astype(np.float32)
+
+
+def _constant_steps(steps: Tensor) -> np.ndarray | None:
+    """Stored integers, or float weights that the model quantizes itself, as training with Q/DQ leaves them."""
+    quantizer = producer(steps)
+    if quantizer is None or kind(quantizer) != "QuantizeLinear":
+        return constant(steps)
+    if variables(quantizer) or steps.dtype not in (np.int8, np.uint8):
+        return None
+    weights, limits = quantizer.inputs[0].values, np.iinfo(steps.dtype)
+    rounded = np.rint(weights / _along_axis(quantizer, 1, weights.ndim)) + _along_axis(quantizer, 2, weights.ndim)
+    return np.clip(rounded, limits.min, limits.max)
+
+
+def _dequantized_constant(node: Node, steps: np.ndarray, build: Builder, ledger: Ledger) -> Tensor:
+    centred = steps.astype(np.float64) - _along_axis(node, 2, steps.ndim)
+    result = build.constant(centred * _along_axis(node, 1, steps.ndim))
+    if centred.ndim > 1 and np.abs(centred).max() <= -INT8_MIN:
+        ledger.weight_scales[result.name] = node.inputs[1].values.reshape(-1).astype(np.float32)
+    return result
+
+
+def _grid(node: Node, steps: Tensor) -> Grid | None:
+    scale, zero_point = parameter(node, 1), parameter(node, 2)
+    if scale is None or scale.size != 1 or steps.dtype not in (np.int8, np.uint8):
+        return None
+    shift = INT8_MIN if steps.dtype == np.uint8 else 0
+    return Grid(scale.item(), (0 if zero_point is None else int(zero_point.item())) + shift)
+
+
+def _float_form(match: Match, steps: Tensor, grid: Grid, build: Builder) -> Tensor:
+    """The float tensor that these integers stand for."""
+    maker = producer(steps)
+    if maker is not None and (only_moves(maker) or kind(maker) in _KEEPS_GRID) and variables(maker):
+        if maker.op == "Pad" or (maker.op == "Concat" and len(variables(maker)) < len(maker.inputs)):
+            match.decline(f"a {maker.op} puts integer constants into its input")
+        inputs = [
+            _float_form(match, t, grid, build) if t.inputs or t in match.network.inputs else t for t in maker.inputs
+        ]
+        return build.like(maker, *inputs)[maker.outputs.index(steps)]
+    if maker is None or kind(maker) != "QuantizeLinear" or not has_constant_parameters(maker):
+        match.decline("its input arrives as integers")
+    if _grid(maker, steps) != grid:
+        match.decline("it reads integers on another grid than they were written on")
+    source = maker.inputs[0]
+    if grid.zero_point == INT8_MIN and _may_be_negative(source, match.network.ledger):
+        return build.op("Clip", source, 0.0, grid.high)
+    return source
+
+
+def _may_be_negative(tensor: Tensor, ledger: Ledger) -> bool:
+    maker = producer(tensor)
+    if maker is None or ledger.grids.get(tensor.name, Grid(1, 0)).zero_point == INT8_MIN:
+        return False
+    if bounds := clip_bounds(maker):
+        return bounds[0] < 0
+    if only_moves(maker) or kind(maker) in (*_KEEPS_GRID, "GlobalAveragePool", "AveragePool", "ReduceMean"):
+        return any(_may_be_negative(source, ledger) for source in variables(maker))
+    return kind(maker) not in ("Sigmoid", "HardSigmoid", "Softmax")

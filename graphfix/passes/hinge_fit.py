@@ -1,0 +1,136 @@
+"""Fits a clip and a LeakyRelu to an activation, channel by channel."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+_BINS = 96
+_BINS_PER_UNIT = 12
+"""Of asinh(x): fine where activations bend, coarse in the tails, out to about 27."""
+_ROUNDS = 12
+
+
+@dataclass(frozen=True)
+class Hinge:
+    """`gain * (LeakyRelu(max(scale * x + shift, floor), alpha) + lift) + offset`.
+
+    The arrays hold one value a channel, and fold into the convolutions on either side. The three
+    numbers belong to the layer, since the NPU has one clip, one slope and one zero point for a tensor.
+    """
+
+    scale: np.ndarray
+    shift: np.ndarray
+    gain: np.ndarray
+    offset: np.ndarray
+    floor: float
+    alpha: float
+    lift: float
+
+    @classmethod
+    def typical(cls, channels: int, slope: float, *, leaky: bool) -> Hinge:
+        """Close to SiLU and its relatives; where every fit starts."""
+        ones = np.ones(channels)
+        if leaky:
+            return cls(ones * slope, ones * -0.5 * slope, ones, 0 * ones, -1.08 * slope, 0.47, 0.27 * slope)
+        return cls(ones * 0.9 * slope, ones * -0.1 * slope, ones, 0 * ones, -0.18 * slope, 1.0, 0.0)
+
+    def __call__(self, x: np.ndarray) -> np.ndarray:
+        """`x` is [channels, values]."""
+        return self.gain[:, None] * self._core(x)[1] + self.offset[:, None]
+
+    def _core(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        line = self.scale[:, None] * x + self.shift[:, None]
+        clipped = np.maximum(line, self.floor)
+        return line, np.maximum(clipped, self.alpha * clipped) + self.lift
+
+
+@dataclass(frozen=True)
+class Bins:
+    """Pairs (x, y) summed up by channel and by bin of x. Least squares on these equals that on the pairs."""
+
+    x: np.ndarray
+    y: np.ndarray
+    weight: np.ndarray
+
+    @classmethod
+    def of(cls, x: np.ndarray, y: np.ndarray, weight: np.ndarray | None = None) -> Bins:
+        """Both are [channels, values]."""
+        channels = len(x)
+        index = np.clip(np.arcsinh(x) * _BINS_PER_UNIT + _BINS / 2, 0, _BINS - 1).astype(np.intp)
+        index += np.arange(channels)[:, None] * _BINS
+        weight = np.ones_like(x) if weight is None else weight
+        total, sum_x, sum_y = (
+            np.bincount(index.ravel(), values.ravel(), channels * _BINS).reshape(channels, _BINS)
+            for values in (weight, weight * x, weight * y)
+        )
+        divisor = np.maximum(total, 1e-12)
+        return cls(sum_x / divisor, sum_y / divisor, total / total.sum(axis=1, keepdims=True))
+
+
+def fit(start: Hinge, bins: Bins, *, free_gain: bool, free_offset: bool) -> Hinge:
+    """Levenberg-Marquardt, in turn on the layer's numbers and on each channel's own."""
+    hinge = start
+    for _ in range(_ROUNDS // 2):  # All channels alike first, which finds the layer's overall shape.
+        hinge = _step_layer(hinge, bins)
+    own = [0, 1] + [2] * free_gain + [3] * free_offset
+    damping = np.full(len(start.scale), 1e-2)
+    for _ in range(_ROUNDS):
+        hinge, damping = _step_channels(hinge, bins, own, damping)
+        hinge = _step_layer(hinge, bins)
+    return hinge
+
+
+def _errors(hinge: Hinge, bins: Bins) -> np.ndarray:
+    return (bins.weight * (hinge(bins.x) - bins.y) ** 2).sum(axis=1)
+
+
+def _derivatives(hinge: Hinge, x: np.ndarray) -> list[np.ndarray]:
+    """By scale, shift, gain, offset, floor, alpha and lift."""
+    line, core = hinge._core(x)
+    gain, ones = hinge.gain[:, None], np.ones_like(x)
+    slope = gain * np.where(line > 0, 1.0, hinge.alpha * (line > hinge.floor))
+    by_floor = gain * hinge.alpha * (line <= hinge.floor)
+    return [slope * x, slope, core, ones, by_floor, gain * np.clip(line, hinge.floor, 0), gain * ones]
+
+
+def _step_layer(hinge: Hinge, bins: Bins) -> Hinge:
+    derivatives = _derivatives(hinge, bins.x)
+    is_leaky = hinge.alpha < 1
+    jacobian = np.stack([derivatives[i].ravel() for i in ((0, 1, 4, 5, 6) if is_leaky else (0, 1, 4))])
+    weighted = jacobian * bins.weight.ravel()
+    normal = weighted @ jacobian.T
+    normal += np.diag(1e-3 * np.diag(normal) + 1e-4 * len(bins.x))
+    step = np.linalg.solve(normal, weighted @ (bins.y - hinge(bins.x)).ravel())
+    error = _errors(hinge, bins).sum()
+    for size in (1.0, 0.3):
+        scale, shift, floor, *leaky = size * step
+        trial = replace(
+            hinge, scale=hinge.scale + scale, shift=hinge.shift + shift, floor=min(hinge.floor + floor, -0.01)
+        )
+        if is_leaky:
+            trial = replace(trial, alpha=float(np.clip(hinge.alpha + leaky[0], 0.05, 0.95)), lift=hinge.lift + leaky[1])
+        if _errors(trial, bins).sum() < error:
+            return trial
+    return hinge
+
+
+def _step_channels(hinge: Hinge, bins: Bins, own: list[int], damping: np.ndarray) -> tuple[Hinge, np.ndarray]:
+    derivatives = _derivatives(hinge, bins.x)
+    jacobian = np.stack([derivatives[i] for i in own], axis=1)
+    weighted = jacobian * bins.weight[:, None]
+    normal = weighted @ jacobian.transpose(0, 2, 1) + damping[:, None, None] * np.eye(len(own))
+    step = np.linalg.solve(normal, weighted @ (bins.y - hinge(bins.x))[:, :, None])[:, :, 0]
+    values = np.stack([hinge.scale, hinge.shift, hinge.gain, hinge.offset], axis=1)
+    moved = values.copy()
+    moved[:, own] += step
+    # A positive gain passes through max pools, and one near 1 leaves the channels alike in int8.
+    moved[:, 2] = np.clip(moved[:, 2], 0.4, 2.5)
+    better = _errors(_with_channels(hinge, moved), bins) < _errors(hinge, bins)
+    kept = _with_channels(hinge, np.where(better[:, None], moved, values))
+    return kept, np.clip(np.where(better, damping / 3, damping * 5), 1e-3, 10)
+
+
+def _with_channels(hinge: Hinge, values: np.ndarray) -> Hinge:
+    return replace(hinge, scale=values[:, 0], shift=values[:, 1], gain=values[:, 2], offset=values[:, 3])

@@ -1,0 +1,81 @@
+"""Writes deconvolutions as ordinary convolutions and DepthToSpace."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphfix.ir.builder import Builder
+from graphfix.ir.filters import Filter, crop
+from graphfix.ir.movement import space_to_depth
+from graphfix.ir.nodes import Tensor
+from graphfix.ir.pattern import Match, op
+from graphfix.ir.windows import NO_PADS, pads_of
+from graphfix.passes.base import Fidelity, Rewrite
+
+_STRIDES = (1, 2, 4, 8)
+_EVEN_WEIGHTS = 2.0
+"""Up to this ratio between its channels' weights, one shared scale costs a deconvolution at most a bit."""
+
+
+@dataclass(frozen=True)
+class LowerDeconv(Rewrite):
+    """Replace a ConvTranspose with a Conv that computes each output phase, then DepthToSpace.
+
+    That takes any kernel, padding and group count, and keeps per-channel weight scales, which TVM
+    refuses on a deconvolution. A plain 2x2 one whose channels are alike in size stays as it is.
+    """
+
+    name = "lower-deconv"
+    fidelity = Fidelity.EXACT
+    pattern = op("ConvTranspose", "x")
+
+    def rewrite(self, match: Match, build: Builder) -> Tensor | None:
+        deconv, image = Filter.of(match.node), match["x"]
+        if deconv is None or _is_basic(deconv):
+            return None
+        stride = deconv.strides[0]
+        if deconv.strides[1] != stride or stride not in _STRIDES:
+            match.decline(f"its stride is {deconv.strides}; DepthToSpace gives only 2, 4 or 8 on both axes")
+        deconv = deconv.undilated()
+        height, width = match.node.outputs[0].shape[2:]
+        rows, row_pads = _phase_taps(deconv, 0, image.shape[2], height)
+        columns, column_pads = _phase_taps(deconv, 1, image.shape[3], width)
+        extended = np.pad(deconv.weights, ((0, 0), (0, 0), (0, 1), (0, 1)))  # Tap -1 reads these zeros.
+        order = np.arange(stride * stride).reshape(1, 1, stride, stride)
+        while order.shape[2] > 1:
+            order = space_to_depth(order, 2)
+        conv = Filter(deconv.weights, deconv.offsets, pads=pads_of(row_pads, column_pads), group=deconv.group)
+        phases = [
+            replace(conv, weights=extended[:, :, rows[phase // stride]][:, :, :, columns[phase % stride]])
+            for phase in order.ravel()
+        ]
+        if conv.is_depthwise:
+            result = build.concat([phase.apply(build, image) for phase in phases], 1)
+        else:
+            weights = np.concatenate([phase.regrouped().weights for phase in phases])
+            result = Filter(weights, np.tile(conv.offsets, len(phases)), pads=conv.pads).apply(build, image)
+        for _ in range(_STRIDES.index(stride)):
+            result = build.op("DepthToSpace", result, blocksize=2, mode="DCR")
+        return crop(build, result, [0, 0, result.shape[2] - height, result.shape[3] - width])
+
+
+def _is_basic(deconv: Filter) -> bool:
+    geometry = (deconv.kernel, deconv.strides, deconv.pads, deconv.dilations, deconv.group)
+    sizes = np.abs(deconv.weights).max(axis=(1, 2, 3))
+    return geometry == ((2, 2), (2, 2), NO_PADS, (1, 1), 1) and bool(
+        np.all(sizes[sizes > 0] * _EVEN_WEIGHTS >= sizes.max())
+    )
+
+
+def _phase_taps(deconv: Filter, axis: int, size: int, result_size: int) -> tuple[np.ndarray, tuple[int, int]]:
+    """For each phase, which of the deconvolution's taps each input neighbour meets; and the Conv's pads.
+
+    Output `stride * i + phase` gets input `i + step` through tap `phase + pad - stride * step`.
+    """
+    stride, length, pad = deconv.strides[axis], deconv.kernel[axis], deconv.pads[axis]
+    steps = np.arange(-((length - 1 - pad) // stride), (stride - 1 + pad) // stride + 1)
+    taps = np.arange(stride)[:, None] + pad - stride * steps
+    blocks = -(-result_size // stride)
+    return np.where((taps >= 0) & (taps < length), taps, -1), (int(-steps[0]), int(blocks + steps[-1] - size))

@@ -1,0 +1,105 @@
+"""Adds unused channels so that channel counts are multiples of a number."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphfix.ir.channels import Role, channel_classes, rearrange, role
+from graphfix.ir.filters import Filter
+from graphfix.ir.nodes import Node, Tensor
+from graphfix.passes.base import Context, Fidelity, Pass
+
+
+@dataclass(frozen=True)
+class PadConcatChannels(Pass):
+    """Pad every part of a channel Concat or Split to a multiple of `multiple` channels.
+
+    The producers' weights grow by zero filters and the consumers' by zero columns, through activations,
+    adds, pools and depthwise convolutions. Inputs and outputs keep their shapes.
+    """
+
+    name = "pad-concat-channels"
+    fidelity = Fidelity.EXACT
+    multiple: int = 16
+
+    def apply(self, context: Context) -> None:
+        _pad(context, _parts(context), self.multiple)
+
+
+@dataclass(frozen=True)
+class AlignChannels(Pass):
+    """Pad the outputs of every convolution to a multiple of `multiple` channels, but for the model's outputs."""
+
+    name = "align-channels"
+    fidelity = Fidelity.EXACT
+    multiple: int = 16
+
+    def apply(self, context: Context) -> None:
+        network = context.network
+        convs = [(node, node.outputs[0]) for node in network.nodes if role(node) is Role.MIXES]
+        classes = channel_classes(network)
+        edges = [t for node in network.nodes if role(node) is Role.OPAQUE for t in node.inputs] + network.outputs
+        fixed = {label for tensor in edges if tensor.name in classes for label in classes[tensor.name].tolist()}
+        free = [(node, tensor) for node, tensor in convs if fixed.isdisjoint(classes[tensor.name].tolist())]
+        _pad(context, free, self.multiple)
+
+
+def _parts(context: Context) -> list[tuple[Node, Tensor]]:
+    sides = {Role.CONCATENATES: "inputs", Role.SPLITS: "outputs"}
+    return [
+        (node, tensor)
+        for node in context.network.nodes
+        if node.op in ("Concat", "Split") and role(node) in sides
+        for tensor in getattr(node, sides[role(node)])
+    ]
+
+
+def _pad(context: Context, wanted: list[tuple[Node, Tensor]], multiple: int, *, may_retry: bool = True) -> None:
+    network = context.network
+    if all(tensor.shape[1] % multiple == 0 for _, tensor in wanted):
+        return
+    classes = channel_classes(network)
+    # How many new channels follow each channel of a class, wherever it appears.
+    extra = np.zeros(max(labels.max() for labels in classes.values()) + 1, np.int64)
+    settled = np.zeros(len(extra), bool)
+    tangled = []
+    for node, tensor in sorted(wanted, key=lambda item: item[1].shape[1]):  # Parts before the wholes they form.
+        labels = classes[tensor.name]
+        missing = -(len(labels) + extra[labels].sum()) % multiple
+        if missing:
+            distinct, counts = np.unique(labels, return_counts=True)
+            free = labels[~settled[labels] & np.isin(labels, distinct[counts == 1])]
+            if not len(free):
+                tangled.append((node, tensor))
+                continue
+            extra[free[-1]] = missing
+        settled[labels] = True
+    if tangled and may_retry and all(node.op in ("Concat", "Split") for node, _ in tangled):
+        for node in {node.name: node for node, _ in tangled}.values():
+            _isolate(context, node)
+        network.tidy()
+        return _pad(context, _parts(context), multiple, may_retry=False)
+    for node, _ in tangled:
+        context.declined[network.ledger.origin(node)] = "its channels are tied to others that need another padding"
+    layouts = {}
+    for name, labels in classes.items():
+        if extra[labels].any():
+            layouts[name] = np.full(len(labels) + extra[labels].sum(), -1)
+            layouts[name][np.arange(len(labels)) + np.cumsum(extra[labels]) - extra[labels]] = np.arange(len(labels))
+    mended = [node for node, tensor in wanted if tensor.shape[1] % multiple and tensor.name in layouts]
+    context.rewritten += dict.fromkeys(map(network.ledger.origin, mended))
+    rearrange(network, layouts)
+
+
+def _isolate(context: Context, node: Node) -> None:
+    """Put copying convolutions on every side of a node, which frees its channels from all others."""
+    with context.editing(node) as build:
+
+        def copy(tensor: Tensor) -> Tensor:
+            if tensor.dtype != np.float32:
+                return tensor
+            return Filter.selecting(np.arange(tensor.shape[1]), tensor.shape[1]).apply(build, tensor)
+
+        context.network.replace_outputs(node, [copy(result) for result in build.like(node, *map(copy, node.inputs))])

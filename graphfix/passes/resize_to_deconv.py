@@ -1,0 +1,50 @@
+"""Writes nearest upsampling as a deconvolution."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+from graphfix.ir.builder import Builder
+from graphfix.ir.filters import Filter, crop, repeat_pixels
+from graphfix.ir.nodes import Tensor, is_feature_map, kind
+from graphfix.ir.pattern import Match, op
+from graphfix.ir.resizes import repeats_pixels
+from graphfix.passes.base import Fidelity, Rewrite
+
+_DOUBLINGS = (1, 2, 3, 4, 5)
+
+
+@dataclass(frozen=True)
+class ResizeToDeconv(Rewrite):
+    """Replace nearest upsampling by 2, 4, 8... with one 2x2 ConvTranspose for each doubling.
+
+    With `mode="keep"`, doublings stay Resize nodes, and only larger factors are split into them.
+    """
+
+    name = "resize-to-deconv"
+    fidelity = Fidelity.EXACT
+    pattern = op("Resize", "x")
+    mode: Literal["deconv", "keep"] = "deconv"
+
+    def rewrite(self, match: Match, build: Builder) -> Tensor | None:
+        node, image = match.node, match["x"]
+        if node.attrs.get("mode", "nearest") != "nearest" or not is_feature_map(image):
+            return None
+        doublings = next((count for count in _DOUBLINGS if repeats_pixels(node, 2**count)), None)
+        if doublings is None:
+            match.decline("it does not repeat each pixel 2, 4, 8, 16 or 32 times on both axes")
+        height, width = node.outputs[0].shape[2:]
+        # A doubling that a max pool halves again is half of a stride-1 pool, and is cheaper as it is.
+        stays = self.mode == "keep" or kind(match.network.sole_consumer(node.outputs[0])) == "MaxPool"
+        if doublings == 1 and stays and height % 2 == width % 2:
+            return None
+        for _ in range(doublings):
+            if self.mode == "keep":
+                image = repeat_pixels(build, image, (2 * image.shape[2], 2 * image.shape[3]))
+            else:
+                copies = np.eye(image.shape[1], dtype=np.float32)[:, :, None, None] * np.ones((2, 2), np.float32)
+                image = Filter(copies, strides=(2, 2), transposed=True).apply(build, image)
+        return crop(build, image, [0, 0, image.shape[2] - height, image.shape[3] - width])
