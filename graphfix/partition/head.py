@@ -1,0 +1,151 @@
+"""Finds the CPU head: the end of the network, which no pass touches and nothing quantizes."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Sequence
+
+from graphfix.errors import GraphfixError
+from graphfix.ir.elementwise import is_scalar_function
+from graphfix.ir.filters import Filter
+from graphfix.ir.movement import only_moves
+from graphfix.ir.network import Network, upstream
+from graphfix.ir.nodes import (
+    Node,
+    Tensor,
+    consumers,
+    is_feature_map,
+    kind,
+    per_channel,
+    producer,
+    split_operands,
+    variables,
+)
+from graphfix.ir.windows import TO_NCHW, TO_NHWC
+
+_STILL_FEATURES = (
+    *("PRelu", "BatchNormalization", "Sum", "Pad", "Resize", "DepthToSpace"),
+    *("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"),
+)
+_RUNNABLE_DOMAINS = (None, "", "ai.onnx", "ai.onnx.ml", "com.microsoft")
+
+
+def find_head(network: Network, cut: str | Sequence[str]) -> dict[str, str]:
+    """The names of the head's nodes, each with the reason that it is there."""
+    layers = _layers(network)
+    before_a_layer = {node.name for node in upstream([layer.outputs[0] for layer in layers])}
+    decoding = [n for n in network.nodes if n.name not in before_a_layer and not _still_features(n)]
+    head = dict.fromkeys(_downstream(decoding), "decodes the outputs, which int8 would harm")
+    if cut == "neck":
+        head = dict.fromkeys(_downstream(_branch_starts(layers)), "lies after the neck (--cut neck)") | head
+    elif cut != "late":
+        tensors = _named_tensors(network, [cut] if isinstance(cut, str) else cut)
+        after = _downstream(reader for tensor in tensors for reader in consumers(tensor))
+        head = dict.fromkeys(after, "lies after the --cut tensors") | head
+        for node in upstream(tensors):
+            head.pop(node.name, None)
+    custom = _downstream(filter(is_custom, network.nodes))
+    return head | dict.fromkeys(custom, "is or follows a custom operator, which calibration cannot run")
+
+
+def is_custom(node: Node) -> bool:
+    return node.domain not in _RUNNABLE_DOMAINS
+
+
+def split_at_head(network: Network, head: dict[str, str]) -> tuple[Network, Network]:
+    """The body and the head. Inputs and constants that are outputs too pass through the head."""
+    tail = [node for node in network.nodes if node.name in head]
+    body = network.extract([node for node in network.nodes if node.name not in head])
+    return body, network.extract(tail, [t for t in network.outputs if not t.inputs or t.inputs[0].name in head])
+
+
+def _layers(network: Network) -> list[Node]:
+    """The convolutions, but for last ones that only take the expectation of a Softmax."""
+    convs = [node for node in network.nodes if Filter.of(node)]
+    has_successor = {node.name for node in upstream([conv.inputs[0] for conv in convs])}
+
+    def reads_softmax(node: Node) -> bool:
+        maker = producer(node.inputs[0])
+        while maker is not None and only_moves(maker):
+            maker = producer(maker.inputs[0])
+        return kind(maker) == "Softmax"
+
+    return [conv for conv in convs if conv.name in has_successor or not reads_softmax(conv)]
+
+
+def _still_features(node: Node) -> bool:
+    """Whether a node after the last convolution still gives values of one kind, which one scale suits."""
+    result = node.outputs[0]
+    if not all(map(is_feature_map, [*variables(node), result])):
+        return False
+    if kind(node) in ("Sigmoid", "Exp"):  # Inside an activation, yes; as a score or a size, no.
+        return any(len(variables(reader)) == 2 or reader.op in ("Add", "Log") for reader in _inner_readers(node))
+    if kind(node) == "Transpose":
+        return list(node.attrs.get("perm", ())) == (TO_NHWC if node.inputs[0].inputs else TO_NCHW) and (
+            not result.outputs or not node.inputs[0].inputs
+        )
+    if kind(node) in ("Add", "Sub") and (operands := split_operands(node)):
+        return per_channel(operands[1], operands[0]) is not None
+    return kind(node) in _STILL_FEATURES or is_scalar_function(node)
+
+
+def _inner_readers(node: Node) -> list[Node]:
+    """The readers that could still be part of one activation with this node."""
+    readers = consumers(node.outputs[0])
+    return [r for r in readers if kind(r) == "Mul"] if node.op == "Sigmoid" else readers
+
+
+def _downstream(starts: Iterable[Node]) -> list[str]:
+    seen: dict[str, None] = {}
+    pending = list(starts)
+    while pending:
+        node = pending.pop()
+        if node.name not in seen:
+            seen[node.name] = None
+            pending += [reader for tensor in node.outputs if tensor.name for reader in tensor.outputs]
+    return list(seen)
+
+
+def _named_tensors(network: Network, names: Sequence[str]) -> list[Tensor]:
+    tensors = network.tensors()
+    for name in names:
+        if name not in tensors:
+            close = difflib.get_close_matches(name, tensors, 3)
+            hint = f"; did you mean {' or '.join(map(repr, close))}?" if close else ""
+            raise GraphfixError(f"--cut: the model has no tensor {name!r}{hint}")
+    return [tensors[name] for name in names]
+
+
+def _branch_starts(layers: list[Node]) -> list[Node]:
+    """The first convolution of each plain chain that leads to an output: where the neck ends."""
+    names = {layer.name for layer in layers}
+
+    def neighbours(layer: Node, *, before: bool) -> list[Node]:
+        found, seen, pending = {}, set(), [layer]
+        while pending:
+            node = pending.pop()
+            tensors = variables(node) if before else node.outputs
+            for other in (n for tensor in tensors for n in (tensor.inputs if before else tensor.outputs)):
+                if other.name in names:
+                    found[other.name] = other
+                elif other.name not in seen:
+                    seen.add(other.name)
+                    pending.append(other)
+        return list(found.values())
+
+    has_successor = {node.name for node in upstream([layer.inputs[0] for layer in layers])}
+    starts = []
+    for start in (layer for layer in layers if layer.name not in has_successor):
+        while len(earlier := neighbours(start, before=True)) == 1:
+            previous = earlier[0]
+            same_size = previous.inputs[0].shape[2:] == start.outputs[0].shape[2:]
+            # The convolution that merges several others is the neck's last.
+            if (
+                not same_size
+                or len(neighbours(previous, before=False)) > 1
+                or len(neighbours(previous, before=True)) != 1
+            ):
+                break
+            start = previous
+        starts.append(start)
+    return starts

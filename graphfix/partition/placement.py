@@ -1,0 +1,109 @@
+"""Puts each node on the NPU or the CPU, and orders them into stages that form no cycle."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Literal
+
+from graphfix.ir.network import Network
+from graphfix.ir.nodes import CONVOLUTIONS, Node, element_count, kind, macs, split_operands, variables
+from graphfix.targets.base import Target
+
+Device = Literal["npu", "cpu"]
+
+MIN_MACS_PER_BYTE = 4
+MIN_STAGE_MACS = 50_000
+"""A further NPU stage must do this much, and so many MACs for each byte it moves, to pay for its call."""
+
+_COMPUTES = (*CONVOLUTIONS, "MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Sigmoid")
+"""TVM takes back to the CPU any function that has none of these."""
+
+
+@dataclass(frozen=True)
+class Reason:
+    """Why a node runs on the CPU. `code` is that of the rule it breaks, if it breaks one."""
+
+    text: str
+    code: str | None = None
+
+
+@dataclass(frozen=True)
+class Placement:
+    stages: list[tuple[Device, list[Node]]]
+    reasons: dict[str, Reason]
+    """By node name, for every CPU node."""
+
+
+def place(network: Network, target: Target, head: Mapping[str, str]) -> Placement:
+    reasons = {name: Reason(text) for name, text in head.items()}
+    for node in network.nodes:
+        if node.name not in reasons and (found := next(target.violations(node), None)):
+            reasons[node.name] = Reason(f"{found[0].name}: {found[1]}", found[0].code)
+    _return_edge_arithmetic(network, reasons)
+    while True:
+        levels = _levels(network, reasons)
+        groups = _npu_groups(network, levels)
+        largest = max(groups, key=lambda group: sum(map(macs, group)), default=None)
+        rejected = [(group, text) for group in groups if (text := _too_small(network, group, group is largest))]
+        if not rejected:
+            break
+        reasons.update({node.name: Reason(text) for group, text in rejected for node in group})
+    on_cpu: dict[int, list[Node]] = {}
+    for node in network.nodes:
+        if node.name in reasons:
+            on_cpu.setdefault(levels[node.name], []).append(node)
+    stages: list[tuple[Device, list[Node]]] = [("npu", group) for group in groups]
+    stages += [("cpu", nodes) for nodes in on_cpu.values()]
+    return Placement(sorted(stages, key=lambda stage: levels[stage[1][0].name]), reasons)
+
+
+def _return_edge_arithmetic(network: Network, reasons: dict[str, Reason]) -> None:
+    """Constant arithmetic that only the CPU reads would cost an NPU pass and a rounding; the CPU does it."""
+    for node in reversed(network.nodes):
+        is_arithmetic = kind(node) in ("Add", "Mul") and split_operands(node) is not None
+        if node.name not in reasons and is_arithmetic and all(r.name in reasons for r in node.outputs[0].outputs):
+            reasons[node.name] = Reason("is constant arithmetic that no NPU operator reads")
+
+
+def _levels(network: Network, reasons: Mapping[str, Reason]) -> dict[str, int]:
+    """Even levels run on the CPU and odd ones on the NPU. NPU nodes go early, and CPU nodes late."""
+    levels: dict[str, int] = {}
+    for node in network.nodes:
+        level = max((levels[t.inputs[0].name] for t in variables(node) if t.inputs), default=0)
+        levels[node.name] = level + (level % 2 == (node.name in reasons))
+    last = max(levels.values(), default=0)
+    last += last % 2
+    for node in reversed(network.nodes):
+        if node.name in reasons:
+            latest = min((levels[r.name] for t in node.outputs if t.name for r in t.outputs), default=last)
+            levels[node.name] = latest - latest % 2
+    return levels
+
+
+def _npu_groups(network: Network, levels: Mapping[str, int]) -> list[list[Node]]:
+    """The NPU nodes of one level that share tensors: each group becomes one NPU function."""
+    import networkx as nx
+
+    links = nx.Graph()
+    for index, node in enumerate(network.nodes):
+        if levels[node.name] % 2:
+            links.add_edges_from(
+                (index, (t.name, levels[node.name])) for t in [*variables(node), *node.outputs] if t.name
+            )
+    groups = [sorted(item for item in part if isinstance(item, int)) for part in nx.connected_components(links)]
+    return [[network.nodes[index] for index in group] for group in sorted(groups)]
+
+
+def _too_small(network: Network, group: list[Node], is_largest: bool) -> str | None:
+    if not any(kind(node) in _COMPUTES for node in group):
+        return "would be in an NPU stage that computes nothing"
+    inside = {node.name for node in group}
+    crossing = {t.name: t for node in group for t in variables(node) if not t.inputs or t.inputs[0].name not in inside}
+    for tensor in (tensor for node in group for tensor in node.outputs):
+        if network.is_output(tensor) or any(reader.name not in inside for reader in tensor.outputs):
+            crossing[tensor.name] = tensor
+    work, traffic = sum(map(macs, group)), sum(map(element_count, crossing.values()))
+    if is_largest or work >= MIN_STAGE_MACS + MIN_MACS_PER_BYTE * traffic:
+        return None
+    return f"would be in an NPU stage too small to pay for its transfers ({work:,} MACs, {traffic:,} bytes)"

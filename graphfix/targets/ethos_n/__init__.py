@@ -1,0 +1,71 @@
+"""The Arm Ethos-N78, reached through TVM 0.18."""
+
+from __future__ import annotations
+
+from graphfix import passes
+from graphfix.options import Options
+from graphfix.passes.base import Pass
+from graphfix.targets.base import Target
+from graphfix.targets.ethos_n import driver_rules as limits
+from graphfix.targets.ethos_n.driver_rules import driver_rules, operator_rule
+from graphfix.targets.ethos_n.tvm_rules import TVM_RULES
+from graphfix.targets.ethos_n.variant import Variant
+from graphfix.targets.export_rules import CONSTANT_PARAMETERS, EXPORT_RULES, FEATURE_MAPS
+
+
+def ethos_n78(options: Options) -> Target:
+    variant = Variant.chosen_by(options)
+    compiler_options = {"variant": "n78", "tops": str(variant.tops), "ple_ratio": str(variant.ple_ratio)}
+    if options.sram is not None:
+        compiler_options["sram_size"] = str(variant.sram_bytes)
+    return Target(
+        name="ethos-n78",
+        description=(
+            f"Arm Ethos-N78, {variant.tops} TOPS, PLE ratio {variant.ple_ratio}, "
+            f"{variant.sram_bytes // 1024} KiB SRAM, driver {variant.driver}"
+        ),
+        rules=[
+            operator_rule(variant),
+            FEATURE_MAPS,
+            CONSTANT_PARAMETERS,
+            *driver_rules(variant),
+            *TVM_RULES,
+            *EXPORT_RULES,
+        ],
+        prepare=[
+            passes.QLinearToQdq(),
+            passes.UndoDynamicQuantization(),
+            passes.FoldQdq(),
+            passes.DropNoOps(),
+            passes.DenseToConv(),
+            passes.SinkLayout(),
+        ],
+        passes=_passes(options, variant),
+        compiler="tvm-ethos-n",
+        compiler_options=compiler_options,
+    )
+
+
+def _passes(options: Options, variant: Variant) -> list[Pass]:
+    steps: list[Pass | None] = [
+        passes.AttentionToConv() if options.attention == "conv" else None,
+        passes.StaticGates() if options.gates == "static" else None,
+        passes.UnalignCorners(),
+        passes.TraceMovement(),
+        passes.FoldPad(),
+        # Fitted once the approximations above are in place, so that it makes up for them too.
+        passes.SiluToLeakyRelu(options.silu),
+        passes.LowerPiecewiseLinear(),
+        passes.LowerAveragePool(limits.KERNEL_SIZES),
+        passes.FoldAffine(),
+        passes.FoldGather(),
+        passes.LowerResize(),
+        passes.ResizeToDeconv(options.resize),
+        passes.LowerMaxPool(limits.WIDEST_3X3_POOL_INPUT),
+        passes.LowerDeconv(),
+        passes.LowerGroups(),
+        passes.LowerConv(limits.KERNEL_SIZES, limits.WIDEST_STRIDED_KERNEL),
+        passes.AlignChannels(options.align) if options.align else None,
+        None if variant.is_cascading else passes.PadConcatChannels(limits.CHANNEL_MULTIPLE),
+    ]
+    return [step for step in steps if step is not None]

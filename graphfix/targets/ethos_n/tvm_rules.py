@@ -1,0 +1,62 @@
+"""What the driver would take, but TVM 0.18 does not hand over from a TFLite file."""
+
+from __future__ import annotations
+
+from graphfix.ir.nodes import Node, variables
+from graphfix.ir.resizes import repeats_pixels
+from graphfix.ir.windows import NO_PADS, Window
+from graphfix.targets.base import Rule, Violation
+from graphfix.targets.export_rules import is_edge_transpose
+
+
+def _not_offloaded(node: Node) -> Violation | None:
+    if node.op == "Mul":
+        return Violation("Mul of two tensors", "a constant factor") if len(variables(node)) == 2 else None
+    if node.op == "Pad":
+        return Violation("a Pad on its own", "padding as part of a Conv")
+    return None if is_edge_transpose(node) else Violation("a Transpose", "one only at an NHWC input or output")
+
+
+def _resize(node: Node) -> Violation | None:
+    if repeats_pixels(node, 2):
+        return None
+    return Violation(f"a {node.attrs.get('mode', 'nearest')} resize", "each pixel repeated twice on both axes")
+
+
+def _tflite_padding(node: Node) -> Violation | None:
+    window = Window.of(node)
+    if node.op == "AveragePool" and node.attrs.get("count_include_pad") and any(window.pads):
+        return Violation("a mean that counts its padding", "one that does not")
+    if window.pads == NO_PADS or window.pads == window.same_pads("after"):
+        return None
+    return Violation(f"pads {','.join(map(str, window.pads))}", "TFLite's VALID or SAME")
+
+
+TVM_RULES = (
+    Rule(
+        code="TV101",
+        name="not-offloaded",
+        origin="tvm",
+        summary="TVM has no Ethos-N pattern for a product of two tensors, a Pad on its own, or a Transpose.",
+        ops=("Mul", "Pad", "Transpose"),
+        check=_not_offloaded,
+    ),
+    Rule(
+        code="TV102",
+        name="resize-mode",
+        origin="tvm",
+        summary="TVM hands over only nearest resizes, and the NPU then repeats each pixel.",
+        ops=("Resize",),
+        check=_resize,
+        fix="lower-resize",
+    ),
+    Rule(
+        code="TV103",
+        name="padding-form",
+        origin="tvm",
+        summary="TFLite pools and deconvolutions have only VALID and SAME padding, and TVM folds no Pad into them.",
+        ops=("MaxPool", "AveragePool", "ConvTranspose"),
+        check=_tflite_padding,
+        fix="lower-max-pool",
+    ),
+)

@@ -1,0 +1,54 @@
+"""The Ethos-N78's configurations and driver stacks."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from graphfix.errors import GraphfixError
+from graphfix.options import Options
+
+DRIVERS = ("23.02", "25.03")
+
+# (TOPS, PLE ratio): the number of SRAM banks, and their usual total size in KiB.
+_PARTS = {
+    (1, 2): (8, 448),
+    (1, 4): (8, 448),
+    (2, 2): (8, 768),
+    (2, 4): (8, 768),
+    (4, 2): (16, 1024),
+    (4, 4): (16, 1024),
+    (8, 2): (16, 2048),
+}
+_BANK_KIB = (32, 48, 56, 64, 80, 96, 112, 128, 256)
+
+
+@dataclass(frozen=True)
+class Variant:
+    driver: str
+    tops: int
+    ple_ratio: int
+    sram_bytes: int
+    sram_banks: int
+
+    @classmethod
+    def chosen_by(cls, options: Options) -> Variant:
+        if options.driver not in DRIVERS:
+            raise GraphfixError(f"unknown driver {options.driver!r}; choose from {', '.join(DRIVERS)}")
+        if (options.tops, options.ple_ratio) not in _PARTS:
+            parts = ", ".join(f"{tops}/{ratio}" for tops, ratio in _PARTS)
+            raise GraphfixError(
+                f"no Ethos-N78 has {options.tops} TOPS and PLE ratio {options.ple_ratio}; TOPS/ratio is one of {parts}"
+            )
+        banks, usual = _PARTS[options.tops, options.ple_ratio]
+        sizes = [banks * size for size in _BANK_KIB]
+        if options.sram not in (None, *sizes):
+            raise GraphfixError(
+                f"--sram {options.sram} KiB does not exist at {options.tops} TOPS; "
+                f"choose from {', '.join(map(str, sizes))}"
+            )
+        return cls(options.driver, options.tops, options.ple_ratio, (options.sram or usual) * 1024, banks)
+
+    @property
+    def is_cascading(self) -> bool:
+        """Whether the driver has Arm's newer compiler, which lifts several limits."""
+        return self.driver != "23.02"

@@ -1,0 +1,125 @@
+"""What graphfix's own quantizer and TFLite writer need of a node, on any int8 target."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphfix.ir.nodes import (
+    Node,
+    clip_bounds,
+    has_constant_parameters,
+    is_feature_map,
+    kind,
+    per_channel,
+    producer,
+    split_operands,
+    static_shape,
+    variables,
+)
+from graphfix.ir.windows import TO_NCHW, TO_NHWC
+from graphfix.targets.base import Rule, Violation
+
+
+def shape_text(shape: object) -> str:
+    if not isinstance(shape, list | tuple):
+        return "unknown"
+    return "x".join(str(size) if isinstance(size, int) else "?" for size in shape) or "scalar"
+
+
+def _feature_maps(node: Node) -> Violation | None:
+    for tensor in [*variables(node), *(tensor for tensor in node.outputs if tensor.name)]:
+        if static_shape(tensor) is None:
+            return Violation(f"shape {shape_text(tensor.shape)}", "a shape that is known ahead")
+        if not is_feature_map(tensor):
+            seen = f"a {shape_text(tensor.shape)} {np.dtype(tensor.dtype).name if tensor.dtype else ''} tensor"
+            return Violation(seen, "float tensors of four axes")
+    return None if variables(node) else Violation("only constant inputs", "a computed input")
+
+
+def _constant_parameters(node: Node) -> Violation | None:
+    if node.op == "Concat":
+        return None if len(variables(node)) == len(node.inputs) else Violation("a constant part", "computed parts")
+    return None if has_constant_parameters(node) else Violation("computed parameters", "constant ones")
+
+
+def _constant_operand(node: Node) -> Violation | None:
+    operands = split_operands(node)
+    if operands is None:
+        return None
+    source, values = operands
+    if not np.isfinite(values).all():
+        return Violation("an infinite constant", "finite values")
+    fits = node.op == "Add" and list(source.shape) == list(node.outputs[0].shape)
+    if fits or per_channel(values, source) is not None:
+        return None
+    return Violation(f"a {shape_text(values.shape)} constant", "one value, or one for each channel")
+
+
+def _clip_holds_zero(node: Node) -> Violation | None:
+    low, high = clip_bounds(node) or (0, 1)
+    return None if low <= 0 <= high and low < high else Violation(f"bounds {low:g} to {high:g}", "bounds around 0")
+
+
+def _keeps_channels(node: Node) -> Violation | None:
+    before, after = node.inputs[0].shape, node.outputs[0].shape
+    if list(before[:2]) == list(after[:2]):
+        return None
+    return Violation(f"{shape_text(before)} to {shape_text(after)}", "the channel axis unchanged")
+
+
+def is_edge_transpose(node: Node) -> bool:
+    """A Transpose from an NHWC input or to an NHWC output, which is free since the NPU's layout is NHWC."""
+    perm = list(node.attrs.get("perm", ())) if kind(node) == "Transpose" else None
+    source, result = node.inputs[0], node.outputs[0]
+    if perm == TO_NCHW:
+        readers_agree = all(r.op == "Transpose" and list(r.attrs.get("perm", ())) == perm for r in source.outputs)
+        return readers_agree and (producer(source) is None or kind(producer(source)) == "Cast")
+    return perm == TO_NHWC and not result.outputs
+
+
+FEATURE_MAPS = Rule(
+    code="GF101",
+    name="not-a-feature-map",
+    origin="graphfix",
+    summary="NPU operators work on float tensors of four axes whose sizes are all known.",
+    check=_feature_maps,
+    fix="trace-movement",
+    final=True,
+)
+CONSTANT_PARAMETERS = Rule(
+    code="GF102",
+    name="computed-parameters",
+    origin="graphfix",
+    summary="Weights, bounds and sizes must be constants, and the parts of a Concat must not be.",
+    ops=("Conv", "ConvTranspose", "Clip", "Resize", "Split", "Reshape", "Pad", "Concat"),
+    check=_constant_parameters,
+    fix="fold-qdq",
+    final=True,
+)
+EXPORT_RULES = (
+    Rule(
+        code="GF103",
+        name="constant-shape",
+        origin="graphfix",
+        summary="A constant factor has one value or one a channel. A constant term may also vary by position.",
+        ops=("Add", "Mul"),
+        check=_constant_operand,
+    ),
+    Rule(
+        code="GF104",
+        name="clip-without-zero",
+        origin="graphfix",
+        summary="A Clip runs as int8 saturation, and an int8 range always holds zero.",
+        ops=("Clip",),
+        check=_clip_holds_zero,
+    ),
+    Rule(
+        code="GF105",
+        name="reshape-moves-channels",
+        origin="graphfix",
+        summary="ONNX is NCHW and the NPU is NHWC. A Reshape means the same in both only if it keeps the channels.",
+        ops=("Reshape",),
+        check=_keeps_channels,
+        fix="trace-movement",
+    ),
+)
