@@ -1,0 +1,124 @@
+"""Turns a float NPU stage into an integer one."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphfix.data.inputs import Feeds
+from graphfix.errors import GraphfixError
+from graphfix.ir.builder import Builder
+from graphfix.ir.filters import Filter
+from graphfix.ir.network import Network
+from graphfix.ir.nodes import Node, kind, per_channel, producer, split_operands
+from graphfix.ir.scales import Grid
+from graphfix.quantize.grids import Range, assign_grids
+from graphfix.quantize.ranges import Histogram, Method
+from graphfix.quantize.sharing import is_clipped_at_once, keeps_grid, moves_zero_point
+from graphfix.quantize.weights import IntegerFilter, quantize_filter
+
+
+@dataclass(frozen=True)
+class IntegerStage:
+    """A network whose every node is one integer operator. An Identity requantizes."""
+
+    network: Network
+    grids: dict[str, Grid]
+    filters: dict[str, IntegerFilter]
+    """By the name of each convolution's output."""
+    notes: list[str]
+
+
+def write_arithmetic_as_convs(network: Network) -> None:
+    """Make constant Mul and Add 1x1 depthwise convolutions, the one form that TVM always gets right."""
+    for node in network.live_nodes():
+        if not moves_zero_point(network, node):
+            _as_conv(network, node)
+    network.tidy()
+
+
+def _as_conv(network: Network, node: Node) -> None:
+    operands = split_operands(node) if kind(node) in ("Mul", "Add") else None
+    values = None if operands is None else per_channel(operands[1], operands[0])
+    if operands is None or values is None:
+        return
+    result, gain, offset = node.outputs[0], np.ones_like(values), values
+    if node.op == "Mul":
+        gain, offset, reader = values, np.zeros_like(values), network.sole_consumer(result)
+        following = split_operands(reader) if reader is not None and kind(reader) == "Add" else None
+        if reader is not None and following is not None and (term := per_channel(following[1], result)) is not None:
+            result, offset = reader.outputs[0], term
+    conv = Filter(gain.astype(np.float32).reshape(-1, 1, 1, 1), offset, group=len(gain))
+    network.replace(result, conv.apply(Builder(network, node), operands[0]))
+
+
+def tensors_to_observe(network: Network) -> list[str]:
+    """Those whose values are new. All others share a grid with one of these."""
+    computed = [
+        node.outputs[0]
+        for node in network.nodes
+        if node.op != "Concat" and not keeps_grid(network, node) and not is_clipped_at_once(network, node.outputs[0])
+    ]
+    return [tensor.name for tensor in [*network.inputs, *computed]]
+
+
+def collect_ranges(
+    stages: Sequence[Network], observe: Callable[[list[str]], Iterable[Feeds]], method: Method
+) -> dict[str, Range]:
+    """One pass over the calibration data, for all stages. Nothing is clipped at a stage's edges."""
+    histograms = {name: Histogram() for stage in stages for name in tensors_to_observe(stage)}
+    for seen in observe(list(histograms)):
+        for name, histogram in histograms.items():
+            histogram.add(seen[name])
+    edges = {tensor.name for stage in stages for tensor in stage.inputs}
+    for stage in stages:
+        for tensor in stage.outputs:
+            while tensor.name not in histograms and tensor.inputs[0].op != "Concat":
+                tensor = tensor.inputs[0].inputs[0]
+            edges.add(tensor.name)
+    for name, histogram in histograms.items():
+        if not np.isfinite([histogram.low, histogram.high]).all():
+            raise GraphfixError(f"tensor {name!r} is infinite or NaN on the calibration data")
+    return {name: histogram.range("minmax" if name in edges else method) for name, histogram in histograms.items()}
+
+
+def quantize_stage(network: Network, ranges: dict[str, Range], *, symmetric: bool = False) -> IntegerStage:
+    grids, notes = assign_grids(network, ranges, symmetric=symmetric)
+    for node in network.live_nodes():
+        if moves_zero_point(network, node) and not _is_relabelling(node, grids):
+            _as_conv(network, node)
+    network.tidy()
+    filters = {}
+    for node in network.nodes:
+        if conv := Filter.of(node):
+            source, result = node.inputs[0], node.outputs[0]
+            conv = _with_rounding_of_move(network, conv, producer(source), grids)
+            given = network.ledger.weight_scales.get(node.inputs[1].name)
+            filters[result.name] = quantize_filter(conv, grids[source.name], grids[result.name], given)
+    return IntegerStage(network, grids, filters, notes)
+
+
+def moved_amount(node: Node, grids: dict[str, Grid]) -> float:
+    """What a move of the zero point really adds: a whole number of steps."""
+    source = next(tensor for tensor in node.inputs if tensor.name in grids)
+    before, after = grids[source.name], grids[node.outputs[0].name]
+    return (before.zero_point - after.zero_point) * before.scale
+
+
+def _is_relabelling(node: Node, grids: dict[str, Grid]) -> bool:
+    operands = split_operands(node)
+    assert operands is not None
+    step = grids[operands[0].name].scale
+    return (
+        step == grids[node.outputs[0].name].scale and abs(moved_amount(node, grids) - operands[1].item()) < 0.51 * step
+    )
+
+
+def _with_rounding_of_move(network: Network, conv: Filter, maker: Node | None, grids: dict[str, Grid]) -> Filter:
+    """The bias takes the fraction of a step that the move before it leaves out."""
+    if maker is None or not moves_zero_point(network, maker) or (operands := split_operands(maker)) is None:
+        return conv
+    rest = np.full(conv.input_count, operands[1].item() - moved_amount(maker, grids))
+    return replace(conv, bias=conv.offsets + conv.response_to(rest))

@@ -1,0 +1,55 @@
+"""Rounds a convolution's weights to int8 and its bias to int32."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphfix.ir.filters import Filter
+from graphfix.ir.scales import INT8_MAX, INT8_MIN, Grid
+
+_LARGEST_BIAS = 2**30
+"""Half of int32, which leaves the other half for the sum of products."""
+_SMALLEST_MULTIPLIER = 2.0**-30
+"""Arm's driver needs input step x weight step / output step above 2^-32."""
+_COPY_SCALE = 1 / 64
+"""A power of two, so that a weight of 1 is exact in the NPU's fixed-point rescaling too."""
+
+
+@dataclass(frozen=True)
+class IntegerFilter:
+    """`steps` is in the axis order of `Filter.weights`. `scales` has one entry, or one an output channel."""
+
+    steps: np.ndarray
+    scales: np.ndarray
+    bias: np.ndarray
+    bias_scales: np.ndarray
+
+    def as_float(self, conv: Filter) -> Filter:
+        weights = self.steps * self.scales[:, None, None, None]
+        return replace(conv, weights=weights, bias=self.bias.astype(np.float32) * self.bias_scales)
+
+
+def quantize_filter(conv: Filter, source: Grid, result: Grid, given: np.ndarray | None = None) -> IntegerFilter:
+    """Symmetric, by channel; by tensor for a deconvolution, as TVM needs. `given` scales stay where they fit."""
+    largest = np.abs(conv.weights).max(axis=(1, 2, 3)).astype(np.float64)
+    scales = np.where(largest > 0, largest, largest.max() or 1.0) / INT8_MAX
+    lowest = -INT8_MAX
+    if given is not None and len(given) in (1, len(scales)) and np.all(largest <= given * (0.5 - INT8_MIN)):
+        scales, lowest = np.broadcast_to(given, scales.shape).astype(np.float64), INT8_MIN
+    elif conv.only_copies:
+        scales = np.full(len(scales), _COPY_SCALE)
+    scales = np.maximum(scales, np.abs(conv.offsets) / (source.scale * _LARGEST_BIAS))
+    scales = np.maximum(scales, _SMALLEST_MULTIPLIER * result.scale / source.scale)
+    if conv.transposed or conv.output_count == 1:
+        scales = scales.max(keepdims=True)
+    scales = scales.astype(np.float32)
+    steps = np.clip(np.rint(conv.weights / scales[:, None, None, None]), lowest, INT8_MAX).astype(np.int8)
+    bias_scales = scales * np.float32(source.scale)
+    return IntegerFilter(steps, scales, bias_steps(conv.offsets, bias_scales), bias_scales)
+
+
+def bias_steps(bias: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    limit = 1.5 * _LARGEST_BIAS
+    return np.clip(np.rint(bias.astype(np.float64) / scales), -limit, limit).astype(np.int32)
