@@ -1,0 +1,95 @@
+"""`manifest.json`: what a build holds, and how to run it."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from graphfix.errors import GraphfixError
+
+FILE_NAME = "manifest.json"
+FORMAT = "graphfix-build"
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class TensorEntry:
+    """An input or output of the model or of a CPU stage, as ONNX has it."""
+
+    name: str
+    shape: list[int | None] | None
+    dtype: str | None
+
+
+@dataclass(frozen=True)
+class PortEntry:
+    """An int8 NHWC input or output of an NPU stage: value = scale * (integer - zero_point)."""
+
+    name: str | None
+    """The ONNX tensor. None for an output that exists only to satisfy TVM."""
+    port: str
+    shape: list[int]
+    onnx_layout: str
+    scale: float
+    zero_point: int
+    layout: str = "NHWC"
+    dtype: str = "int8"
+
+
+@dataclass(frozen=True)
+class StageEntry:
+    name: str
+    device: Literal["npu", "cpu"]
+    file: str
+    inputs: list[Any]
+    """Of `PortEntry` on the NPU, and of `TensorEntry` on the CPU; the same for `outputs`."""
+    outputs: list[Any]
+
+
+@dataclass(frozen=True)
+class Manifest:
+    graphfix_version: str
+    source: dict[str, str]
+    target: str
+    options: dict[str, Any]
+    preprocessing: dict[str, Any]
+    metadata: dict[str, str]
+    inputs: list[TensorEntry]
+    outputs: list[TensorEntry]
+    stages: list[StageEntry]
+    files: list[str]
+    """All that graphfix wrote. A rebuild replaces these and keeps any others."""
+
+    def write(self, folder: Path) -> None:
+        content = {"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(self)}
+        (folder / FILE_NAME).write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", "utf-8")
+
+    @classmethod
+    def read(cls, folder: Path) -> Manifest:
+        path = folder / FILE_NAME
+        try:
+            content = json.loads(path.read_bytes())
+        except OSError as error:
+            raise GraphfixError(
+                f"{folder} is not a graphfix build: cannot read {FILE_NAME} ({error.strerror})"
+            ) from error
+        except ValueError as error:
+            raise GraphfixError(f"{path} is not valid JSON: {error}") from error
+        if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
+            raise GraphfixError(f"{path} is not the manifest of a graphfix build")
+        if (version := content.pop("format_version", None)) != FORMAT_VERSION:
+            raise GraphfixError(
+                f"{path} has format version {version}; this graphfix reads {FORMAT_VERSION}. Upgrade it"
+            )
+        try:
+            for side in ("inputs", "outputs"):
+                content[side] = [TensorEntry(**entry) for entry in content[side]]
+                for stage in content["stages"]:
+                    entry_type = PortEntry if stage["device"] == "npu" else TensorEntry
+                    stage[side] = [entry_type(**entry) for entry in stage[side]]
+            content["stages"] = [StageEntry(**stage) for stage in content["stages"]]
+            return cls(**content)
+        except (KeyError, TypeError) as error:
+            raise GraphfixError(f"{path} is damaged: {error}") from error

@@ -1,0 +1,127 @@
+"""Writes the model files and samples of a build."""
+
+from __future__ import annotations
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict
+from importlib.metadata import version
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from graphfix.backends.tflite_writer import Port, write_tflite
+from graphfix.build_folder.manifest import Manifest, PortEntry, StageEntry, TensorEntry
+from graphfix.build_folder.npz import save_arrays
+from graphfix.build_folder.reader import Stages, from_ports, to_ports
+from graphfix.data.inputs import Feeds
+from graphfix.ir.convert import to_onnx
+from graphfix.ir.files import ModelSource, save
+from graphfix.ir.network import Network, assemble
+from graphfix.ir.nodes import Tensor
+from graphfix.options import Options
+from graphfix.partition.stages import Stage
+from graphfix.quantize.qdq import to_qdq
+from graphfix.quantize.stage import IntegerStage
+
+_MACHINE_OPTIONS = ("tvmc", "tvmc_timeout", "preprocess")
+
+
+def write_models(
+    folder: Path, whole: Network, stages: Sequence[Stage], integer: Mapping[str, IntegerStage]
+) -> tuple[list[StageEntry], Network]:
+    """Each stage's files and `model.onnx`. Returns the stages' entries, and the whole network in Q/DQ form."""
+    entries, nodes = [], []
+    for stage in stages:
+        network = to_qdq(integer[stage.name]) if stage.device == "npu" else stage.network
+        save(to_onnx(network), folder / f"{stage.name}.onnx")
+        nodes += network.nodes
+        if stage.device == "npu":
+            tflite, file = write_tflite(integer[stage.name]), f"{stage.name}.tflite"
+            (folder / file).write_bytes(tflite.content)
+            entries.append(
+                StageEntry(stage.name, "npu", file, _ports("input", tflite.inputs), _ports("output", tflite.outputs))
+            )
+        else:
+            entries.append(
+                StageEntry(
+                    stage.name,
+                    "cpu",
+                    f"{stage.name}.onnx",
+                    _tensors(network.inputs),
+                    _tensors(network.outputs),
+                )
+            )
+    quantized = assemble(nodes, whole.inputs, whole.outputs, whole.ledger)
+    save(to_onnx(quantized), folder / "model.onnx")
+    return entries, quantized
+
+
+def describe(source: ModelSource, whole: Network, stages: list[StageEntry], options: Options) -> Manifest:
+    """With no files listed yet."""
+    if isinstance(source, onnx.ModelProto):
+        name, content = "<model in memory>", source.SerializeToString(deterministic=True)
+    else:
+        name, content = Path(source).name, Path(source).read_bytes()
+    return Manifest(
+        graphfix_version=version("graphfix"),
+        source={"name": name, "sha256": hashlib.sha256(content).hexdigest()},
+        target=options.target,
+        options={key: value for key, value in asdict(options).items() if key not in _MACHINE_OPTIONS},
+        preprocessing=asdict(options.preprocess),
+        metadata={entry.key: entry.value for entry in whole.ledger.header.metadata_props},
+        inputs=_tensors(whole.inputs),
+        outputs=_tensors(whole.outputs),
+        stages=stages,
+        files=[],
+    )
+
+
+def write_samples(folder: Path, manifest: Manifest, feeds: Feeds, *, has_custom_head: bool) -> dict[str, Feeds | None]:
+    """One input and its simulated output, for the whole model and for each NPU stage.
+
+    Returns what each CPU stage was fed, or None for one that onnxruntime cannot run.
+    """
+    runner, values = Stages(folder, manifest.stages), dict(feeds)
+    cpu_inputs: dict[str, Feeds | None] = {stage.name: None for stage in manifest.stages if stage.device == "cpu"}
+    save_arrays(folder / "sample_input.npz", feeds)
+    for stage in manifest.stages:
+        if stage.device == "npu":
+            inputs = to_ports(stage.inputs, values)
+            outputs = runner.run_ports(stage, inputs)
+            save_arrays(folder / f"{stage.name}_input.npz", inputs)
+            save_arrays(folder / f"{stage.name}_expected.npz", outputs)
+            values |= from_ports(stage.outputs, outputs)
+            continue
+        if has_custom_head and stage is manifest.stages[-1]:
+            return cpu_inputs
+        values |= runner.run(stage, values)
+        cpu_inputs[stage.name] = {entry.name: values[entry.name] for entry in stage.inputs}
+    save_arrays(folder / "expected_output.npz", {entry.name: values[entry.name] for entry in manifest.outputs})
+    return cpu_inputs
+
+
+def _ports(stem: str, ports: Sequence[Port]) -> list[PortEntry]:
+    return [
+        PortEntry(
+            port.tensor,
+            f"{stem}_{index}",
+            list(port.shape),
+            port.layout,
+            port.grid.scale,
+            port.grid.zero_point,
+        )
+        for index, port in enumerate(ports)
+    ]
+
+
+def _tensors(tensors: Sequence[Tensor]) -> list[TensorEntry]:
+    return [
+        TensorEntry(
+            tensor.name,
+            None if tensor.shape is None else [size if isinstance(size, int) else None for size in tensor.shape],
+            None if tensor.dtype is None else np.dtype(tensor.dtype).name,
+        )
+        for tensor in tensors
+    ]

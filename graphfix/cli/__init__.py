@@ -1,0 +1,47 @@
+"""The command line: one module a command, and the only code that prints."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from collections.abc import Sequence
+
+from graphfix.cli import eval as eval_command
+from graphfix.cli import infer, run
+from graphfix.errors import GraphfixError
+
+_COMMANDS = (run, infer, eval_command)
+ERROR = 2
+INTERRUPTED = 130
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: object) -> None:
+        from importlib.metadata import version
+
+        print(f"graphfix {version('graphfix')}")
+        parser.exit()
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    parser = argparse.ArgumentParser(
+        prog="graphfix",
+        description="Rewrite, quantize and compile an ONNX vision model for a small NPU.",
+        epilog="example: graphfix run model.onnx --target ethos-n78 --calib images/ -o build",
+        allow_abbrev=False,
+    )
+    parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
+    subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
+    for command in _COMMANDS:
+        command.add_parser(subparsers)
+    for subparser in subparsers.choices.values():
+        subparser.allow_abbrev = False  # Or a new flag could break a script that shortened an old one.
+    args = parser.parse_args(argv)
+    try:
+        return args.handler(args)
+    except GraphfixError as error:
+        print(f"graphfix: error: {error}", file=sys.stderr)
+        return ERROR
+    except KeyboardInterrupt:
+        print("graphfix: interrupted", file=sys.stderr)
+        return INTERRUPTED

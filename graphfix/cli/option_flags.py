@@ -1,0 +1,108 @@
+"""The flags that fill `Options`. Each defaults to None, which means "not given"."""
+
+from __future__ import annotations
+
+import argparse
+import re
+from dataclasses import fields, replace
+from typing import Any
+
+from graphfix.cli.image_flags import add_image_flags, preprocess_from
+from graphfix.options import Options, choices, flag
+
+_DEFAULTS = Options()
+
+
+def _add(group: Any, name: str, text: str, **settings: Any) -> None:
+    default = getattr(_DEFAULTS, name)
+    suffix = f" (default: {default})" if default not in (None, False) else ""
+    if choices(name):
+        settings["choices"] = choices(name)
+    group.add_argument(flag(name), default=None, help=text + suffix, **settings)
+
+
+def add_target_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("target")
+    _add(group, "target", "the NPU to compile for")
+    _add(group, "driver", "Arm's driver stack: 23.02 or 25.03")
+    _add(group, "tops", "the variant's TOPS: 1, 2, 4 or 8", type=int)
+    _add(group, "ple_ratio", "the variant's PLE ratio: 2 or 4", type=int, metavar="RATIO")
+    _add(
+        group,
+        "sram",
+        "SRAM, such as 1024K or 2M (default: the variant's usual size)",
+        type=_kibibytes,
+        metavar="SIZE",
+    )
+
+
+def add_rewrite_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("rewriting")
+    _add(
+        group,
+        "silu",
+        "SiLU and its kin: fitted clip and LeakyReLU, fitted clip, LeakyReLU(0.1) to retrain, or CPU",
+    )
+    _add(group, "resize", "nearest upsampling as a deconvolution, or kept as a resize")
+    _add(group, "attention", "a fitted convolutional block, or exact on the CPU")
+    _add(group, "gates", "squeeze-excite and other tensor products: exact on the CPU, or a fitted constant")
+    _add(group, "align", "pad every convolution's outputs to a multiple of this", type=int, choices=(8, 16, 32))
+    _add(group, "cut", "where the CPU head starts: late, neck, or after TENSOR,...", type=_cut)
+    add_input_shape_flag(group)
+
+
+def add_input_shape_flag(group: Any) -> None:
+    group.add_argument(
+        "--input-shape",
+        dest="input_shapes",
+        action="append",
+        type=_input_shape,
+        metavar="[NAME=]DIMS",
+        help="the size of a dynamic input, such as 1,3,640,640; repeat it for several inputs",
+    )
+
+
+def add_calibration_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("calibration")
+    group.add_argument("--calib", metavar="PATH", help="a folder of images, or a .npy or .npz of ready inputs")
+    _add(group, "calib_count", "use at most this many samples", type=int, metavar="N")
+    _add(group, "seed", "chooses and orders the samples", type=int, metavar="N")
+    add_image_flags(parser)
+
+
+def add_build_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("quantizing and compiling")
+    _add(group, "ranges", "how each activation's int8 range is chosen")
+    _add(group, "symmetric", "give activations the zero point 0", action=argparse.BooleanOptionalAction)
+    _add(group, "tvmc", "your Ethos-N tvmc (default: $GRAPHFIX_TVMC)", metavar="COMMAND")
+    _add(group, "tvmc_timeout", "stop tvmc after this long", type=float, metavar="SECONDS")
+    _add(group, "host", "the board's CPU")
+
+
+def options_from(args: argparse.Namespace, base: Options = _DEFAULTS) -> Options:
+    given = {f.name: value for f in fields(Options) if (value := getattr(args, f.name, None)) is not None}
+    if "input_shapes" in given:
+        given["input_shapes"] = dict(given["input_shapes"])
+    if hasattr(args, "fit"):
+        given["preprocess"] = preprocess_from(args, base.preprocess)
+    return replace(base, **given)
+
+
+def _cut(text: str) -> str | tuple[str, ...]:
+    return text if text in ("late", "neck") else tuple(name.strip() for name in text.split(","))
+
+
+def _input_shape(text: str) -> tuple[str, tuple[int, ...]]:
+    match = re.fullmatch(r"(?:(.+)[=:])?[\[(]?\s*(\d+(?:\s*[,xX]\s*\d+)*)\s*[\])]?", text.strip())
+    if match is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 1,3,640,640 or images=1,3,640,640")
+    return match[1] or "", tuple(int(size) for size in re.findall(r"\d+", match[2]))
+
+
+def _kibibytes(text: str) -> int:
+    match = re.fullmatch(r"(\d+(?:\.\d+)?)\s*([KM]?)(?:I?B)?", text.strip().upper())
+    if match is None:
+        raise argparse.ArgumentTypeError(f"{text!r} is not a size such as 1024K or 2M")
+    number = float(match[1])
+    # A bare number is KiB, unless it is far too large for that: then it is bytes, as tvmc takes it.
+    return round(number * {"K": 1, "M": 1024, "": 1 if number < 2**16 else 1 / 1024}[match[2]])

@@ -1,0 +1,47 @@
+"""`graphfix run`: the whole pipeline."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from graphfix.cli import option_flags
+
+COLLAPSED = 1
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "run",
+        help="rewrite, quantize and compile a model",
+        description="Rewrite, quantize and compile a model into a build folder.",
+        epilog="example: graphfix run yolo11n.onnx --target ethos-n78 --calib images/ -o build",
+    )
+    parser.add_argument("model", help="an ONNX file")
+    parser.add_argument("-o", "--output", default="build", metavar="FOLDER", help="where to build (default: build)")
+    option_flags.add_target_flags(parser)
+    option_flags.add_rewrite_flags(parser)
+    option_flags.add_calibration_flags(parser)
+    option_flags.add_build_flags(parser)
+    parser.set_defaults(handler=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from rich.console import Console
+
+    from graphfix import pipeline
+    from graphfix.cli.progress import progress_bar
+    from graphfix.report.terminal import summary
+
+    options = option_flags.options_from(args)
+    with progress_bar() as progress:
+        report = pipeline.compile(args.model, args.output, options, calib=args.calib, progress=progress)
+    console = Console()
+    Console(width=None if console.is_terminal else 120).print(summary(report, args.output))
+    commands = [step.command for step in report.compiles if step.command]
+    if commands:
+        print("To compile for the NPU, run this with an Ethos-N build of TVM 0.18:")
+        print(f"  {commands[0]}")
+        if commands[1:]:
+            print(f"  and the {len(commands) - 1} other commands in report.json")
+    return COLLAPSED if report.status == "collapsed" else 0

@@ -1,0 +1,63 @@
+"""How closely one model's outputs follow another's, with no labels."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+
+from graphfix.data.inputs import Feeds
+
+COLLAPSED = 0.3
+"""Below this, a model no longer does its job."""
+DEGRADED = 0.7
+
+
+def agreement(expected: Sequence[Feeds], actual: Sequence[Feeds]) -> dict[str, float]:
+    """For each output, the share of its variance that `actual` explains: 1 is equal, 0 is no better than a constant.
+
+    Where an output mixes scores with larger values, such as pixel boxes, it is the lower of their two
+    shares. Otherwise the boxes, which barely change, would hide scores that are ruined.
+    """
+    shares = {}
+    for name in expected[0].keys() & actual[0].keys():
+        pairs = [(np.asarray(e[name]), np.asarray(a[name])) for e, a in zip(expected, actual, strict=True)]
+        if all(e.shape == a.shape == pairs[0][0].shape and e.size and e.dtype.kind in "fiub" for e, a in pairs):
+            wanted, got = (np.stack(side).astype(np.float32) for side in zip(*pairs, strict=True))
+            shares[name] = min(_explained(*part) for part in _by_kind(wanted, got))
+    return dict(sorted(shares.items()))
+
+
+def _by_kind(wanted: np.ndarray, got: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    axes = [axis for axis in range(1, wanted.ndim) if wanted.shape[axis] > 1]
+    for axis in sorted(axes, key=lambda axis: wanted.shape[axis]):
+        others = tuple(other for other in range(wanted.ndim) if other != axis)
+        is_score = (wanted.min(others) >= 0) & (wanted.max(others) <= 1)
+        if len(axes) > 1 and is_score.any() and np.abs(wanted).max() > 16:
+            yield from ((wanted.compress(rows, axis), got.compress(rows, axis)) for rows in (is_score, ~is_score))
+            return
+    yield wanted, got
+
+
+def _explained(wanted: np.ndarray, got: np.ndarray) -> float:
+    finite = np.isfinite(wanted)
+    wanted, got = wanted[finite].astype(np.float64), got[finite]
+    if not wanted.size:
+        return 1.0
+    # An output that hardly varies is judged against its size.
+    spread = max(wanted.var(), 1e-3 * np.mean(wanted**2), 1e-12)
+    error = np.mean((wanted - got) ** 2)
+    return float(max(1 - error / spread, 0.0)) if np.isfinite(error) else 0.0
+
+
+def largest_relative_error(expected: Feeds, actual: Feeds) -> float:
+    """Over the outputs that both have, each relative to its largest value."""
+    worst = 0.0
+    for name in expected.keys() & actual.keys():
+        wanted, got = np.asarray(expected[name], np.float64), np.asarray(actual[name], np.float64)
+        if wanted.shape != got.shape:
+            return np.inf
+        finite = np.isfinite(wanted)
+        error = np.abs(wanted[finite] - got[finite]).max(initial=0) / np.abs(wanted[finite]).max(initial=1e-3)
+        worst = max(worst, float(np.nan_to_num(error, nan=np.inf)))
+    return worst

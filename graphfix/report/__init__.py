@@ -1,0 +1,1 @@
+"""What graphfix tells the user about a model or a build."""

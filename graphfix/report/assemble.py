@@ -1,0 +1,86 @@
+"""Gathers the facts of a build, and draws the conclusions."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Literal
+
+from graphfix.data.samples import Calibration
+from graphfix.evaluate.agreement import COLLAPSED, DEGRADED
+from graphfix.ir.nodes import element_count, kind, macs
+from graphfix.options import Options
+from graphfix.partition.placement import Reason
+from graphfix.partition.stages import Stage
+from graphfix.report.model import CalibrationReport, NodeReport, PassReport, StageReport
+
+_NOTICEABLE_LOSS = 0.03
+
+
+def describe_nodes(stages: Sequence[Stage], reasons: Mapping[str, Reason]) -> list[NodeReport]:
+    return [
+        NodeReport(
+            node.name,
+            stage.network.ledger.origin(node),
+            kind(node),
+            stage.name,
+            macs(node),
+            *((reasons[node.name].text, reasons[node.name].code) if node.name in reasons else (None, None)),
+        )
+        for stage in stages
+        for node in stage.network.nodes
+    ]
+
+
+def describe_stage(stage: Stage) -> StageReport:
+    network, width = stage.network, 1 if stage.device == "npu" else 4
+    inputs, outputs = (width * sum(map(element_count, side)) for side in (network.inputs, network.outputs))
+    return StageReport(stage.name, stage.device, len(network.nodes), sum(map(macs, network.nodes)), inputs, outputs)
+
+
+def describe_calibration(calibration: Calibration, options: Options) -> CalibrationReport:
+    preprocessing = None if calibration.origin == "arrays" else options.preprocess.describe()
+    return CalibrationReport(calibration.origin, len(calibration.fit), len(calibration.check), preprocessing)
+
+
+def npu_mac_share(stages: Sequence[StageReport]) -> float:
+    total = sum(stage.macs for stage in stages)
+    on_npu = [stage.macs for stage in stages if stage.device == "npu"]
+    return sum(on_npu) / total if total else float(bool(on_npu))
+
+
+def status_of(agreement: Mapping[str, float]) -> Literal["ok", "degraded", "collapsed", "unmeasured"]:
+    if not agreement:
+        return "unmeasured"
+    worst = min(agreement.values())
+    return "collapsed" if worst < COLLAPSED else "degraded" if worst < DEGRADED else "ok"
+
+
+def suggest(
+    options: Options,
+    calibration: CalibrationReport,
+    passes: Sequence[PassReport],
+    nodes: Sequence[NodeReport],
+    agreement: Mapping[str, float],
+) -> list[str]:
+    """What to try next, from where the agreement was lost."""
+    remedies = {
+        "attention-to-conv": "--attention cpu keeps attention exact, at the cost of a second NPU stage",
+        "static-gates": "--gates cpu keeps the gates exact, at the cost of more stages",
+    }
+    if options.silu != "fit":
+        remedies["silu-to-leaky-relu"] = f"--silu fit is far closer than --silu {options.silu}, unless you retrain"
+    suggestions, level = [], 1.0
+    if calibration.origin == "generated":
+        suggestions.append("--calib FOLDER with real images, before you rely on this build")
+    for step in passes:
+        if step.agreement is not None:
+            if step.name in remedies and level - step.agreement > _NOTICEABLE_LOSS:
+                suggestions.append(remedies[step.name])
+            level = step.agreement
+    if level - min(agreement.values(), default=1.0) > _NOTICEABLE_LOSS:
+        other = "mse" if options.ranges != "mse" else "percentile"
+        suggestions.append(f"int8 costs much here: check the preprocessing, then try --ranges {other} or --cut neck")
+    has_gates = options.silu != "keep" and any(node.op == "Mul" and node.rule for node in nodes)
+    if options.gates == "cpu" and has_gates and len({node.stage for node in nodes}) > 4:
+        suggestions.append("--gates static replaces tensor products by constants, for fewer stages")
+    return suggestions

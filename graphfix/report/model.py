@@ -1,0 +1,73 @@
+"""The facts of one build, as `report.json` stores them."""
+
+from __future__ import annotations
+
+import json
+from dataclasses import asdict, dataclass
+from typing import TYPE_CHECKING, Literal
+
+from graphfix.passes.runner import Outcome
+
+if TYPE_CHECKING:
+    from graphfix.backends.cpu_library import Step
+
+REPORT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class PassReport(Outcome):
+    error: float | None
+    """For an exact pass that changed something: the largest change of an output, relative to its size."""
+    agreement: float | None
+    """For an approximate one: the whole float model's agreement with the source after it."""
+
+
+@dataclass(frozen=True)
+class NodeReport:
+    name: str
+    source: str
+    """The source node that it stands for."""
+    op: str
+    stage: str
+    macs: int
+    reason: str | None
+    """Why it runs on the CPU."""
+    rule: str | None
+
+
+@dataclass(frozen=True)
+class StageReport:
+    name: str
+    device: Literal["npu", "cpu"]
+    nodes: int
+    macs: int
+    input_bytes: int
+    output_bytes: int
+
+
+@dataclass(frozen=True)
+class CalibrationReport:
+    origin: str
+    samples: int
+    held_back: int
+    preprocessing: str | None
+
+
+@dataclass(frozen=True)
+class Report:
+    source: str
+    target: str
+    status: Literal["ok", "degraded", "collapsed", "unmeasured"]
+    agreement: dict[str, float]
+    """Of each output of the delivered files with the source model's, on the held-back samples."""
+    npu_mac_share: float
+    calibration: CalibrationReport
+    passes: list[PassReport]
+    stages: list[StageReport]
+    compiles: list[Step]
+    warnings: list[str]
+    suggestions: list[str]
+    nodes: list[NodeReport]
+
+    def to_json(self) -> str:
+        return json.dumps({"format_version": REPORT_VERSION, **asdict(self)}, indent=1, ensure_ascii=False) + "\n"

@@ -1,0 +1,104 @@
+"""The one-screen summary of a build."""
+
+from __future__ import annotations
+
+from collections import Counter
+
+from rich.console import Group, RenderableType
+from rich.table import Table
+from rich.text import Text
+
+from graphfix.report.model import Report
+
+_MOST_ROWS = 4
+_VERDICTS = {
+    "ok": ("Built", "bold green"),
+    "degraded": ("Built, but much accuracy was lost:", "bold yellow"),
+    "collapsed": (
+        "COLLAPSED: the outputs no longer follow the source. Files for retraining are in",
+        "bold red",
+    ),
+    "unmeasured": ("Built, but no output could be compared with the source:", "bold yellow"),
+}
+
+
+def summary(report: Report, folder: str) -> RenderableType:
+    """Everything goes through `Text`, so that no name is ever read as markup."""
+    table = Table.grid(padding=(0, 2))
+    table.add_column(style="bold", no_wrap=True)
+    table.add_column(overflow="fold")
+    sections = {
+        "Model": [f"{report.source} for {report.target}"],
+        "Calibration": [_calibration(report)],
+        "Changed": _changes(report),
+        "Runs": _stages(report),
+        "Agreement": [_agreement(report)],
+        "Compiled": _compiles(report),
+        "Warning": _some(report.warnings),
+        "Try next": report.suggestions,
+    }
+    for title, lines in sections.items():
+        for index, line in enumerate(lines):
+            table.add_row("" if index else title, Text(line))
+    verdict, style = _VERDICTS[report.status]
+    return Group(table, Text(f"{verdict} {folder}", style))
+
+
+def _some(lines: list[str]) -> list[str]:
+    hidden = len(lines) - _MOST_ROWS
+    return lines if hidden <= 1 else [*lines[:_MOST_ROWS], f"and {hidden} more in report.json"]
+
+
+def _calibration(report: Report) -> str:
+    data = report.calibration
+    noun = {"images": "images", "arrays": "samples", "generated": "generated images"}[data.origin]
+    return f"{data.samples} {noun}, {data.held_back} held back" + (
+        f" ({data.preprocessing})" if data.preprocessing else ""
+    )
+
+
+def _changes(report: Report) -> list[str]:
+    changed = [step for step in report.passes if step.rewritten]
+    lines = [
+        f"{step.name} x{len(step.rewritten)}, approximate"
+        + ("" if step.agreement is None else f": agreement {step.agreement:.3f} after it")
+        for step in changed
+        if step.error is None
+    ]
+    exact = [step for step in changed if step.error is not None]
+    if exact:
+        names = ", ".join(f"{step.name} x{len(step.rewritten)}" for step in exact)
+        lines.append(f"exact, checked to {max(step.error or 0 for step in exact):.0e}: {names}")
+    return lines or ["nothing"]
+
+
+def _stages(report: Report) -> list[str]:
+    lines = []
+    for device, share in (("npu", report.npu_mac_share), ("cpu", 1 - report.npu_mac_share)):
+        stages = [stage for stage in report.stages if stage.device == device]
+        if stages:
+            count = f"{len(stages)} stage{'s' * (len(stages) > 1)}"
+            lines.append(f"{device.upper()}: {count}, {sum(s.nodes for s in stages)} nodes, {share:.2%} of the MACs")
+    first = {node.rule or node.reason: node.reason for node in reversed(report.nodes) if node.reason}
+    counts = Counter(node.rule or node.reason for node in report.nodes if node.reason)
+    return lines + [f"  {count} x {first[key]}" for key, count in counts.most_common(3)]
+
+
+def _agreement(report: Report) -> str:
+    if not report.agreement:
+        return "not measured"
+    return f"{min(report.agreement.values()):.3f} with the source (1 is equal), int8 simulated on this CPU"
+
+
+def _compiles(report: Report) -> list[str]:
+    """Steps that ended alike share a line; commands to run are printed apart, unwrapped."""
+    groups: dict[tuple[str, str], list[str]] = {}
+    for step in report.compiles:
+        groups.setdefault((step.status, step.detail), []).append(step.file)
+    return _some(
+        [
+            f"{files[0]}{f' and {len(files) - 1} more' if files[1:] else ''}"
+            + (f": {detail}" if status == "compiled" else f": {status.upper()}, {detail}")
+            for (status, detail), files in groups.items()
+        ]
+    )

@@ -1,0 +1,87 @@
+"""Checks each pass, and the finished build, against the source model on held-back samples."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import onnx
+
+from graphfix.data.inputs import Feeds
+from graphfix.errors import GraphfixError
+from graphfix.evaluate.agreement import agreement, largest_relative_error
+from graphfix.ir.convert import to_onnx
+from graphfix.ir.network import Network
+from graphfix.ir.nodes import Node, kind, variables
+from graphfix.ir.runtime import Session
+from graphfix.partition.head import is_custom
+from graphfix.passes.base import Fidelity
+from graphfix.passes.runner import Outcome
+from graphfix.report.model import PassReport
+
+EXACT_TOLERANCE = 1e-3
+"""Of an output's largest value. Float rounding stays far below it, and a wrong rewrite far above."""
+_SELECTIONS = ("TopK", "NonMaxSuppression", "NonZero", "ArgMax", "ArgMin")
+
+
+def comparable_part(network: Network) -> Network | None:
+    """The network before its custom operators and selections, or None if it has neither.
+
+    The first cannot run here. After the second, a tiny change reorders whole outputs.
+    """
+    excluded: set[str] = set()
+    kept: list[Node] = []
+    for node in network.nodes:
+        if is_custom(node) or kind(node) in _SELECTIONS or any(t.name in excluded for t in variables(node)):
+            excluded.update(tensor.name for tensor in node.outputs)
+        else:
+            kept.append(node)
+    return network.extract(kept) if excluded else None
+
+
+class Verifier:
+    def __init__(self, source: onnx.ModelProto, normalized: Network, samples: Sequence[Feeds]) -> None:
+        self.samples = list(samples)
+        self.passes: list[PassReport] = []
+        self.warnings: list[str] = []
+        self.is_partial = comparable_part(normalized) is not None
+        """Whether comparisons stop short of the model's outputs."""
+        self._latest = self._run(normalized, self.samples[:1])[0]
+        if self.is_partial:
+            self.expected = self._run(normalized, self.samples)
+            return
+        session = Session(source)
+        self.expected = [session.run(feeds) for feeds in self.samples]
+        if min(agreement(self.expected[:1], [self._latest]).values(), default=1) < 0.99:
+            self.warnings.append("converting the opset and folding constants changed the model's outputs")
+
+    def after_pass(self, outcome: Outcome, whole: Callable[[], Network]) -> None:
+        error = score = None
+        if outcome.rewritten and outcome.fidelity is Fidelity.EXACT:
+            before, self._latest = self._latest, self._run(whole(), self.samples[:1], outcome.name)[0]
+            error = largest_relative_error(before, self._latest)
+            if error > EXACT_TOLERANCE:
+                raise GraphfixError(
+                    f"pass {outcome.name} should be exact, but changed an output by {error:.2%} of its range"
+                )
+        elif outcome.rewritten:
+            results = self._run(whole(), self.samples, outcome.name)
+            self._latest, score = results[0], min(agreement(self.expected, results).values(), default=None)
+        if self.is_partial and outcome.rewritten and self._latest.keys() != self.expected[0].keys():
+            self.expected = self._run(whole(), self.samples)  # The pass renamed a tensor at the cut.
+        self.passes.append(PassReport(**vars(outcome), error=error, agreement=score))
+
+    def final_agreement(self, run_build: Callable[[Feeds], Feeds], quantized: Network) -> dict[str, float]:
+        if self.is_partial:
+            return agreement(self.expected, self._run(quantized, self.samples))
+        return agreement(self.expected, [run_build(feeds) for feeds in self.samples])
+
+    @staticmethod
+    def _run(network: Network, samples: Sequence[Feeds], after: str | None = None) -> list[Feeds]:
+        part = comparable_part(network) or network
+        if not part.outputs:
+            return [{} for _ in samples]
+        try:
+            session = Session(to_onnx(part))
+            return [session.run(feeds) for feeds in samples]
+        except GraphfixError as error:
+            raise GraphfixError(f"after pass {after}, {error}" if after else str(error)) from error

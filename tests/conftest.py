@@ -1,0 +1,48 @@
+import os
+from pathlib import Path
+
+import pytest
+
+# Only tests marked ethos_n may use the real compiler, and they ask for it through the fixture.
+_TVMC = os.environ.pop("GRAPHFIX_TVMC", None) or os.environ.get("GRAPHFIX_TEST_TVMC")
+if _TVMC:
+    os.environ["GRAPHFIX_TEST_TVMC"] = _TVMC  # Parallel workers inherit this one.
+_SHARED = Path(__file__).resolve().parents[2] / "shared"
+
+
+def pytest_addoption(parser):
+    parser.addoption("--zoo", action="store_true", help="also run the slow tests on the real models in ../shared")
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("zoo") and not item.config.getoption("--zoo"):
+        pytest.skip("slow; run with --zoo")
+
+
+@pytest.fixture(scope="session")
+def shared():
+    if not _SHARED.is_dir():
+        pytest.skip("needs ../shared")
+    return _SHARED
+
+
+@pytest.fixture(scope="session")
+def tvmc():
+    if not _TVMC:
+        pytest.skip("needs GRAPHFIX_TVMC to name a tvmc with the Ethos-N codegen")
+    return _TVMC
+
+
+@pytest.fixture(scope="session")
+def models():
+    return Path(__file__).resolve().parents[1] / "models"
+
+
+@pytest.fixture(scope="session")
+def demo_build(models, tmp_path_factory):
+    """The demo detector, built once. Read-only: copy it before changing anything."""
+    import graphfix
+
+    folder = tmp_path_factory.mktemp("demo") / "build"
+    graphfix.compile(models / "shapes_detector.onnx", folder, calib=models / "shapes" / "calib")
+    return folder

@@ -1,0 +1,138 @@
+"""Seeded random convolutional networks, made of the forms that the exact passes must handle."""
+
+import numpy as np
+
+from support.graphs import Net
+
+
+def random_net(seed):
+    net = Net(seed)
+    height, width = net.rng.integers(8, 29, 2).tolist()
+    x = net.input(1, int(net.rng.choice([1, 3, 4, 16])), height, width)
+    if net.rng.random() < 0.8:
+        x = net.conv(x, _channels(net), 3)
+    outputs = []
+    for _ in range(net.rng.integers(2, 6)):
+        x = BLOCKS[net.rng.integers(len(BLOCKS))](net, x, *net.shape(x)[1:]) or x
+        if net.rng.random() < 0.08 and not x.startswith("input"):
+            outputs.append(x)
+    return net.model(*dict.fromkeys([*outputs, net.conv(x, _channels(net))]))
+
+
+def _channels(net):
+    return int(net.rng.choice([4, 6, 8, 12, 16, 24, 32]))
+
+
+def _pick(net, *values):
+    return values[net.rng.integers(len(values))]
+
+
+def _activation(net, x, channels, height, width):
+    return _pick(
+        net,
+        lambda: net.Relu(x),
+        lambda: net.Clip(x, 0.0, 6.0),
+        lambda: net.Clip(x, -0.7, 1.3),
+        lambda: net.LeakyRelu(x, alpha=_pick(net, 0.1, 0.3, 0.0, 1.5)),
+        lambda: net.PRelu(x, net.random(channels, 1, 1, scale=0.4)),
+        lambda: net.HardSigmoid(x),
+        lambda: net.Tanh(x),
+        lambda: net.Sigmoid(x),
+    )()
+
+
+def _conv(net, x, channels, height, width):
+    kernel = _pick(net, 1, 2, 3, 3, 4, 5, 6, (1, 3), (3, 1), (1, 7), 11)
+    kernel, dilation = np.broadcast_to(kernel, 2), _pick(net, 1, 1, 1, 2, 6)
+    extent = (kernel - 1) * dilation + 1
+    pads = _pick(net, np.tile(extent // 2, 2), np.tile(extent // 2, 2), np.zeros(4, int), net.rng.integers(0, 3, 4))
+    if np.any(np.array([height, width]) + pads[:2] + pads[2:] - extent < 2) or extent.max() > 13:
+        return None
+    group = _pick(net, 1, 1, channels, 2 if channels % 2 == 0 else 1)
+    outputs = group * _pick(net, 1, 1, 2) if group == channels else _channels(net)
+    stride = _pick(net, 1, 1, 1, 2, 2, 3, 4, (2, 1), (1, 2))
+    y = net.conv(x, outputs, kernel, stride, pads, group, dilations=[dilation] * 2)
+    return _activation(net, y, outputs, 0, 0) if net.rng.random() < 0.5 else y
+
+
+def _deconv(net, x, channels, height, width):
+    if max(height, width) > 20 or min(height, width) < 3:
+        return None
+    kernel, pads, extra = _pick(net, (2, 0, 0), (2, 0, 0), (3, 1, 1), (3, 0, 0), (4, 1, 0), (5, 2, 1), (3, 1, 0))
+    group = _pick(net, 1, 1, channels)
+    y = net.deconv(x, channels if group > 1 else _channels(net), kernel, 2, pads, group, output_padding=[extra] * 2)
+    return net.Relu(y) if net.rng.random() < 0.5 else y
+
+
+def _pool(net, x, channels, height, width):
+    kernel, stride = _pick(net, (2, 2), (3, 2), (3, 1), (5, 1), (2, 1), (3, 3))
+    if min(height, width) <= kernel:
+        return None
+    pad = _pick(net, 0, kernel // 2) if kernel > 2 else 0
+    attributes = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [pad] * 4}
+    attributes["ceil_mode"] = int(pad == 0 and net.rng.random() < 0.4)
+    if net.rng.random() < 0.6:
+        return net.MaxPool(x, **attributes)
+    return net.AveragePool(x, count_include_pad=_pick(net, 0, 1), **attributes)
+
+
+def _resize(net, x, channels, height, width):
+    if max(height, width) > 16:
+        return net.resize(x, 0.5, "linear") if height % 2 == width % 2 == 0 else None
+    return net.resize(x, _pick(net, 2, 2, 4), _pick(net, "nearest", "linear"), _pick(net, None, "asymmetric"))
+
+
+def _residual(net, x, channels, height, width):
+    branch = net.conv(net.Relu(net.conv(x, _channels(net))), channels, 3)
+    y = _pick(net, net.Add, net.Add, net.Sub)(x, _pick(net, branch, branch, branch, x) if channels > 16 else branch)
+    return net.Relu(y) if net.rng.random() < 0.4 else y
+
+
+def _concat(net, x, channels, height, width):
+    parts = [net.Relu(net.conv(x, _channels(net), _pick(net, 1, 3))) for _ in range(_pick(net, 1, 2))]
+    return net.Concat(*_pick(net, [x, *parts], [*parts, x], [x, x, *parts]), axis=1)
+
+
+def _split(net, x, channels, height, width):
+    if channels < 4:
+        return None
+    first = int(net.rng.integers(1, channels))
+    if net.rng.random() < 0.5:
+        left, right = net.split(x, [first, channels - first])
+    else:
+        left, right = net.Slice(x, [0], [first], [1]), net.Slice(x, [first], [channels], [1])
+    changed = net.Add(right, net.conv(right, channels - first, 3))
+    return _pick(net, lambda: net.Concat(left, right, changed, axis=1), lambda: changed)()
+
+
+def _shuffle(net, x, channels, height, width):
+    return net.shuffle(x) if channels % 2 == 0 else None
+
+
+def _arithmetic(net, x, channels, height, width):
+    values = _pick(net, net.rng.uniform(0.5, 2), net.rng.uniform(0.5, 2, (channels, 1, 1)), -0.75)
+    return _pick(net, net.Add, net.Mul, net.Sub, net.Div, lambda x, _: net.batch_norm(x))(x, values)
+
+
+def _pad(net, x, channels, height, width):
+    top, left, bottom, right = net.rng.integers(0, 3, 4).tolist()
+    mode = _pick(net, "constant", "constant", "edge", "reflect" if min(height, width) > 6 else "edge")
+    return net.Pad(x, [0, 0, top, left, 0, 0, bottom, right], mode=mode)
+
+
+def _rearrange(net, x, channels, height, width):
+    if height % 2 == width % 2 == 0 and channels <= 24 and net.rng.random() < 0.5:
+        return net.SpaceToDepth(x, blocksize=2)
+    if channels % 4 == 0 and max(height, width) <= 20:
+        return net.DepthToSpace(x, blocksize=2, mode=_pick(net, "DCR", "CRD"))
+    return net.Slice(x, [1, 0], [height, width - 1], [2, 3]) if min(height, width) > 3 else None
+
+
+def _global_pool(net, x, channels, height, width):
+    return net.GlobalAveragePool(x) if net.rng.random() < 0.4 else None
+
+
+BLOCKS = (
+    *(_conv, _conv, _conv, _activation, _deconv, _pool, _pool, _resize, _residual, _concat, _split, _shuffle),
+    *(_arithmetic, _pad, _rearrange, _global_pool),
+)
