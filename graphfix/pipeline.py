@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 from collections.abc import Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
@@ -12,23 +12,33 @@ import onnx
 from graphfix.backends.cpu_library import compile_cpu_stages
 from graphfix.backends.vendor import Vendor
 from graphfix.build_folder import Build, writer
-from graphfix.build_folder.manifest import FILE_NAME
+from graphfix.build_folder.manifest import FILE_NAME, Manifest
 from graphfix.build_folder.staging import staged
-from graphfix.data.samples import load_samples
+from graphfix.data.inputs import Feeds
+from graphfix.data.samples import Calibration, load_samples
+from graphfix.dumps import dumping
 from graphfix.errors import GraphfixError
+from graphfix.evaluate.options import EvalOptions
+from graphfix.gate import Gate
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.files import ModelSource, load
+from graphfix.ir.network import Network
 from graphfix.ir.normalize import normalize, with_fixed_inputs
 from graphfix.ir.runtime import input_specs
 from graphfix.options import Options
 from graphfix.partition.head import is_custom
 from graphfix.partition.placement import Placement, place
-from graphfix.partition.stages import cut_into_stages
+from graphfix.partition.stages import Stage, cut_into_stages
 from graphfix.planning import rewrite
 from graphfix.quantize.calibrate import quantize
+from graphfix.quantize.stage import IntegerStage
 from graphfix.report import assemble
 from graphfix.report.model import Report
 from graphfix.targets import get_target
+from graphfix.targets.base import Target
+from graphfix.train import require_torch
+from graphfix.train.job import checkpoint_path, recover
+from graphfix.train.record import Recovery
 from graphfix.verification import Verifier
 
 Progress = Callable[[str, float], None]
@@ -41,79 +51,134 @@ def compile(
     options: Options | None = None,
     *,
     calib: str | os.PathLike[str] | None = None,
+    data: str | os.PathLike[str] | None = None,
+    scoring: EvalOptions | None = None,
     progress: Progress = lambda label, done: None,
 ) -> Report:
     """Do all that `graphfix run` does. Check the report's `status`: a collapsed model is still written."""
-    options, output, calib = options or Options(), Path(output), None if calib is None else Path(calib)
-    target = get_target(options)
-    vendor = Vendor.find(target, options)
+    options = options or Options()
+    calib, data = (None if path is None else Path(path) for path in (calib, data))
+    job = _Job(source, Path(output), options, get_target(options), progress)
+    if options.recover is not None:
+        require_torch("--recover")
+    vendor = Vendor.find(job.target, options)
     model = load(source)
-    inputs = [Path(path) for path in (source, calib) if path is not None and not isinstance(path, onnx.ModelProto)]
+    gate = Gate(model, options, data, scoring or EvalOptions())
+    inputs = [Path(path) for path in (source, calib, data) if isinstance(path, str | os.PathLike)]
 
-    with staged(output, inputs) as folder:
-        progress("reading the model", 0.0)
-        normalized = normalize(model, options.input_shapes)
-        data = load_samples(
-            calib, input_specs(normalized), options.preprocess, count=options.calib_count, seed=options.seed
-        )
-        network = from_onnx(normalized)
-        verifier = Verifier(with_fixed_inputs(model, options.input_shapes), network, data.check)
-
-        progress("rewriting", 0.1)
-        rewritten = rewrite(network, target, options.cut, data.fit, verifier.after_pass)
-        placement = place(rewritten.network, target, rewritten.head)
-        stages = cut_into_stages(rewritten.network, placement)
-        on_npu = {stage.name: stage.network for stage in stages if stage.device == "npu"}
-        if not on_npu:
-            raise _nothing_for_the_npu(placement)
-
-        progress("calibrating", 0.4)
-        integer = quantize(
-            rewritten.network,
-            on_npu,
-            data.fit,
-            options.ranges,
-            symmetric=options.symmetric,
-            on_sample=lambda done: progress("calibrating", 0.4 + 0.4 * done / len(data.fit)),
-        )
-
-        progress("writing and verifying", 0.85)
-        entries, quantized = writer.write_models(folder, rewritten.network, stages, integer)
-        manifest = writer.describe(source, rewritten.network, entries, options)
-        is_opaque = any(map(is_custom, rewritten.network.nodes))
-        cpu_inputs = writer.write_samples(folder, manifest, verifier.samples[0], has_custom_head=is_opaque)
-        agreement = verifier.final_agreement(Build(folder, manifest).run, quantized)
+    with staged(job.output, inputs) as folder:
+        plan = _rewrite(job, model, calib, folder)
+        integer = _quantize(job, plan)
+        integer, recovery, checkpoint = _recover(job, plan, integer)
+        written = _write(job, plan, integer, folder)
+        accuracy = gate.check(written.build, written.agreement, len(plan.samples.check))
 
         progress("compiling", 0.9)
-        compiles = [vendor.compile(folder / f"{name}.tflite", output) for name in on_npu]
-        compiles += compile_cpu_stages(folder, cpu_inputs, options.host)
+        compiles = [vendor.compile(folder / f"{name}.tflite", job.output) for name in integer]
+        compiles += compile_cpu_stages(folder, written.cpu_inputs, options.host)
 
-        calibration = assemble.describe_calibration(data, options)
-        nodes, sizes = (
-            assemble.describe_nodes(stages, placement.reasons),
-            list(map(assemble.describe_stage, stages)),
-        )
-        report = Report(
-            source=manifest.source["name"],
-            target=target.description,
-            status=assemble.status_of(agreement),
-            agreement=agreement,
-            npu_mac_share=assemble.npu_mac_share(sizes),
-            calibration=calibration,
-            passes=verifier.passes,
-            stages=sizes,
+        report = assemble.report(
+            written.manifest.source["name"],
+            job.target,
+            options,
+            plan.samples,
+            stages=plan.stages,
+            reasons=plan.placement.reasons,
+            passes=plan.verifier.passes,
+            agreement=written.agreement,
             compiles=compiles,
-            warnings=[
-                *data.warnings,
-                *verifier.warnings,
-                *(note for s in integer.values() for note in s.notes),
-            ],
-            suggestions=assemble.suggest(options, calibration, verifier.passes, nodes, agreement),
-            nodes=nodes,
+            warnings=[*plan.verifier.warnings, *(note for stage in integer.values() for note in stage.notes)],
+            recovery=recovery,
+            accuracy=accuracy,
         )
         (folder / "report.json").write_text(report.to_json(), "utf-8")
-        replace(manifest, files=sorted([FILE_NAME, *(path.name for path in folder.iterdir())])).write(folder)
+        replace(written.manifest, files=sorted([FILE_NAME, *(path.name for path in folder.iterdir())])).write(folder)
+    if checkpoint is not None:
+        checkpoint.unlink(missing_ok=True)
     return report
+
+
+@dataclass(frozen=True)
+class _Job:
+    source: ModelSource
+    output: Path
+    options: Options
+    target: Target
+    progress: Progress
+
+
+@dataclass(frozen=True)
+class _Plan:
+    normalized: onnx.ModelProto
+    samples: Calibration
+    verifier: Verifier
+    network: Network
+    placement: Placement
+    stages: list[Stage]
+
+
+@dataclass(frozen=True)
+class _Written:
+    manifest: Manifest
+    build: Build
+    quantized: Network
+    cpu_inputs: dict[str, Feeds | None]
+    agreement: dict[str, float]
+
+
+def _rewrite(job: _Job, model: onnx.ModelProto, calib: Path | None, folder: Path) -> _Plan:
+    options = job.options
+    job.progress("reading the model", 0.0)
+    normalized = normalize(model, options.input_shapes)
+    samples = load_samples(
+        calib, input_specs(normalized), options.preprocess, count=options.calib_count, seed=options.seed
+    )
+    network = from_onnx(normalized)
+    verifier = Verifier(with_fixed_inputs(model, options.input_shapes), network, samples.check)
+
+    job.progress("rewriting", 0.1)
+    after_pass = dumping(options.dump_after, folder / "after", verifier.after_pass)
+    rewritten = rewrite(network, job.target, options.cut, samples.fit, after_pass)
+    placement = place(rewritten.network, job.target, rewritten.head)
+    stages = cut_into_stages(rewritten.network, placement)
+    if not any(stage.device == "npu" for stage in stages):
+        raise _nothing_for_the_npu(placement)
+    return _Plan(normalized, samples, verifier, rewritten.network, placement, stages)
+
+
+def _quantize(job: _Job, plan: _Plan) -> dict[str, IntegerStage]:
+    job.progress("calibrating", 0.3)
+    return quantize(
+        plan.network,
+        {stage.name: stage.network for stage in plan.stages if stage.device == "npu"},
+        plan.samples.fit,
+        job.options.ranges,
+        symmetric=job.options.symmetric,
+        on_sample=lambda done: job.progress("calibrating", 0.3 + 0.2 * done / len(plan.samples.fit)),
+    )
+
+
+def _recover(
+    job: _Job, plan: _Plan, integer: dict[str, IntegerStage]
+) -> tuple[dict[str, IntegerStage], Recovery | None, Path | None]:
+    if job.options.recover is None:
+        return integer, None, None
+
+    def progress(label: str, done: float) -> None:
+        job.progress(label, 0.5 + 0.35 * done)
+
+    checkpoint = checkpoint_path(job.output, plan.normalized, job.options, plan.samples)
+    return *recover(plan.normalized, plan.stages, integer, plan.samples, job.options, checkpoint, progress), checkpoint
+
+
+def _write(job: _Job, plan: _Plan, integer: dict[str, IntegerStage], folder: Path) -> _Written:
+    job.progress("writing and verifying", 0.85)
+    entries, quantized = writer.write_models(folder, plan.network, plan.stages, integer)
+    manifest = writer.describe(job.source, plan.network, entries, job.options)
+    is_opaque = any(map(is_custom, plan.network.nodes))
+    cpu_inputs = writer.write_samples(folder, manifest, plan.verifier.samples[0], has_custom_head=is_opaque)
+    build = Build(folder, manifest)
+    return _Written(manifest, build, quantized, cpu_inputs, plan.verifier.final_agreement(build.run, quantized))
 
 
 def _nothing_for_the_npu(placement: Placement) -> GraphfixError:

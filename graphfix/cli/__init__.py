@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import argparse
+import io
 import sys
 from collections.abc import Sequence
 
 from graphfix.cli import eval as eval_command
-from graphfix.cli import infer, run
-from graphfix.errors import GraphfixError
+from graphfix.cli import infer, lint, passes, rewrite, rule, run, targets
+from graphfix.cli.defaults import add_settings_flags, parse_with_settings
+from graphfix.errors import GraphfixError, TooMuchLost
 
-_COMMANDS = (run, infer, eval_command)
+_COMMANDS = (run, lint, rewrite, infer, eval_command, rule, passes, targets)
+FAILED = 1
 ERROR = 2
 INTERRUPTED = 130
 
@@ -36,12 +39,15 @@ def main(argv: Sequence[str] | None = None) -> int:
         command.add_parser(subparsers)
     for subparser in subparsers.choices.values():
         subparser.allow_abbrev = False  # Or a new flag could break a script that shortened an old one.
-    args = parser.parse_args(argv)
+        add_settings_flags(subparser)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")  # Node names can be in any script, and pipes cannot.
     try:
+        args = parse_with_settings(parser, subparsers.choices, sys.argv[1:] if argv is None else argv)
         return args.handler(args)
     except GraphfixError as error:
         print(f"graphfix: error: {error}", file=sys.stderr)
-        return ERROR
+        return FAILED if isinstance(error, TooMuchLost) else ERROR
     except KeyboardInterrupt:
         print("graphfix: interrupted", file=sys.stderr)
         return INTERRUPTED

@@ -13,7 +13,7 @@ def add_image_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--scale", help="1/255 (the default), 0.00392 or 255 all mean the same; 1 keeps 0-255")
     group.add_argument("--mean", nargs="+", metavar="N", help="one number or three (default: 0)")
     group.add_argument("--std", nargs="+", metavar="N", help="one number or three (default: 1)")
-    group.add_argument("--bgr", action="store_true", default=None, help="the model takes BGR, not RGB")
+    group.add_argument("--bgr", action=argparse.BooleanOptionalAction, help="the model takes BGR, not RGB")
 
 
 def preprocess_from(args: argparse.Namespace, base: Preprocess = Preprocess()) -> Preprocess:  # noqa: B008

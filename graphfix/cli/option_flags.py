@@ -49,6 +49,16 @@ def add_rewrite_flags(parser: argparse.ArgumentParser) -> None:
     _add(group, "align", "pad every convolution's outputs to a multiple of this", type=int, choices=(8, 16, 32))
     _add(group, "cut", "where the CPU head starts: late, neck, or after TENSOR,...", type=_cut)
     add_input_shape_flag(group)
+    add_list_flag(group, "--passes", "PASS,...", "run these, each as NAME or NAME(OPTION=VALUE); default: the target's")
+    add_list_flag(group, "--skip", "PASS,...", "leave out these passes")
+
+
+def add_dump_flag(group: Any) -> None:
+    add_list_flag(group, "--dump-after", "PASS,...", "also save the float model after these passes, or after all")
+
+
+def add_list_flag(group: Any, name: str, metavar: str, text: str) -> None:
+    group.add_argument(name, action="extend", type=_items, metavar=metavar, help=text)
 
 
 def add_input_shape_flag(group: Any) -> None:
@@ -79,6 +89,13 @@ def add_build_flags(parser: argparse.ArgumentParser) -> None:
     _add(group, "host", "the board's CPU")
 
 
+def add_accuracy_flags(parser: argparse.ArgumentParser) -> None:
+    group = parser.add_argument_group("accuracy")
+    _add(group, "recover", "train on the calibration data for a time such as 30m, or so many steps", metavar="DURATION")
+    _add(group, "max_drop", "fail if the build loses more than this", type=float, metavar="POINTS")
+    group.add_argument("--data", metavar="PATH", help="score the build on this label file or folder")
+
+
 def options_from(args: argparse.Namespace, base: Options = _DEFAULTS) -> Options:
     given = {f.name: value for f in fields(Options) if (value := getattr(args, f.name, None)) is not None}
     if "input_shapes" in given:
@@ -86,6 +103,18 @@ def options_from(args: argparse.Namespace, base: Options = _DEFAULTS) -> Options
     if hasattr(args, "fit"):
         given["preprocess"] = preprocess_from(args, base.preprocess)
     return replace(base, **given)
+
+
+def _items(text: str) -> list[str]:
+    """Split at the commas outside brackets."""
+    items, depth = [""], 0
+    for character in text:
+        depth += (character in "([") - (character in ")]")
+        if character == "," and not depth:
+            items.append("")
+        else:
+            items[-1] += character
+    return [item.strip() for item in items if item.strip()]
 
 
 def _cut(text: str) -> str | tuple[str, ...]:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+from graphfix.cli import eval as eval_command
 from graphfix.cli import option_flags
 
 COLLAPSED = 1
@@ -19,10 +20,13 @@ def add_parser(subparsers: Any) -> None:
     )
     parser.add_argument("model", help="an ONNX file")
     parser.add_argument("-o", "--output", default="build", metavar="FOLDER", help="where to build (default: build)")
+    option_flags.add_dump_flag(parser)
     option_flags.add_target_flags(parser)
     option_flags.add_rewrite_flags(parser)
     option_flags.add_calibration_flags(parser)
     option_flags.add_build_flags(parser)
+    option_flags.add_accuracy_flags(parser)
+    eval_command.add_decoder_flags(parser)
     parser.set_defaults(handler=run)
 
 
@@ -35,7 +39,15 @@ def run(args: argparse.Namespace) -> int:
 
     options = option_flags.options_from(args)
     with progress_bar() as progress:
-        report = pipeline.compile(args.model, args.output, options, calib=args.calib, progress=progress)
+        report = pipeline.compile(
+            args.model,
+            args.output,
+            options,
+            calib=args.calib,
+            data=args.data,
+            scoring=eval_command.options_from(args),
+            progress=progress,
+        )
     console = Console()
     Console(width=None if console.is_terminal else 120).print(summary(report, args.output))
     commands = [step.command for step in report.compiles if step.command]

@@ -16,6 +16,8 @@ from graphfix.ir.nodes import Node, Tensor
 
 Operand = Tensor | np.ndarray | float | Sequence[int] | None
 _LARGEST_SHAPE_OPERAND = 1024
+_SHAPED_BY_SHAPES = ("Conv", "ConvTranspose", "Add", "Mul", "Clip")
+"""The values of their constants have no say in the shape of their output."""
 
 
 class Builder:
@@ -86,23 +88,42 @@ class Builder:
             return
         header = self._network.ledger.header
         opset = next(entry.version for entry in header.opset_import if entry.domain in ("", "ai.onnx"))
-        proto = helper.make_node(
-            node.op, [t.name for t in node.inputs], [t.name for t in node.outputs], node.name, **node.attrs
-        )
         small = {
-            t.name: numpy_helper.from_array(t.values, t.name)
-            for t in present
+            t.name: t.values
+            for t in (() if node.op in _SHAPED_BY_SHAPES else present)
             if isinstance(t, gs.Constant) and t.values.ndim <= 1 and t.values.size <= _LARGEST_SHAPE_OPERAND
         }
-        types = onnx.shape_inference.infer_node_outputs(
-            onnx.defs.get_schema(node.op, opset), proto, {t.name: type_of(t) for t in present}, small
-        )
-        for output in node.outputs:
-            if output.name in types:
-                inferred = types[output.name].tensor_type
-                output.dtype = helper.tensor_dtype_to_np_dtype(inferred.elem_type)
-                if inferred.HasField("shape"):
-                    output.shape = [d.dim_value if d.HasField("dim_value") else None for d in inferred.shape.dim]
+        # Passes make the same few nodes over and over, and asking ONNX costs far more than making one.
+        operands = [(t.dtype and np.dtype(t.dtype).num, t.shape, small[t.name].tobytes() if t.name in small else None) for t in node.inputs]
+        question = repr((node.op, opset, node.attrs, operands, len(node.outputs)))
+        answers = self._network.ledger.inferred
+        if question not in answers:
+            answers[question] = _ask_onnx(node, opset, small)
+        for output, (dtype, shape) in zip(node.outputs, answers[question], strict=True):
+            output.dtype, output.shape = dtype, None if shape is None else list(shape)
+
+
+def _ask_onnx(node: Node, opset: int, values: dict[str, np.ndarray]) -> list[tuple[Any, Any]]:
+    """The type and shape of each output, or None for what cannot be inferred."""
+    proto = helper.make_node(
+        node.op, [t.name for t in node.inputs], [t.name for t in node.outputs], node.name, **node.attrs
+    )
+    types = onnx.shape_inference.infer_node_outputs(
+        onnx.defs.get_schema(node.op, opset),
+        proto,
+        {t.name: type_of(t) for t in node.inputs if t.name},
+        {name: numpy_helper.from_array(array, name) for name, array in values.items()},
+    )
+    answers: list[tuple[Any, Any]] = []
+    for output in node.outputs:
+        dtype = shape = None
+        if output.name in types:
+            inferred = types[output.name].tensor_type
+            dtype = helper.tensor_dtype_to_np_dtype(inferred.elem_type)
+            if inferred.HasField("shape"):
+                shape = [d.dim_value if d.HasField("dim_value") else None for d in inferred.shape.dim]
+        answers.append((dtype, shape))
+    return answers
 
 
 _NUMERIC = (tuple, list, np.ndarray, np.generic)

@@ -32,6 +32,8 @@ class Ledger:
     """Activation grids that came with the model."""
     weight_scales: dict[str, np.ndarray] = field(default_factory=dict)
     """Symmetric weight scales that came with the model: one, or one for each output channel."""
+    inferred: dict[str, list] = field(default_factory=dict)
+    """The output types that the builder has already worked out, by operator, attributes and inputs."""
 
     def unique(self, stem: str) -> str:
         name = stem

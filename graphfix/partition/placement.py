@@ -83,16 +83,26 @@ def _levels(network: Network, reasons: Mapping[str, Reason]) -> dict[str, int]:
 
 def _npu_groups(network: Network, levels: Mapping[str, int]) -> list[list[Node]]:
     """The NPU nodes of one level that share tensors: each group becomes one NPU function."""
-    import networkx as nx
-
-    links = nx.Graph()
-    for index, node in enumerate(network.nodes):
-        if levels[node.name] % 2:
-            links.add_edges_from(
-                (index, (t.name, levels[node.name])) for t in [*variables(node), *node.outputs] if t.name
-            )
-    groups = [sorted(item for item in part if isinstance(item, int)) for part in nx.connected_components(links)]
-    return [[network.nodes[index] for index in group] for group in sorted(groups)]
+    # A plain flood fill: importing networkx would take a third of lint's time.
+    links = [
+        [(t.name, levels[node.name]) for t in [*variables(node), *node.outputs] if t.name] for node in network.nodes
+    ]
+    waiting = {index for index, node in enumerate(network.nodes) if levels[node.name] % 2}
+    touching: dict[tuple[str, int], list[int]] = {}
+    for index in waiting:
+        for link in links[index]:
+            touching.setdefault(link, []).append(index)
+    groups = []
+    for first in sorted(waiting):
+        group = [first] if first in waiting else []
+        waiting.discard(first)
+        for index in group:  # Grows on the way.
+            reached = waiting.intersection(other for link in links[index] for other in touching.pop(link, ()))
+            waiting -= reached
+            group += reached
+        if group:
+            groups.append([network.nodes[index] for index in sorted(group)])
+    return groups
 
 
 def _too_small(network: Network, group: list[Node], is_largest: bool) -> str | None:

@@ -78,6 +78,11 @@ class Pass(ABC):
     def apply(self, context: Context) -> None:
         """Edit `context.network`."""
 
+    def __str__(self) -> str:
+        """As `--passes` spells it."""
+        options = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        return f"{self.name}({options})" if options else self.name
+
 
 class Rewrite(Pass):
     """A pass that replaces each match of a pattern, sweeping the graph until none is left."""

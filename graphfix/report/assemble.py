@@ -5,15 +5,53 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
+from graphfix.backends.cpu_library import Step
 from graphfix.data.samples import Calibration
 from graphfix.evaluate.agreement import COLLAPSED, DEGRADED
 from graphfix.ir.nodes import element_count, kind, macs
 from graphfix.options import Options
 from graphfix.partition.placement import Reason
 from graphfix.partition.stages import Stage
-from graphfix.report.model import CalibrationReport, NodeReport, PassReport, StageReport
+from graphfix.report.model import Accuracy, CalibrationReport, NodeReport, PassReport, Report, StageReport
+from graphfix.targets.base import Target
+from graphfix.train.record import Recovery
 
 _NOTICEABLE_LOSS = 0.03
+
+
+def report(
+    source: str,
+    target: Target,
+    options: Options,
+    data: Calibration,
+    *,
+    stages: Sequence[Stage],
+    reasons: Mapping[str, Reason],
+    passes: list[PassReport],
+    agreement: dict[str, float],
+    compiles: list[Step],
+    warnings: Sequence[str],
+    recovery: Recovery | None,
+    accuracy: Accuracy | None,
+) -> Report:
+    calibration, nodes = describe_calibration(data, options), describe_nodes(stages, reasons)
+    sizes = list(map(describe_stage, stages))
+    return Report(
+        source=source,
+        target=target.description,
+        status=status_of(agreement),
+        agreement=agreement,
+        npu_mac_share=npu_mac_share(sizes),
+        calibration=calibration,
+        passes=passes,
+        stages=sizes,
+        compiles=compiles,
+        warnings=[*data.warnings, *warnings],
+        suggestions=suggest(options, calibration, passes, nodes, agreement),
+        nodes=nodes,
+        recovery=recovery,
+        accuracy=accuracy,
+    )
 
 
 def describe_nodes(stages: Sequence[Stage], reasons: Mapping[str, Reason]) -> list[NodeReport]:
@@ -80,6 +118,8 @@ def suggest(
     if level - min(agreement.values(), default=1.0) > _NOTICEABLE_LOSS:
         other = "mse" if options.ranges != "mse" else "percentile"
         suggestions.append(f"int8 costs much here: check the preprocessing, then try --ranges {other} or --cut neck")
+    if options.recover is None and calibration.origin != "generated" and min(agreement.values(), default=1) < 0.9:
+        suggestions.append("--recover 30m trains on the calibration data, with no labels, to win accuracy back")
     has_gates = options.silu != "keep" and any(node.op == "Mul" and node.rule for node in nodes)
     if options.gates == "cpu" and has_gates and len({node.stage for node in nodes}) > 4:
         suggestions.append("--gates static replaces tensor products by constants, for fewer stages")

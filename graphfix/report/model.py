@@ -10,6 +10,7 @@ from graphfix.passes.runner import Outcome
 
 if TYPE_CHECKING:
     from graphfix.backends.cpu_library import Step
+    from graphfix.train.record import Recovery
 
 REPORT_VERSION = 1
 
@@ -54,6 +55,28 @@ class CalibrationReport:
 
 
 @dataclass(frozen=True)
+class Accuracy:
+    """In points, from 0 to 100."""
+
+    metric: str
+    source: float
+    build: float
+    images: int
+    against: str
+    max_drop: float | None
+
+    @property
+    def drop(self) -> float:
+        return self.source - self.build
+
+    def describe(self) -> str:
+        return (
+            f"{self.metric} went from {self.source:.2f} to {self.build:.2f} ({-self.drop:+z.2f}) "
+            f"on {self.images} samples, against {self.against}"
+        )
+
+
+@dataclass(frozen=True)
 class Report:
     source: str
     target: str
@@ -68,6 +91,8 @@ class Report:
     warnings: list[str]
     suggestions: list[str]
     nodes: list[NodeReport]
+    recovery: Recovery | None = None
+    accuracy: Accuracy | None = None
 
     def to_json(self) -> str:
         return json.dumps({"format_version": REPORT_VERSION, **asdict(self)}, indent=1, ensure_ascii=False) + "\n"

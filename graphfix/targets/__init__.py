@@ -2,18 +2,57 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
+from graphfix import plugins
 from graphfix.errors import GraphfixError
 from graphfix.options import Options
-from graphfix.targets.base import Target
+from graphfix.targets.base import Rule, Target
 from graphfix.targets.ethos_n import ethos_n78
+from graphfix.targets.pass_list import with_chosen_passes
 
 TargetFactory = Callable[[Options], Target]
 _BUILT_IN: dict[str, TargetFactory] = {"ethos-n78": ethos_n78}
 
 
+def target_names() -> list[str]:
+    return list(dict.fromkeys([*_BUILT_IN, *(entry.name for entry in plugins.offered("targets"))]))
+
+
 def get_target(options: Options) -> Target:
-    if options.target not in _BUILT_IN:
-        raise GraphfixError(f"unknown target {options.target!r}; choose from {', '.join(_BUILT_IN)}")
-    return _BUILT_IN[options.target](options)
+    """The target that the options name, with the rules of plug-ins and the passes that the options choose."""
+    target = _BUILT_IN[options.target](options) if options.target in _BUILT_IN else _plug_in_target(options)
+    rules = [*target.rules, *_plug_in_rules(options.target)]
+    for code, count in Counter(rule.code for rule in rules).items():
+        if count > 1:
+            raise GraphfixError(f"the target {options.target} has {count} rules with the code {code}")
+    return with_chosen_passes(replace(target, rules=rules), options)
+
+
+def base_target(name: str, options: Options | None = None) -> Target:
+    """A target with its own passes, whatever `options.passes` and `options.skip` say: a start for another."""
+    return get_target(replace(options or Options(), target=name, passes=Options.passes, skip=(), dump_after=()))
+
+
+def _plug_in_target(options: Options) -> Target:
+    entry = plugins.named("targets", options.target)
+    if entry is None:
+        raise GraphfixError(f"unknown target {options.target!r}; choose from {', '.join(target_names())}")
+    offer = plugins.load(entry)
+    target = offer(options) if callable(offer) else offer
+    if not isinstance(target, Target):
+        raise GraphfixError(f"the plug-in {entry.value} must be a graphfix.Target, or a function that returns one")
+    return target
+
+
+def _plug_in_rules(target_name: str) -> list[Rule]:
+    rules: list[Rule] = []
+    for entry in plugins.offered("rules"):
+        if entry.name == target_name:
+            offer = plugins.load(entry)
+            rules += offer if isinstance(offer, Sequence) else [offer]
+            if not all(isinstance(rule, Rule) for rule in rules):
+                raise GraphfixError(f"the plug-in {entry.value} must be a graphfix.Rule, or a list of them")
+    return rules

@@ -1,0 +1,161 @@
+"""`graphfix lint`: what would keep a model off the NPU."""
+
+from __future__ import annotations
+
+import argparse
+import gc
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from graphfix.cli import option_flags
+from graphfix.errors import GraphfixError
+from graphfix.linting.finding import SEVERITIES, Finding, is_at_least
+from graphfix.report import lint_text
+
+if TYPE_CHECKING:
+    from graphfix.options import Options
+    from graphfix.targets.base import Rule
+
+FOUND, UNCHECKED = 1, 2
+_FIXED = ".fixed.onnx"
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "lint",
+        help="find what would keep a model off the NPU",
+        description="Find what would keep a model off the NPU. Exits 1 on findings, and 2 if it could not check.",
+        epilog="example: graphfix lint model.onnx --target ethos-n78",
+    )
+    parser.add_argument("files", nargs="+", metavar="FILE", help="ONNX files, or folders to search for them")
+    parser.add_argument("--format", choices=("text", "json", "sarif", "github"), default="text", help="default: text")
+    parser.add_argument(
+        "--fail-on",
+        choices=(*SEVERITIES, "never"),
+        default="error",
+        help="the mildest severity that exits 1 (default: error)",
+    )
+    group = parser.add_argument_group("choosing findings", "A RULE is a code, the start of one, a rule's name or ALL.")
+    option_flags.add_list_flag(group, "--select", "RULE,...", "report only these")
+    option_flags.add_list_flag(group, "--ignore", "RULE,...", "do not report these")
+    group.add_argument(
+        "--suppress",
+        action="append",
+        type=_suppression,
+        metavar="RULE=NODE",
+        help="accept a rule at the nodes with this name, in which * is any text; repeat it for more",
+    )
+    group.add_argument("--baseline", type=Path, metavar="FILE", help="accept the findings in this file")
+    group.add_argument("--update-baseline", action="store_true", help="write the present findings to the baseline")
+    group = parser.add_argument_group("fixing")
+    group.add_argument(
+        "--fix",
+        action=argparse.BooleanOptionalAction,
+        help=f"write each model after the exact passes, as NAME{_FIXED}",
+    )
+    group.add_argument("-o", "--output", type=Path, metavar="FILE", help="where --fix writes its one model")
+    option_flags.add_target_flags(parser)
+    option_flags.add_rewrite_flags(parser)
+    parser.set_defaults(handler=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    gc.disable()  # Imports and graphs make many objects and little garbage; searching it costs a tenth of the run.
+    try:
+        return _lint_files(args)
+    finally:
+        gc.freeze()  # Or it is all searched once more on the way out.
+        gc.enable()
+
+
+def _lint_files(args: argparse.Namespace) -> int:
+    from graphfix.linting.baseline import Baseline
+    from graphfix.linting.check import lint
+    from graphfix.linting.model_rules import all_rules
+    from graphfix.linting.selection import Selection
+    from graphfix.targets import get_target
+
+    options, files = option_flags.options_from(args), _expand(args.files)
+    rules = all_rules(get_target(options))
+    suppress = {word: [node for w, node in args.suppress if w == word] for word, _ in args.suppress or ()}
+    selection = Selection.of(rules, args.select or (), args.ignore or (), suppress)
+    if args.output and not (args.fix and len(files) == 1):
+        raise GraphfixError("--output names the model that --fix writes, for one FILE; redirect the report with >")
+    if args.update_baseline and not args.baseline:
+        raise GraphfixError("--update-baseline needs --baseline FILE")
+    is_new = args.update_baseline and not args.baseline.exists()
+    baseline = args.baseline and (Baseline(args.baseline) if is_new else Baseline.read(args.baseline))
+
+    found: list[Finding] = []
+    failures: dict[str, str] = {}
+    for index, file in enumerate(files):
+        if index:
+            gc.collect()  # The last model's graph is all cycles.
+        try:
+            found += filter(selection.keeps, lint(file, options))
+            if args.fix:
+                _fix(Path(file), args.output or Path(file).with_suffix(_FIXED), options, files)
+        except GraphfixError as error:
+            failures[file] = str(error)
+            print(f"graphfix: error: {lint_text.printable(str(error))}", file=sys.stderr)
+    checked = [file for file in files if file not in failures]
+    if args.update_baseline and not failures:
+        baseline = baseline.updated(checked, found)
+        baseline.write()
+    new = [finding for finding in found if not (baseline and baseline.holds(finding))]
+    totals = [lint_text.totals(new, len(checked), len(found) - len(new))] if checked else []
+    for line in _report(args.format, new, rules, failures, totals):
+        print(line)
+    if failures:
+        return UNCHECKED
+    return FOUND if args.fail_on != "never" and any(is_at_least(f.severity, args.fail_on) for f in new) else 0
+
+
+def _report(
+    style: str, findings: Sequence[Finding], rules: Sequence[Rule], failures: dict[str, str], totals: list[str]
+) -> list[str]:
+    if style == "text":
+        return lint_text.as_text(findings) + totals
+    if style == "github":
+        return [*lint_text.as_github(findings), *map(lint_text.github_failure, failures, failures.values()), *totals]
+    from graphfix.report import lint_json
+
+    return [lint_json.as_json(findings) if style == "json" else lint_json.as_sarif(findings, rules, failures)]
+
+
+def _fix(source: Path, output: Path, options: Options, files: Sequence[str]) -> None:
+    from graphfix.api import rewrite_file
+    from graphfix.ir.files import refuse_overwriting
+
+    refuse_overwriting(output, *map(Path, files))
+    result = rewrite_file(source, output, options, only_exact=True)
+    changes = ", ".join(f"{step.name} x{len(step.rewritten)}" for step in result.passes if step.rewritten)
+    for line in [f"Wrote {output}: {changes or 'no exact pass applies'}", *result.warnings]:
+        print(lint_text.printable(line), file=sys.stderr)
+
+
+def _expand(names: Sequence[str]) -> list[str]:
+    files = []
+    for name in names:
+        if not Path(name).is_dir():
+            files.append(name)
+            continue
+        inside = (path for path in sorted(Path(name).rglob("*")) if not path.name.endswith(_FIXED))
+        models = [
+            str(path)
+            for path in inside
+            if path.suffix.lower() == ".onnx" and not any(part[0] == "." for part in path.relative_to(name).parts)
+        ]
+        if not models:
+            raise GraphfixError(f"there is no .onnx file in {name}")
+        files += models
+    return list(dict.fromkeys(files))
+
+
+def _suppression(text: str) -> tuple[str, str]:
+    word, _, node = text.partition("=")
+    if not word.strip() or not node:
+        raise argparse.ArgumentTypeError(f"{text!r} is not RULE=NODE, such as EN101=/head/Softmax or ALL=/head/*")
+    return word.strip(), node

@@ -1,0 +1,52 @@
+"""`graphfix rewrite`: a float model after the target's passes."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from pathlib import Path
+from typing import Any
+
+from graphfix.cli import option_flags
+from graphfix.cli.run import COLLAPSED
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "rewrite",
+        help="run the passes, and write a float ONNX model",
+        description="Run the target's passes and write one float ONNX model, with no quantization.",
+        epilog="example: graphfix rewrite model.onnx --calib images/ -o rewritten.onnx",
+    )
+    parser.add_argument("model", type=Path, help="an ONNX file")
+    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: NAME.rewritten.onnx")
+    option_flags.add_dump_flag(parser)
+    option_flags.add_target_flags(parser)
+    option_flags.add_rewrite_flags(parser)
+    option_flags.add_calibration_flags(parser)
+    parser.set_defaults(handler=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from graphfix.api import rewrite_file
+    from graphfix.evaluate import agreement
+    from graphfix.report.lint_text import printable
+
+    output = args.output or args.model.parent / f"{args.model.stem}.rewritten.onnx"
+    result = rewrite_file(args.model, output, option_flags.options_from(args), args.calib and Path(args.calib))
+    for step in result.passes:
+        if step.error is not None:
+            print(f"{step.name} x{len(step.rewritten)}: exact, checked to {step.error:.0e}")
+        elif step.rewritten:
+            score = "" if step.agreement is None else f", agreement {step.agreement:.3f} with the source after it"
+            print(f"{step.name} x{len(step.rewritten)}: approximate{score}")
+        for node, reason in step.declined.items():
+            print(printable(f"{step.name} declined {node}: {reason}"))
+    for warning in result.warnings:
+        print(f"graphfix: warning: {warning}", file=sys.stderr)
+    scores = [step.agreement for step in result.passes if step.agreement is not None]
+    if scores and scores[-1] < agreement.COLLAPSED:
+        print(f"Wrote {output}, but it has COLLAPSED: its outputs no longer follow the source")
+        return COLLAPSED
+    print(f"Wrote {output}")
+    return 0

@@ -1,0 +1,40 @@
+"""`graphfix rule`: lists and explains the rules."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+from graphfix.cli import option_flags
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "rule",
+        help="explain a rule, or list them",
+        description="Explain a rule, or list a target's rules.",
+        epilog="example: graphfix rule EN202",
+    )
+    parser.add_argument("rule", nargs="?", metavar="CODE", help="a code, the start of one, or a rule's name")
+    parser.add_argument("--all", action="store_true", help="explain every rule, as Markdown")
+    option_flags.add_target_flags(parser)
+    parser.set_defaults(handler=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from graphfix.linting.model_rules import all_rules
+    from graphfix.linting.selection import codes_named
+    from graphfix.report.reference import explain_rule, rules_page
+    from graphfix.targets import get_target
+
+    target = get_target(option_flags.options_from(args))
+    rules = all_rules(target)
+    if args.rule is not None:
+        codes = codes_named(rules, args.rule)
+        print("\n\n".join(explain_rule(rule) for rule in rules if rule.code in codes))
+    elif args.all:
+        print(rules_page(rules, target))
+    else:
+        for rule in rules:
+            print(f"{rule.code:<7} {rule.name:<24} {rule.origin:<9} {rule.fix or ''}".rstrip())
+    return 0

@@ -1,0 +1,24 @@
+"""`graphfix targets`: lists the NPUs."""
+
+from __future__ import annotations
+
+import argparse
+from typing import Any
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "targets",
+        help="list the NPUs",
+        description="List the NPUs, with those that plug-ins add, each as its default options make it.",
+        epilog="example: graphfix targets",
+    )
+    parser.set_defaults(handler=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from graphfix.targets import base_target, target_names
+
+    for name in target_names():
+        print(f"{name:<16} {base_target(name).description}")
+    return 0

@@ -1,0 +1,1 @@
+"""Tells what would keep a model off the NPU, by running the real passes and partitioner without data."""

@@ -1,0 +1,137 @@
+"""Turns the fate of each node into findings."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+import onnx
+
+from graphfix.ir.convert import from_onnx
+from graphfix.ir.nodes import kind, macs
+from graphfix.linting.blocks import Block, find_blocks
+from graphfix.linting.fates import Fate, plan
+from graphfix.linting.finding import SEVERITIES, Finding
+from graphfix.linting.model_rules import MIXED_RANGES, NO_NPU_STAGE
+from graphfix.options import Options, flag
+from graphfix.passes.base import Fidelity, Pass
+from graphfix.targets import get_target
+from graphfix.targets.base import Rule, Target, Violation
+
+# Options that keep a layer exact on the CPU: the value that does so, the one that mends it, and with which pass.
+_OPTIONAL_PASSES = (
+    ("gates", "cpu", "static", "static-gates"),
+    ("attention", "cpu", "conv", "attention-to-conv"),
+    ("silu", "keep", "fit", "silu-to-leaky-relu"),
+)
+
+
+@dataclass(frozen=True)
+class _Source:
+    """What a finding tells of a source node, taken before the passes edit it."""
+
+    file: str | None
+    name: str
+    op: str
+    macs: int
+
+
+def diagnose(
+    model: onnx.ModelProto, file: str | None, target: Target, options: Options, *, may_vary: bool
+) -> list[Finding]:
+    """`model` is normalized. `may_vary` says that the options made the target, so that others can be tried."""
+    network, cut = from_onnx(model), options.cut
+    sources = [_Source(file, node.name, kind(node), macs(node)) for node in network.nodes]
+    blocks = find_blocks(network)
+    mixed = {node.name: MIXED_RANGES.check(node) for node in network.nodes if kind(node) in MIXED_RANGES.ops}
+    emptiness = NO_NPU_STAGE.check(network.nodes[0]) if network.nodes else None
+    built = plan(network, target, cut)
+    unused = [row for row in _OPTIONAL_PASSES if may_vary and getattr(options, row[0]) == row[1]]
+    switches = {name: f"{flag(option)} {value}" for option, _, value, name in unused}
+    at_best = built.fates
+    if unused and any(fate.left for fate in built.fates.values()):
+        boldest = replace(options, **{option: value for option, _, value, _ in unused})  # type: ignore[arg-type]
+        at_best = plan(from_onnx(model), get_target(boldest), cut).fates
+
+    by_node = {s.name: list(_findings(s, built.fates[s.name], at_best[s.name], switches)) for s in sources}
+    for block in blocks:
+        _merge(by_node, block)
+    for source in sources:
+        if violation := mixed.get(source.name):
+            warning = replace(_error(source, MIXED_RANGES, violation), severity="warning")
+            by_node[source.name].append(
+                replace(warning, placement="head") if built.fates[source.name].in_head else warning
+            )
+    findings = [finding for source in sources for finding in by_node[source.name]]
+    is_refused = all(device == "cpu" for device, _ in built.placement.stages)
+    if is_refused and emptiness and all(finding.severity != "error" for finding in findings):
+        findings.append(replace(_error(sources[0], NO_NPU_STAGE, emptiness), macs=sum(s.macs for s in sources)))
+    return findings
+
+
+def _error(source: _Source, rule: Rule, violation: Violation) -> Finding:
+    return Finding(
+        file=source.file,
+        code=rule.code,
+        rule=rule.name,
+        severity="error",
+        origin=rule.origin,
+        node=source.name,
+        op=source.op,
+        message=str(violation),
+        seen=violation.seen,
+        limit=violation.limit,
+        macs=source.macs,
+        fix=None,
+        placement="cpu",
+    )
+
+
+def _findings(source: _Source, fate: Fate, at_best: Fate, switches: dict[str, str]) -> Iterator[Finding]:
+    if fate.left:
+        yield from _left_on_cpu(source, fate, at_best, switches)
+        return
+    for rule, violation in fate.refusals:
+        note = replace(_error(source, rule, violation), severity="note")
+        if fate.menders:
+            mender = _chief_mender(fate, rule)
+            is_exact = mender.fidelity is Fidelity.EXACT
+            yield replace(note, severity="note" if is_exact else "warning", fix=mender.name, placement="mended")
+        else:
+            yield replace(note, placement="head")
+
+
+def _left_on_cpu(source: _Source, fate: Fate, at_best: Fate, switches: dict[str, str]) -> Iterator[Finding]:
+    as_written = {rule.code: violation for rule, violation in fate.refusals}
+    for index, (rule, violation) in enumerate(fate.left):
+        finding = _error(source, rule, as_written.get(rule.code, violation))
+        finding = replace(finding, macs=0 if index else fate.stranded_macs)  # So that the findings' MACs add up.
+        if at_best.menders and not at_best.left:
+            names = [step.name for step in at_best.menders]
+            name = next((name for name in names if name in switches), names[0])
+            message = f"{finding.message}; stays on the CPU without {switches.get(name) or ' '.join(switches.values())}"
+            yield replace(finding, severity="warning", fix=name, message=message)
+        else:
+            yield replace(finding, message=f"{finding.message}; {fate.declined}") if fate.declined else finding
+
+
+def _chief_mender(fate: Fate, rule: Rule) -> Pass:
+    """An approximate pass if one was needed, since that is the price. Otherwise the one made for this rule."""
+    return min(fate.menders, key=lambda step: (step.fidelity is Fidelity.EXACT, step.name != rule.fix))
+
+
+def _merge(by_node: dict[str, list[Finding]], block: Block) -> None:
+    members = [finding for name in block.nodes for finding in by_node[name]]
+    if not members:
+        return
+    lead = min(members, key=lambda finding: (SEVERITIES.index(finding.severity), finding.placement != "cpu"))
+    names = dict.fromkeys(name for finding in members for name in (finding.node, *finding.related))
+    by_node.update({name: [] for name in block.nodes})
+    by_node[lead.node] = [
+        replace(
+            lead,
+            message=f"{block.title}: {lead.message}",
+            macs=sum(finding.macs for finding in members),
+            related=tuple(name for name in names if name != lead.node),
+        )
+    ]

@@ -1,0 +1,152 @@
+"""Follows each refused node through the target's passes to its place in the build."""
+
+from __future__ import annotations
+
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+
+from graphfix.ir.network import Network, upstream
+from graphfix.ir.nodes import CONVOLUTIONS, Node, consumers, kind, macs, producer, variables
+from graphfix.partition.head import is_custom
+from graphfix.partition.placement import Placement, place
+from graphfix.passes.base import Context, Fidelity, Pass
+from graphfix.planning import rewrite
+from graphfix.targets.base import Rule, Target, Violation
+
+Refusals = list[tuple[Rule, Violation]]
+
+
+@dataclass
+class Fate:
+    """What became of one source node."""
+
+    refusals: Refusals = field(default_factory=list)
+    """In the source model."""
+    menders: list[Pass] = field(default_factory=list)
+    """The passes that removed or changed a refused node that stands for it."""
+    left: Refusals = field(default_factory=list)
+    """What is still refused after all passes, outside the head."""
+    in_head: bool = False
+    stranded_macs: int = 0
+    declined: str | None = None
+
+
+@dataclass(frozen=True)
+class Plan:
+    fates: dict[str, Fate]
+    """By the name of the source node."""
+    placement: Placement
+
+
+def plan(source: Network, target: Target, cut: str | Sequence[str]) -> Plan:
+    """Edits `source`. Without samples, the passes give the structure of a real build and run no model."""
+    tracker = _Tracker(source, target)
+
+    def watched(steps: Sequence[Pass]) -> list[Pass]:
+        return [each for step in steps for each in (step, _Look(tracker, step))]
+
+    watching = replace(target, prepare=watched(target.prepare), passes=[_Look(tracker), *watched(target.passes)])
+    rewritten = rewrite(source, watching, cut)
+    placement, fates = place(rewritten.network, target, rewritten.head), tracker.fates
+    blockers, cutting = {}, _custom_nodes_before_layers(rewritten.network)
+    for node in rewritten.network.nodes:
+        if node.name in rewritten.head and node.name not in cutting:
+            fates[tracker.source_of(node)].in_head = True
+        elif node.name in cutting or (node.name in placement.reasons and placement.reasons[node.name].code):
+            fate = blockers[node.name] = fates[tracker.source_of(node)]
+            known = {rule.code for rule, _ in fate.left}
+            fate.left += [refusal for refusal in target.violations(node) if refusal[0].code not in known]
+            fate.stranded_macs += macs(node)
+    islands = placement.reasons.keys() - blockers.keys() - (set() if cutting else rewritten.head.keys())
+    _blame_islands(rewritten.network, islands, blockers)
+    for outcome in rewritten.outcomes:
+        for name, reason in outcome.declined.items():
+            fates[name].declined = f"{outcome.name} declined: {reason}"
+    return Plan(dict(fates), placement)
+
+
+def _custom_nodes_before_layers(network: Network) -> set[str]:
+    """These pull all that follows them into the head, which is a loss and not a mere decoding step."""
+    if not any(map(is_custom, network.nodes)):
+        return set()
+    layers = [node.outputs[0] for node in network.nodes if kind(node) in CONVOLUTIONS]
+    return {node.name for node in upstream(layers) if is_custom(node)}
+
+
+class _Tracker:
+    def __init__(self, source: Network, target: Target) -> None:
+        self.fates: defaultdict[str, Fate] = defaultdict(Fate)
+        self._target, self._ledger = target, source.ledger
+        self._heirs: dict[str, str] = {}
+        self._refused: dict[str, tuple[str, _Complaint]] = {}
+        """By node name: the source node that it stands for, and what is wrong with it."""
+        self._accepted: set[str] = set()
+        self._edits = source.edit_count
+        for node in source.nodes:
+            self.fates[node.name].refusals = refusals = list(target.violations(node))
+            if refusals:
+                self._refused[node.name] = node.name, _complaint(node, refusals)
+            else:
+                self._accepted.add(node.name)
+
+    def source_of(self, node: Node) -> str:
+        origin = self._ledger.origin(node)
+        return self._heirs.get(node.name) or self._heirs.get(origin) or origin
+
+    def look(self, network: Network, step: Pass | None) -> None:
+        """Credit `step` with the refusals that are gone. None starts afresh, once the head is set aside."""
+        if step is not None and network.edit_count == self._edits:
+            return
+        self._edits, now = network.edit_count, {}
+        for node in network.nodes:
+            if node.name not in self._accepted and (refusals := list(self._target.violations(node))):
+                now[node.name] = node, _complaint(node, refusals)
+            else:
+                self._accepted.add(node.name)
+        gone: defaultdict[_Complaint, list[str]] = defaultdict(list)
+        for name, (source, complaint) in self._refused.items():
+            if name not in now or now[name][1] != complaint:
+                gone[complaint].append(source)
+        for name, (node, complaint) in now.items():
+            # Folding a BatchNormalization makes a refused Conv again under another's name. That mends nothing.
+            if name not in self._refused and (sources := gone.get(complaint)):
+                own = self.source_of(node)
+                self._heirs[name] = own if own in sources else sources[0]
+                sources.remove(self._heirs[name])
+        if step is not None:
+            for source in (source for sources in gone.values() for source in sources):
+                self.fates[source].menders.append(step)
+        self._refused = {name: (self.source_of(node), complaint) for name, (node, complaint) in now.items()}
+
+
+_Complaint = tuple[str, ...]
+
+
+def _complaint(node: Node, refusals: Refusals) -> _Complaint:
+    return kind(node), *(rule.code for rule, _ in refusals)
+
+
+@dataclass(frozen=True)
+class _Look(Pass):
+    """Shows the tracker the network in place, which is far cheaper than a copy after each pass."""
+
+    name = "look"
+    fidelity = Fidelity.EXACT
+    tracker: _Tracker
+    after: Pass | None = None
+
+    def apply(self, context: Context) -> None:
+        self.tracker.look(context.network, self.after)
+
+
+def _blame_islands(network: Network, islands: set[str], blockers: dict[str, Fate]) -> None:
+    """Give the MACs of each supported node that runs on the CPU to the nearest refused node."""
+    frontier = [(node, blockers[node.name]) for node in network.nodes if node.name in blockers]
+    for node, fate in frontier:  # Grows on the way: breadth first.
+        neighbours: list[Node | None] = [*map(producer, variables(node))]
+        for other in neighbours + [reader for tensor in node.outputs for reader in consumers(tensor)]:
+            if other is not None and other.name in islands:
+                islands.remove(other.name)
+                fate.stranded_macs += macs(other)
+                frontier.append((other, fate))

@@ -1,0 +1,42 @@
+"""One problem in one model."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Literal
+
+if TYPE_CHECKING:
+    from graphfix.targets.base import Origin
+
+Severity = Literal["error", "warning", "note"]
+SEVERITIES: tuple[Severity, ...] = ("error", "warning", "note")
+"""The gravest first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Finding:
+    """A rule that a node of the source model breaks, and what a build would do about it."""
+
+    file: str | None
+    """None for a model in memory."""
+    code: str
+    rule: str
+    severity: Severity
+    origin: Origin
+    node: str
+    op: str
+    message: str
+    seen: str
+    limit: str
+    macs: int
+    """Those of its nodes, and of the nodes that they leave in an NPU stage too small to keep."""
+    fix: str | None
+    """The pass that mends it."""
+    placement: Literal["mended", "cpu", "head"]
+    """With the options given: a pass rewrites it, it runs on the CPU amid the network, or it is in the CPU head."""
+    related: tuple[str, ...] = ()
+    """The other refused nodes of the same activation or attention block."""
+
+
+def is_at_least(severity: Severity, floor: Severity) -> bool:
+    return SEVERITIES.index(severity) <= SEVERITIES.index(floor)

@@ -1,0 +1,70 @@
+"""Rules about a model as a whole. They hold for every target, and place no node."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from graphfix.ir.movement import only_moves
+from graphfix.ir.nodes import CONVOLUTIONS, MATRIX_PRODUCTS, Node, Tensor, kind, producer, split_operands, variables
+from graphfix.targets.base import Rule, Target, Violation
+
+_SMALLEST_PIXEL_CONSTANT = 8
+"""The finest stride of common detectors. A score is never scaled or moved by as much."""
+
+
+def _is_score(tensor: Tensor) -> bool:
+    maker = producer(tensor)
+    while maker is not None and (only_moves(maker) or kind(maker) == "ReduceMax"):
+        maker = producer(maker.inputs[0])
+    return kind(maker) in ("Sigmoid", "Softmax")
+
+
+def _is_in_pixels(tensor: Tensor) -> bool:
+    """Whether a stride, an anchor or a grid has entered it since the last layer."""
+    pending, seen = [tensor], set()
+    while pending:
+        maker = producer(pending.pop())
+        if (
+            maker is None
+            or maker.name in seen
+            or kind(maker) in (*CONVOLUTIONS, *MATRIX_PRODUCTS, "Sigmoid", "Softmax")
+        ):
+            continue
+        seen.add(maker.name)
+        operands = split_operands(maker) if kind(maker) in ("Mul", "Add", "Sub") else None
+        if operands is not None and np.abs(operands[1]).max(initial=0) >= _SMALLEST_PIXEL_CONSTANT:
+            return True
+        pending += variables(maker)
+    return False
+
+
+def _mixed_ranges(node: Node) -> Violation | None:
+    parts = variables(node)
+    if any(map(_is_score, parts)) and any(map(_is_in_pixels, parts)):
+        return Violation("pixel coordinates joined with scores of 0 to 1", "separate outputs, or float")
+    return None
+
+
+MIXED_RANGES = Rule(
+    code="GF201",
+    name="mixed-ranges",
+    origin="graphfix",
+    summary=(
+        "One int8 scale for pixel boxes and scores rounds every score to 0. graphfix keeps such a Concat in "
+        "float, in the CPU head; a quantizer that takes the whole model ruins it."
+    ),
+    ops=("Concat",),
+    check=_mixed_ranges,
+)
+NO_NPU_STAGE = Rule(
+    code="GF202",
+    name="nothing-for-the-npu",
+    origin="graphfix",
+    summary="No part of the model is worth an NPU stage, so `graphfix run` would refuse it.",
+    # Asked only of the first node, and only once the partitioner has placed none on the NPU.
+    check=lambda node: Violation("no node on the NPU", "a supported convolution or pool before the CPU head"),
+)
+
+
+def all_rules(target: Target) -> list[Rule]:
+    return sorted([*target.rules, MIXED_RANGES, NO_NPU_STAGE], key=lambda rule: rule.code)

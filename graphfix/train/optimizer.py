@@ -1,0 +1,90 @@
+"""Adam, turned so that a few hundred steps go a long way."""
+
+from __future__ import annotations
+
+import torch
+
+from graphfix.train.student import Weights
+
+WEIGHT_RATE = 4e-3
+"""Of the root mean square of each filter's own weights."""
+GAIN_RATE = 1e-3
+BIAS_RATE = 2e-3
+"""Of the length of each filter, which is about how far its output spreads."""
+_MOMENTUM, _MEMORY = 0.9, 0.99
+_WIDEST_ROTATION = 1024
+_LATEST_REFRESH = 64
+
+State = dict[str, torch.Tensor]
+
+
+class Optimizer:
+    """Steps each filter's weights, gain and bias, at rates relative to the filter's size.
+
+    A layer's channels are strongly correlated, and plain Adam spends its steps on their few common
+    directions. So the weights' moments are kept in the eigenvectors of the gradient's covariance
+    over output channels and over input channels, as in SOAP (Vyas et al., 2024).
+    """
+
+    def __init__(self, start: Weights) -> None:
+        self._sizes = [weights.square().mean((1, 2, 3), keepdim=True).sqrt() for weights in start[::2]]
+        self.states: list[State] = [{} for _ in self._sizes]
+
+    def step(self, weights: Weights, gradients: Weights, count: int, rate: float, *, keep_steps: bool) -> None:
+        """In place; `count` starts at 1. With `keep_steps`, filters are only scaled, so they round as before."""
+        layers = zip(
+            weights[::2], weights[1::2], gradients[::2], gradients[1::2], self._sizes, self.states, strict=True
+        )
+        for values, bias, by_values, by_bias, size, state in layers:
+            by_values = by_values.contiguous()
+            gain = _adam(state, "gain", (by_values * values).sum((1, 2, 3), keepdim=True), count)
+            if not keep_steps:
+                values.addcmul_(_rotated_adam(state, by_values * size, count), size, value=-rate * WEIGHT_RATE)
+            values.mul_(1 - rate * GAIN_RATE * gain)
+            length = size.flatten() * values[0].numel() ** 0.5
+            bias.addcmul_(_adam(state, "bias", by_bias, count), length, value=-rate * BIAS_RATE)
+
+
+def _adam(state: State, name: str, gradient: torch.Tensor, count: int) -> torch.Tensor:
+    if f"{name}_mean" not in state:
+        state[f"{name}_mean"], state[f"{name}_power"] = torch.zeros_like(gradient), torch.zeros_like(gradient)
+    mean = state[f"{name}_mean"].lerp_(gradient, 1 - _MOMENTUM)
+    power = state[f"{name}_power"].mul_(_MEMORY).addcmul_(gradient, gradient, value=1 - _MEMORY)
+    return mean / power.sqrt().add_(1e-12).mul_((1 - _MOMENTUM**count) / (1 - _MEMORY**count) ** 0.5)
+
+
+def _rotated_adam(state: State, gradient: torch.Tensor, count: int) -> torch.Tensor:
+    """Works on [outputs, taps, inputs], where both rotations are plain matrix products."""
+    outputs, inputs, height, width = gradient.shape
+    block = gradient.permute(0, 2, 3, 1).reshape(outputs, height * width, inputs)
+    if inputs == 1:  # A depthwise filter's channels are apart, but its taps are correlated.
+        block = block.transpose(1, 2)
+    sides = [side for side in (0, 2) if 1 < block.shape[side] <= _WIDEST_ROTATION and (side or inputs > 1)]
+    for side in sides:
+        if count < _LATEST_REFRESH or count % 2 or f"covariance_{side}" not in state:
+            flat = block.flatten(1) if side == 0 else block.flatten(0, 1).T
+            covariance = state.setdefault(f"covariance_{side}", flat.new_zeros(len(flat), len(flat)))
+            covariance.addmm_(flat, flat.T, beta=0.98)
+        if count in (4, 16) or count % _LATEST_REFRESH == 0 or f"basis_{side}" not in state:
+            _refresh_basis(state, side)
+    for side in sides:
+        block = _turn(block, state[f"basis_{side}"], side)
+    block = _adam(state, "weights", block, count)
+    for side in sides:
+        block = _turn(block, state[f"basis_{side}"].T, side)
+    return block.reshape(outputs, height, width, inputs).permute(0, 3, 1, 2)
+
+
+def _refresh_basis(state: State, side: int) -> None:
+    covariance = state[f"covariance_{side}"]
+    ridge = torch.eye(len(covariance), device=covariance.device) * 1e-6
+    basis = torch.linalg.eigh(covariance / (covariance.trace() + 1e-30) + ridge).eigenvectors
+    if "weights_mean" in state:
+        change = state[f"basis_{side}"].T @ basis
+        state["weights_mean"] = _turn(state["weights_mean"], change, side)
+        state["weights_power"] = _turn(state["weights_power"], change.square(), side)
+    state[f"basis_{side}"] = basis
+
+
+def _turn(block: torch.Tensor, basis: torch.Tensor, side: int) -> torch.Tensor:
+    return (basis.T @ block.flatten(1)).view(block.shape) if side == 0 else block @ basis

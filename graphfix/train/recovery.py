@@ -1,0 +1,152 @@
+"""Distils the quantized stages from the source model, with no labels."""
+
+from __future__ import annotations
+
+import time
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
+
+import numpy as np
+import torch
+
+from graphfix.budget import Budget
+from graphfix.data.samples import Calibration
+from graphfix.evaluate.agreement import agreement
+from graphfix.ir.network import Network
+from graphfix.partition.stages import Stage
+from graphfix.quantize.stage import IntegerStage
+from graphfix.train import checkpoint
+from graphfix.train.augment import Augmenter
+from graphfix.train.checkpoint import TrainingState
+from graphfix.train.objective import Objective
+from graphfix.train.optimizer import Optimizer
+from graphfix.train.record import Check, Recovery
+from graphfix.train.student import Student, Weights
+from graphfix.train.team import Team, joined
+
+_ROUNDS_FROM = 0.85
+"""The share of the run after which it trains on rounded weights and activations."""
+_SETTLES_FROM = 0.93
+"""From here the integer weights are final, and only scales and biases move to suit them."""
+_WARM_UP_STEPS = 12
+_CHECKS = 8
+_LONGEST_UNSAVED_SECONDS = 300
+_SIZING_SAMPLES = 8
+
+
+def distil(
+    source: Network,
+    stages: Sequence[Stage],
+    integer: Mapping[str, IntegerStage],
+    data: Calibration,
+    budget: Budget,
+    seed: int,
+    checkpoint_path: Path,
+    progress: Callable[[str, float], None],
+) -> tuple[dict[str, IntegerStage], Recovery] | None:
+    """The best stages by the held-back samples, which may be `integer` itself. None on all processes but the first."""
+    with joined() as team:
+        trainer = _Trainer(source, Student(stages, integer, team.device), data, team, seed)
+        if (content := team.from_first(checkpoint.read(checkpoint_path) if team.rank == 0 else None)) is not None:
+            trainer.resume(trainer.state.resumed(content, checkpoint_path))
+        resumed_at = trainer.state.step
+        trainer.train(budget, checkpoint_path, progress)
+    if team.rank:
+        return None
+    state = trainer.state
+    history = [Check(int(row["step"]), row["seconds"], row["error"], row["agreement"]) for row in state.history]
+    record = Recovery(
+        state.step, round(state.seconds, 1), team.device.type, team.size, resumed_at, state.best_step, history
+    )
+    return dict(integer) if state.best is None else trainer.student.export(state.best), record
+
+
+class _Trainer:
+    def __init__(self, source: Network, student: Student, data: Calibration, team: Team, seed: int) -> None:
+        self.student, self._team, self._seed, self._held_back = student, team, seed, list(data.check)
+        self._objective = Objective(source, student, list(data.fit[:_SIZING_SAMPLES]))
+        self._augmenter = Augmenter(data.fit, mosaics=bool(self._objective.tables))
+        names = self._objective.outputs
+        self._expected = [{name: seen[name] for name in names} for seen in map(self._objective.targets, data.check)]
+        start = student.starting_weights()
+        self._optimizer = Optimizer(start)
+        self.state = TrainingState(start, _copy(start), self._optimizer.states)
+        self._untrained_error, score = self._measure()
+        self._least_error = self._untrained_error
+        self.state.history.append({"step": 0, "seconds": 0.0, "error": 1.0, "agreement": score})
+
+    def resume(self, state: TrainingState) -> None:
+        self.state, self._optimizer.states = state, state.moments
+        best, state.best = state.best, None
+        best_step, state.best_step = state.best_step, 0
+        if best is not None:  # Measured again, since this machine may have calibrated a little differently.
+            self._offer(best, best_step)
+
+    def train(self, budget: Budget, path: Path, progress: Callable[[str, float], None]) -> None:
+        state = self.state
+        started = time.monotonic() - state.seconds
+        done = checked_share = budget.share_spent(state.step, state.seconds)
+        checked_seconds = state.seconds
+        while done < 1:
+            error = self._least_error / self._untrained_error
+            progress(f"recovering: step {state.step}, error {error:.0%}", done)
+            self._step(done)
+            state.seconds = self._team.from_first(time.monotonic() - started)
+            done = budget.share_spent(state.step, state.seconds)
+            is_due = int(done * _CHECKS) > int(checked_share * _CHECKS)
+            if is_due or state.seconds - checked_seconds > _LONGEST_UNSAVED_SECONDS:
+                checked_share, checked_seconds = done, state.seconds
+                self._check(path)
+
+    def _step(self, done: float) -> None:
+        state = self.state
+        if done >= _SETTLES_FROM and not state.is_settling:
+            state.weights = _copy(state.average)
+        state.is_settling = done >= _SETTLES_FROM
+        self.student.load(state.weights, rounded=done >= _ROUNDS_FROM)
+        feeds = self._augmenter.draw(np.random.default_rng([self._seed, state.step, self._team.rank]))
+        gradients = self._team.average(self.student.gradients(self._objective.loss(feeds)))
+        state.step += 1
+        length = float(torch.stack([gradient.norm() for gradient in gradients]).norm())
+        if not 0 < length < np.inf:
+            return
+        # Of unit length, so that an image crowded with objects counts for no more than the rest.
+        gradients = [gradient.div_(length) for gradient in gradients]
+        rate = min(state.step / _WARM_UP_STEPS, 1) * (1 - done)
+        self._optimizer.step(state.weights, gradients, state.step, rate, keep_steps=state.is_settling)
+        for average, weights in zip(state.average, state.weights, strict=True):
+            average.lerp_(weights, min(12 / state.step, 1))
+
+    def _check(self, path: Path) -> None:
+        state = self.state
+        if self._team.rank == 0:
+            error, score = self._offer(state.average, state.step)
+            relative = round(error / self._untrained_error, 4)
+            state.history.append(
+                {"step": state.step, "seconds": round(state.seconds, 1), "error": relative, "agreement": score}
+            )
+            state.save(path)
+        # Rounding differs between machines, so their copies would drift apart.
+        state.weights = self._team.average(state.weights)
+
+    def _offer(self, weights: Weights, step: int) -> tuple[float, float]:
+        self.student.load(weights, rounded=True)
+        error, score = self._measure()
+        if error < self._least_error:
+            self._least_error, self.state.best, self.state.best_step = error, _copy(weights), step
+        return error, score
+
+    @torch.no_grad()
+    def _measure(self) -> tuple[float, float]:
+        """The loaded weights' error and agreement on the held-back samples."""
+        names = self._objective.outputs
+        got = [self.student.run(feeds, names) for feeds in self._held_back]
+        error = sum(map(self._objective.output_error, got, self._expected))
+        wanted, actual = (
+            [{n: each[n].cpu().numpy() for n in names} for each in side] for side in (self._expected, got)
+        )
+        return max(error, 1e-12), round(min(agreement(wanted, actual).values()), 4)
+
+
+def _copy(weights: Weights) -> Weights:
+    return [tensor.clone() for tensor in weights]
