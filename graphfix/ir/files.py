@@ -86,6 +86,8 @@ def _check(model: onnx.ModelProto, label: object) -> None:
         raise GraphfixError(f"{label} is not an ONNX model, or is cut short: it lacks a graph or an opset")
     if len(model.graph.node) > MAX_NODES:
         raise GraphfixError(f"{label} has {len(model.graph.node):,} nodes; the limit is {MAX_NODES:,}")
+    if any(isinstance(name, bytes) for node in model.graph.node for name in (node.name, node.op_type, *node.output)):
+        raise GraphfixError(f"{label} has a name that is not UTF-8, which ONNX requires")
     # Declared sizes, so that oversized external data is refused before it is read.
     _check_size(
         sum(

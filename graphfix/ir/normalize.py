@@ -43,6 +43,7 @@ def with_fixed_inputs(model: onnx.ModelProto, input_shapes: InputShapes | None =
     graph.name = graph.name or "graph"
     fixed.ir_version = max(fixed.ir_version, 4)
     _sort_nodes(graph)
+    _mend_spatial_flags(graph)
     fix_input_shapes(fixed, input_shapes or {})
     check_tensor_sizes(fixed)
     # Stale shapes are common after hand edits. Only what no schema can infer is worth keeping.
@@ -106,6 +107,15 @@ def _sort_nodes(graph: onnx.GraphProto) -> None:
     graph.node.extend(nodes)
 
 
+def _mend_spatial_flags(graph: onnx.GraphProto) -> None:
+    """MXNet wrote `spatial=0` on BatchNormalizations that have one scale a channel, which is `spatial=1`."""
+    vectors = {weight.name for weight in graph.initializer if len(weight.dims) == 1}
+    for node in graph.node:
+        for attribute in node.attribute:
+            if (node.op_type, attribute.name) == ("BatchNormalization", "spatial") and node.input[1] in vectors:
+                attribute.i = 1
+
+
 def _upgrade(model: onnx.ModelProto) -> onnx.ModelProto:
     opset = next((entry.version for entry in model.opset_import if entry.domain in _STANDARD), None)
     if opset is None:
@@ -154,7 +164,21 @@ def _widen_half_floats(graph: onnx.GraphProto) -> None:
 
 
 def _infer(model: onnx.ModelProto) -> onnx.ModelProto:
-    model = onnx.shape_inference.infer_shapes(model, strict_mode=True, data_prop=True)
+    """Inference copies its model four times, and reads only scalars and vectors: so it gets no other weights."""
+    graph = model.graph
+    weights = [
+        w if len(w.dims) < 2 else TensorProto(name=w.name, dims=w.dims, data_type=w.data_type)
+        for w in graph.initializer
+    ]
+    light = onnx.GraphProto(
+        initializer=weights, **{f.name: v for f, v in graph.ListFields() if f.name != "initializer"}
+    )
+    outline = onnx.ModelProto(ir_version=model.ir_version, opset_import=model.opset_import, graph=light)
+    outline.functions.extend(model.functions)
+    inferred = onnx.shape_inference.infer_shapes(outline, strict_mode=True, data_prop=True).graph
+    for name in ("node", "value_info", "output"):
+        graph.ClearField(name)
+        getattr(graph, name).extend(getattr(inferred, name))
     check_tensor_sizes(model)
     return model
 
