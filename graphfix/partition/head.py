@@ -70,7 +70,11 @@ def _layers(network: Network) -> list[Node]:
             maker = producer(maker.inputs[0])
         return kind(maker) == "Softmax"
 
-    return [conv for conv in convs if conv.name in has_successor or not reads_softmax(conv)]
+    def is_expectation(node: Node) -> bool:
+        weights = node.inputs[1].shape
+        return weights[0] == node.attrs.get("group", 1) and weights[2] == weights[3] == 1 and reads_softmax(node)
+
+    return [conv for conv in convs if conv.name in has_successor or not is_expectation(conv)]
 
 
 def _still_features(node: Node) -> bool:
