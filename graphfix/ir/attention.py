@@ -26,9 +26,9 @@ def attention_product(network: Network, node: Node) -> tuple[Node, Tensor] | Non
     """If this is the Softmax of softmax(q.k) v, or the fused operator: the product with v, and v."""
     if kind(node) == "Attention":
         return node, node.inputs[2]
-    if kind(node) != "Softmax":
+    if (logits := _softmax_input(node)) is None:
         return None
-    scores = producer(node.inputs[0])
+    scores = producer(logits)
     while scores is not None and len(variables(scores)) == 1 and _is_linear(scores):
         scores = producer(variables(scores)[0])
     weights = node.outputs[0]
@@ -38,6 +38,22 @@ def attention_product(network: Network, node: Node) -> tuple[Node, Tensor] | Non
         return None
     others = [tensor for tensor in variables(reader) if tensor is not weights]
     return (reader, others[0]) if len(others) == 1 and len(variables(scores)) == 2 else None
+
+
+def _softmax_input(node: Node) -> Tensor | None:
+    """Of a Softmax, or of the Div that ends one written with Exp, with or without its maximum subtracted."""
+    if kind(node) == "Softmax":
+        return node.inputs[0]
+    if kind(node) != "Div":
+        return None
+    powers, total = map(producer, node.inputs)
+    if powers is None or total is None or (kind(powers), kind(total)) != ("Exp", "ReduceSum"):
+        return None
+    if total.inputs[0] is not node.inputs[0]:
+        return None
+    shift = producer(powers.inputs[0])
+    is_stabilized = shift is not None and kind(shift) == "Sub" and kind(producer(shift.inputs[1])) == "ReduceMax"
+    return shift.inputs[0] if shift is not None and is_stabilized else powers.inputs[0]
 
 
 def surrounding_feature_maps(network: Network, product: Node, values: Tensor) -> Attention | None:

@@ -53,7 +53,10 @@ _FUNCTIONS: dict[str, Callable[..., Any]] = {
     "Selu": lambda x, alpha=1.6732632, gamma=1.050701: gamma * _elu(x, alpha),
     "com.microsoft.QuickGelu": lambda x, alpha=1.702: x * _sigmoid(alpha * x),
     "com.microsoft.Gelu": lambda x: 0.5 * x * (1 + _erf(x / math.sqrt(2))),
+    "com.microsoft.FastGelu": lambda x, bias=0.0: 0.5 * (x + bias) * (1 + _erf((x + bias) / math.sqrt(2))),
 }
+ELEMENTWISE = (*(name for name in _FUNCTIONS if "." not in name), "PRelu", "Sum", "Mean")
+"""The standard operators that compute each element from those at the same place."""
 
 
 def is_scalar_function(node: Node) -> bool:

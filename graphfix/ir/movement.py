@@ -42,7 +42,7 @@ def trace(source: Tensor, result: Tensor) -> np.ndarray:
             ends = np.cumsum([tensor.shape[axis_of(node)] for tensor in node.outputs])
             moved = np.split(indices[node.inputs[0].name], ends[:-1], axis_of(node))
         else:
-            moved = [_move(node, indices[node.inputs[0].name])]
+            moved = [move(node, indices[node.inputs[0].name])]
         indices.update(zip((tensor.name for tensor in node.outputs), moved, strict=True))
     return indices[result.name]
 
@@ -54,7 +54,8 @@ def space_to_depth(values: np.ndarray, block: int) -> np.ndarray:
     return blocks.transpose(0, 3, 5, 1, 2, 4).reshape(batch, -1, height // block, width // block)
 
 
-def _move(node: Node, values: np.ndarray) -> np.ndarray:
+def move(node: Node, values: np.ndarray) -> np.ndarray:
+    """What a node of one input and one output that only moves data makes of these values."""
     shape = node.outputs[0].shape
     match node.op:
         case "Transpose":

@@ -7,7 +7,7 @@ from __future__ import annotations
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper, numpy_helper, version_converter
 
 from graphfix.errors import GraphfixError
 from graphfix.ir.convert import captured_names, subgraphs
@@ -16,7 +16,8 @@ from graphfix.ir.input_shapes import InputShapes, fix_input_shapes
 
 OLDEST_OPSET = 7
 WORKING_OPSET = 17
-_WORKING_IR_VERSION = 8
+_TRUE_CEIL_MODE_OPSET = 22
+"""Runtimes drop a pool's window that starts beyond the image, but ONNX's shapes count it until this opset."""
 _STANDARD = ("", "ai.onnx")
 # These keep their constant inputs: the first two carry scales, and the rest are not functions of them.
 _NEVER_FOLDED = (
@@ -28,7 +29,13 @@ _NEVER_FOLDED = (
     "RandomNormal",
     "RandomUniform",
 )
-_ONNX_ERRORS = (onnx.checker.ValidationError, onnx.shape_inference.InferenceError, RuntimeError, ValueError)
+_ONNX_ERRORS = (
+    onnx.checker.ValidationError,
+    onnx.shape_inference.InferenceError,
+    version_converter.ConvertError,
+    RuntimeError,
+    ValueError,
+)
 
 
 def with_fixed_inputs(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -> onnx.ModelProto:
@@ -46,7 +53,12 @@ def with_fixed_inputs(model: onnx.ModelProto, input_shapes: InputShapes | None =
     _mend_spatial_flags(graph)
     fix_input_shapes(fixed, input_shapes or {})
     check_tensor_sizes(fixed)
-    # Stale shapes are common after hand edits. Only what no schema can infer is worth keeping.
+    _forget_shapes(graph)  # Stale ones are common after hand edits.
+    return fixed
+
+
+def _forget_shapes(graph: onnx.GraphProto) -> None:
+    """All but those that no schema can infer."""
     opaque = {name for node in graph.node if node.domain not in _STANDARD for name in node.output}
     declared = [value for value in graph.value_info if value.name in opaque]
     graph.ClearField("value_info")
@@ -55,7 +67,6 @@ def with_fixed_inputs(model: onnx.ModelProto, input_shapes: InputShapes | None =
         if value.name not in opaque and value.type.HasField("tensor_type"):
             for dim in value.type.tensor_type.shape.dim:
                 dim.Clear()
-    return fixed
 
 
 def normalize(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -> onnx.ModelProto:
@@ -124,14 +135,25 @@ def _upgrade(model: onnx.ModelProto) -> onnx.ModelProto:
         raise GraphfixError(
             f"the model has opset {opset}; graphfix reads {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}"
         )
-    elif opset < WORKING_OPSET:
-        from onnx import version_converter
-
-        model = version_converter.convert_version(model, WORKING_OPSET)
+    elif opset < (wanted := _TRUE_CEIL_MODE_OPSET if any(map(_may_overshoot, model.graph.node)) else WORKING_OPSET):
+        # The converter would trip over its own shapes in the last step, which changes no operator's form.
+        model = version_converter.convert_version(model, min(wanted, _TRUE_CEIL_MODE_OPSET - 1))
+        next(entry for entry in model.opset_import if entry.domain in _STANDARD).version = wanted
+        _forget_shapes(model.graph)
         if opset < 11:
             _keep_early_resize_meaning(model.graph)
-    model.ir_version = max(model.ir_version, _WORKING_IR_VERSION)
+    needed = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
+    model.ir_version = max(model.ir_version, needed)
     return model
+
+
+def _may_overshoot(node: onnx.NodeProto) -> bool:
+    """Whether a pool's last window could start beyond the image."""
+    if node.op_type not in ("MaxPool", "AveragePool"):
+        return False
+    given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    reach = max(given.get("strides", [1])) + max(given.get("pads", [0]))
+    return bool(given.get("ceil_mode")) and reach > min(given.get("kernel_shape", [reach]))
 
 
 def _keep_early_resize_meaning(graph: onnx.GraphProto) -> None:

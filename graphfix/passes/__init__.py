@@ -9,6 +9,7 @@ from graphfix.passes.fold_pad import FoldPad
 from graphfix.passes.fold_qdq import FoldQdq
 from graphfix.passes.integer_ops import QLinearToQdq, UndoDynamicQuantization
 from graphfix.passes.lower_average_pool import LowerAveragePool
+from graphfix.passes.lower_broadcast import LowerBroadcast
 from graphfix.passes.lower_conv import LowerConv
 from graphfix.passes.lower_deconv import LowerDeconv
 from graphfix.passes.lower_groups import LowerGroups
@@ -32,6 +33,7 @@ __all__ = [
     "FoldPad",
     "FoldQdq",
     "LowerAveragePool",
+    "LowerBroadcast",
     "LowerConv",
     "LowerDeconv",
     "LowerGroups",

@@ -7,12 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.movement import RESHAPES
 from graphfix.ir.nodes import (
     Tensor,
     has_constant_parameters,
     is_feature_map,
-    kind,
     parameter,
     producer,
     static_shape,
@@ -20,15 +18,10 @@ from graphfix.ir.nodes import (
 from graphfix.ir.pattern import Match, op
 from graphfix.passes.base import Fidelity, Rewrite
 
-_WIDEST_KERNEL = 9
-
 
 @dataclass(frozen=True)
 class DenseToConv(Rewrite):
-    """Replace a Gemm or MatMul by constant weights with a Conv, on one row or on an NHWC feature map.
-
-    After a Flatten of a small feature map, the kernel covers that whole map.
-    """
+    """Replace a Gemm or MatMul by constant weights with a Conv, on one row or on an NHWC feature map."""
 
     name = "dense-to-conv"
     fidelity = Fidelity.EXACT
@@ -45,28 +38,18 @@ class DenseToConv(Rewrite):
         units, features = matrix.shape
         is_one_row = np.prod(shape) == features
         if is_one_row:
-            image = _unflattened(source, build, features)
+            image = build.op("Reshape", source, [1, features, 1, 1])
         elif is_feature_map(source) and producer(source) is not None:
             image = build.op("Transpose", source, perm=[0, 3, 1, 2])
         else:
             match.decline("it multiplies several rows that do not form a feature map")
-        kernel = image.shape[2:] if is_one_row else (1, 1)
-        weights = build.constant(np.ascontiguousarray(matrix).reshape(units, -1, *kernel))
+        weights = build.constant(np.ascontiguousarray(matrix).reshape(units, -1, 1, 1))
         scales = match.network.ledger.weight_scales
         if match["weights"].name in scales:
             scales[weights.name] = scales[match["weights"].name]
         bias = parameter(node, 2)
         biases = [] if bias is None else [np.broadcast_to(bias.ravel(), units) * node.attrs.get("beta", 1.0)]
-        result = build.op("Conv", image, weights, *biases, kernel_shape=kernel)
+        result = build.op("Conv", image, weights, *biases, kernel_shape=[1, 1])
         if is_one_row:
             return build.op("Reshape", result, list(node.outputs[0].shape))
         return build.op("Transpose", result, perm=[0, 2, 3, 1])
-
-
-def _unflattened(row: Tensor, build: Builder, features: int) -> Tensor:
-    source = row
-    while (maker := producer(source)) is not None and kind(maker) in RESHAPES:
-        source = maker.inputs[0]
-    if is_feature_map(source) and source.shape[0] == 1 and max(source.shape[2:]) <= _WIDEST_KERNEL:
-        return source
-    return build.op("Reshape", row, [1, features, 1, 1])

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter, repeat_edges
+from graphfix.ir.filters import Filter, crop, repeat_edges
 from graphfix.ir.nodes import Node, Tensor, clip_bounds, consumers, is_feature_map, kind, parameter, producer
 from graphfix.ir.pattern import Declined
 from graphfix.ir.windows import Pads, Window, explicit_pads
@@ -91,12 +91,13 @@ def _standalone(pad: Node, sides: np.ndarray, build: Builder) -> Tensor:
             channels = np.arange(-sides[0, 1], count + sides[1, 1])
             result = Filter.selecting(channels, count).apply(build, result)
         return build.affine(result, offset=value)
-    if sides[:, 1].any() or sides.min() < 0 or mode not in ("edge", "reflect"):
+    if sides[:, 1].any() or mode not in ("edge", "reflect"):
         raise Declined(f"the NPU has no form of this {mode} padding")
     if mode == "edge":
         return repeat_edges(build, source, pads)
+    source = crop(build, source, [-pad for pad in pads])
     for axis in (2, 3):
-        before, after, size = pads[axis - 2], pads[axis], source.shape[axis]
+        before, after, size = max(pads[axis - 2], 0), max(pads[axis], 0), source.shape[axis]
         if before or after:
             middle = size - before - after - 2
             if middle < 0:

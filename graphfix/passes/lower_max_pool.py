@@ -39,10 +39,10 @@ class LowerMaxPool(Rewrite):
         if self._is_basic(window) and match.node.op == "MaxPool":
             return None
         if window.output == (1, 1) and window.tight_pads == NO_PADS and window.dilations == (1, 1):
-            while min(image.shape[2:]) > 3:  # Halving reaches one pixel in few steps.
+            while max(image.shape[2:]) > 1:  # Halving reaches one pixel in few steps.
                 image = repeat_edges(build, image, (0, 0, image.shape[2] % 2, image.shape[3] % 2))
                 image = _pool(build, image, 2)
-            window = Window((image.shape[2], image.shape[3]), (image.shape[2], image.shape[3]))
+            return image
         if window.dilations != (1, 1) or max(window.kernel) > _MAX_STEPS:
             match.decline(f"it is dilated, or wider than {_MAX_STEPS}")
         side, last = min(window.kernel), 1

@@ -14,15 +14,15 @@ from graphfix.ir.resizes import source_positions
 from graphfix.ir.windows import Pair, pads_of, pair
 from graphfix.passes.base import Fidelity, Rewrite
 
-_FACTORS = (2, 4, 8, 16)
+_LARGEST_FACTOR = 32
 
 
 @dataclass(frozen=True)
 class LowerResize(Rewrite):
     """Replace bilinear upsampling with nearest upsampling, repeated edges and a depthwise blur.
 
-    Repeating the edges makes the borders exact too. Shrinking by a whole factor, bilinear or nearest,
-    becomes one strided depthwise Conv.
+    Repeating the edges makes the borders exact too. Whole factors that are not doublings repeat pixels
+    by concatenating copies. Shrinking by a whole factor, bilinear or nearest, is one strided depthwise Conv.
     """
 
     name = "lower-resize"
@@ -32,35 +32,60 @@ class LowerResize(Rewrite):
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
         image, positions = match["x"], source_positions(match.node)
-        if positions is None:
-            match.decline("it is not a nearest or linear resize of height and width")
+        if positions is None or image.shape[0] != 1:
+            match.decline("it is not a nearest or linear resize of one image's height and width")
         sizes = list(zip(image.shape[2:], positions, strict=True))
         if all(len(axis) <= size for size, axis in sizes):
             return _shrink(match, build, positions)
-        if match.node.attrs.get("mode", "nearest") == "nearest":
-            return None
-        factor = len(positions[0]) // image.shape[2]
-        blurs = [_blur(size, axis, factor) for size, axis in sizes]
-        if factor not in _FACTORS or blurs[0] is None or blurs[1] is None:
-            match.decline("its weights differ from pixel to pixel; a Conv needs a factor of 2, 4, 8 or 16")
-        (row_taps, row_pads), (column_taps, column_pads) = blurs[0], blurs[1]
-        size = (factor * image.shape[2], factor * image.shape[3])
-        while image.shape[2] < size[0]:
-            image = repeat_pixels(build, image, (2 * image.shape[2], 2 * image.shape[3]))
-        padded = repeat_edges(build, image, pads_of(row_pads, column_pads))
-        return Filter.depthwise(np.outer(row_taps, column_taps), image.shape[1]).apply(build, padded)
+        is_nearest = match.node.attrs.get("mode", "nearest") == "nearest"
+        axes = [found for size, axis in sizes if (found := _upsampling(size, axis, is_nearest=is_nearest))]
+        if len(axes) < 2:
+            match.decline(f"its weights differ from pixel to pixel; it needs whole factors up to {_LARGEST_FACTOR}")
+        rows, columns = axes
+        if rows.factor == columns.factor and rows.factor.bit_count() == 1:
+            if is_nearest:
+                return None  # That is for resize-to-deconv.
+            for _ in range(rows.factor.bit_length() - 1):
+                image = repeat_pixels(build, image, (2 * image.shape[2], 2 * image.shape[3]))
+        else:
+            image = _repeat_by_copies(build, image, rows.factor, columns.factor)
+        padded = repeat_edges(build, image, pads_of(rows.pads, columns.pads))
+        blur = Filter.depthwise(np.outer(rows.taps, columns.taps), image.shape[1])
+        return padded if is_nearest else blur.apply(build, padded)
 
 
-def _blur(size: int, positions: np.ndarray, factor: int) -> tuple[np.ndarray, Pair] | None:
-    """The taps and edge padding that turn repeated pixels into interpolated ones."""
-    index = np.arange(size * factor)
-    if len(positions) != len(index):
-        return None
-    if np.allclose(positions, np.clip((index + 0.5) / factor - 0.5, 0, size - 1)):
-        return np.convolve(np.ones(factor), [0.5, 0.5]) / factor, (factor // 2, factor // 2)
-    if np.allclose(positions, np.clip(index / factor, 0, size - 1)):
-        return np.ones(factor) / factor, (0, factor - 1)
+@dataclass(frozen=True)
+class _Upsampling:
+    """Along one axis: repeat each pixel `factor` times, repeat the edges by `pads`, and blur with `taps`."""
+
+    factor: int
+    taps: np.ndarray
+    pads: Pair
+
+
+def _upsampling(size: int, positions: np.ndarray, *, is_nearest: bool) -> _Upsampling | None:
+    index = np.arange(len(positions))
+    for factor in range(-(-len(positions) // size), _LARGEST_FACTOR + 1):
+        # Aligned corners on DeepLab's odd sizes stop short, at the last input pixel.
+        missing, box = size * factor - len(positions), np.ones(factor) / factor
+        centred = box if factor % 2 else np.convolve(box, [0.5, 0.5])
+        forms = [(index // factor, np.ones(1), 0)]
+        if not is_nearest:
+            forms = [((index + 0.5) / factor - 0.5, centred, factor // 2), (index / factor, box, 0)]
+        for expected, taps, before in forms:
+            if missing < factor and np.allclose(positions, np.clip(expected, 0, size - 1)):
+                return _Upsampling(factor, taps, (before, len(taps) - 1 - before - missing))
     return None
+
+
+def _repeat_by_copies(build: Builder, image: Tensor, down: int, across: int) -> Tensor:
+    _, channels, height, width = image.shape
+    if across > 1:
+        column = build.op("Reshape", image, [1, channels, height * width, 1])
+        image = build.op("Reshape", build.concat([column] * across, 3), [1, channels, height, across * width])
+    if down > 1:
+        image = build.op("Reshape", build.concat([image] * down, 3), [1, channels, down * height, across * width])
+    return image
 
 
 def _shrink(match: Match, build: Builder, positions: tuple[np.ndarray, np.ndarray]) -> Tensor:
@@ -97,7 +122,9 @@ class UnalignCorners(Rewrite):
         spelling = (node.attrs.get("mode"), node.attrs.get("coordinate_transformation_mode"))
         if spelling != ("linear", "align_corners") or source_positions(node) is None:
             return None
-        shape = list(node.outputs[0].shape)
-        if not any(shape[2:] == [factor * size for size in image.shape[2:]] for factor in _FACTORS):
-            match.decline("its factor is not 2, 4, 8 or 16")
+        shape, factors = list(node.outputs[0].shape), range(2, _LARGEST_FACTOR + 1)
+        if any(shape[2:] == [factor * (size - 1) + 1 for size in image.shape[2:]] for factor in factors):
+            return None  # Every pixel then has the same weights, and lower-resize is exact.
+        if not any(shape[2:] == [factor * size for size in image.shape[2:]] for factor in factors):
+            match.decline(f"its factor is not a whole number up to {_LARGEST_FACTOR}")
         return build.op("Resize", image, None, None, shape, mode="linear", coordinate_transformation_mode="half_pixel")

@@ -8,18 +8,21 @@ from functools import reduce
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.nodes import Tensor, is_feature_map, parameter, per_channel, split_operands, variables
+from graphfix.ir.nodes import Tensor, clip_bounds, is_feature_map, parameter, per_channel, split_operands, variables
 from graphfix.ir.pattern import Match, op
 from graphfix.passes.base import Fidelity, Rewrite
 
 
 @dataclass(frozen=True)
 class LowerPiecewiseLinear(Rewrite):
-    """Write HardSigmoid, PRelu, Max, Min, Abs and Sum with Clip, Relu, LeakyRelu, Add and constant Mul."""
+    """Write HardSigmoid, PRelu, Max, Min, Abs, Sum and Mean with Clip, Relu, LeakyRelu, Add and constant Mul.
+
+    A Clip whose bounds leave out zero is moved onto it and back.
+    """
 
     name = "lower-piecewise-linear"
     fidelity = Fidelity.EXACT
-    pattern = op(("HardSigmoid", "PRelu", "LeakyRelu", "Max", "Min", "Abs", "Sum"), "x")
+    pattern = op(("HardSigmoid", "PRelu", "LeakyRelu", "Max", "Min", "Abs", "Sum", "Mean", "Clip"), "x")
     only_where_unsupported = True
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
@@ -29,8 +32,11 @@ class LowerPiecewiseLinear(Rewrite):
         if node.op == "HardSigmoid":
             line = build.affine(x, node.attrs.get("alpha", 0.2), node.attrs.get("beta", 0.5))
             return build.op("Clip", line, 0.0, 1.0)
-        if node.op == "Sum":
-            return reduce(lambda total, term: build.op("Add", total, term), node.inputs)
+        if node.op in ("Sum", "Mean"):
+            total = reduce(lambda total, term: build.op("Add", total, term), node.inputs)
+            return build.affine(total, 1 / len(node.inputs)) if node.op == "Mean" else total
+        if node.op == "Clip":
+            return _clip_around_zero(x, clip_bounds(node), build)
         if node.op in ("Max", "Min"):
             return _extreme(match, build)
         if node.op == "PRelu":
@@ -47,6 +53,14 @@ class LowerPiecewiseLinear(Rewrite):
         if not slopes.any():
             return positive
         return build.op("Add", build.affine(positive, 1 - slopes), build.affine(x, slopes))
+
+
+def _clip_around_zero(x: Tensor, bounds: tuple[float, float] | None, build: Builder) -> Tensor | None:
+    if bounds is None or bounds[0] >= bounds[1] or bounds[0] <= 0 <= bounds[1]:
+        return None
+    shift = bounds[0] if bounds[0] > 0 else bounds[1]
+    moved = [bound - shift if np.isfinite(bound) else None for bound in bounds]
+    return build.affine(build.op("Clip", build.affine(x, offset=-shift), *moved), offset=shift)
 
 
 def _extreme(match: Match, build: Builder) -> Tensor:

@@ -45,7 +45,11 @@ def _signal(node: Node) -> Tensor | None:
     if kind(node) != "Mul" or len(operands) != 2 or operands[0] is operands[1]:
         return None
     full = [t for t in operands if is_feature_map(t) and list(t.shape) == list(node.outputs[0].shape)]
-    return min(full, key=lambda tensor: kind(producer(tensor)) in _BOUNDED, default=None)
+    return min(full, key=_is_gate, default=None)
+
+
+def _is_gate(tensor: Tensor) -> bool:
+    return kind(producer(tensor)) in (*_BOUNDED, "Expand", "Tile")
 
 
 def _fit(context: Context, gated: list[tuple[Node, Tensor]]) -> list[np.ndarray]:

@@ -112,6 +112,7 @@ EXPORT_RULES = (
         summary="A Clip runs as int8 saturation, and an int8 range always holds zero.",
         ops=("Clip",),
         check=_clip_holds_zero,
+        fix="lower-piecewise-linear",
     ),
     Rule(
         code="GF105",

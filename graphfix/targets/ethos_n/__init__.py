@@ -50,6 +50,7 @@ def _passes(options: Options, variant: Variant) -> list[Pass]:
     steps: list[Pass | None] = [
         passes.AttentionToConv() if options.attention == "conv" else None,
         passes.StaticGates() if options.gates == "static" else None,
+        passes.LowerBroadcast(),
         passes.UnalignCorners(),
         passes.TraceMovement(),
         passes.FoldPad(),

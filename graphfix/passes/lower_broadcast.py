@@ -1,0 +1,58 @@
+"""Writes broadcasting with operators that copy, since the NPU stretches no axis by itself."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphfix.ir.builder import Builder
+from graphfix.ir.filters import Filter
+from graphfix.ir.nodes import Tensor, consumers, has_constant_parameters, is_feature_map, kind, variables
+from graphfix.ir.pattern import Match, op
+from graphfix.ir.resizes import source_positions
+from graphfix.passes.base import Fidelity, Rewrite
+
+
+@dataclass(frozen=True)
+class LowerBroadcast(Rewrite):
+    """Stretch an axis of size 1 by concatenating copies, for a sum, an Expand, a Tile or a Resize.
+
+    That keeps pooled context, as in ASPP, on the NPU. A gate is left small, since its product runs on the CPU.
+    """
+
+    name = "lower-broadcast"
+    fidelity = Fidelity.EXACT
+    pattern = op(("Add", "Sub", "Expand", "Tile", "Resize"), "x")
+
+    def rewrite(self, match: Match, build: Builder) -> Tensor | None:
+        node, result = match.node, match.node.outputs[0]
+        operands = variables(node)
+        if not all(map(is_feature_map, [*operands, result])) or all(t.shape == result.shape for t in operands):
+            return None
+        if not all(_stretches_to(tensor, result) for tensor in operands):
+            return None
+        if node.op in ("Add", "Sub"):
+            return build.like(node, *(_stretch(build, t, result) for t in operands))[0] if operands[1:] else None
+        is_gate = any(kind(reader) == "Mul" and len(variables(reader)) == 2 for reader in consumers(result))
+        if is_gate or not has_constant_parameters(node) or (node.op == "Resize" and not source_positions(node)):
+            return None
+        return _stretch(build, operands[0], result)
+
+
+def _stretches_to(tensor: Tensor, result: Tensor) -> bool:
+    sizes = zip(tensor.shape, result.shape, strict=True)
+    return tensor.shape[0] == result.shape[0] and all(size in (1, wanted) for size, wanted in sizes)
+
+
+def _stretch(build: Builder, image: Tensor, like: Tensor) -> Tensor:
+    if image.shape[1] != like.shape[1]:
+        image = Filter.selecting(np.zeros(like.shape[1]), 1).apply(build, image)
+    for axis in (2, 3):
+        size, doublings = like.shape[axis], [image]
+        if image.shape[axis] == size:
+            continue
+        while 2 ** len(doublings) <= size:
+            doublings.append(build.concat([doublings[-1]] * 2, axis))
+        image = build.concat([part for power, part in enumerate(doublings) if size >> power & 1], axis)
+    return image
