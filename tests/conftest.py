@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 
+pytest.register_assert_rewrite("support")
+
 # Only tests marked ethos_n may use the real compiler, and they ask for it through the fixture.
 _TVMC = os.environ.pop("GRAPHFIX_TVMC", None) or os.environ.get("GRAPHFIX_TEST_TVMC")
 if _TVMC:

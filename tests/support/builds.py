@@ -1,0 +1,72 @@
+"""Builds small models through the whole pipeline, and looks at what was written."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+import onnx
+
+import graphfix
+from support.graphs import random_feeds, run_onnx
+from support.rewriting import relative_error
+
+
+def without_cpu_libraries():
+    """Compiling a CPU stage takes seconds, and most tests are not about it."""
+    return mock.patch("graphfix.pipeline.compile_cpu_stages", return_value=[])
+
+
+@dataclass
+class Built:
+    source: onnx.ModelProto
+    folder: Path
+    report: object
+    samples: list
+
+    @property
+    def manifest(self):
+        return json.loads((self.folder / "manifest.json").read_text("utf-8"))
+
+    @property
+    def stages(self):
+        return [stage.name for stage in self.report.stages]
+
+    @property
+    def cpu_ops(self):
+        return [node.op for node in self.report.nodes if node.reason]
+
+    def onnx(self, stem="model"):
+        return onnx.load(self.folder / f"{stem}.onnx")
+
+    def tflites(self):
+        return [path.read_bytes() for path in sorted(self.folder.glob("*.tflite"))]
+
+    def run(self, feeds):
+        return graphfix.open_build(self.folder).run(feeds)
+
+    def error(self, reference=None):
+        """Of the delivered files against the source, or another model, on the worst output."""
+        build = graphfix.open_build(self.folder)
+        pairs = [(run_onnx(reference or self.source, feeds), build.run(feeds)) for feeds in self.samples[:3]]
+        assert all(list(wanted) == list(got) for wanted, got in pairs)
+        return max(
+            relative_error(*(np.stack([side[name] for side in sides]) for sides in zip(*pairs, strict=True)))
+            for name in pairs[0][0]
+        )
+
+
+def save_samples(path, samples):
+    np.savez(path, **{name: np.concatenate([feeds[name] for feeds in samples]) for name in samples[0]})
+    return path
+
+
+def build(model, folder, samples=None, path=None, **options):
+    """Into `folder`/build, calibrated on random inputs unless `samples` are given."""
+    samples = samples or random_feeds(model, 12)
+    folder.mkdir(exist_ok=True)
+    calib = save_samples(folder / "calib.npz", samples)
+    with without_cpu_libraries():
+        report = graphfix.compile(path or model, folder / "build", graphfix.Options(**options), calib=calib)
+    return Built(model, folder / "build", report, samples)
