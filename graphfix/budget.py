@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import re
 from dataclasses import dataclass
 
@@ -25,7 +26,7 @@ class Budget:
             amount = float(text)
         elif re.fullmatch(f"(?:{_PART})+", text):
             amount = sum(float(number) * _SECONDS[unit] for number, unit in re.findall(_PART, text))
-        if not amount:
+        if not 0 < amount < math.inf:
             raise GraphfixError(
                 f"--recover takes a time such as 90s, 30m or 1h30m, or a number of steps, not {given!r}"
             )

@@ -24,22 +24,29 @@ if TYPE_CHECKING:
 
 
 def to_torch(
-    source: ModelSource, options: Options | None = None, *, calib: str | os.PathLike[str] | None = None
+    source: ModelSource,
+    options: Options | None = None,
+    *,
+    calib: str | os.PathLike[str] | None = None,
+    head: bool = True,
 ) -> torch.nn.Module:
     """The rewritten float graph, whose parameters are the weights and biases before the CPU head.
 
     It takes the model's inputs in order, in batches of any size, and gives its output or a tuple of them.
+    With `head=False` it stops where the CPU head starts, which for a detector is before decoding.
     """
     require_torch("to_torch")
-    from graphfix.train.module import GraphModule, has_weights, runnable_part
+    from graphfix.train.module import GraphModule, has_weights, leading_part, runnable_part
 
     options = options or Options()
     model = normalize(load(source), options.input_shapes)
     folder = None if calib is None else Path(calib)
     data = load_samples(folder, input_specs(model), options.preprocess, count=options.calib_count, seed=options.seed)
     rewritten = rewrite(from_onnx(model), get_target(options), options.cut, data.fit)
-    layers = {node.name for node in rewritten.network.nodes if has_weights(node) and node.name not in rewritten.head}
-    return GraphModule(runnable_part(rewritten.network, rewritten.head), layers, whole=rewritten.network)
+    whole = rewritten.network
+    body = [node for node in whole.nodes if node.name not in rewritten.head]
+    part = runnable_part(whole, rewritten.head) if head else leading_part(whole, body)
+    return GraphModule(part, {node.name for node in body if has_weights(node)}, whole)
 
 
 def from_torch(module: torch.nn.Module) -> onnx.ModelProto:

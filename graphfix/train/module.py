@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -18,6 +19,16 @@ from graphfix.train.operators import Operator, operator_for
 Values = dict[str, torch.Tensor]
 
 
+class _Fixed(NamedTuple):
+    """What never changes in a module. Copies share it, since graphsurgeon's graphs cannot be deep-copied."""
+
+    network: Network
+    whole: Network
+
+    def __deepcopy__(self, memo: dict) -> _Fixed:
+        return self
+
+
 class GraphModule(torch.nn.Module):
     """Takes the network's inputs in order, in batches of any size. Gives its one output, or a tuple of them.
 
@@ -27,8 +38,8 @@ class GraphModule(torch.nn.Module):
 
     def __init__(self, network: Network, trained: Collection[str] = (), whole: Network | None = None) -> None:
         super().__init__()
-        self.network = network = network.copy()
-        self._whole = whole or network
+        network = network.copy()
+        self._fixed = _Fixed(network, whole or network)
         self.operators: dict[str, Operator] = {}
         self._attributes: dict[str, str] = {}
         self._last_reader = {tensor.name: node.name for node in network.nodes for tensor in variables(node)}
@@ -43,8 +54,12 @@ class GraphModule(torch.nn.Module):
             if node.name in trained and (conv := Filter.of(node)) and optional_input(node, 2) is None:
                 node.inputs = [*node.inputs[:2], Builder(network, node).constant(conv.offsets)]
             for position, tensor in enumerate(node.inputs):
-                if isinstance(tensor, gs.Constant):
+                if isinstance(tensor, gs.Constant) and tensor.name not in self._attributes:
                     self._store(tensor, f"{node.op.lower()}_{index}_{position}", node.name in trained)
+
+    @property
+    def network(self) -> Network:
+        return self._fixed.network
 
     def _store(self, tensor: gs.Constant, attribute: str, is_trained: bool) -> None:
         self._attributes[tensor.name] = attribute
@@ -90,8 +105,9 @@ class GraphModule(torch.nn.Module):
     def trained_network(self) -> Network:
         """A copy of the network, with the parameters as they now are."""
         own = {node.name: node for node in self.network.nodes}
-        nodes = [own.get(node.name, node) for node in self._whole.nodes]
-        network = assemble(nodes, self._whole.inputs, self._whole.outputs, self._whole.ledger)
+        whole = self._fixed.whole
+        nodes = [own.get(node.name, node) for node in whole.nodes]
+        network = assemble(nodes, whole.inputs, whole.outputs, whole.ledger)
         for tensor in (tensor for node in network.nodes for tensor in node.inputs):
             values = self.constant(tensor.name) if tensor.name in self._attributes else None
             if isinstance(values, torch.nn.Parameter):
@@ -116,4 +132,9 @@ def runnable_part(network: Network, head: Collection[str]) -> Network:
             missing.update(tensor.name for tensor in node.outputs)
         else:
             kept.append(node)
-    return network.extract(kept) if missing else network
+    return leading_part(network, kept) if missing else network
+
+
+def leading_part(network: Network, nodes: Sequence[Node]) -> Network:
+    """These nodes alone, still taking all the network's inputs in their order."""
+    return assemble(nodes, network.inputs, network.extract(nodes).outputs, network.ledger)

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -17,41 +16,12 @@ from graphfix.ir.nodes import clip_bounds, is_feature_map, static_shape
 from graphfix.ir.runtime import Session
 from graphfix.train.module import Values, has_weights
 from graphfix.train.student import IntegerModule, Student
+from graphfix.train.table import Table, divergence
 
-FEATURE_WEIGHT = 1.0
-_RARE = 0.01
-"""A score that is below this in most places says whether something is there."""
 _NUDGE = 0.1
-_TINY = 1e-6
-
-
-@dataclass(frozen=True)
-class Table:
-    """An output with a row for each place in the image, and almost all rows empty, as a detector's is."""
-
-    axis: int
-    """Of its columns."""
-    presence: list[int]
-    scores: list[int]
-    """Other probabilities, which like the `values` matter only where something is present."""
-    values: list[int]
-
-    def columns(self, output: torch.Tensor) -> torch.Tensor:
-        return output.movedim(self.axis, 0).flatten(1)
-
-    @classmethod
-    def recognise(cls, outputs: np.ndarray) -> Table | None:
-        """`outputs` has one more axis, first, for several samples."""
-        axes = [axis for axis in range(1, outputs.ndim) if outputs.shape[axis] > 1]
-        for axis in sorted(axes, key=lambda axis: outputs.shape[axis]) if len(axes) > 1 else ():
-            columns = np.moveaxis(outputs, axis, 0).reshape(outputs.shape[axis], -1)
-            is_score = (columns.min(1) >= 0) & (columns.max(1) <= 1)
-            if is_score.any() and not is_score.all():
-                usual = np.where(is_score, np.median(columns[:, :: columns.shape[1] // 5000 + 1], 1), np.inf)
-                is_rare = usual <= min(_RARE, max(100 * usual.min(), 1e-4))
-                groups = (np.flatnonzero(group).tolist() for group in (is_rare, is_score & ~is_rare, ~is_score))
-                return cls(axis - 1, *groups) if is_rare.any() else None
-        return None
+_FOCUS = 1.0
+_LEAST_HEAT = 0.01
+"""So that the faint finds of an empty image are not blown up."""
 
 
 class Objective:
@@ -71,51 +41,57 @@ class Objective:
         self.tables = {name: table for name, stack in stacks.items() if (table := Table.recognise(stack))}
         self._probabilities = {name for name, stack in stacks.items() if stack.min() >= 0 and stack.max() <= 1}
         self._units = self._row_units(samples[0])
-        sizes = torch.zeros(())
-        with torch.no_grad():
-            for feeds in samples:
-                sizes = sizes + self._terms(student.run(feeds, self.names), self.targets(feeds), self.names).cpu()
-        self._sizes = (sizes / len(samples)).clamp(min=1e-12).to(student.device)
+        sizes = [self._all_terms(feeds).detach() for feeds in samples]
+        self._sizes = torch.stack(sizes).mean(0).clamp(min=1e-12)
 
     def targets(self, feeds: Feeds) -> Values:
         return {
             name: torch.from_numpy(array).to(self._student.device) for name, array in self._teacher.run(feeds).items()
         }
 
-    def loss(self, feeds: Feeds) -> torch.Tensor:
-        terms = self._terms(self._student.run(feeds, self.names), self.targets(feeds), self.names) / self._sizes
+    def loss(self, feeds: Feeds, feature_weight: float) -> torch.Tensor:
+        terms = self._all_terms(feeds) / self._sizes
         count = len(terms) - len(self.features)
-        return terms[:count].mean() + FEATURE_WEIGHT * terms[count:].sum() / max(len(self.features), 1)
+        return terms[:count].mean() + feature_weight * terms[count:].sum() / max(len(self.features), 1)
 
     def output_error(self, got: Values, wanted: Values) -> float:
-        terms = self._terms(got, wanted, self.outputs)
+        terms = torch.stack(self._output_terms(got, wanted))
         return float((terms / self._sizes[: len(terms)]).mean())
 
-    def _terms(self, got: Values, wanted: Values, names: Sequence[str]) -> torch.Tensor:
-        terms = []
-        for name in names:
-            if name in self.tables:
-                terms += self._table_terms(name, got[name], wanted[name])
-            elif name in self._probabilities:
-                terms.append(_divergence(got[name], wanted[name]).mean())
-            else:
-                terms.append(functional.mse_loss(got[name], wanted[name]))
+    def _all_terms(self, feeds: Feeds) -> torch.Tensor:
+        got, wanted = self._student.run(feeds, self.names), self.targets(feeds)
+        terms, focus = self._output_terms(got, wanted), self._focus(got, wanted)
+        for name in self.features:
+            errors = functional.mse_loss(got[name], wanted[name], reduction="none").mean(1, keepdim=True)
+            terms.append((errors * functional.adaptive_avg_pool2d(focus, errors.shape[2:])).mean())
         return torch.stack(terms)
 
-    def _table_terms(self, name: str, got: torch.Tensor, wanted: torch.Tensor) -> list[torch.Tensor]:
-        table = self.tables[name]
-        got, wanted = table.columns(got), table.columns(wanted)
-        present = wanted[table.presence]
-        terms = [_divergence(got[table.presence], present).sum()]
-        weight = present.amax(0)
-        rows = (weight > _RARE).nonzero()[:, 0]
-        got, wanted, weight = got[:, rows], wanted[:, rows], weight[rows]
-        error = (got[table.values] - wanted[table.values]) / self._units[name][:, rows]
-        # It grows only linearly for a large error, such as a box that chose another edge.
-        terms.append((((error.square() + _NUDGE**2).sqrt() - _NUDGE) * weight).sum())
-        if table.scores:
-            terms.append((_divergence(got[table.scores], wanted[table.scores]) * weight).sum())
+    def _output_terms(self, got: Values, wanted: Values) -> list[torch.Tensor]:
+        terms = []
+        for name in self.outputs:
+            if name in self.tables:
+                terms += self.tables[name].errors(got[name], wanted[name], self._units[name])
+            elif name in self._probabilities:
+                terms.append(divergence(got[name], wanted[name]).mean())
+            else:
+                terms.append(functional.mse_loss(got[name], wanted[name]))
         return terms
+
+    def _focus(self, got: Values, wanted: Values) -> torch.Tensor:
+        """A weight for each place in the image, about half of it on what the source finds.
+
+        A gradient traces each find back to its pixel of the head's inputs, whatever the head's layout.
+        """
+        even = torch.ones(1, 1, 1, 1, device=self._student.device)
+        maps = [got[tensor.name] for tensor in self._student.modules[-1].network.inputs]
+        maps = [x for x in maps if x.ndim == 4 and x.requires_grad]
+        if not (self.tables and maps):
+            return even
+        finds = [table.finds(got[name], wanted[name]) for name, table in self.tables.items()]
+        traced = torch.autograd.grad(finds, maps, retain_graph=True, materialize_grads=True)
+        size = max(x.shape[2:] for x in maps)
+        heat = torch.stack([functional.interpolate(x.abs().sum(1, keepdim=True), size) for x in traced]).sum(0)
+        return even + _FOCUS * heat / (heat.mean() + _LEAST_HEAT)
 
     @torch.no_grad()
     def _row_units(self, feeds: Feeds) -> Values:
@@ -135,12 +111,6 @@ class Objective:
                 moves[name].append(table.columns(moved[name] - still[name])[table.values] / _NUDGE)
         units = {name: torch.stack(each).square().mean((0, 1)).sqrt()[None] for name, each in moves.items()}
         return {name: torch.where(unit > 0, unit, 1.0) for name, unit in units.items()}
-
-
-def _divergence(got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
-    """Kullback-Leibler, of each probability taken alone."""
-    got, wanted = (p * (1 - 2 * _TINY) + _TINY for p in (got.clamp(0, 1), wanted.clamp(0, 1)))
-    return wanted * (wanted / got).log() + (1 - wanted) * ((1 - wanted) / (1 - got)).log()
 
 
 def _shared_tensors(source: Network, student: Student) -> tuple[list[str], list[str]]:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+from concurrent.futures import Executor
+
 import torch
 
-from graphfix.train.student import Weights
+from graphfix.train.student import Levels, Weights
 
-WEIGHT_RATE = 4e-3
-"""Of the root mean square of each filter's own weights."""
-GAIN_RATE = 1e-3
-BIAS_RATE = 2e-3
-"""Of the length of each filter, which is about how far its output spreads."""
+WEIGHT_RATE = 1.2e-2
+GAIN_RATE = 2e-3
+BIAS_RATE = 6e-3
+"""Each rate is about the share of a channel's spread by which one step moves it."""
 _MOMENTUM, _MEMORY = 0.9, 0.99
 _WIDEST_ROTATION = 1024
 _LATEST_REFRESH = 64
@@ -19,30 +21,40 @@ State = dict[str, torch.Tensor]
 
 
 class Optimizer:
-    """Steps each filter's weights, gain and bias, at rates relative to the filter's size.
+    """Steps each filter's weights, gain and bias, at rates relative to its output, so that one rate suits all.
 
     A layer's channels are strongly correlated, and plain Adam spends its steps on their few common
     directions. So the weights' moments are kept in the eigenvectors of the gradient's covariance
     over output channels and over input channels, as in SOAP (Vyas et al., 2024).
     """
 
-    def __init__(self, start: Weights) -> None:
-        self._sizes = [weights.square().mean((1, 2, 3), keepdim=True).sqrt() for weights in start[::2]]
+    def __init__(self, start: Weights, levels: Sequence[Levels], threads: Executor) -> None:
+        self._threads = threads
+        self._spreads = [level.spreads for level in levels]
+        self._sizes = [_size(weights, level) for weights, level in zip(start[::2], levels, strict=True)]
         self.states: list[State] = [{} for _ in self._sizes]
 
     def step(self, weights: Weights, gradients: Weights, count: int, rate: float, *, keep_steps: bool) -> None:
         """In place; `count` starts at 1. With `keep_steps`, filters are only scaled, so they round as before."""
-        layers = zip(
-            weights[::2], weights[1::2], gradients[::2], gradients[1::2], self._sizes, self.states, strict=True
-        )
-        for values, bias, by_values, by_bias, size, state in layers:
-            by_values = by_values.contiguous()
+
+        def step_layer(layer: int) -> None:
+            values, bias = weights[2 * layer : 2 * layer + 2]
+            by_values, by_bias = gradients[2 * layer : 2 * layer + 2]
+            size, state = self._sizes[layer], self.states[layer]
             gain = _adam(state, "gain", (by_values * values).sum((1, 2, 3), keepdim=True), count)
             if not keep_steps:
                 values.addcmul_(_rotated_adam(state, by_values * size, count), size, value=-rate * WEIGHT_RATE)
             values.mul_(1 - rate * GAIN_RATE * gain)
-            length = size.flatten() * values[0].numel() ** 0.5
-            bias.addcmul_(_adam(state, "bias", by_bias, count), length, value=-rate * BIAS_RATE)
+            bias.addcmul_(_adam(state, "bias", by_bias, count), self._spreads[layer], value=-rate * BIAS_RATE)
+
+        list(self._threads.map(step_layer, range(len(self.states))))
+
+
+def _size(weights: torch.Tensor, level: Levels) -> torch.Tensor:
+    """Of each filter's weights: their own, or less where they cancel out, as an edge detector's do."""
+    own = weights.square().mean((1, 2, 3))
+    enough = level.spreads.square() / (level.input_power * weights[0].numel() + 1e-30)
+    return torch.minimum(own, enough).sqrt()[:, None, None, None]
 
 
 def _adam(state: State, name: str, gradient: torch.Tensor, count: int) -> torch.Tensor:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
 from pathlib import Path
@@ -22,13 +23,16 @@ from graphfix.train.objective import Objective
 from graphfix.train.optimizer import Optimizer
 from graphfix.train.record import Check, Recovery
 from graphfix.train.student import Student, Weights
-from graphfix.train.team import Team, joined
+from graphfix.train.team import BATCH, Team, joined
 
-_ROUNDS_FROM = 0.85
+_ROUNDS_FROM = 0.6
 """The share of the run after which it trains on rounded weights and activations."""
-_SETTLES_FROM = 0.93
+_SETTLES_FROM = 0.95
 """From here the integer weights are final, and only scales and biases move to suit them."""
+_FEATURE_WEIGHT = 4.0
 _WARM_UP_STEPS = 12
+_FULL_RATE_STEPS = 150
+"""A longer run gathers more noise, so from here the rate also falls with the number of steps."""
 _CHECKS = 8
 _LONGEST_UNSAVED_SECONDS = 300
 _SIZING_SAMPLES = 8
@@ -64,12 +68,16 @@ def distil(
 class _Trainer:
     def __init__(self, source: Network, student: Student, data: Calibration, team: Team, seed: int) -> None:
         self.student, self._team, self._seed, self._held_back = student, team, seed, list(data.check)
-        self._objective = Objective(source, student, list(data.fit[:_SIZING_SAMPLES]))
+        sizing = list(data.fit[:_SIZING_SAMPLES])
+        self._objective = Objective(source, student, sizing)
         self._augmenter = Augmenter(data.fit, mosaics=bool(self._objective.tables))
-        names = self._objective.outputs
-        self._expected = [{name: seen[name] for name in names} for seen in map(self._objective.targets, data.check)]
+        # More views of the few held-back samples, so that chance has less say in which state is kept.
+        views = Augmenter(self._held_back, mosaics=bool(self._objective.tables))
+        self._held_back = self._held_back + [views.draw(np.random.default_rng(n)) for n in range(len(data.check))]
+        names, targets = self._objective.outputs, map(self._objective.targets, self._held_back)
+        self._expected = [{name: seen[name] for name in names} for seen in targets]
         start = student.starting_weights()
-        self._optimizer = Optimizer(start)
+        self._optimizer = Optimizer(start, student.levels(sizing), team.threads)
         self.state = TrainingState(start, _copy(start), self._optimizer.states)
         self._untrained_error, score = self._measure()
         self._least_error = self._untrained_error
@@ -104,18 +112,20 @@ class _Trainer:
             state.weights = _copy(state.average)
         state.is_settling = done >= _SETTLES_FROM
         self.student.load(state.weights, rounded=done >= _ROUNDS_FROM)
-        feeds = self._augmenter.draw(np.random.default_rng([self._seed, state.step, self._team.rank]))
-        gradients = self._team.average(self.student.gradients(self._objective.loss(feeds)))
+        each = self._team.threads.map(self._gradients, range(BATCH), [done] * BATCH)
+        gradients = self._team.average([functools.reduce(torch.add, parts) for parts in zip(*each, strict=True)])
         state.step += 1
-        length = float(torch.stack([gradient.norm() for gradient in gradients]).norm())
-        if not 0 < length < np.inf:
-            return
-        # Of unit length, so that an image crowded with objects counts for no more than the rest.
-        gradients = [gradient.div_(length) for gradient in gradients]
-        rate = min(state.step / _WARM_UP_STEPS, 1) * (1 - done)
+        rate = min(state.step / _WARM_UP_STEPS, 1, (_FULL_RATE_STEPS / state.step) ** 0.3) * (1 - done)
         self._optimizer.step(state.weights, gradients, state.step, rate, keep_steps=state.is_settling)
         for average, weights in zip(state.average, state.weights, strict=True):
             average.lerp_(weights, min(12 / state.step, 1))
+
+    def _gradients(self, slot: int, done: float) -> Weights:
+        """For one new sample. Of unit length, so that a crowded image counts for no more than the rest."""
+        feeds = self._augmenter.draw(np.random.default_rng([self._seed, self.state.step, self._team.rank, slot]))
+        gradients = self.student.gradients(self._objective.loss(feeds, _FEATURE_WEIGHT))
+        length = float(torch.stack([gradient.norm() for gradient in gradients]).norm())
+        return [gradient / length if 0 < length < np.inf else torch.zeros_like(gradient) for gradient in gradients]
 
     def _check(self, path: Path) -> None:
         state = self.state
@@ -136,11 +146,10 @@ class _Trainer:
             self._least_error, self.state.best, self.state.best_step = error, _copy(weights), step
         return error, score
 
-    @torch.no_grad()
     def _measure(self) -> tuple[float, float]:
         """The loaded weights' error and agreement on the held-back samples."""
         names = self._objective.outputs
-        got = [self.student.run(feeds, names) for feeds in self._held_back]
+        got = list(self._team.threads.map(torch.no_grad()(lambda x: self.student.run(x, names)), self._held_back))
         error = sum(map(self._objective.output_error, got, self._expected))
         wanted, actual = (
             [{n: each[n].cpu().numpy() for n in names} for each in side] for side in (self._expected, got)

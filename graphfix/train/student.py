@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import math
 from collections.abc import Collection, Iterator, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 from torch.nn import functional
 
+from graphfix.data.inputs import Feeds
 from graphfix.ir.builder import Builder
 from graphfix.ir.filters import Filter
 from graphfix.ir.network import Network
@@ -27,6 +28,16 @@ Weights = list[torch.Tensor]
 
 _SAFE_MULTIPLIER = 100.0
 """Of input step times weight step to output step: training must not grow a filter past what the NPU rescales."""
+
+
+@dataclass(frozen=True)
+class Levels:
+    """How large a trained layer's values are."""
+
+    input_power: float
+    """The mean square."""
+    spreads: torch.Tensor
+    """The standard deviation of each output channel, and no less than one int8 step."""
 
 
 class IntegerModule(GraphModule):
@@ -89,8 +100,8 @@ class Student:
                 module = self._on_npu[stage.name] = IntegerModule(integer[stage.name])
                 self.modules.append(module)
             else:
-                head = [node.name for node in stage.network.nodes if stage is stages[-1]]
-                self.modules.append(GraphModule(runnable_part(stage.network, set(head))))
+                head = {node.name for node in stage.network.nodes if stage is stages[-1]}
+                self.modules.append(GraphModule(runnable_part(stage.network, head)))
         for each in self.modules:
             each.to(device)
         self._filters = [conv for module in self._on_npu.values() for conv in module.starting_filters()]
@@ -118,6 +129,26 @@ class Student:
         for module in self.modules:
             values |= module.evaluate(values, keep)
         return values
+
+    @torch.no_grad()
+    def levels(self, samples: Sequence[Feeds]) -> list[Levels]:
+        layers = [
+            (node.inputs[0].name, node.outputs[0].name, module.stage.grids[node.outputs[0].name].scale)
+            for module in self._on_npu.values()
+            for node in module.layers
+        ]
+        seen = []
+        for feeds in samples:
+            values = self.run(feeds, {name for layer in layers for name in layer[:2]})
+            seen.append(
+                [(values[x].square().mean(), *torch.var_mean(values[y], (0, 2, 3), correction=0)) for x, y, _ in layers]
+            )
+        levels = []
+        for moments, (_, _, step) in zip(zip(*seen, strict=True), layers, strict=True):
+            power, variance, mean = map(torch.stack, zip(*moments, strict=True))
+            spreads = (variance.mean(0) + mean.var(0, correction=0)).sqrt()
+            levels.append(Levels(float(power.mean()), spreads.clamp(min=step)))
+        return levels
 
     def gradients(self, loss: torch.Tensor) -> Weights:
         return self._swap_transposed(torch.autograd.grad(loss, self._parameters, materialize_grads=True))

@@ -1,9 +1,10 @@
-"""The processes that train together: one, or all those that `torchrun` started."""
+"""Who trains together: two threads of one process, or of each process that `torchrun` started."""
 
 from __future__ import annotations
 
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
 from typing import TypeVar
@@ -11,7 +12,12 @@ from typing import TypeVar
 import torch
 from torch import distributed
 
+from graphfix.errors import GraphfixError
+
 Value = TypeVar("Value")
+
+BATCH = 2
+"""Samples in each step of each process. Each gets a thread, since small layers split badly between cores."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +25,7 @@ class Team:
     rank: int
     size: int
     device: torch.device
+    threads: Executor
 
     def average(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         if self.size == 1:
@@ -38,18 +45,33 @@ class Team:
 
 @contextmanager
 def joined() -> Iterator[Team]:
-    device = torch.device("cpu")
-    if torch.cuda.is_available():
-        device = torch.device("cuda", int(os.environ.get("LOCAL_RANK", 0)))
-        torch.cuda.set_device(device)
-    if not distributed.is_torchelastic_launched():
-        yield Team(0, 1, device)
-        return
-    is_ours = not distributed.is_initialized()
+    device, cores = _device(), torch.get_num_threads()
+    is_launched = distributed.is_torchelastic_launched()
+    is_ours = is_launched and not distributed.is_initialized()
     if is_ours:
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
+    rank, size = (distributed.get_rank(), distributed.get_world_size()) if is_launched else (0, 1)
+    torch.set_num_threads(max(cores // BATCH, 1))
     try:
-        yield Team(distributed.get_rank(), distributed.get_world_size(), device)
+        with ThreadPoolExecutor(min(cores, BATCH), initializer=_use, initargs=(device,)) as threads:
+            yield Team(rank, size, device, threads)
     finally:
+        torch.set_num_threads(cores)
         if is_ours:
             distributed.destroy_process_group()
+
+
+def _device() -> torch.device:
+    if not torch.cuda.is_available():
+        return torch.device("cpu")
+    index, count = int(os.environ.get("LOCAL_RANK", 0)), torch.cuda.device_count()
+    if index >= count:
+        raise GraphfixError(f"torchrun started more processes on this machine than it has GPUs ({count})")
+    return _use(torch.device("cuda", index))
+
+
+def _use(device: torch.device) -> torch.device:
+    """The current GPU is a setting of each thread."""
+    if device.type == "cuda":
+        torch.cuda.set_device(device)
+    return device

@@ -1,0 +1,78 @@
+"""Recognises a detector's output by its values, and weighs errors in it as average precision would."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+_RARE = 0.01
+"""A score that is below this in most places says whether something is there."""
+_FAINT = 0.05
+_CROWD = 10.0
+"""The sum of one class's scores in an image, past which further finds count for less."""
+_SMALL_ERROR = 0.1
+_TINY = 1e-6
+
+
+@dataclass(frozen=True)
+class Table:
+    """An output with a row for each place in the image, and almost all rows empty, as a detector's is."""
+
+    axis: int
+    """Of its columns."""
+    presence: list[int]
+    scores: list[int]
+    """Other probabilities, which like the `values` matter only where something is present."""
+    values: list[int]
+
+    def columns(self, output: torch.Tensor) -> torch.Tensor:
+        return output.movedim(self.axis, 0).flatten(1)
+
+    @classmethod
+    def recognise(cls, outputs: np.ndarray) -> Table | None:
+        """`outputs` has one more axis, first, for several samples."""
+        axes = [axis for axis in range(1, outputs.ndim) if outputs.shape[axis] > 1]
+        for axis in sorted(axes, key=lambda axis: outputs.shape[axis]) if len(axes) > 1 else ():
+            columns = np.moveaxis(outputs, axis, 0).reshape(outputs.shape[axis], -1)
+            is_score = (columns.min(1) >= 0) & (columns.max(1) <= 1)
+            if is_score.any() and not is_score.all():
+                usual = np.where(is_score, np.median(columns[:, :: columns.shape[1] // 5000 + 1], 1), np.inf)
+                is_rare = usual <= min(_RARE, max(100 * usual.min(), 1e-4))
+                groups = (np.flatnonzero(group).tolist() for group in (is_rare, is_score & ~is_rare, ~is_score))
+                return cls(axis - 1, *groups) if is_rare.any() else None
+        return None
+
+    def errors(self, got: torch.Tensor, wanted: torch.Tensor, units: torch.Tensor) -> list[torch.Tensor]:
+        """Of the presence, the values and any other scores. `units` has the size of a value in each row."""
+        got, wanted = self.columns(got), self.columns(wanted)
+        seen, present = got[self.presence], wanted[self.presence]
+        terms = [(divergence(seen, present) * _lift(torch.maximum(present, seen.detach()))).sum()]
+        rows = (present.amax(0) > _RARE).nonzero()[:, 0]
+        got, wanted, present = got[:, rows], wanted[:, rows], present[:, rows]
+        weight = (present * _lift(present)).amax(0)
+        error = (got[self.values] - wanted[self.values]) / units[:, rows]
+        # It grows only linearly for a large error, such as a box that chose another edge.
+        terms.append((((error.square() + _SMALL_ERROR**2).sqrt() - _SMALL_ERROR) * weight).sum())
+        if self.scores:
+            terms.append((divergence(got[self.scores], wanted[self.scores]) * weight).sum())
+        return terms
+
+    def finds(self, got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+        """A number whose gradient by each logit of presence is how much the source's find there counts."""
+        present = self.columns(wanted)[self.presence]
+        rows = (present.amax(0) > _RARE).nonzero()[:, 0]
+        seen, present = self.columns(got)[:, rows][self.presence], present[:, rows]
+        return (seen.logit(_TINY) * present * _lift(present)).sum()
+
+
+def _lift(scores: torch.Tensor) -> torch.Tensor:
+    """Average precision goes by rank and counts each class alike, so faint finds and rare classes are lifted."""
+    return ((scores + _FAINT) * (1 + scores.sum(1, keepdim=True) / _CROWD)).rsqrt()
+
+
+def divergence(got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+    """Kullback-Leibler, of each probability taken alone."""
+    got, wanted = (p * (1 - 2 * _TINY) + _TINY for p in (got.clamp(0, 1), wanted.clamp(0, 1)))
+    return wanted * (wanted / got).log() + (1 - wanted) * ((1 - wanted) / (1 - got)).log()
