@@ -33,7 +33,11 @@ from graphfix.planning import rewrite
 from graphfix.quantize.calibrate import quantize
 from graphfix.quantize.stage import IntegerStage
 from graphfix.report import assemble
-from graphfix.report.model import Report
+from graphfix.report.layers import layer_errors
+from graphfix.report.model import PAGE_NAME, Report
+from graphfix.report.page.blocks import find_blocks
+from graphfix.report.page.previews import previews
+from graphfix.report.page.render import render
 from graphfix.targets import get_target
 from graphfix.targets.base import Target
 from graphfix.train import require_torch
@@ -90,8 +94,10 @@ def compile(
             warnings=[*plan.verifier.warnings, *(note for stage in integer.values() for note in stage.notes)],
             recovery=recovery,
             accuracy=accuracy,
+            layers=layer_errors(folder, written.manifest.stages, plan.network, integer, plan.verifier.samples[0]),
         )
         (folder / "report.json").write_text(report.to_json(), "utf-8")
+        (folder / PAGE_NAME).write_text(_page(report, plan, written.build, scoring or EvalOptions()), "utf-8")
         replace(written.manifest, files=sorted([FILE_NAME, *(path.name for path in folder.iterdir())])).write(folder)
     if checkpoint is not None:
         checkpoint.unlink(missing_ok=True)
@@ -179,6 +185,12 @@ def _write(job: _Job, plan: _Plan, integer: dict[str, IntegerStage], folder: Pat
     cpu_inputs = writer.write_samples(folder, manifest, plan.verifier.samples[0], has_custom_head=is_opaque)
     build = Build(folder, manifest)
     return _Written(manifest, build, quantized, cpu_inputs, plan.verifier.final_agreement(build.run, quantized))
+
+
+def _page(report: Report, plan: _Plan, build: Build, scoring: EvalOptions) -> str:
+    verifier, from_images = plan.verifier, plan.samples.origin != "arrays"
+    shown = previews(verifier.examples, build, scoring, from_images=from_images, is_partial=verifier.is_partial)
+    return render(report, find_blocks(plan.stages), shown)
 
 
 def _nothing_for_the_npu(placement: Placement) -> GraphfixError:

@@ -16,10 +16,11 @@ from graphfix.ir.runtime import Session
 from graphfix.partition.head import is_custom
 from graphfix.passes.base import Fidelity
 from graphfix.passes.runner import Outcome
-from graphfix.report.model import PassReport
+from graphfix.report.model import Example, PassReport
 
 EXACT_TOLERANCE = 1e-3
 """Of an output's largest value. Float rounding stays far below it, and a wrong rewrite far above."""
+_EXAMPLES = 3
 _SELECTIONS = ("TopK", "NonMaxSuppression", "NonZero", "ArgMax", "ArgMin")
 
 
@@ -43,6 +44,8 @@ class Verifier:
         self.samples = list(samples)
         self.passes: list[PassReport] = []
         self.warnings: list[str] = []
+        self.examples: list[Example] = []
+        """A few of the samples that the finished build was checked on."""
         self.is_partial = comparable_part(normalized) is not None
         """Whether comparisons stop short of the model's outputs."""
         self._latest = self._run(normalized, self.samples[:1])[0]
@@ -71,9 +74,9 @@ class Verifier:
         self.passes.append(PassReport(**vars(outcome), error=error, agreement=score))
 
     def final_agreement(self, run_build: Callable[[Feeds], Feeds], quantized: Network) -> dict[str, float]:
-        if self.is_partial:
-            return agreement(self.expected, self._run(quantized, self.samples))
-        return agreement(self.expected, [run_build(feeds) for feeds in self.samples])
+        results = self._run(quantized, self.samples) if self.is_partial else list(map(run_build, self.samples))
+        self.examples = list(map(Example, self.samples, self.expected, results[:_EXAMPLES]))
+        return agreement(self.expected, results)
 
     @staticmethod
     def _run(network: Network, samples: Sequence[Feeds], after: str | None = None) -> list[Feeds]:

@@ -12,7 +12,7 @@ from graphfix.ir.nodes import element_count, kind, macs
 from graphfix.options import Options
 from graphfix.partition.placement import Reason
 from graphfix.partition.stages import Stage
-from graphfix.report.model import Accuracy, CalibrationReport, NodeReport, PassReport, Report, StageReport
+from graphfix.report.model import Accuracy, CalibrationReport, LayerError, NodeReport, PassReport, Report, StageReport
 from graphfix.targets.base import Target
 from graphfix.train.record import Recovery
 
@@ -33,6 +33,7 @@ def report(
     warnings: Sequence[str],
     recovery: Recovery | None,
     accuracy: Accuracy | None,
+    layers: Sequence[LayerError] = (),
 ) -> Report:
     calibration, nodes = describe_calibration(data, options), describe_nodes(stages, reasons)
     sizes = list(map(describe_stage, stages))
@@ -51,6 +52,7 @@ def report(
         nodes=nodes,
         recovery=recovery,
         accuracy=accuracy,
+        layers=list(layers),
     )
 
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Literal
 
 from graphfix.passes.runner import Outcome
 
 if TYPE_CHECKING:
     from graphfix.backends.cpu_library import Step
+    from graphfix.data.inputs import Feeds
     from graphfix.train.record import Recovery
 
 REPORT_VERSION = 1
+PAGE_NAME = "report.html"
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,20 @@ class NodeReport:
     reason: str | None
     """Why it runs on the CPU."""
     rule: str | None
+
+
+@dataclass(frozen=True)
+class LayerError:
+    """Of one NPU node's output against the rewritten float model's: RMS difference over RMS value."""
+
+    name: str
+    source: str
+    op: str
+    stage: str
+    error: float
+    """In the delivered file, so with the errors of all layers before it."""
+    rounding: float
+    """From rounding and clipping this output alone."""
 
 
 @dataclass(frozen=True)
@@ -77,6 +93,15 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
+class Example:
+    """One held-back sample, and what each model made of it. Only `report.html` shows these."""
+
+    inputs: Feeds
+    source: Feeds
+    build: Feeds
+
+
+@dataclass(frozen=True)
 class Report:
     source: str
     target: str
@@ -93,6 +118,7 @@ class Report:
     nodes: list[NodeReport]
     recovery: Recovery | None = None
     accuracy: Accuracy | None = None
+    layers: list[LayerError] = field(default_factory=list)
 
     def to_json(self) -> str:
         return json.dumps({"format_version": REPORT_VERSION, **asdict(self)}, indent=1, ensure_ascii=False) + "\n"

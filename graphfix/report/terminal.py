@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 from collections import Counter
+from pathlib import Path
 
 from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from graphfix.report.model import Report
+from graphfix.report.lint_text import printable
+from graphfix.report.model import PAGE_NAME, Report
 
 _MOST_ROWS = 4
 _VERDICTS = {
@@ -23,7 +25,7 @@ _VERDICTS = {
 
 
 def summary(report: Report, folder: str) -> RenderableType:
-    """Everything goes through `Text`, so that no name is ever read as markup."""
+    """Everything goes through `Text`, so that no name is ever read as markup or as an escape code."""
     table = Table.grid(padding=(0, 2))
     table.add_column(style="bold", no_wrap=True)
     table.add_column(overflow="fold")
@@ -38,10 +40,11 @@ def summary(report: Report, folder: str) -> RenderableType:
         "Compiled": _compiles(report),
         "Warning": _some(report.warnings),
         "Try next": report.suggestions,
+        "Report": [str(Path(folder, PAGE_NAME))],
     }
     for title, lines in sections.items():
         for index, line in enumerate(lines):
-            table.add_row("" if index else title, Text(line))
+            table.add_row("" if index else title, Text(printable(line)))
     verdict, style = _VERDICTS[report.status]
     return Group(table, Text(f"{verdict} {folder}", style))
 

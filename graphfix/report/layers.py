@@ -1,0 +1,78 @@
+"""How far each layer of the delivered int8 files is from the float network that they were made from."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from pathlib import Path
+
+import flatbuffers
+import numpy as np
+from ai_edge_litert import schema_py_generated as schema
+
+from graphfix.backends.litert import Simulator
+from graphfix.build_folder.manifest import StageEntry
+from graphfix.build_folder.npz import load_arrays
+from graphfix.data.inputs import Feeds
+from graphfix.ir.network import Network
+from graphfix.ir.nodes import Tensor, clip_bounds, kind
+from graphfix.ir.runtime import observe
+from graphfix.ir.stepper import pixel_sample
+from graphfix.ir.windows import TO_NCHW
+from graphfix.quantize.stage import IntegerStage, tensors_to_observe
+from graphfix.report.model import LayerError
+
+_PIXELS = 1024
+
+
+def layer_errors(
+    folder: Path, entries: Sequence[StageEntry], whole: Network, integer: Mapping[str, IntegerStage], sample: Feeds
+) -> list[LayerError]:
+    """One for each tensor that an NPU stage rounds. `sample` is the one that the folder's inputs were made from."""
+    tensors = whole.tensors()
+    rounded = {stem: [t for t in _rounded_tensors(s.network) if t.name in tensors] for stem, s in integer.items()}
+    names = [tensor.name for stage in rounded.values() for tensor in stage]
+    # All that is kept of the float run is a few pixels, before the int8 run takes its own memory.
+    wanted = {name: _pixels(seen[name]) for seen in observe(whole, names, [sample]) for name in names}
+    errors = []
+    for entry in (entry for entry in entries if entry.name in integer):
+        for name, steps in _int8_tensors(folder, entry, rounded[entry.name]):
+            if steps.shape == tuple(tensors[name].shape):
+                node, grid, exact = tensors[name].inputs[0], integer[entry.name].grids[name], wanted[name]
+                total, own = (_relative(exact, grid.dequantize(s)) for s in (_pixels(steps), grid.quantize(exact)))
+                errors.append(LayerError(node.name, whole.ledger.origin(node), kind(node), entry.name, total, own))
+    return errors
+
+
+def _rounded_tensors(stage: Network) -> list[Tensor]:
+    return [tensor for tensor in map(stage.tensors().__getitem__, tensors_to_observe(stage)) if tensor.inputs]
+
+
+def _int8_tensors(folder: Path, stage: StageEntry, tensors: Sequence[Tensor]) -> Iterator[tuple[str, np.ndarray]]:
+    """In NCHW. They are made outputs, since LiteRT keeps inner tensors only with kernels that round differently."""
+    model = schema.ModelT.InitFromPackedBuf((folder / stage.file).read_bytes())
+    graph, ports = model.subgraphs[0], {port.port: port.name for port in stage.outputs if port.onnx_layout == "NCHW"}
+    stored: dict[str, int] = {}
+    for index, label in enumerate(tensor.name.decode() for tensor in graph.tensors):
+        stored.setdefault(ports.get(label) or label.partition(":")[2], index)  # Any but a port is called INDEX:NAME.
+    indices = {}
+    for tensor in tensors:
+        is_fused = tensor.name not in stored and clip_bounds(tensor.inputs[0]) is not None
+        if (name := (tensor.inputs[0].inputs[0] if is_fused else tensor).name) in stored:
+            indices[tensor.name] = stored[name]
+    graph.outputs = list(dict.fromkeys([*indices.values(), *graph.outputs]))
+    builder = flatbuffers.Builder()
+    builder.Finish(model.Pack(builder), b"TFL3")
+    inputs = load_arrays(folder / f"{stage.name}_input.npz")
+    results = Simulator(bytes(builder.Output()), stage.file).run([inputs[port.port] for port in stage.inputs])
+    by_index = dict(zip(graph.outputs, results, strict=True))
+    return ((name, by_index[index].transpose(TO_NCHW)) for name, index in indices.items())
+
+
+def _pixels(values: np.ndarray) -> np.ndarray:
+    return pixel_sample(values, _PIXELS, seed=0)
+
+
+def _relative(exact: np.ndarray, rounded: np.ndarray) -> float:
+    exact = exact.astype(np.float64)
+    ratio = np.linalg.norm(exact - rounded) / (np.linalg.norm(exact) or np.linalg.norm(rounded) or 1.0)
+    return float(f"{np.nan_to_num(ratio, nan=1.0):.3g}")
