@@ -10,9 +10,11 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper, version_converter
 
 from graphfix.errors import GraphfixError
-from graphfix.ir.convert import captured_names, subgraphs
+from graphfix.ir.constant_folding import fold_constants
+from graphfix.ir.convert import captured_names, name_nodes, subgraphs
 from graphfix.ir.files import check_tensor_sizes
 from graphfix.ir.input_shapes import InputShapes, fix_input_shapes
+from graphfix.ir.network import Ledger
 
 OLDEST_OPSET = 7
 WORKING_OPSET = 17
@@ -50,6 +52,7 @@ def with_fixed_inputs(model: onnx.ModelProto, input_shapes: InputShapes | None =
     graph.name = graph.name or "graph"
     fixed.ir_version = max(fixed.ir_version, 4)
     _sort_nodes(graph)
+    name_nodes(graph, Ledger(onnx.ModelProto()))  # onnxruntime refuses a repeated name.
     _mend_spatial_flags(graph)
     fix_input_shapes(fixed, input_shapes or {})
     check_tensor_sizes(fixed)
@@ -63,8 +66,11 @@ def _forget_shapes(graph: onnx.GraphProto) -> None:
     declared = [value for value in graph.value_info if value.name in opaque]
     graph.ClearField("value_info")
     graph.value_info.extend(declared)
+    inputs = {value.name: value for value in graph.input}
     for value in graph.output:
-        if value.name not in opaque and value.type.HasField("tensor_type"):
+        if value.name in inputs:
+            value.type.CopyFrom(inputs[value.name].type)
+        elif value.name not in opaque and value.type.HasField("tensor_type"):
             for dim in value.type.tensor_type.shape.dim:
                 dim.Clear()
 
@@ -78,12 +84,13 @@ def normalize(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -
 
             model = inliner.inline_local_functions(model, convert_version=True)
         model = _upgrade(model)
+        _check_input_counts(model)
         _widen_half_floats(model.graph)
         model = _infer(model)
         if any(node.domain == "com.microsoft" for node in model.graph.node):
             model = _infer(_with_observed_shapes(model))
         if _has_constant_arithmetic(model.graph):
-            model = _infer(_fold_constants(model))
+            model = _infer(fold_constants(model))
     except _ONNX_ERRORS as error:
         raise GraphfixError(f"the model is not valid ONNX: {str(error).strip().splitlines()[0]}") from error
     model.ClearField("metadata_props")
@@ -93,7 +100,11 @@ def normalize(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -
 
 def _sort_nodes(graph: onnx.GraphProto) -> None:
     known = {"", *(value.name for value in graph.input), *(weight.name for weight in graph.initializer)}
-    maker = {name: index for index, node in enumerate(graph.node) for name in node.output if name}
+    maker: dict[str, int] = {}
+    for index, node in enumerate(graph.node):
+        for name in filter(None, node.output):
+            if maker.setdefault(name, index) != index or name in known:
+                raise GraphfixError(f"the tensor {name!r} is defined twice")
     edges = []
     for index, node in enumerate(graph.node):
         for name in [*node.input, *captured_names(node)]:
@@ -145,6 +156,17 @@ def _upgrade(model: onnx.ModelProto) -> onnx.ModelProto:
     needed = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     model.ir_version = max(model.ir_version, needed)
     return model
+
+
+def _check_input_counts(model: onnx.ModelProto) -> None:
+    """Shape inference lets these through. ONNX's checker would not, but it also refuses models that run."""
+    opset = next(entry.version for entry in model.opset_import if entry.domain in _STANDARD)
+    standard = [node for node in model.graph.node if node.domain in _STANDARD]
+    known = {op_type for op_type in {node.op_type for node in standard} if onnx.defs.has(op_type, opset)}
+    least = {op_type: onnx.defs.get_schema(op_type, opset).min_input for op_type in known}
+    for node in standard:
+        if sum(map(bool, node.input)) < least.get(node.op_type, 0) and node.op_type != "Loop":
+            raise GraphfixError(f"node {node.name!r} lacks an input: a {node.op_type} needs {least[node.op_type]}")
 
 
 def _may_overshoot(node: onnx.NodeProto) -> bool:
@@ -237,11 +259,3 @@ def _has_constant_arithmetic(graph: onnx.GraphProto) -> bool:
         ):
             return True
     return False
-
-
-def _fold_constants(model: onnx.ModelProto) -> onnx.ModelProto:
-    import onnxsim
-
-    # Its fusions would merge Concats, absorb Pads and hide attention, all of which the passes must see.
-    folded, _ = onnxsim.simplify(model, perform_optimization=False)
-    return folded
