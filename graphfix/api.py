@@ -22,7 +22,7 @@ from graphfix.ir.files import ModelSource, load, refuse_overwriting, save
 from graphfix.ir.network import Network
 from graphfix.ir.normalize import normalize, with_fixed_inputs
 from graphfix.ir.runtime import checked_feeds, input_specs
-from graphfix.options import Options
+from graphfix.options import DEFAULT_PASSES, Options
 from graphfix.passes.base import Fidelity, Pass
 from graphfix.passes.runner import Outcome, run_passes
 from graphfix.report.model import PassReport
@@ -41,6 +41,7 @@ def run(
 ) -> onnx.ModelProto:
     """A new model: the whole of `source` after these passes, each an instance or a name as `--passes` takes it.
 
+    With "default" among them, the target's own run too, and all leave the CPU head alone, as in a build.
     `calib` is a path as `--calib` takes it, or samples by input name. `options` give input shapes,
     preprocessing, and the target whose limits the passes work towards.
     """
@@ -51,8 +52,10 @@ def run_with_outcomes(
     source: ModelSource, passes: Passes, calib: Samples | None, options: Options | None
 ) -> tuple[onnx.ModelProto, list[Outcome]]:
     options = options or Options()
-    target = get_target(options)
-    steps = [make_pass(wanted, target) for wanted in ([passes] if isinstance(passes, str | Pass | type) else passes)]
+    wanted = [passes] if isinstance(passes, str | Pass | type) else list(passes)
+    is_whole_flow = DEFAULT_PASSES in wanted
+    target = get_target(replace(options, passes=wanted) if is_whole_flow else options)
+    steps = [] if is_whole_flow else [make_pass(each, target) for each in wanted]
     model = normalize(load(source), options.input_shapes)
     stand_in = _StandIn(model, options)
     if calib is None:
@@ -64,6 +67,9 @@ def run_with_outcomes(
     else:
         samples = [checked_feeds(input_specs(model), feeds) for feeds in given]
     network, outcomes = from_onnx(model), []
+    if is_whole_flow:
+        rewritten = planning.rewrite(network, target, options.cut, samples)
+        network, outcomes = rewritten.network, rewritten.outcomes
     for outcome in run_passes(network, steps, samples, target.supports):
         outcomes.append(outcome)
         if len(outcomes) < len(steps) and (outcome.rewritten or outcome.operators):

@@ -12,6 +12,7 @@ from graphfix.errors import GraphfixError
 
 if TYPE_CHECKING:
     from graphfix.passes.base import Pass
+    from graphfix.targets.base import Target
 
 DEFAULT_PASSES = "default"
 ALL_PASSES = "all"
@@ -21,7 +22,7 @@ ALL_PASSES = "all"
 class Options:
     """Each field is the `graphfix run` flag of the same name."""
 
-    target: str = "ethos-n78"
+    target: str | Target = "ethos-n78"
     driver: str = "23.02"
     tops: int = 8
     ple_ratio: int = 2
@@ -73,7 +74,7 @@ class Options:
             raise GraphfixError(f"--seed must be 0 or more, not {self.seed}")
 
 
-_HINTS = get_type_hints(Options, localns={"Pass": object})  # Passes lie above this module.
+_HINTS = get_type_hints(Options, localns={"Pass": object, "Target": object})  # Both lie above this module.
 
 
 def choices(name: str) -> tuple[str, ...]:

@@ -67,9 +67,9 @@ def describe(source: ModelSource, whole: Network, stages: list[StageEntry], opti
     return Manifest(
         graphfix_version=version("graphfix"),
         source={"name": name, "sha256": hashlib.sha256(content).hexdigest()},
-        target=options.target,
+        target=str(options.target),
         options={key: value for key, value in asdict(options).items() if key not in _MACHINE_OPTIONS}
-        | {"passes": list(map(str, options.passes))},
+        | {"target": str(options.target), "passes": list(map(str, options.passes))},
         preprocessing=asdict(options.preprocess),
         metadata={entry.key: entry.value for entry in whole.ledger.header.metadata_props},
         inputs=_tensors(whole.inputs),

@@ -18,7 +18,6 @@ from graphfix.linting.selection import Selection
 from graphfix.options import Options
 from graphfix.targets import get_target
 from graphfix.targets.base import Target
-from graphfix.targets.pass_list import with_chosen_passes
 
 
 def lint(
@@ -32,16 +31,18 @@ def lint(
 ) -> list[Finding]:
     """What would keep parts of a model off the NPU, in the order of its nodes. Needs no data and runs no model.
 
+    `target` replaces that of `options`.
     `select` and `ignore` take codes, their starts, or rule names. `suppress` maps those to node name patterns.
     """
-    options = replace(options or Options(), target=target) if isinstance(target, str) else options or Options()
-    chosen = with_chosen_passes(target, options) if isinstance(target, Target) else get_target(options)
+    options = options or Options()
+    options = replace(options, target=target or options.target)
+    chosen = get_target(options)
     selection = Selection.of(all_rules(chosen), select, ignore, suppress or {})
     file = None if isinstance(source, onnx.ModelProto) else os.fspath(source)
     model = load(source)
     try:
         model = normalize(model, options.input_shapes)
-        findings = diagnose(model, file, chosen, options, may_vary=not isinstance(target, Target))
+        findings = diagnose(model, file, chosen, options)
     except GraphfixError as error:
         raise GraphfixError(f"{file}: {error}" if file else str(error)) from error
     return list(filter(selection.keeps, findings))

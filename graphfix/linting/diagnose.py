@@ -12,7 +12,7 @@ from graphfix.ir.nodes import kind, macs
 from graphfix.linting.blocks import Block, find_blocks
 from graphfix.linting.fates import Fate, plan
 from graphfix.linting.finding import SEVERITIES, Finding
-from graphfix.linting.model_rules import MIXED_RANGES, NO_NPU_STAGE
+from graphfix.linting.model_rules import EMPTY_NPU, MIXED_RANGES, NO_NPU_STAGE
 from graphfix.options import Options, flag
 from graphfix.passes.base import Fidelity, Pass
 from graphfix.targets import get_target
@@ -36,20 +36,17 @@ class _Source:
     macs: int
 
 
-def diagnose(
-    model: onnx.ModelProto, file: str | None, target: Target, options: Options, *, may_vary: bool
-) -> list[Finding]:
-    """`model` is normalized. `may_vary` says that the options made the target, so that others can be tried."""
+def diagnose(model: onnx.ModelProto, file: str | None, target: Target, options: Options) -> list[Finding]:
+    """`model` is normalized, and `target` is what `options` make."""
     network, cut = from_onnx(model), options.cut
     sources = [_Source(file, node.name, kind(node), macs(node)) for node in network.nodes]
     blocks = find_blocks(network)
     mixed = {node.name: MIXED_RANGES.check(node) for node in network.nodes if kind(node) in MIXED_RANGES.ops}
-    emptiness = NO_NPU_STAGE.check(network.nodes[0]) if network.nodes else None
     built = plan(network, target, cut)
-    unused = [row for row in _OPTIONAL_PASSES if may_vary and getattr(options, row[0]) == row[1]]
+    unused = [row for row in _OPTIONAL_PASSES if getattr(options, row[0]) == row[1]]
     switches = {name: f"{flag(option)} {value}" for option, _, value, name in unused}
     at_best = built.fates
-    if unused and any(fate.left for fate in built.fates.values()):
+    if unused and any(fate.left and not fate.converts_input for fate in built.fates.values()):
         boldest = replace(options, **{option: value for option, _, value, _ in unused})  # type: ignore[arg-type]
         at_best = plan(from_onnx(model), get_target(boldest), cut).fates
 
@@ -64,8 +61,9 @@ def diagnose(
             )
     findings = [finding for source in sources for finding in by_node[source.name]]
     is_refused = all(device == "cpu" for device, _ in built.placement.stages)
-    if is_refused and emptiness and all(finding.severity != "error" for finding in findings):
-        findings.append(replace(_error(sources[0], NO_NPU_STAGE, emptiness), macs=sum(s.macs for s in sources)))
+    if is_refused and all(finding.severity != "error" for finding in findings):
+        whole = replace(sources[0], macs=sum(s.macs for s in sources)) if sources else _Source(file, "", "", 0)
+        findings.append(_error(whole, NO_NPU_STAGE, EMPTY_NPU))
     return findings
 
 
@@ -91,8 +89,8 @@ def _findings(source: _Source, fate: Fate, at_best: Fate, switches: dict[str, st
     if fate.left:
         yield from _left_on_cpu(source, fate, at_best, switches)
         return
-    for rule, violation in fate.refusals:
-        note = replace(_error(source, rule, violation), severity="note")
+    for index, (rule, violation) in enumerate(fate.refusals):
+        note = replace(_error(source, rule, violation), severity="note", macs=0 if index else source.macs)
         if fate.menders:
             mender = _chief_mender(fate, rule)
             is_exact = mender.fidelity is Fidelity.EXACT
@@ -106,7 +104,9 @@ def _left_on_cpu(source: _Source, fate: Fate, at_best: Fate, switches: dict[str,
     for index, (rule, violation) in enumerate(fate.left):
         finding = _error(source, rule, as_written.get(rule.code, violation))
         finding = replace(finding, macs=0 if index else fate.stranded_macs)  # So that the findings' MACs add up.
-        if at_best.menders and not at_best.left:
+        if fate.converts_input:
+            yield replace(finding, severity="note", placement="input")
+        elif at_best.menders and not at_best.left:
             names = [step.name for step in at_best.menders]
             name = next((name for name in names if name in switches), names[0])
             message = f"{finding.message}; stays on the CPU without {switches.get(name) or ' '.join(switches.values())}"

@@ -6,6 +6,9 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 
+import numpy as np
+
+from graphfix.ir.movement import only_moves
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import CONVOLUTIONS, Node, consumers, kind, macs, producer, variables
 from graphfix.partition.head import is_custom
@@ -28,6 +31,8 @@ class Fate:
     left: Refusals = field(default_factory=list)
     """What is still refused after all passes, outside the head."""
     in_head: bool = False
+    converts_input: bool = False
+    """It only brings an input of integers to float, which the CPU does before the NPU starts."""
     stranded_macs: int = 0
     declined: str | None = None
 
@@ -58,12 +63,20 @@ def plan(source: Network, target: Target, cut: str | Sequence[str]) -> Plan:
             known = {rule.code for rule, _ in fate.left}
             fate.left += [refusal for refusal in target.violations(node) if refusal[0].code not in known]
             fate.stranded_macs += macs(node)
+            fate.converts_input = _converts_input(node)
     islands = placement.reasons.keys() - blockers.keys() - (set() if cutting else rewritten.head.keys())
     _blame_islands(rewritten.network, islands, blockers)
     for outcome in rewritten.outcomes:
         for name, reason in outcome.declined.items():
             fates[name].declined = f"{outcome.name} declined: {reason}"
     return Plan(dict(fates), placement)
+
+
+def _converts_input(node: Node) -> bool:
+    step: Node | None = node
+    while step is not None and (kind(step) == "Cast" or only_moves(step)) and step.inputs[0].dtype != np.float32:
+        step = producer(step.inputs[0])
+    return step is None
 
 
 def _custom_nodes_before_layers(network: Network) -> set[str]:

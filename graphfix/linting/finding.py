@@ -32,8 +32,8 @@ class Finding:
     """Those of its nodes, and of the nodes that they leave in an NPU stage too small to keep."""
     fix: str | None
     """The pass that mends it."""
-    placement: Literal["mended", "cpu", "head"]
-    """With the options given: a pass rewrites it, it runs on the CPU amid the network, or it is in the CPU head."""
+    placement: Literal["mended", "cpu", "input", "head"]
+    """With the options given: a pass rewrites it, or the CPU runs it amid the network, before it or after it."""
     related: tuple[str, ...] = ()
     """The other refused nodes of the same activation or attention block."""
 

@@ -56,13 +56,13 @@ MIXED_RANGES = Rule(
     ops=("Concat",),
     check=_mixed_ranges,
 )
+EMPTY_NPU = Violation("no node on the NPU", "a supported convolution or pool before the CPU head")
 NO_NPU_STAGE = Rule(
     code="GF202",
     name="nothing-for-the-npu",
     origin="graphfix",
     summary="No part of the model is worth an NPU stage, so `graphfix run` would refuse it.",
-    # Asked only of the first node, and only once the partitioner has placed none on the NPU.
-    check=lambda node: Violation("no node on the NPU", "a supported convolution or pool before the CPU head"),
+    check=lambda node: None,  # No one node breaks it: the partitioner's answer does.
 )
 
 

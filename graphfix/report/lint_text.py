@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from graphfix.linting.finding import SEVERITIES, Finding
 
 _NAMES_SHOWN = 3
+_PLACES = {"head": "lies in the CPU head", "input": "converts the input, before the NPU starts"}
 _GITHUB_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 
 
@@ -51,7 +52,7 @@ def printable(text: str) -> str:
 def remedy(finding: Finding) -> str:
     if finding.fix is not None:
         return f"fix: {finding.fix} ({'exact' if finding.severity == 'note' else 'approximate'})"
-    return "lies in the CPU head" if finding.placement == "head" else "no pass mends it"
+    return _PLACES.get(finding.placement, "no pass mends it")
 
 
 def _groups(findings: Sequence[Finding]) -> list[list[Finding]]:
@@ -77,7 +78,8 @@ def _details(group: Sequence[Finding]) -> Iterator[str]:
     yield f"at {names}" + (f" and {_counted(more, 'more node')}" if more else "")
     macs = sum(finding.macs for finding in group)
     verb = "would strand" if first.placement == "mended" else "strands"
-    yield remedy(first) + (f"; {verb} {macs:,} MACs" if macs or first.placement == "cpu" else "")
+    costs = ["runs on the CPU"] * (first.placement == "cpu") + [f"{verb} {macs:,} MACs"] * (macs > 0)
+    yield "; ".join([remedy(first), *costs])
 
 
 def _counted(count: int, noun: str) -> str:

@@ -23,12 +23,11 @@ def target_names() -> list[str]:
 
 def get_target(options: Options) -> Target:
     """The target that the options name, with the rules of plug-ins and the passes that the options choose."""
-    target = _BUILT_IN[options.target](options) if options.target in _BUILT_IN else _plug_in_target(options)
-    rules = [*target.rules, *_plug_in_rules(options.target)]
-    for code, count in Counter(rule.code for rule in rules).items():
+    target = options.target if isinstance(options.target, Target) else _named_target(options.target, options)
+    for code, count in Counter(rule.code for rule in target.rules).items():
         if count > 1:
-            raise GraphfixError(f"the target {options.target} has {count} rules with the code {code}")
-    return with_chosen_passes(replace(target, rules=rules), options)
+            raise GraphfixError(f"the target {target} has {count} rules with the code {code}")
+    return with_chosen_passes(target, options)
 
 
 def base_target(name: str, options: Options | None = None) -> Target:
@@ -36,10 +35,15 @@ def base_target(name: str, options: Options | None = None) -> Target:
     return get_target(replace(options or Options(), target=name, passes=Options.passes, skip=(), dump_after=()))
 
 
-def _plug_in_target(options: Options) -> Target:
-    entry = plugins.named("targets", options.target)
+def _named_target(name: str, options: Options) -> Target:
+    target = _BUILT_IN[name](options) if name in _BUILT_IN else _plug_in_target(name, options)
+    return replace(target, rules=[*target.rules, *_plug_in_rules(name)])
+
+
+def _plug_in_target(name: str, options: Options) -> Target:
+    entry = plugins.named("targets", name)
     if entry is None:
-        raise GraphfixError(f"unknown target {options.target!r}; choose from {', '.join(target_names())}")
+        raise GraphfixError(f"unknown target {name!r}; choose from {', '.join(target_names())}")
     offer = plugins.load(entry)
     target = offer(options) if callable(offer) else offer
     if not isinstance(target, Target):

@@ -54,6 +54,9 @@ class Target:
     """The vendor compiler that takes the TFLite files, if graphfix drives one."""
     compiler_options: Mapping[str, str] = field(default_factory=dict)
 
+    def __str__(self) -> str:
+        return self.name
+
     def violations(self, node: Node) -> Iterator[tuple[Rule, Violation]]:
         op_type = kind(node)
         for rule in self.rules:

@@ -10,8 +10,9 @@ from typing import Any, Literal, get_args, get_origin, get_type_hints
 
 from graphfix import passes, plugins
 from graphfix.errors import GraphfixError
+from graphfix.ir.pattern import Pattern
 from graphfix.options import ALL_PASSES, DEFAULT_PASSES, Options
-from graphfix.passes.base import Fidelity, Pass
+from graphfix.passes.base import Fidelity, Pass, Rewrite
 from graphfix.spelling import suggestion
 from graphfix.targets.base import Target
 
@@ -46,11 +47,13 @@ def make_pass(wanted: str | Pass | type[Pass], target: Target) -> Pass:
         raise GraphfixError(f"{wanted!r} is neither a pass nor the name of one")
     if not isinstance(getattr(wanted, "name", None), str) or not isinstance(getattr(wanted, "fidelity", 0), Fidelity):
         raise GraphfixError(f"the pass {type(wanted).__name__} must set `name`, and `fidelity` to a graphfix.Fidelity")
+    if isinstance(wanted, Rewrite) and not isinstance(getattr(wanted, "pattern", None), Pattern):
+        raise GraphfixError(f"the pass {wanted.name} must set `pattern`, made with graphfix.op")
     return wanted
 
 
 def with_chosen_passes(target: Target, options: Options) -> Target:
-    """The target's own preparing passes still run first, since the CPU head is found after them."""
+    """Any of the target's preparing passes that are chosen run first, since the CPU head is found after them."""
     own = [*target.prepare, *target.passes]
     prepare, body = list(target.prepare), list(target.passes)
     if tuple(options.passes) != (DEFAULT_PASSES,):
