@@ -6,10 +6,14 @@ The two run in turn, and CPU time is compared within each pair, so a busy machin
 """
 
 import argparse
+import compileall
 import resource
 import statistics
 import subprocess
 import sys
+from pathlib import Path
+
+import graphfix
 
 
 def cpu_seconds(command: list[str]) -> float:
@@ -24,6 +28,8 @@ def main() -> None:
     parser.add_argument("model")
     parser.add_argument("--pairs", type=int, default=9)
     args = parser.parse_args()
+    # pip compiles what it installs, as it did onnx. An editable install may have no bytecode yet.
+    compileall.compile_dir(Path(graphfix.__file__).parent, quiet=1)
     load = [sys.executable, "-c", "import onnx, sys; onnx.load(sys.argv[1])", args.model]
     lint = [sys.executable, "-m", "graphfix", "lint", args.model, "--no-config", "--fail-on", "never"]
     pairs = [(cpu_seconds(load), cpu_seconds(lint)) for _ in range(args.pairs)]

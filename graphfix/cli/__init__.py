@@ -4,15 +4,18 @@ from __future__ import annotations
 
 import argparse
 import io
+import os
 import sys
+import traceback
 from collections.abc import Sequence
 
+from graphfix.cli import compare, infer, lint, passes, rewrite, rule, run, targets
 from graphfix.cli import eval as eval_command
-from graphfix.cli import infer, lint, passes, rewrite, rule, run, targets
-from graphfix.cli.defaults import add_settings_flags, parse_with_settings
+from graphfix.cli.defaults import Commands, add_settings_flags, parse_with_settings
 from graphfix.errors import GraphfixError, TooMuchLost
+from graphfix.report.lint_text import printable
 
-_COMMANDS = (run, lint, rewrite, infer, eval_command, rule, passes, targets)
+_COMMANDS = (run, lint, rewrite, infer, compare, eval_command, rule, passes, targets)
 FAILED = 1
 ERROR = 2
 INTERRUPTED = 130
@@ -26,7 +29,7 @@ class _Version(argparse.Action):
         parser.exit()
 
 
-def main(argv: Sequence[str] | None = None) -> int:
+def make_parser() -> tuple[argparse.ArgumentParser, Commands]:
     parser = argparse.ArgumentParser(
         prog="graphfix",
         description="Rewrite, quantize and compile an ONNX vision model for a small NPU.",
@@ -40,14 +43,26 @@ def main(argv: Sequence[str] | None = None) -> int:
     for subparser in subparsers.choices.values():
         subparser.allow_abbrev = False  # Or a new flag could break a script that shortened an old one.
         add_settings_flags(subparser)
+    return parser, subparsers.choices
+
+
+def main(argv: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")  # Node names can be in any script, and pipes cannot.
     try:
-        args = parse_with_settings(parser, subparsers.choices, sys.argv[1:] if argv is None else argv)
-        return args.handler(args)
+        args = parse_with_settings(*make_parser(), sys.argv[1:] if argv is None else argv)
+        status = args.handler(args)
+        sys.stdout.flush()
+        return status
     except GraphfixError as error:
-        print(f"graphfix: error: {error}", file=sys.stderr)
+        print("graphfix: error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
         return FAILED if isinstance(error, TooMuchLost) else ERROR
     except KeyboardInterrupt:
         print("graphfix: interrupted", file=sys.stderr)
         return INTERRUPTED
+    except BrokenPipeError:  # As with `| head`. Python flushes once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return ERROR
+    except Exception:  # Python's own status would be 1, which means findings.
+        traceback.print_exc()
+        return ERROR

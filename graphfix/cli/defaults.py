@@ -40,6 +40,8 @@ def parse_with_settings(parser: argparse.ArgumentParser, commands: Commands, arg
         if action.dest in values:
             action.required, action.default = False, None  # None then means that the flag was not given.
     args = parser.parse_args(argv)
+    if getattr(args, "select", None) is not None:
+        values.pop("ignore", None)  # Or the file could overrule the flag.
     vars(args).update({dest: value for dest, value in values.items() if getattr(args, dest) is None})
     return args
 
@@ -56,6 +58,8 @@ def _values(settings: Settings, commands: Commands) -> dict[str, dict[str, Any]]
     shared = _by_flag(settings, {key: value for key, value in settings.values.items() if key not in tables})
     every_key = {name for names in flags.values() for name in names}
     for name, (key, _) in shared.items():
+        if name in ("tool", "graphfix"):
+            raise GraphfixError(f"{settings.path}: unknown table [{key}]; this file takes its keys with no heading")
         if name not in every_key:
             hint = suggestion(name.lower(), [*every_key, *commands], "each key is the name of a flag")
             raise GraphfixError(f"{settings.path}: unknown key {key!r}; {hint}")
@@ -103,7 +107,7 @@ def _store(
     if action.type is Path or action.metavar in _PATHS:
         words = [str(folder / Path(word).expanduser()) for word in words]
     if isinstance(action, argparse._AppendAction):
-        setattr(into, action.dest, None)
+        setattr(into, action.dest, [])
         for word in words:
             action(parser, into, _converted(action, word))
     elif action.nargs in ("+", "*"):

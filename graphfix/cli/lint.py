@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import atexit
 import gc
 import sys
 from collections.abc import Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -66,8 +68,13 @@ def run(args: argparse.Namespace) -> int:
     try:
         return _lint_files(args)
     finally:
-        gc.freeze()  # Or it is all searched once more on the way out.
         gc.enable()
+        atexit.register(_skip_last_collection)
+
+
+def _skip_last_collection() -> None:
+    if "onnxsim" not in sys.modules:  # It would report its uncollected objects as leaks.
+        gc.freeze()
 
 
 def _lint_files(args: argparse.Namespace) -> int:
@@ -94,9 +101,13 @@ def _lint_files(args: argparse.Namespace) -> int:
         if index:
             gc.collect()  # The last model's graph is all cycles.
         try:
-            found += filter(selection.keeps, lint(file, options))
+            findings = lint(file, options)
+            kept = list(filter(selection.keeps, findings))
+            found += kept
             if args.fix:
-                _fix(Path(file), args.output or Path(file).with_suffix(_FIXED), options, files)
+                unwanted = {f.fix for f in findings if f.fix} - {f.fix for f in kept}
+                fixing = replace(options, skip=[*options.skip, *unwanted])
+                _fix(Path(file), args.output or Path(file).with_suffix(_FIXED), fixing, files)
         except GraphfixError as error:
             failures[file] = str(error)
             print(f"graphfix: error: {lint_text.printable(str(error))}", file=sys.stderr)
@@ -146,7 +157,9 @@ def _expand(names: Sequence[str]) -> list[str]:
         models = [
             str(path)
             for path in inside
-            if path.suffix.lower() == ".onnx" and not any(part[0] == "." for part in path.relative_to(name).parts)
+            if path.suffix.lower() == ".onnx"
+            and not path.is_dir()
+            and not any(part[0] == "." for part in path.relative_to(name).parts)
         ]
         if not models:
             raise GraphfixError(f"there is no .onnx file in {name}")

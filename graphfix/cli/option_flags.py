@@ -23,7 +23,7 @@ def _add(group: Any, name: str, text: str, **settings: Any) -> None:
 
 def add_target_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("target")
-    _add(group, "target", "the NPU to compile for")
+    _add(group, "target", "the NPU; `graphfix targets` lists them")
     _add(group, "driver", "Arm's driver stack: 23.02 or 25.03")
     _add(group, "tops", "the variant's TOPS: 1, 2, 4 or 8", type=int)
     _add(group, "ple_ratio", "the variant's PLE ratio: 2 or 4", type=int, metavar="RATIO")
@@ -49,7 +49,7 @@ def add_rewrite_flags(parser: argparse.ArgumentParser) -> None:
     _add(group, "align", "pad every convolution's outputs to a multiple of this", type=int, choices=(8, 16, 32))
     _add(group, "cut", "where the CPU head starts: late, neck, or after TENSOR,...", type=_cut)
     add_input_shape_flag(group)
-    add_list_flag(group, "--passes", "PASS,...", "run these, each as NAME or NAME(OPTION=VALUE); default: the target's")
+    add_list_flag(group, "--passes", "PASS,...", "run these: NAME, NAME(OPTION=VALUE), or default for the target's")
     add_list_flag(group, "--skip", "PASS,...", "leave out these passes")
 
 

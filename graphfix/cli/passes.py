@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import argparse
+import sys
 from typing import Any
 
 from graphfix.cli import option_flags
+from graphfix.errors import GraphfixError
 
 
 def add_parser(subparsers: Any) -> None:
@@ -33,7 +35,12 @@ def run(args: argparse.Namespace) -> int:
     if args.name is not None:
         print(explain_pass(by_name.get(args.name) or pass_class(args.name), target))
         return 0
-    others = [pass_class(name) for name in pass_names() if name not in by_name]
+    others = []
+    for name in (name for name in pass_names() if name not in by_name):
+        try:
+            others.append(pass_class(name))
+        except GraphfixError as error:  # One broken plug-in must not hide the rest.
+            print(f"graphfix: warning: {error}", file=sys.stderr)
     if args.all:
         print(passes_page(sorted([*by_name.values(), *others], key=lambda kind: kind.name), target))
         return 0

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+from graphfix.errors import GraphfixError
+
 
 def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
@@ -20,5 +22,8 @@ def run(args: argparse.Namespace) -> int:
     from graphfix.targets import base_target, target_names
 
     for name in target_names():
-        print(f"{name:<16} {base_target(name).description}")
+        try:
+            print(f"{name:<16} {base_target(name).description}")
+        except GraphfixError as error:  # One broken plug-in must not hide the rest.
+            print(f"{name:<16} unusable: {error}")
     return 0

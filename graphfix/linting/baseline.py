@@ -39,10 +39,11 @@ class Baseline:
             raise GraphfixError(f"cannot read {path}: {error.strerror}") from error
         except ValueError as error:
             raise GraphfixError(f"{path} is not a baseline, since it is not JSON: {error}") from error
-        if not isinstance(content, dict) or not isinstance(content.get("findings"), list) or "version" not in content:
+        version = content.get("version") if isinstance(content, dict) else None
+        if version not in (None, BASELINE_VERSION):
+            raise GraphfixError(f"{path} has version {version!r}; this graphfix reads {BASELINE_VERSION}")
+        if version is None or not isinstance(content.get("findings"), list):
             raise GraphfixError(f"{path} is not a baseline: it lacks `version` or the list `findings`")
-        if content["version"] != BASELINE_VERSION:
-            raise GraphfixError(f"{path} has version {content['version']!r}; this graphfix reads {BASELINE_VERSION}")
         return cls(path, frozenset(_entry(path, number, row) for number, row in enumerate(content["findings"], 1)))
 
     def holds(self, finding: Finding) -> bool:
@@ -60,7 +61,8 @@ class Baseline:
     def write(self) -> None:
         rows = ",".join(f"\n  {json.dumps(entry._asdict(), ensure_ascii=False)}" for entry in sorted(self.entries))
         # One finding a line, for diffs that can be reviewed.
-        write_whole(self.path, f'{{"version": {BASELINE_VERSION}, "findings": [{rows}\n]}}\n'.encode())
+        text = f'{{"version": {BASELINE_VERSION}, "findings": [{rows}\n]}}\n'
+        write_whole(self.path, text.encode(errors="backslashreplace"))
 
     def _entry_for(self, finding: Finding) -> Entry:
         return Entry(self._relative(finding.file or ""), finding.node, finding.code, finding.severity)
