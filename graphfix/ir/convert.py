@@ -36,12 +36,11 @@ def captured_names(node: onnx.NodeProto) -> list[str]:
 
 
 def from_onnx(model: onnx.ModelProto) -> Network:
-    """An editable copy of a model. Unnamed and repeated nodes get names of their own."""
+    """An editable copy of a model."""
     working = onnx.ModelProto()
     working.CopyFrom(model)
     ledger = Ledger(_header(model))
-    _reserve_tensor_names(working.graph, ledger)
-    _name_nodes(working.graph, ledger)
+    name_nodes(working.graph, ledger)
     _read_annotations(working.graph, ledger)
     _lift_constant_nodes(working.graph)
     for node in working.graph.node:
@@ -90,7 +89,9 @@ def _reserve_tensor_names(graph: onnx.GraphProto, ledger: Ledger) -> None:
             _reserve_tensor_names(inner, ledger)
 
 
-def _name_nodes(graph: onnx.GraphProto, ledger: Ledger) -> None:
+def name_nodes(graph: onnx.GraphProto, ledger: Ledger) -> None:
+    """Give unnamed and repeated nodes names of their own, and enter every name in the ledger."""
+    _reserve_tensor_names(graph, ledger)
     ledger.names.update(dict.fromkeys((node.name for node in graph.node), 0))
     taken = {""}
     for node in graph.node:
