@@ -72,7 +72,7 @@ def compare(folder: Path, files: Sequence[Path], tolerance: Tolerance) -> Compar
         if len(by_port) < len(stage.outputs):
             result.missing.append(
                 f"{path} holds only the last of the {len(stage.outputs)} outputs of {stage.name}, which is all that "
-                "rtvm saves from a .tar compiled by hand; build with --tvmc, which names each output for rtvm"
+                "rtvm saves from a .tar compiled by hand; build with --tvmc, which names each output for it"
             )
         _check_ports(result, stage, by_port, load_arrays(folder / f"{stage.name}_expected.npz"), tolerance)
     if others := [stage.name for stage in stages if stage.name not in returned]:

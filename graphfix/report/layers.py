@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
@@ -21,7 +22,7 @@ from graphfix.ir.windows import TO_NCHW
 from graphfix.quantize.stage import IntegerStage, tensors_to_observe
 from graphfix.report.model import LayerError
 
-_PIXELS = 1024
+_PIXELS = 512
 
 
 def layer_errors(
@@ -73,6 +74,6 @@ def _pixels(values: np.ndarray) -> np.ndarray:
 
 
 def _relative(exact: np.ndarray, rounded: np.ndarray) -> float:
-    exact = exact.astype(np.float64)
-    ratio = np.linalg.norm(exact - rounded) / (np.linalg.norm(exact) or np.linalg.norm(rounded) or 1.0)
-    return float(f"{np.nan_to_num(ratio, nan=1.0):.3g}")
+    """Not by `np.linalg.norm`, whose threads cost far more than these small sums."""
+    error, size = (float(np.square(values).sum()) for values in (exact - rounded, exact))
+    return float(f"{math.sqrt(error / (size or error or 1)):.3g}") if math.isfinite(error) else 1.0

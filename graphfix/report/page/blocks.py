@@ -10,7 +10,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby
 
-from graphfix.ir.nodes import Node, is_feature_map, static_shape, variables
+from graphfix.ir.nodes import Node, is_feature_map, macs, static_shape, variables
 from graphfix.partition.stages import Stage
 
 _WANTED_BLOCKS = 40
@@ -73,7 +73,8 @@ def _runs(layers: list[list[Node]], total: int) -> Iterator[list[Node]]:
         is_chain = sources[piece[0]] == {run[-1]} and all(last_reader[at] <= piece[-1] for at in run)
         same_size = _size(layers[run[-1]][-1]) == _size(layers[piece[0]][0]) == _size(layers[piece[-1]][-1])
         is_slight = min(len(run), len(piece)) <= _FEW_LAYERS and len(run) + len(piece) <= widest
-        return len(run) < least or (is_chain and same_size and is_slight)
+        is_prelude = len(run) == 1 and not any(map(macs, layers[run[0]]))
+        return len(run) < least or (is_chain and (is_prelude or (same_size and is_slight)))
 
     runs: list[range] = []
     for piece in _pieces(sources, last_reader, widest):

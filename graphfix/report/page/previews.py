@@ -64,10 +64,13 @@ class Scatter:
     view: Literal["scatter"] = "scatter"
 
 
+View = Overlay | Ranking | Maps | Scatter
+
+
 @dataclass(frozen=True)
 class Preview:
     picture: str | None
-    views: Sequence[Overlay | Ranking | Maps | Scatter]
+    views: Sequence[View]
 
 
 @dataclass(frozen=True)
@@ -82,7 +85,7 @@ def previews(
     examples: Sequence[Example], build: Build, options: EvalOptions, *, from_images: bool, is_partial: bool
 ) -> Previews:
     image = next((spec for spec in build.inputs if spec.layout), None)
-    decoded: Sequence[Overlay | Ranking | None] = [None] * len(examples)
+    decoded: Sequence[View | None] = [None] * len(examples)
     if is_partial:
         note = "These are the tensors before the model's selections and custom operators, where the check stops."
     elif image is None:
@@ -92,23 +95,21 @@ def previews(
             decoded, note = _decode(examples, image, build, options)
         except Exception as error:  # A user's decoder can raise anything, and a picture is not worth a build.
             note = f"The outputs are shown raw. {error}"
-    samples = [
-        Preview(
-            image and input_picture(example.inputs[image.name], image, build.preprocess if from_images else None),
-            [view] if view else _raw_views(example, image),
-        )
-        for example, view in zip(examples, decoded, strict=True)
-    ]
-    return Previews([sample for sample in samples if sample.views], image.size if image else (1, 1), note)
+    samples, preprocess = [], build.preprocess if from_images else None
+    for at, (example, view) in enumerate(zip(examples, decoded, strict=True)):
+        picture = input_picture(example.inputs[image.name], image, preprocess) if image else None
+        if views := [view] if view else _raw_views(example, image, 1 if at else _MOST_OUTPUTS):
+            samples.append(Preview(picture, views))
+    return Previews(samples, image.size if image else (1, 1), note)
 
 
 def _decode(
     examples: Sequence[Example], image: InputSpec, build: Build, options: EvalOptions
-) -> tuple[list[Overlay | Ranking | None], str]:
+) -> tuple[list[View | None], str]:
     model = ModelInfo(image.size, build.metadata, options.anchors, options.xy_scale)
     names = read_names(options.names) if options.names else names_in_metadata(build.metadata)
     decoder = options.decoder or recognise(list(map(_finite, examples[0].source.values())), model)
-    views: list[Overlay | Ranking | None] = []
+    views: list[View | None] = []
     for example in examples:
         sides = ([_finite(side[name]) for name in example.source] for side in (example.source, example.build))
         source, built = (named_decoder(decoder)(outputs, model) for outputs in sides)
@@ -150,11 +151,11 @@ def _ranking(source: np.ndarray, build: np.ndarray, names: dict[int, str]) -> Ra
     return Ranking(rows, best[0] == int(build.argmax()))
 
 
-def _raw_views(example: Example, image: InputSpec | None) -> list[Maps | Scatter]:
-    views: list[Maps | Scatter] = []
+def _raw_views(example: Example, image: InputSpec | None, most: int) -> list[View]:
+    views: list[View] = []
     for name in [name for name in example.source if name in example.build]:
         wanted, got = np.asarray(example.source[name]), np.asarray(example.build[name])
-        if len(views) < _MOST_OUTPUTS and wanted.shape == got.shape and wanted.size and wanted.dtype.kind in "fiub":
+        if len(views) < most and wanted.shape == got.shape and wanted.size and wanted.dtype.kind in "fiub":
             source, built = _finite(wanted), _finite(got)
             maps = [_as_maps(values, image.size) for values in (source, built)] if image else []
             views.append(_maps(name, *maps) if maps and maps[0].size else _scatter(name, source, built))
