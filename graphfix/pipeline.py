@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 import onnx
+from threadpoolctl import threadpool_limits
 
 from graphfix.backends.cpu_library import compile_cpu_stages
 from graphfix.backends.vendor import Vendor
@@ -70,7 +71,8 @@ def compile(
     gate = Gate(model, options, data, scoring or EvalOptions())
     inputs = [Path(path) for path in (source, calib, data) if isinstance(path, str | os.PathLike)]
 
-    with staged(job.output, inputs) as folder:
+    # The matrices here are small, and BLAS threads that spin for each other stall on a busy machine.
+    with staged(job.output, inputs) as folder, threadpool_limits(1, "blas"):
         plan = _rewrite(job, model, calib, folder)
         integer = _quantize(job, plan)
         integer, recovery, checkpoint = _recover(job, plan, integer)

@@ -9,13 +9,15 @@ import numpy as np
 from graphfix.ir.attention import Attention, attention_product, surrounding_feature_maps
 from graphfix.ir.builder import Builder
 from graphfix.ir.filters import Filter
-from graphfix.ir.network import Network, upstream
+from graphfix.ir.network import upstream
 from graphfix.ir.nodes import Tensor
 from graphfix.ir.pattern import Declined
 from graphfix.passes.base import Context, Fidelity, Pass
 
-_SAMPLES = 64
-_RIDGE = 1e-3
+_SAMPLES = 200
+_SAMPLES_FOR_MEAN = 8
+_RIDGE = 5e-3
+_LEAST_EXPLAINED = 0.85
 
 
 @dataclass(frozen=True)
@@ -63,13 +65,22 @@ def _regress(context: Context, features: Tensor, result: Tensor) -> Filter:
         return Filter(np.eye(outputs, inputs, dtype=np.float32)[:, :, None, None] / 2)
     from graphfix.ir.runtime import observe
 
-    both: Network = context.network.extract(upstream([features, result]), [features, result])
-    gram, cross = np.zeros((inputs + 1, inputs + 1)), np.zeros((inputs + 1, outputs))
-    for seen in observe(both, [features.name, result.name], context.samples[:_SAMPLES]):
-        x = seen[features.name].reshape(inputs, -1)
-        x = np.concatenate([x, np.ones_like(x[:1])])
+    both = context.network.extract(upstream([features, result]), [features, result])
+    samples = context.samples[:_SAMPLES]
+    gram, cross, power = np.zeros((inputs + 1, inputs + 1)), np.zeros((inputs + 1, outputs)), 0.0
+    first = observe(both, [result.name], samples[:_SAMPLES_FOR_MEAN])
+    mean = np.mean([seen[result.name].mean(axis=(0, 2, 3)) for seen in first], axis=0)
+    for seen in observe(both, [features.name, result.name], samples):
+        x, y = seen[features.name].reshape(inputs, -1), seen[result.name].reshape(outputs, -1) - mean[:, None]
+        # Objects stand out from the mean and background does not, so the fit follows the objects.
+        weight = np.sqrt((y**2).mean(axis=0) + 1e-12)
+        x, y = np.concatenate([x, np.ones_like(x[:1])]) * weight, y * weight
         gram += x @ x.T
-        cross += x @ seen[result.name].reshape(outputs, -1).T
-    penalty = _RIDGE * np.trace(gram) / len(gram) * np.diag([1.0] * inputs + [0.0])
-    solution = np.linalg.solve(gram + penalty, cross)
-    return Filter(solution[:-1].T[:, :, None, None], solution[-1])
+        cross += x @ y.T
+        power += float((y**2).sum())
+    spread = np.diag(gram)[:-1]
+    solution = np.linalg.solve(gram + np.diag([*(_RIDGE * (spread + 0.01 * spread.mean()) + 1e-12), 0.0]), cross)
+    # Regression shrinks towards the mean, which lowers every confidence after it. This gives the size back.
+    explained = float((solution * cross).sum()) / max(power, 1e-30)
+    solution /= max(explained, _LEAST_EXPLAINED)
+    return Filter(solution[:-1].T[:, :, None, None], solution[-1] + mean)

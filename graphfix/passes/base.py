@@ -44,8 +44,6 @@ class Context:
     network: Network
     samples: Sequence[Feeds] = ()
     """Calibration inputs. Without any, a fitted pass gives the right structure and generic values."""
-    reference: Network | None = None
-    """The network before any pass changed its values: what a fit should aim at. Tensors match by name."""
     is_supported: Callable[[Node], bool] = lambda node: False
     """Whether the target runs this node as it is."""
     rewritten: list[str] = field(default_factory=list)

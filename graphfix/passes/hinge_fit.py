@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -47,43 +48,48 @@ class Hinge:
 
 
 @dataclass(frozen=True)
-class Bins:
-    """Pairs (x, y) summed up by channel and by bin of x. Least squares on these equals that on the pairs."""
+class Points:
+    """What a fit aims at. Each array is [channels, points], and each channel's weights add up to 1."""
 
     x: np.ndarray
     y: np.ndarray
     weight: np.ndarray
 
-    @classmethod
-    def of(cls, x: np.ndarray, y: np.ndarray, weight: np.ndarray | None = None) -> Bins:
-        """Both are [channels, values]."""
-        channels = len(x)
+
+class Bins:
+    """The distribution of each channel of an activation's input, in bounded memory."""
+
+    def __init__(self, channels: int) -> None:
+        self._counts, self._sums = np.zeros((2, channels, _BINS))
+
+    def add(self, x: np.ndarray) -> None:
+        """`x` is [channels, values]."""
+        x = np.nan_to_num(x, posinf=0, neginf=0)
         index = np.clip(np.arcsinh(x) * _BINS_PER_UNIT + _BINS / 2, 0, _BINS - 1).astype(np.intp)
-        index += np.arange(channels)[:, None] * _BINS
-        weight = np.ones_like(x) if weight is None else weight
-        total, sum_x, sum_y = (
-            np.bincount(index.ravel(), values.ravel(), channels * _BINS).reshape(channels, _BINS)
-            for values in (weight, weight * x, weight * y)
-        )
-        divisor = np.maximum(total, 1e-12)
-        return cls(sum_x / divisor, sum_y / divisor, total / total.sum(axis=1, keepdims=True))
+        index += np.arange(len(x))[:, None] * _BINS
+        self._counts += np.bincount(index.ravel(), minlength=self._counts.size).reshape(-1, _BINS)
+        self._sums += np.bincount(index.ravel(), x.ravel(), self._counts.size).reshape(-1, _BINS)
+
+    def points(self, activation: Callable[[np.ndarray], np.ndarray]) -> Points:
+        x = self._sums / np.maximum(self._counts, 1)
+        return Points(x, activation(x.ravel()).reshape(x.shape), self._counts / self._counts[0].sum())
 
 
-def fit(start: Hinge, bins: Bins, *, free_gain: bool, free_offset: bool) -> Hinge:
+def fit(start: Hinge, points: Points, *, free_gain: bool, free_offset: bool) -> Hinge:
     """Levenberg-Marquardt, in turn on the layer's numbers and on each channel's own."""
     hinge = start
     for _ in range(_ROUNDS // 2):  # All channels alike first, which finds the layer's overall shape.
-        hinge = _step_layer(hinge, bins)
+        hinge = _step_layer(hinge, points)
     own = [0, 1] + [2] * free_gain + [3] * free_offset
     damping = np.full(len(start.scale), 1e-2)
     for _ in range(_ROUNDS):
-        hinge, damping = _step_channels(hinge, bins, own, damping)
-        hinge = _step_layer(hinge, bins)
+        hinge, damping = _step_channels(hinge, points, own, damping)
+        hinge = _step_layer(hinge, points)
     return hinge
 
 
-def _errors(hinge: Hinge, bins: Bins) -> np.ndarray:
-    return (bins.weight * (hinge(bins.x) - bins.y) ** 2).sum(axis=1)
+def _errors(hinge: Hinge, points: Points) -> np.ndarray:
+    return (points.weight * (hinge(points.x) - points.y) ** 2).sum(axis=1)
 
 
 def _derivatives(hinge: Hinge, x: np.ndarray) -> list[np.ndarray]:
@@ -95,15 +101,15 @@ def _derivatives(hinge: Hinge, x: np.ndarray) -> list[np.ndarray]:
     return [slope * x, slope, core, ones, by_floor, gain * np.clip(line, hinge.floor, 0), gain * ones]
 
 
-def _step_layer(hinge: Hinge, bins: Bins) -> Hinge:
-    derivatives = _derivatives(hinge, bins.x)
+def _step_layer(hinge: Hinge, points: Points) -> Hinge:
+    derivatives = _derivatives(hinge, points.x)
     is_leaky = hinge.alpha < 1
     jacobian = np.stack([derivatives[i].ravel() for i in ((0, 1, 4, 5, 6) if is_leaky else (0, 1, 4))])
-    weighted = jacobian * bins.weight.ravel()
+    weighted = jacobian * points.weight.ravel()
     normal = weighted @ jacobian.T
-    normal += np.diag(1e-3 * np.diag(normal) + 1e-4 * len(bins.x))
-    step = np.linalg.solve(normal, weighted @ (bins.y - hinge(bins.x)).ravel())
-    error = _errors(hinge, bins).sum()
+    normal += np.diag(1e-3 * np.diag(normal) + 1e-4 * len(points.x))
+    step = np.linalg.solve(normal, weighted @ (points.y - hinge(points.x)).ravel())
+    error = _errors(hinge, points).sum()
     for size in (1.0, 0.3):
         scale, shift, floor, *leaky = size * step
         trial = replace(
@@ -111,23 +117,23 @@ def _step_layer(hinge: Hinge, bins: Bins) -> Hinge:
         )
         if is_leaky:
             trial = replace(trial, alpha=float(np.clip(hinge.alpha + leaky[0], 0.05, 0.95)), lift=hinge.lift + leaky[1])
-        if _errors(trial, bins).sum() < error:
+        if _errors(trial, points).sum() < error:
             return trial
     return hinge
 
 
-def _step_channels(hinge: Hinge, bins: Bins, own: list[int], damping: np.ndarray) -> tuple[Hinge, np.ndarray]:
-    derivatives = _derivatives(hinge, bins.x)
+def _step_channels(hinge: Hinge, points: Points, own: list[int], damping: np.ndarray) -> tuple[Hinge, np.ndarray]:
+    derivatives = _derivatives(hinge, points.x)
     jacobian = np.stack([derivatives[i] for i in own], axis=1)
-    weighted = jacobian * bins.weight[:, None]
+    weighted = jacobian * points.weight[:, None]
     normal = weighted @ jacobian.transpose(0, 2, 1) + damping[:, None, None] * np.eye(len(own))
-    step = np.linalg.solve(normal, weighted @ (bins.y - hinge(bins.x))[:, :, None])[:, :, 0]
+    step = np.linalg.solve(normal, weighted @ (points.y - hinge(points.x))[:, :, None])[:, :, 0]
     values = np.stack([hinge.scale, hinge.shift, hinge.gain, hinge.offset], axis=1)
     moved = values.copy()
     moved[:, own] += step
     # A positive gain passes through max pools, and one near 1 leaves the channels alike in int8.
     moved[:, 2] = np.clip(moved[:, 2], 0.4, 2.5)
-    better = _errors(_with_channels(hinge, moved), bins) < _errors(hinge, bins)
+    better = _errors(_with_channels(hinge, moved), points) < _errors(hinge, points)
     kept = _with_channels(hinge, np.where(better[:, None], moved, values))
     return kept, np.clip(np.where(better, damping / 3, damping * 5), 1e-3, 10)
 

@@ -36,9 +36,8 @@ def run_passes(
     is_supported: Callable[[Node], bool] = lambda node: False,
 ) -> Iterator[Outcome]:
     """Edit `network`, yielding after each pass so that the caller can look at it."""
-    reference = network.copy() if samples else None
     for step in passes:
-        context = Context(network, samples, reference, is_supported)
+        context = Context(network, samples, is_supported)
         before, edits = Counter(map(kind, network.nodes)), network.edit_count
         try:
             step.apply(context)

@@ -18,10 +18,11 @@ from graphfix.passes import hinge_fit
 from graphfix.passes.base import Context, Curve, Fidelity, Pass
 from graphfix.passes.fold_affine import CARRIERS
 from graphfix.passes.hinge_fit import Bins, Hinge
+from graphfix.passes.refit import absorb_errors
 
-_SAMPLES = 32
-_PIXELS_PER_SAMPLE = 512
-_STORED_VALUES = 2**27
+_FIT_SAMPLES = 24
+_REFIT_SAMPLES = 32
+_PIXELS_PER_SAMPLE = 256
 _LOOK_AHEAD = 200
 
 
@@ -31,8 +32,8 @@ class SiluToLeakyRelu(Pass):
 
     `fit` uses a clip and a LeakyRelu, fitted to each channel; it costs the NPU what a plain LeakyRelu
     does, since int8 saturation is the clip. `clip` drops the LeakyRelu, and is faster and less accurate.
-    `plain` is LeakyRelu(0.1) with nothing fitted, for a model that will be retrained. Layers are fitted
-    in order, each on what the layers fitted before it really give, so errors do not pile up.
+    `plain` is LeakyRelu(0.1) with nothing fitted, for a model that will be retrained. After a fit, the
+    next convolutions' weights are corrected for the part of the error that they can predict.
     """
 
     name = "silu-to-leaky-relu"
@@ -45,7 +46,8 @@ class SiluToLeakyRelu(Pass):
         sites = [site for site in sites if not all(map(context.is_supported, site.nodes))]
         starts = [Hinge.typical(site.source.shape[1], site.slope, leaky=self.mode == "fit") for site in sites]
         is_fitted = bool(sites and context.samples) and self.mode != "plain"
-        hinges = _fit_in_order(context, sites, starts) if is_fitted else starts
+        hinges = _fit(context, sites, starts) if is_fitted else starts
+        before = network.copy() if is_fitted else None
         for site, hinge in zip(sites, hinges, strict=True):
             with context.editing(site.nodes[-1]) as build:
                 if self.mode == "plain":
@@ -54,6 +56,9 @@ class SiluToLeakyRelu(Pass):
                     context.curves += [_curve(network, site, hinge)] if is_fitted else []
                     result = _build(build, site.source, hinge)
                 network.replace(site.result, result)
+        if before is not None:
+            network.tidy()
+            absorb_errors(before, network, context.samples[:_REFIT_SAMPLES])
 
 
 def _build(build: Builder, source: Tensor, hinge: Hinge) -> Tensor:
@@ -63,65 +68,20 @@ def _build(build: Builder, source: Tensor, hinge: Hinge) -> Tensor:
     return build.affine(result, hinge.gain, hinge.gain * hinge.lift + hinge.offset)
 
 
-def _fit_in_order(context: Context, sites: list[Activation], starts: list[Hinge]) -> list[Hinge]:
+def _fit(context: Context, sites: list[Activation], starts: list[Hinge]) -> list[Hinge]:
     from graphfix.ir.runtime import observe
-    from graphfix.ir.stepper import Stepper, affordable_samples, pixel_sample
+    from graphfix.ir.stepper import pixel_sample
 
     network = context.network
-    samples = context.samples[: affordable_samples(network, _SAMPLES)]
-    channels = sum(site.source.shape[1] for site in sites)
-    pixels = min(_PIXELS_PER_SAMPLE, _STORED_VALUES // (channels * len(samples)) + 1)
-    names = [site.result.name for site in sites]
-    reference = context.reference
-    teacher = reference if reference is not None and set(names) <= reference.tensors().keys() else network
-    targets: dict[str, list[np.ndarray]] = {name: [] for name in names}
-    for seed, seen in enumerate(observe(teacher, names, samples)):
-        for name in names:
-            targets[name].append(pixel_sample(seen[name], pixels, seed))
-
-    stepper, hinges = Stepper(network, samples), {}
-    waiting = {site.nodes[-1].name: (site, start) for site, start in zip(sites, starts, strict=True)}
-    first_nodes: dict[str, list[str]] = {}
-    position = {node.name: index for index, node in enumerate(network.nodes)}
-    for key, (site, _) in waiting.items():
-        first_nodes.setdefault(min((node.name for node in site.nodes), key=position.__getitem__), []).append(key)
-    inner = _inner_nodes(network, sites)
-    for node in network.nodes[: max(position[key] for key in waiting) + 1]:
-        for site, start in (waiting[key] for key in first_nodes.get(node.name, ())):
-            inputs = stepper.values[site.source.name]
-            x = np.concatenate([pixel_sample(values, pixels, seed) for seed, values in enumerate(inputs)], axis=1)
-            y = np.concatenate(targets.pop(site.result.name), axis=1)
-            free_gain, free_offset = _freedom(network, site.result)
-            hinge = hinge_fit.fit(start, Bins.of(x, y), free_gain=free_gain, free_offset=free_offset)
-            hinges[site.result.name] = hinge
-            stepper.values[site.result.name] = [_apply(hinge, values) for values in inputs]
-        stepper.step(node, skip=node.name in inner)
-    return [hinges[name] for name in names]
-
-
-def _apply(hinge: Hinge, values: np.ndarray) -> np.ndarray:
-    """`hinge` on a whole feature map, in place and in float32, where the time goes."""
-
-    def column(vector: np.ndarray) -> np.ndarray:
-        return vector.astype(np.float32)[:, None, None]
-
-    result = values * column(hinge.scale)
-    result += column(hinge.shift)
-    np.maximum(result, np.float32(hinge.floor), out=result)
-    np.maximum(result, result * np.float32(hinge.alpha), out=result)
-    result *= column(hinge.gain)
-    result += column(hinge.gain * hinge.lift + hinge.offset)
-    return result
-
-
-def _inner_nodes(network: Network, sites: list[Activation]) -> set[str]:
-    """The activations' nodes that nothing will read once they are replaced."""
-    inner = {site.nodes[-1].name for site in sites}
-    for site in sites:
-        for node in reversed(site.nodes[:-1]):
-            if all(reader.name in inner for reader in consumers(node.outputs[0])):
-                inner.add(node.name)
-    return inner
+    bins = [Bins(site.source.shape[1]) for site in sites]
+    for seed, seen in enumerate(observe(network, [site.source.name for site in sites], context.samples[:_FIT_SAMPLES])):
+        for site, sums in zip(sites, bins, strict=True):
+            sums.add(pixel_sample(seen[site.source.name], _PIXELS_PER_SAMPLE, seed))
+    hinges = []
+    for site, start, sums in zip(sites, starts, bins, strict=True):
+        free_gain, free_offset = _freedom(network, site.result)
+        hinges.append(hinge_fit.fit(start, sums.points(site), free_gain=free_gain, free_offset=free_offset))
+    return hinges
 
 
 def _freedom(network: Network, result: Tensor) -> tuple[bool, bool]:
