@@ -1,46 +1,62 @@
-"""Runs `graphfix run` in this process, on a tiny model."""
+"""Runs the command line in this process, on small models that each have one thing wrong."""
+
+import io
+import json
+from contextlib import redirect_stderr, redirect_stdout
+from dataclasses import dataclass
 
 import onnx
 
 from graphfix.cli import main
-from support.builds import save_samples, without_cpu_libraries
-from support.graphs import Net, random_feeds
+from support.graphs import Net
 
 
-def tiny_classifier(seed=0):
-    net = Net(seed)
-    x = net.silu(net.conv(net.input(1, 3, 8, 8, name="image"), 8, 3))
-    return net.model(net.Softmax(net.Flatten(net.conv(x, 5, 7, 2, pads=0))))
+@dataclass
+class Result:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
 
 
-def files_in(folder):
-    return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
+def graphfix(*words):
+    with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+        try:
+            status = main(list(map(str, words)))
+        except SystemExit as stop:  # From argparse.
+            status = stop.code
+    return Result(status, out.getvalue(), err.getvalue())
 
 
-class Project:
-    """A folder with a model and calibration data, and the place of its build."""
+def sandwich(*fillings, size=16):
+    """A convolution before and after each filling."""
+    net = Net()
+    x = net.conv(net.input(1, 16, size, size), 32, 3)
+    for filling in fillings:
+        x = net.conv(filling(net, x), 32, 3)
+    return net.model(x)
 
-    def __init__(self, folder, capsys):
-        self.folder, self._capsys = folder, capsys
-        self.model, self.build = folder / "model.onnx", folder / "build"
-        onnx.save(tiny_classifier(), self.model)
-        self.calib = save_samples(folder / "calib.npz", random_feeds(tiny_classifier(), 12))
 
-    def command(self, *words):
-        """The exit code, and what was printed to each stream."""
-        with without_cpu_libraries():
-            code = main(list(map(str, words)))
-        return code, *self._capsys.readouterr()
+def saved(path, *fillings):
+    path.parent.mkdir(parents=True, exist_ok=True)
+    onnx.save(sandwich(*fillings), path)
+    return path
 
-    def run(self, *flags, model=None):
-        return self.command("run", model or self.model, "--calib", self.calib, "-o", self.build, *flags)
 
-    def failure(self, *flags, model=None):
-        """The one line of a run that must fail, and must leave every file as it was."""
-        before = files_in(self.build), sorted(self.folder.glob(".*"))
-        code, out, err = self.run(*flags, model=model)
-        assert (code, out) == (2, "")
-        assert (files_in(self.build), sorted(self.folder.glob(".*"))) == before
-        (line,) = err.splitlines()
-        assert line.startswith("graphfix: error: ")
-        return line
+def relu(net, x):
+    return net.Relu(x)
+
+
+def silu(net, x):
+    return net.silu(x)
+
+
+def softmax(net, x):
+    return net.Softmax(x, axis=1)
+
+
+def kernel_4(net, x):
+    return net.conv(x, 32, 4, pads=3)
