@@ -57,8 +57,11 @@ def has_constant_parameters(node: Node) -> bool:
 
 def static_shape(tensor: Tensor) -> tuple[int, ...] | None:
     shape = tensor.shape
-    if shape is None or not all(isinstance(size, int) and size >= 0 for size in shape):
+    if shape is None:
         return None
+    for size in shape:  # Thrice as fast as all(), and lint asks ten thousand times.
+        if not isinstance(size, int) or size < 0:
+            return None
     return tuple(shape)
 
 
@@ -102,7 +105,7 @@ def per_channel(values: np.ndarray | None, feature_map: Tensor) -> np.ndarray | 
     shape = (1,) * (4 - values.ndim) + values.shape
     if shape not in ((1, 1, 1, 1), (1, channels, 1, 1)):
         return None
-    return np.broadcast_to(values.reshape(-1), (channels,)).astype(np.float64)
+    return np.full(channels, values.reshape(-1), np.float64)
 
 
 def split_operands(node: Node) -> tuple[Tensor, np.ndarray] | None:

@@ -47,9 +47,12 @@ class Window:
         if kind(node).startswith("Global"):
             return cls(size, size)
         kernel = pair(attrs.get("kernel_shape") or node.inputs[1].shape[2:])
-        window = cls(size, kernel, pair(attrs.get("strides", (1, 1))), NO_PADS, pair(attrs.get("dilations", (1, 1))))
+        strides, dilations = pair(attrs.get("strides", (1, 1))), pair(attrs.get("dilations", (1, 1)))
         auto_pad = attrs.get("auto_pad", "NOTSET")
         given = attrs.get("pads", NO_PADS)
+        if node.op == "Conv" and auto_pad == "NOTSET":  # By far the most asked for.
+            return cls(size, kernel, strides, pads_of(given[::2], given[1::2]), dilations)
+        window = cls(size, kernel, strides, NO_PADS, dilations)
 
         def axis_pads(axis: int) -> Pair:
             total = (result.shape[2 + axis] - 1) * window.strides[axis] + window.extent[axis] - size[axis]
