@@ -10,7 +10,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from graphfix.ir.network import Network, assemble
-from graphfix.partition.head import find_head, split_at_head
+from graphfix.partition.head import find_head, resolve_cut, split_at_head
 from graphfix.passes.runner import Outcome, run_passes
 from graphfix.targets.base import Target
 
@@ -37,11 +37,11 @@ def rewrite(
     after_pass: AfterPass = lambda outcome, whole: None,
 ) -> Rewritten:
     """Run the target's passes. The head is set aside first, so it stays as the user wrote it."""
-    outcomes = []
+    outcomes, sides = [], resolve_cut(network, cut)
     for outcome in run_passes(network, target.prepare, samples, target.supports):
         outcomes.append(outcome)
         after_pass(outcome, network.copy)
-    head = find_head(network, cut)
+    head = find_head(network, sides)
     body, tail = split_at_head(network, head)
 
     def whole() -> Network:

@@ -31,8 +31,10 @@ def find_tvmc(command: str | None) -> list[str] | None:
         return None
     try:
         words = [command] if Path(command).is_file() else shlex.split(command)
-    except ValueError as error:
+    except (ValueError, OSError) as error:
         raise GraphfixError(f"cannot read the tvmc command {command!r}: {error}") from error
+    if not words:
+        raise GraphfixError("the tvmc command is empty")
     program = shutil.which(Path(words[0]).expanduser() if "~" in words[0] else words[0])
     if program is None:
         raise GraphfixError(f"the tvmc command {words[0]!r} does not exist, or is not executable")

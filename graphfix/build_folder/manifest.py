@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, fields
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
+from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
 
 FILE_NAME = "manifest.json"
 FORMAT = "graphfix-build"
 FORMAT_VERSION = 1
+_Entry = TypeVar("_Entry")
 
 
 @dataclass(frozen=True)
@@ -85,11 +87,31 @@ class Manifest:
             )
         try:
             for side in ("inputs", "outputs"):
-                content[side] = [TensorEntry(**entry) for entry in content[side]]
+                content[side] = [_known_fields(TensorEntry, entry) for entry in content[side]]
                 for stage in content["stages"]:
                     entry_type = PortEntry if stage["device"] == "npu" else TensorEntry
-                    stage[side] = [entry_type(**entry) for entry in stage[side]]
-            content["stages"] = [StageEntry(**stage) for stage in content["stages"]]
-            return cls(**content)
+                    stage[side] = [_known_fields(entry_type, entry) for entry in stage[side]]
+            content["stages"] = [_known_fields(StageEntry, stage) for stage in content["stages"]]
+            manifest = _known_fields(cls, content)
+            manifest._check()
         except (KeyError, TypeError) as error:
             raise GraphfixError(f"{path} is damaged: {error}") from error
+        return manifest
+
+    @property
+    def preprocess(self) -> Preprocess:
+        return _known_fields(Preprocess, self.preprocessing)
+
+    def _check(self) -> None:
+        self.preprocess.describe()
+        known = {entry.name for entry in self.inputs}
+        for inputs, outputs in [*((stage.inputs, stage.outputs) for stage in self.stages), (self.outputs, [])]:
+            if missing := [entry.name for entry in inputs if entry.name not in known]:
+                raise KeyError(f"no stage computes {missing[0]}")
+            known.update(entry.name for entry in outputs)
+
+
+def _known_fields(kind: type[_Entry], content: dict[str, Any]) -> _Entry:
+    """Later releases may add fields without raising the version, so unknown ones are passed over."""
+    names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
+    return kind(**{name: content[name] for name in names if name in content})

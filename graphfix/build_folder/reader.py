@@ -12,7 +12,6 @@ import onnx
 from graphfix.backends.litert import Simulator
 from graphfix.build_folder.manifest import Manifest, PortEntry, StageEntry
 from graphfix.data.inputs import Feeds, InputSpec
-from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
 from graphfix.ir.files import load
 from graphfix.ir.runtime import Session, checked_feeds
@@ -35,7 +34,7 @@ class Build:
             InputSpec(t.name, tuple(size or 0 for size in t.shape or ()), t.dtype or "") for t in manifest.inputs
         ]
         self.metadata: Mapping[str, str] = manifest.metadata
-        self.preprocess = Preprocess(**manifest.preprocessing)
+        self.preprocess = manifest.preprocess
 
     def run(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Arrays in and out, named, shaped and ordered as in the source model."""

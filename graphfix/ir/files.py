@@ -84,16 +84,19 @@ def _check_size(size: int, label: object) -> None:
 def _check(model: onnx.ModelProto, label: object) -> None:
     if not (model.ir_version and model.graph.output and model.opset_import):
         raise GraphfixError(f"{label} is not an ONNX model, or is cut short: it lacks a graph or an opset")
-    if len(model.graph.node) > MAX_NODES:
-        raise GraphfixError(f"{label} has {len(model.graph.node):,} nodes; the limit is {MAX_NODES:,}")
+    graphs, count = [model.graph], 0
+    for graph in graphs:  # Grows on the way.
+        if (count := count + len(graph.node)) > MAX_NODES:
+            raise GraphfixError(f"{label} has at least {count:,} nodes; the limit is {MAX_NODES:,}")
+        graphs += [attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")]
     if any(isinstance(name, bytes) for node in model.graph.node for name in (node.name, node.op_type, *node.output)):
         raise GraphfixError(f"{label} has a name that is not UTF-8, which ONNX requires")
     # Declared sizes, so that oversized external data is refused before it is read.
-    _check_size(
-        sum(
-            math.prod(weight.dims) * onnx.helper.tensor_dtype_to_np_dtype(weight.data_type).itemsize
-            for weight in model.graph.initializer
-            if weight.data_type
-        ),
-        label,
-    )
+    _check_size(sum(_declared_bytes(weight, label) for graph in graphs for weight in graph.initializer), label)
+
+
+def _declared_bytes(weight: onnx.TensorProto, label: object) -> int:
+    try:
+        return math.prod(weight.dims) * onnx.helper.tensor_dtype_to_np_dtype(weight.data_type).itemsize
+    except KeyError:
+        raise GraphfixError(f"{label} is damaged: the weight {weight.name!r} has no known type") from None

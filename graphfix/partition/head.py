@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
 
 from graphfix.errors import GraphfixError
 from graphfix.ir.elementwise import is_scalar_function
@@ -30,7 +31,24 @@ _STILL_FEATURES = (
 _RUNNABLE_DOMAINS = (None, "", "ai.onnx", "ai.onnx.ml", "com.microsoft")
 
 
-def find_head(network: Network, cut: str | Sequence[str]) -> dict[str, str]:
+@dataclass(frozen=True)
+class TensorCut:
+    """The source nodes on each side of the user's tensors. Passes rename tensors, but keep track of nodes."""
+
+    before: frozenset[str]
+    after: frozenset[str]
+
+
+def resolve_cut(source: Network, cut: str | Sequence[str]) -> str | TensorCut:
+    """To be called before any pass."""
+    if cut in ("late", "neck"):
+        return str(cut)
+    tensors = _named_tensors(source, [cut] if isinstance(cut, str) else cut)
+    after = _downstream(reader for tensor in tensors for reader in consumers(tensor))
+    return TensorCut(frozenset(node.name for node in upstream(tensors)), frozenset(after))
+
+
+def find_head(network: Network, cut: str | TensorCut) -> dict[str, str]:
     """The names of the head's nodes, each with the reason that it is there."""
     layers = _layers(network)
     before_a_layer = {node.name for node in upstream([layer.outputs[0] for layer in layers])}
@@ -38,11 +56,10 @@ def find_head(network: Network, cut: str | Sequence[str]) -> dict[str, str]:
     head = dict.fromkeys(_downstream(decoding), "decodes the outputs, which int8 would harm")
     if cut == "neck":
         head = dict.fromkeys(_downstream(_branch_starts(layers)), "lies after the neck (--cut neck)") | head
-    elif cut != "late":
-        tensors = _named_tensors(network, [cut] if isinstance(cut, str) else cut)
-        after = _downstream(reader for tensor in tensors for reader in consumers(tensor))
+    elif isinstance(cut, TensorCut):
+        after = _downstream(node for node in network.nodes if network.ledger.origin(node) in cut.after)
         head = dict.fromkeys(after, "lies after the --cut tensors") | head
-        for node in upstream(tensors):
+        for node in upstream([n.outputs[0] for n in network.nodes if network.ledger.origin(n) in cut.before]):
             head.pop(node.name, None)
     custom = _downstream(filter(is_custom, network.nodes))
     return head | dict.fromkeys(custom, "is or follows a custom operator, which calibration cannot run")

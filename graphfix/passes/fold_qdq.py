@@ -14,6 +14,7 @@ from graphfix.ir.nodes import (
     Tensor,
     clip_bounds,
     constant,
+    consumers,
     has_constant_parameters,
     kind,
     parameter,
@@ -111,7 +112,10 @@ def _float_form(match: Match, steps: Tensor, grid: Grid, build: Builder) -> Tens
         match.decline("it reads integers on another grid than they were written on")
     source = maker.inputs[0]
     if grid.zero_point == INT8_MIN and _may_be_negative(source, match.network.ledger):
-        return build.op("Clip", source, 0.0, grid.high)
+        # One Clip for all readers of the integers, or the layer before could not round straight onto their grid.
+        bounds = (0.0, float(np.float32(grid.high)))
+        made = (reader.outputs[0] for reader in consumers(source) if clip_bounds(reader) == bounds)
+        return next(made, None) or build.op("Clip", source, *bounds)
     return source
 
 

@@ -68,5 +68,7 @@ def _passes(options: Options, variant: Variant) -> list[Pass]:
         passes.LowerConv(limits.KERNEL_SIZES, limits.WIDEST_STRIDED_KERNEL),
         passes.AlignChannels(options.align) if options.align else None,
         None if variant.is_cascading else passes.PadConcatChannels(limits.CHANNEL_MULTIPLE),
+        # Again, since the lowerings above made convolutions that can take in what was left.
+        passes.FoldAffine(),
     ]
     return [step for step in steps if step is not None]
