@@ -13,6 +13,7 @@ _SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
 def pytest_addoption(parser):
+    parser.addoption("--seeds", type=int, default=24, help="how many random networks the property tests try")
     parser.addoption("--zoo", action="store_true", help="also run the slow tests on the real models in ../shared")
 
 
@@ -48,3 +49,10 @@ def demo_build(models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo") / "build"
     graphfix.compile(models / "shapes_detector.onnx", folder, calib=models / "shapes" / "calib")
     return folder
+
+
+@pytest.fixture
+def project(tmp_path):
+    from support.project import Project
+
+    return Project(tmp_path)

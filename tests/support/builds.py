@@ -46,6 +46,9 @@ class Built:
     def run(self, feeds):
         return graphfix.open_build(self.folder).run(feeds)
 
+    def run_source(self, feeds):
+        return run_onnx(self.source, feeds)
+
     def error(self, reference=None):
         """Of the delivered files against the source, or another model, on the worst output."""
         build = graphfix.open_build(self.folder)

@@ -19,6 +19,11 @@ def random_net(seed):
     return net.model(*dict.fromkeys([*outputs, net.conv(x, _channels(net))]))
 
 
+def options_for(seed):
+    """Every mix of the options that change which operators are written, the default driver most."""
+    return {"driver": ("23.02", "23.02", "25.03")[seed % 3], "resize": ("deconv", "keep")[seed % 2]}
+
+
 def _channels(net):
     return int(net.rng.choice([4, 6, 8, 12, 16, 24, 32]))
 

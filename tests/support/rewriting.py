@@ -9,6 +9,7 @@ from graphfix.ir.convert import from_onnx, to_onnx
 from graphfix.ir.normalize import normalize
 from graphfix.options import Options
 from graphfix.partition.placement import place
+from graphfix.partition.stages import cut_into_stages
 from graphfix.passes.runner import run_passes
 from graphfix.planning import rewrite
 from graphfix.targets import get_target
@@ -22,12 +23,16 @@ class Result:
     outcomes: list
     refused: list
     """The operators that the target does not take, or for a plan, those placed on the CPU."""
-    devices: list | None = None
+    stages: list | None = None
     reasons: dict | None = None
 
     @property
     def ops(self):
         return op_types(self.model)
+
+    @property
+    def devices(self):
+        return [stage.device for stage in self.stages]
 
     @property
     def changed_by(self):
@@ -77,5 +82,5 @@ def plan(model, samples=0, **options):
     rewritten = rewrite(network, target, options.cut, random_feeds(model, samples))
     placement = place(rewritten.network, target, rewritten.head)
     on_cpu = [node.op for device, nodes in placement.stages for node in nodes if device == "cpu"]
-    devices = [device for device, _ in placement.stages]
-    return Result(model, to_onnx(rewritten.network), rewritten.outcomes, on_cpu, devices, placement.reasons)
+    stages = cut_into_stages(rewritten.network, placement)
+    return Result(model, to_onnx(rewritten.network), rewritten.outcomes, on_cpu, stages, placement.reasons)

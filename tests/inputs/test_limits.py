@@ -1,0 +1,126 @@
+"""Models past a limit, or broken, are refused before any work is done on them."""
+
+import onnx
+import pytest
+from support.graphs import Net
+
+import graphfix
+from graphfix import GraphfixError
+from graphfix.ir.files import MAX_MODEL_BYTES, MAX_NODES, MAX_TENSOR_ELEMENTS
+
+
+def refusal(source, folder):
+    with pytest.raises(GraphfixError) as caught:
+        graphfix.compile(source, folder / "build")
+    assert not (folder / "build").exists()
+    return str(caught.value)
+
+
+def one_conv(*shape):
+    net = Net()
+    return net.model(net.conv(net.input(*(shape or (1, 3, 8, 8))), 4))
+
+
+def test_too_many_nodes(tmp_path):
+    model = one_conv()
+    model.graph.node.extend([onnx.NodeProto(op_type="Relu")] * MAX_NODES)
+    assert f"the limit is {MAX_NODES:,}" in refusal(model, tmp_path)
+
+
+def test_nodes_inside_a_branch_count_too(tmp_path):
+    model = one_conv()
+    model.graph.node.add(op_type="If").attribute.add().g.node.extend([onnx.NodeProto(op_type="Relu")] * MAX_NODES)
+    assert f"the limit is {MAX_NODES:,}" in refusal(model, tmp_path)
+
+
+def test_file_too_large_is_not_read(tmp_path):
+    with (tmp_path / "huge.onnx").open("wb") as file:
+        file.truncate(MAX_MODEL_BYTES + 1)  # Sparse, so it takes no room.
+    assert f"the limit is {MAX_MODEL_BYTES:,}" in refusal(tmp_path / "huge.onnx", tmp_path)
+
+
+def test_external_weights_too_large_are_not_looked_for(tmp_path):
+    model = one_conv()
+    weight = model.graph.initializer.add(name="big", data_type=1, dims=[2**15] * 2, data_location="EXTERNAL")
+    weight.external_data.add(key="location", value="absent.bin")
+    (tmp_path / "model.onnx").write_bytes(model.SerializeToString())
+    assert f"the limit is {MAX_MODEL_BYTES:,}" in refusal(tmp_path / "model.onnx", tmp_path)
+
+
+@pytest.mark.parametrize("where", ["input", "inside", "constant"])
+def test_tensor_too_large(where, tmp_path):
+    net = Net()
+    x = net.input(1, 3, *[10**5 if where == "input" else 8] * 2)
+    y = {
+        "input": lambda: net.Relu(x),
+        "inside": lambda: net.GlobalMaxPool(net.resize(x, 10**4)),
+        "constant": lambda: net.Add(x, net.ReduceSum(net.ConstantOfShape([10**5, 10**5]))),
+    }[where]()
+    assert f"the limit is {MAX_TENSOR_ELEMENTS:,}" in refusal(net.model(y), tmp_path)
+
+
+def test_limits_are_in_the_manual(models):
+    page = (models.parent / "docs" / "inputs.md").read_text("utf-8")
+    assert all(f"{limit:,}" in page for limit in (MAX_MODEL_BYTES, MAX_NODES, MAX_TENSOR_ELEMENTS))
+
+
+def reading(name):
+    def damage(graph):
+        graph.node[0].input[0] = name or graph.node[0].output[0]
+
+    return damage
+
+
+def with_wrong_channels(graph):
+    graph.input[0].type.tensor_type.shape.dim[1].dim_value = 5
+
+
+def with_short_weights(graph):
+    graph.initializer[0].raw_data = b"1234"
+
+
+def with_unknown_weight_type(graph):
+    graph.initializer[0].data_type = 99
+
+
+def with_nan_weights(graph):
+    graph.initializer[0].raw_data = b"\xff" * len(graph.initializer[0].raw_data)
+
+
+def with_unknown_operator(graph):
+    graph.node[0].op_type = "Convolve"
+
+
+def without_weights(graph):
+    del graph.node[0].input[1:]
+
+
+def with_two_makers(graph):
+    graph.node.add().CopyFrom(graph.node[0])
+
+
+@pytest.mark.parametrize(
+    ("damage", "words"),
+    [
+        (reading("ghost"), "'ghost', which nothing produces"),
+        (reading(None), "cycle"),
+        (with_wrong_channels, "hannel"),
+        (with_short_weights, "w0"),
+        (with_unknown_weight_type, "w0"),
+        (with_nan_weights, "NaN"),
+        (with_unknown_operator, "Convolve"),
+        (without_weights, "a Conv needs 2"),
+        (with_two_makers, "t0_0"),
+    ],
+)
+def test_broken_graph_gets_a_message_that_names_the_fault(damage, words, tmp_path):
+    model = one_conv()
+    damage(model.graph)
+    assert words in refusal(model, tmp_path)
+
+
+@pytest.mark.parametrize(("batch", "words"), [(1, "Sin"), (4, "batch 4")])
+def test_model_with_nothing_for_the_npu_says_why(batch, words, tmp_path):
+    net = Net()
+    x = net.input(batch, 3, 8, 8)
+    assert words in refusal(net.model(net.Sin(x) if batch == 1 else net.conv(x, 4)), tmp_path)

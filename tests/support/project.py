@@ -1,0 +1,47 @@
+"""Runs `graphfix run` in this process, on a tiny model."""
+
+from dataclasses import astuple
+
+import onnx
+
+from support.builds import save_samples, without_cpu_libraries
+from support.commands import graphfix
+from support.graphs import Net, random_feeds
+
+
+def tiny_classifier(seed=0):
+    net = Net(seed)
+    x = net.silu(net.conv(net.input(1, 3, 8, 8, name="image"), 8, 3))
+    return net.model(net.Softmax(net.Flatten(net.conv(x, 5, 7, 2, pads=0))))
+
+
+def files_in(folder):
+    return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+class Project:
+    """A folder with a model and calibration data, and the place of its build."""
+
+    def __init__(self, folder):
+        self.folder = folder
+        self.model, self.build = folder / "model.onnx", folder / "build"
+        onnx.save(tiny_classifier(), self.model)
+        self.calib = save_samples(folder / "calib.npz", random_feeds(tiny_classifier(), 12))
+
+    def command(self, *words):
+        """The exit code, and what was printed to each stream."""
+        with without_cpu_libraries():
+            return astuple(graphfix(*words))
+
+    def run(self, *flags, model=None):
+        return self.command("run", model or self.model, "--calib", self.calib, "-o", self.build, *flags)
+
+    def failure(self, *flags, model=None):
+        """The one line of a run that must fail, and must leave every file as it was."""
+        before = files_in(self.build), sorted(self.folder.glob(".*"))
+        code, out, err = self.run(*flags, model=model)
+        assert (code, out) == (2, "")
+        assert (files_in(self.build), sorted(self.folder.glob(".*"))) == before
+        (line,) = err.splitlines()
+        assert line.startswith("graphfix: error: ")
+        return line
