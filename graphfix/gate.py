@@ -12,7 +12,7 @@ from graphfix.data.samples import read_samples
 from graphfix.errors import GraphfixError, TooMuchLost
 from graphfix.evaluate.labels.discover import find_labels
 from graphfix.evaluate.options import EvalOptions
-from graphfix.evaluate.predictor import Predictor
+from graphfix.evaluate.predictor import Predictor, Runner
 from graphfix.evaluate.scoring import evaluate
 from graphfix.evaluate.tallies import joint_count
 from graphfix.ir.runtime import open_model
@@ -33,7 +33,7 @@ class Gate:
         """None if there is neither `--data` nor `--max-drop`. Raises TooMuchLost if the drop is over the limit."""
         limit = self._options.max_drop
         if self._data is not None:
-            runners = [open_model(self._model, self._options.input_shapes), build]
+            runners: list[Runner] = [open_model(self._model, self._options.input_shapes), build]
             source, built = evaluate(runners, self._data, self._options.preprocess, self._scoring)
             against = f"the {source.labels}" if source.labels else "the source's predictions"
             accuracy = Accuracy(source.headline, source.points, built.points, source.images, against, limit)

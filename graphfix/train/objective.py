@@ -14,12 +14,12 @@ from graphfix.ir.convert import to_onnx
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import clip_bounds, is_feature_map, static_shape
 from graphfix.ir.runtime import Session
+from graphfix.ir.windows import pair
 from graphfix.train.module import Values, has_weights
 from graphfix.train.student import IntegerModule, Student
 from graphfix.train.table import Table, divergence
 
 _NUDGE = 0.1
-_FOCUS = 1.0
 _LEAST_HEAT = 0.01
 """So that the faint finds of an empty image are not blown up."""
 
@@ -63,7 +63,7 @@ class Objective:
         terms, focus = self._output_terms(got, wanted), self._focus(got, wanted)
         for name in self.features:
             errors = functional.mse_loss(got[name], wanted[name], reduction="none").mean(1, keepdim=True)
-            terms.append((errors * functional.adaptive_avg_pool2d(focus, errors.shape[2:])).mean())
+            terms.append((errors * functional.adaptive_avg_pool2d(focus, pair(errors.shape[2:]))).mean())
         return torch.stack(terms)
 
     def _output_terms(self, got: Values, wanted: Values) -> list[torch.Tensor]:
@@ -91,7 +91,7 @@ class Objective:
         traced = torch.autograd.grad(finds, maps, retain_graph=True, materialize_grads=True)
         size = max(x.shape[2:] for x in maps)
         heat = torch.stack([functional.interpolate(x.abs().sum(1, keepdim=True), size) for x in traced]).sum(0)
-        return even + _FOCUS * heat / (heat.mean() + _LEAST_HEAT)
+        return even + heat / (heat.mean() + _LEAST_HEAT)
 
     @torch.no_grad()
     def _row_units(self, feeds: Feeds) -> Values:

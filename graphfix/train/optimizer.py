@@ -9,9 +9,9 @@ import torch
 
 from graphfix.train.student import Levels, Weights
 
-WEIGHT_RATE = 1.2e-2
-GAIN_RATE = 2e-3
-BIAS_RATE = 6e-3
+WEIGHT_RATE = 7e-3
+GAIN_RATE = 1.5e-3
+BIAS_RATE = 4e-3
 """Each rate is about the share of a channel's spread by which one step moves it."""
 _MOMENTUM, _MEMORY = 0.9, 0.99
 _WIDEST_ROTATION = 1024

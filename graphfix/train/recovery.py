@@ -30,9 +30,9 @@ _ROUNDS_FROM = 0.6
 _SETTLES_FROM = 0.95
 """From here the integer weights are final, and only scales and biases move to suit them."""
 _FEATURE_WEIGHT = 4.0
+"""Features give a far less noisy gradient than outputs do, which matters most while the rate is high."""
 _WARM_UP_STEPS = 12
-_FULL_RATE_STEPS = 150
-"""A longer run gathers more noise, so from here the rate also falls with the number of steps."""
+_BOLD_STEPS = 50
 _CHECKS = 8
 _LONGEST_UNSAVED_SECONDS = 300
 _SIZING_SAMPLES = 8
@@ -112,18 +112,18 @@ class _Trainer:
             state.weights = _copy(state.average)
         state.is_settling = done >= _SETTLES_FROM
         self.student.load(state.weights, rounded=done >= _ROUNDS_FROM)
-        each = self._team.threads.map(self._gradients, range(BATCH), [done] * BATCH)
+        each = self._team.threads.map(self._gradients, range(BATCH))
         gradients = self._team.average([functools.reduce(torch.add, parts) for parts in zip(*each, strict=True)])
         state.step += 1
-        rate = min(state.step / _WARM_UP_STEPS, 1, (_FULL_RATE_STEPS / state.step) ** 0.3) * (1 - done)
+        rate = min(state.step / _WARM_UP_STEPS, _boldness(state.step)) * (1 - done)
         self._optimizer.step(state.weights, gradients, state.step, rate, keep_steps=state.is_settling)
         for average, weights in zip(state.average, state.weights, strict=True):
             average.lerp_(weights, min(12 / state.step, 1))
 
-    def _gradients(self, slot: int, done: float) -> Weights:
+    def _gradients(self, slot: int) -> Weights:
         """For one new sample. Of unit length, so that a crowded image counts for no more than the rest."""
         feeds = self._augmenter.draw(np.random.default_rng([self._seed, self.state.step, self._team.rank, slot]))
-        gradients = self.student.gradients(self._objective.loss(feeds, _FEATURE_WEIGHT))
+        gradients = self.student.gradients(self._objective.loss(feeds, _FEATURE_WEIGHT * _boldness(self.state.step)))
         length = float(torch.stack([gradient.norm() for gradient in gradients]).norm())
         return [gradient / length if 0 < length < np.inf else torch.zeros_like(gradient) for gradient in gradients]
 
@@ -155,6 +155,11 @@ class _Trainer:
             [{n: each[n].cpu().numpy() for n in names} for each in side] for side in (self._expected, got)
         )
         return max(error, 1e-12), round(min(agreement(wanted, actual).values()), 4)
+
+
+def _boldness(step: int) -> float:
+    """A longer run gathers more noise, so it needs smaller steps. Its length is not known under a time budget."""
+    return (_BOLD_STEPS / max(step, _BOLD_STEPS)) ** 0.4
 
 
 def _copy(weights: Weights) -> Weights:

@@ -1,0 +1,185 @@
+"""`--recover`, through whole builds."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+
+import numpy as np
+import onnx
+import pytest
+from support.builds import build, save_samples, without_cpu_libraries
+from support.graphs import Net
+from support.training import residual_net, smooth_samples
+
+import graphfix
+from graphfix.errors import GraphfixError
+
+torch = pytest.importorskip("torch")
+
+from graphfix.train import optimizer  # noqa: E402
+
+MODEL = residual_net()
+SAMPLES = smooth_samples(MODEL)
+STEPS = 48
+KILLED_HALFWAY = f"""
+import os, signal, graphfix
+def progress(label, done):
+    if "step {STEPS // 2 + 2}," in label:
+        os.kill(os.getpid(), signal.SIGKILL)
+options = graphfix.Options(silu="plain", recover={STEPS})
+graphfix.compile("model.onnx", "build", options, calib="calib.npz", progress=progress)
+"""
+
+
+def recover(folder, model=MODEL, samples=SAMPLES, **options):
+    return build(model, folder, samples, **{"silu": "plain", "recover": STEPS, **options})
+
+
+def write_inputs(folder):
+    onnx.save(MODEL, folder / "model.onnx")
+    save_samples(folder / "calib.npz", SAMPLES)
+
+
+def left_checkpoint(folder):
+    """A gate that fails keeps the checkpoint."""
+    with pytest.raises(GraphfixError, match="--max-drop"):
+        recover(folder, recover=8, max_drop=0)
+    (path,) = folder.glob("build.recovery-*.pt")
+    return path
+
+
+@pytest.fixture(scope="module")
+def damaged(tmp_path_factory):
+    return recover(tmp_path_factory.mktemp("damaged"), recover=None)
+
+
+@pytest.fixture(scope="module")
+def recovered(tmp_path_factory):
+    return recover(tmp_path_factory.mktemp("recovered"))
+
+
+def test_it_mends_a_damaged_network(damaged, recovered):
+    assert recovered.error() < 0.7 * damaged.error()
+    record = json.loads((recovered.folder / "report.json").read_text("utf-8"))["recovery"]
+    assert record["steps"] == STEPS
+    assert record["kept_step"] == min(record["history"], key=lambda check: check["error"])["step"] > 0
+    assert not list(recovered.folder.parent.glob("*.pt"))
+
+
+def test_the_reported_agreement_is_that_of_the_delivered_files(recovered):
+    record = recovered.report.recovery
+    kept = next(check for check in record.history if check.step == record.kept_step)
+    assert kept.agreement == pytest.approx(min(recovered.report.agreement.values()), abs=0.003)
+
+
+@pytest.mark.parametrize("rate", [50.0, 1e30])
+def test_training_that_goes_wrong_leaves_the_build_as_it_was(tmp_path, monkeypatch, damaged, rate):
+    monkeypatch.setattr(optimizer, "WEIGHT_RATE", rate)
+    monkeypatch.setattr(optimizer, "BIAS_RATE", rate)
+    built = recover(tmp_path, recover=16)
+    assert built.report.recovery.kept_step == 0
+    assert "not used" in built.report.recovery.describe()
+    assert built.tflites() == damaged.tflites()
+
+
+def test_a_time_ends_it(tmp_path):
+    record = recover(tmp_path, recover="0.2s").report.recovery
+    assert record.steps > 0
+    assert record.seconds >= 0.2
+
+
+def test_killed_halfway_it_resumes_and_ends_as_if_it_had_not_been(tmp_path, recovered):
+    write_inputs(tmp_path)
+    assert subprocess.run([sys.executable, "-c", KILLED_HALFWAY], cwd=tmp_path).returncode == -signal.SIGKILL
+    resumed = recover(tmp_path)
+    assert (resumed.report.recovery.resumed_at_step, resumed.report.recovery.steps) == (STEPS // 2, STEPS)
+    assert resumed.tflites() == recovered.tflites()
+
+
+def test_a_run_that_failed_its_gate_goes_on_with_a_larger_budget(tmp_path):
+    left_checkpoint(tmp_path)
+    record = recover(tmp_path, recover=12).report.recovery
+    assert (record.resumed_at_step, record.steps) == (8, 12)
+
+
+@pytest.mark.parametrize(
+    "other", [{"model": residual_net(1)}, {"samples": smooth_samples(MODEL, seed=2)}, {"silu": "clip"}, {"seed": 1}]
+)
+def test_another_run_neither_resumes_nor_removes_the_checkpoint(tmp_path, other):
+    path = left_checkpoint(tmp_path)
+    before = path.read_bytes()
+    assert recover(tmp_path, recover=2, **other).report.recovery.resumed_at_step == 0
+    assert path.read_bytes() == before
+
+
+def test_a_damaged_or_newer_checkpoint_is_refused_and_kept(tmp_path):
+    path = left_checkpoint(tmp_path)
+    stored = torch.load(path)
+    for change, message in [({"format_version": 2}, "format version 2"), ({"weights": []}, "does not fit")]:
+        torch.save(stored | change, path)
+        with pytest.raises(GraphfixError, match=message):
+            recover(tmp_path)
+    path.write_bytes(path.read_bytes()[:1000])
+    with pytest.raises(GraphfixError, match="is damaged; delete it"):
+        recover(tmp_path)
+    assert path.exists()
+
+
+def test_two_processes_train_one_build(tmp_path, damaged, recovered):
+    write_inputs(tmp_path)
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    torchrun = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
+    command = f"-m graphfix run model.onnx --calib calib.npz --silu plain --recover {STEPS}"
+    loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "CUDA_VISIBLE_DEVICES": ""}
+    arguments = [sys.executable, *torchrun.split(), *command.split()]
+    subprocess.run(arguments, cwd=tmp_path, env=os.environ | loopback, check=True, timeout=300)
+    report = json.loads((tmp_path / "build" / "report.json").read_text("utf-8"))
+    assert (report["recovery"]["processes"], report["recovery"]["steps"]) == (2, STEPS)
+    assert min(report["agreement"].values()) > min(damaged.report.agreement.values())
+    assert [(tmp_path / "build" / "npu.tflite").read_bytes()] != recovered.tflites()
+    assert sorted(path.name for path in tmp_path.iterdir()) == ["build", "calib.npz", "model.onnx"]
+
+
+def nhwc_classifier(net):
+    x = net.silu(net.conv(net.Transpose(net.input(1, 16, 16, 3), perm=[0, 3, 1, 2]), 16, 3))
+    return [net.Softmax(net.Gemm(net.Flatten(net.GlobalAveragePool(x)), net.random(16, 5), net.random(5)))]
+
+
+def cpu_stage_between(net):
+    x = net.silu(net.conv(net.input(1, 3, 16, 16), 16, 3))
+    gated = net.Mul(x, net.Sigmoid(net.conv(net.GlobalAveragePool(x), 16)))
+    return [net.conv(net.silu(net.conv(gated, 16, 3)), 4)]
+
+
+def two_inputs_and_outputs(net):
+    x = net.Add(*(net.silu(net.conv(net.input(1, 3, 16, 16), 16, 3)) for _ in range(2)))
+    return [net.conv(x, 4), net.deconv(x, 2, 4, pads=1)]
+
+
+def head_that_torch_cannot_run(net):
+    x = net.conv(net.silu(net.conv(net.input(1, 3, 16, 16), 16, 3)), 4)
+    return [net.Cast(net.ArgMax(x, axis=1), to=1)]
+
+
+@pytest.mark.parametrize(
+    "make", [nhwc_classifier, cpu_stage_between, two_inputs_and_outputs, head_that_torch_cannot_run]
+)
+def test_other_kinds_of_network_recover_too(tmp_path, make):
+    net = Net()
+    record = recover(tmp_path, net.model(*make(net)), None, recover=24).report.recovery
+    assert min(check.error for check in record.history) < 0.9
+
+
+def test_the_demo_detector_wins_accuracy_back(tmp_path, models):
+    options = graphfix.Options(silu="clip", recover=40, calib_count=16)
+    with without_cpu_libraries():
+        report = graphfix.compile(
+            models / "shapes_detector.onnx", tmp_path / "b", options, calib=models / "shapes/calib"
+        )
+    history = report.recovery.history
+    assert np.min([check.error for check in history]) < 0.8
+    assert min(report.agreement.values()) > history[0].agreement

@@ -1,0 +1,169 @@
+"""The quantization-aware model against the TFLite file that it exports."""
+
+import numpy as np
+import onnx
+import pytest
+from ai_edge_litert.interpreter import Interpreter, OpResolverType
+from support.graphs import Net
+from support.training import quantized_stages, residual_net, smooth_samples
+
+from graphfix.backends.litert import Simulator
+from graphfix.backends.tflite_writer import write_tflite
+from graphfix.data.preprocess import Preprocess
+from graphfix.data.samples import load_samples
+from graphfix.ir.runtime import input_specs
+from graphfix.quantize.sharing import is_clipped_at_once
+
+torch = pytest.importorskip("torch")
+
+from graphfix.train.objective import Objective  # noqa: E402
+from graphfix.train.student import Student  # noqa: E402
+from graphfix.train.table import Table  # noqa: E402
+
+CPU = torch.device("cpu")
+BLOCKS = {
+    "residual": lambda n, x: n.Add(x, n.silu(n.conv(x, 16, 3))),
+    "concat of unlike ranges": lambda n, x: n.Concat(x, n.Mul(n.Relu(n.conv(x, 16)), 9.0), axis=1),
+    "split": lambda n, x: n.Add(*n.split(x, [8, 8])),
+    "depthwise and relu6": lambda n, x: n.Clip(n.conv(x, 16, 3, group=16), 0.0, 6.0),
+    "deconv": lambda n, x: n.Relu(n.deconv(x, 8, 4, pads=1)),
+    "upsampling": lambda n, x: n.resize(x, 2),
+    "max pool": lambda n, x: n.MaxPool(x, kernel_shape=[5, 5], pads=[2] * 4),
+    "average pool": lambda n, x: n.AveragePool(x, kernel_shape=[3, 3], pads=[1] * 4),
+    "global average": lambda n, x: n.GlobalAveragePool(x),
+    "sigmoid": lambda n, x: n.Sigmoid(n.conv(x, 16)),
+    "attention": lambda n, x: n.attention(x),
+}
+
+
+def steps_apart(student, weights, feeds):
+    """For all the values of the one NPU stage's outputs."""
+    student.load(weights, rounded=True)
+    with torch.no_grad():
+        got = student.run(feeds)
+    (stage,) = student.export(weights).values()
+    file = write_tflite(stage)
+    inputs = [port.grid.quantize(feeds[port.tensor]).transpose(0, 2, 3, 1) for port in file.inputs]
+    results = zip(file.outputs, Simulator(file.content, "npu").run(inputs), strict=True)
+    gaps = [
+        port.grid.quantize(got[port.tensor].numpy()).astype(int) - steps.transpose(0, 3, 1, 2)
+        for port, steps in results
+        if port.tensor
+    ]
+    return np.abs(np.concatenate([gap.ravel() for gap in gaps]))
+
+
+def inner_tensors(content, image):
+    plain = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    litert = Interpreter(
+        model_content=content, experimental_op_resolver_type=plain, experimental_preserve_all_tensors=True
+    )
+    details = litert.get_tensor_details()
+    litert.allocate_tensors()
+    litert.set_tensor(litert.get_input_details()[0]["index"], np.ascontiguousarray(image))
+    litert.invoke()
+    # Names are "index:name", and a padded copy comes after the tensor whose name it shares.
+    named = [(detail["name"].partition(":")[2], detail["index"]) for detail in reversed(details)]
+    return {name: litert.get_tensor(index) for name, index in named if name}.items()
+
+
+def compare_each_layer(student, weights, feeds):
+    """On the file's own inputs to it: end to end, a value rounded the other way changes how all later ones round."""
+    student.load(weights, rounded=True)
+    module = student.modules[0]
+    file, grids = write_tflite(student.export(weights)["npu"]), module.stage.grids
+    inputs = [port.grid.quantize(feeds[port.tensor]).transpose(0, 2, 3, 1) for port in file.inputs]
+    in_file = {
+        name: torch.tensor(grids[name].dequantize(steps)).permute(0, 3, 1, 2)
+        for name, steps in inner_tensors(file.content, *inputs)
+        if name in grids
+    }
+    values = {
+        port.tensor: torch.tensor(port.grid.dequantize(x)).permute(0, 3, 1, 2)
+        for port, x in zip(file.inputs, inputs, strict=True)
+    }
+    for name, tensor in module.network.tensors().items():
+        if name in in_file and is_clipped_at_once(module.network, tensor):  # There, saturation is the Clip.
+            in_file[tensor.outputs[0].outputs[0].name] = in_file.pop(name)
+    compared = set()
+    for node in module.network.nodes:
+        operands = [values[t.name] if t.name in values else t.name and module.constant(t.name) for t in node.inputs]
+        results = module.operators[node.name](*operands)
+        for tensor, result in zip(node.outputs, results if node.op == "Split" else [results], strict=True):
+            values[tensor.name] = result.detach()
+            if tensor.name in in_file:
+                gaps = ((result.detach() - in_file[tensor.name]) / grids[tensor.name].scale).abs()
+                assert gaps.max() < 1.01, tensor.name
+                # LiteRT's plain kernels round twice, which often shows where the rescaling is near 1.
+                assert gaps.mean() < 0.05 or node.op in ("LeakyRelu", "Identity"), tensor.name
+                values[tensor.name] = in_file[tensor.name]
+                compared.add(node.op)
+    return compared
+
+
+def shaken(student):
+    """As after training: off the int8 grid, and unlike the weights that were calibrated."""
+    generator = torch.Generator().manual_seed(0)
+    return [w * (1 + 0.1 * torch.randn(w.shape, generator=generator)) for w in student.starting_weights()]
+
+
+@pytest.mark.parametrize("block", BLOCKS)
+def test_it_matches_the_exported_file_within_rounding(block):
+    net = Net()
+    x = net.silu(net.conv(net.input(1, 3, 16, 16), 16, 3, 2))
+    model = net.model(net.conv(BLOCKS[block](net, x), 8))
+    samples = smooth_samples(model, 6)
+    student = Student(*quantized_stages(model, samples)[1:], CPU)
+    too_bright = {name: 1.5 * array for name, array in samples[0].items()}
+    for feeds in (samples[0], too_bright):
+        assert steps_apart(student, shaken(student), feeds).mean() < 0.5
+        assert "Clip" in compare_each_layer(student, shaken(student), feeds)
+
+
+@pytest.fixture(scope="module")
+def demo(models):
+    model = onnx.load(models / "shapes_detector.onnx")
+    samples = list(load_samples(models / "shapes" / "calib", input_specs(model), Preprocess(), count=6).fit)
+    source, stages, integer = quantized_stages(model, samples)
+    return source, Student(stages, integer, CPU), samples
+
+
+def test_the_demo_detector_matches_its_exported_file(demo):
+    _, student, samples = demo
+    weights = shaken(student)
+    assert steps_apart(student, weights, samples[0]).mean() < 2.5
+    compared = compare_each_layer(student, weights, samples[0])
+    assert compared >= {"Conv", "Clip", "LeakyRelu", "Add", "Concat", "MaxPool"}
+
+
+def test_a_detectors_scores_are_told_from_its_boxes(demo):
+    source, student, samples = demo
+    assert Objective(source, student, samples).tables == {"output0": Table(1, [4, 5, 6], [], [0, 1, 2, 3])}
+
+
+def test_objectness_is_told_from_class_scores_and_plain_maps_are_no_table():
+    rng = np.random.default_rng(0)
+    rows = rng.uniform(0, 1, (2, 1, 500, 8)) * [640, 640, 90, 90, 1e-4, 0.9, 0.9, 0.9]
+    assert Table.recognise(rows) == Table(2, [4], [5, 6, 7], [0, 1, 2, 3])
+    assert Table.recognise(rng.normal(size=(2, 1, 8, 9, 9))) is None
+
+
+def test_the_starting_weights_export_as_the_same_integers():
+    model = residual_net()
+    _, stages, integer = quantized_stages(model, smooth_samples(model, 4))
+    student = Student(stages, integer, CPU)
+    for name, exported in student.export(student.starting_weights())["npu"].filters.items():
+        np.testing.assert_array_equal(exported.steps, integer["npu"].filters[name].steps)
+        np.testing.assert_allclose(exported.bias, integer["npu"].filters[name].bias, atol=1)
+
+
+def test_nothing_stays_on_the_cpu_when_the_device_is_another():
+    """The meta device refuses CPU operands as a GPU does, and needs no hardware."""
+    net = Net()
+    x = net.resize(net.Softmax(net.silu(net.conv(net.input(1, 3, 16, 16), 16, 3)), axis=1), 3, "linear")
+    model = net.model(net.Mul(net.conv(x, 4), net.random(48)))
+    samples = smooth_samples(model, 4)
+    student = Student(*quantized_stages(model, samples)[1:], torch.device("meta"))
+    student.load(student.starting_weights(), rounded=False)
+    gradients = student.gradients(student.run(samples[0])[model.graph.output[0].name].sum())
+    assert {gradient.device.type for gradient in gradients} == {"meta"}
