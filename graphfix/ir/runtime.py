@@ -67,6 +67,20 @@ def observe(network: Network, names: Sequence[str], samples: Iterable[Feeds]) ->
         yield feeds | (session.run(feeds) if session else {})
 
 
+def observe_in_turn(
+    network: Network, groups: Iterable[Sequence[str]], samples: Sequence[Feeds]
+) -> Iterator[list[Feeds]]:
+    """For each group of tensors, their values on all samples. Each group is computed from the one before it."""
+    tensors, known = network.tensors(), list(samples)
+    for names in groups:
+        wanted = [tensors[name] for name in names if name not in known[0]]
+        if wanted:
+            session = Session(to_onnx(network.extract(upstream(wanted, frozenset(known[0])), wanted)))
+            known = [feeds | session.run(feeds) for feeds in known]
+        yield [{name: feeds[name] for name in names} for feeds in known]
+        known = [{name: feeds[name] for name in (*names, *(t.name for t in network.inputs))} for feeds in known]
+
+
 def input_specs(model: onnx.ModelProto) -> list[InputSpec]:
     """An axis of unknown size has size 0."""
     stored = {weight.name for weight in model.graph.initializer}
