@@ -25,6 +25,7 @@ class Session:
 
     def __init__(self, model: onnx.ModelProto, extra_outputs: Sequence[str] = ()) -> None:
         self.inputs = input_specs(model)
+        self._sequences = [value.name for value in model.graph.input if value.type.HasField("sequence_type")]
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
         declared = [value.name for value in model.graph.output]
         self.output_names = list(dict.fromkeys([*declared, *extra_outputs]))
@@ -46,7 +47,8 @@ class Session:
 
     def run(self, feeds: Mapping[str, np.ndarray]) -> Feeds:
         try:
-            results = self._session.run(self.output_names, checked_feeds(self.inputs, feeds))
+            sequences = {name: feeds[name] for name in self._sequences}
+            results = self._session.run(self.output_names, checked_feeds(self.inputs, feeds) | sequences)
         except GraphfixError:
             raise
         except Exception as error:
@@ -67,18 +69,12 @@ def observe(network: Network, names: Sequence[str], samples: Iterable[Feeds]) ->
         yield feeds | (session.run(feeds) if session else {})
 
 
-def observe_in_turn(
-    network: Network, groups: Iterable[Sequence[str]], samples: Sequence[Feeds]
-) -> Iterator[list[Feeds]]:
-    """For each group of tensors, their values on all samples. Each group is computed from the one before it."""
-    tensors, known = network.tensors(), list(samples)
-    for names in groups:
-        wanted = [tensors[name] for name in names if name not in known[0]]
-        if wanted:
-            session = Session(to_onnx(network.extract(upstream(wanted, frozenset(known[0])), wanted)))
-            known = [feeds | session.run(feeds) for feeds in known]
-        yield [{name: feeds[name] for name in names} for feeds in known]
-        known = [{name: feeds[name] for name in (*names, *(t.name for t in network.inputs))} for feeds in known]
+def pixel_sample(values: np.ndarray, count: int, seed: int) -> np.ndarray:
+    """[channels, at most `count`] values of a feature map, at positions that depend only on shape and seed."""
+    flat = np.moveaxis(values, 1, 0).reshape(values.shape[1], -1)
+    if flat.shape[1] <= count:
+        return flat
+    return flat.take(np.sort(np.random.default_rng(seed).integers(flat.shape[1], size=count)), axis=1)
 
 
 def input_specs(model: onnx.ModelProto) -> list[InputSpec]:
@@ -91,7 +87,7 @@ def input_specs(model: onnx.ModelProto) -> list[InputSpec]:
             helper.tensor_dtype_to_np_dtype(value.type.tensor_type.elem_type).name,
         )
         for value in model.graph.input
-        if value.name not in stored
+        if value.name not in stored and value.type.HasField("tensor_type")
     ]
 
 

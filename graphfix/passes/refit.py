@@ -34,8 +34,7 @@ def absorb_errors(before: Network, network: Network, samples: Sequence[Feeds]) -
     Each convolution sees only the errors made since the convolutions before it. Aiming at all the
     error gathered so far measured worse: it shrinks strong responses, and overfits.
     """
-    from graphfix.ir.runtime import Session, observe
-    from graphfix.ir.stepper import pixel_sample
+    from graphfix.ir.runtime import Session, observe, pixel_sample
 
     readers, exact = _first_convolutions_after_changes(before, network)
     if not readers:

@@ -69,8 +69,7 @@ def _build(build: Builder, source: Tensor, hinge: Hinge) -> Tensor:
 
 
 def _fit(context: Context, sites: list[Activation], starts: list[Hinge]) -> list[Hinge]:
-    from graphfix.ir.runtime import observe
-    from graphfix.ir.stepper import pixel_sample
+    from graphfix.ir.runtime import observe, pixel_sample
 
     network = context.network
     bins = [Bins(site.source.shape[1]) for site in sites]

@@ -1,68 +1,48 @@
-"""Moves each bias so that a channel's mean in int8 is its mean in float."""
+"""Moves each bias by what rounding the weights takes from its channel's mean.
+
+The rounding of activations is left out. In a flat area, such as a letterbox bar, every pixel rounds
+the same way, and a bias that made up for it would carry that error into the rest of the image.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+import math
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import replace
 
 import numpy as np
 
 from graphfix.data.inputs import Feeds
-from graphfix.ir.builder import Builder
 from graphfix.ir.filters import Filter
-from graphfix.ir.nodes import variables
-from graphfix.ir.runtime import observe
-from graphfix.ir.scales import INT8_MAX, INT8_MIN, Grid
-from graphfix.ir.stepper import Stepper
-from graphfix.quantize.sharing import is_clipped_at_once, keeps_grid, moves_zero_point
-from graphfix.quantize.stage import IntegerStage, moved_amount
+from graphfix.ir.nodes import Node
+from graphfix.quantize.stage import IntegerStage
 from graphfix.quantize.weights import bias_steps
 
 
-def correct_biases(stage: IntegerStage, samples: Sequence[Feeds]) -> IntegerStage:
-    """Layer by layer, on the rounded outputs of the layers already corrected. `samples` feed the stage."""
-    convs = {n.outputs[0].name: conv for n in stage.network.nodes if (conv := Filter.of(n))}
-    wanted = {name: np.zeros(conv.output_count) for name, conv in convs.items() if not conv.only_copies}
-    if not wanted:
-        return stage
-    for seen in observe(stage.network, list(wanted), samples):
-        for name, total in wanted.items():
-            total += seen[name].mean(axis=(0, 2, 3)) / len(samples)
+def correct_biases(
+    stages: Mapping[str, IntegerStage], observe: Callable[[list[str]], Iterable[Feeds]]
+) -> dict[str, IntegerStage]:
+    """`observe` gives the float values of the named tensors, sample by sample."""
+    means: dict[str, list[np.ndarray]] = {
+        node.inputs[0].name: [] for stage in stages.values() for node, _ in _layers(stage)
+    }
+    for seen in observe(list(means)):
+        for name, each in means.items():
+            each.append(seen[name].mean(axis=(0, 2, 3)))
+    return {name: _corrected(stage, means) for name, stage in stages.items()}
 
-    network, filters = stage.network.copy(), dict(stage.filters)
-    stepper = Stepper(network, samples)
-    for name, inputs in stepper.values.items():
-        stepper.values[name] = [_round(values.copy(), stage.grids[name]) for values in inputs]
-    for node in network.nodes:
-        name, build = node.outputs[0].name, Builder(network, node)
-        if name in convs:
-            rounded = filters[name].as_float(convs[name])
-            node.inputs = [
-                node.inputs[0],
-                build.constant(rounded.stored_weights()),
-                build.constant(rounded.offsets),
-            ]
-        elif moves_zero_point(network, node):
-            node.inputs = [*variables(node), build.constant(moved_amount(node, stage.grids))]
-        stepper.step(node)
-        if name in wanted:
-            error = wanted[name] - np.mean([values.mean(axis=(0, 2, 3)) for values in stepper.values[name]], axis=0)
-            scales = filters[name].bias_scales
-            bias = bias_steps(filters[name].bias * scales.astype(np.float64) + error, scales)
-            change = ((bias - filters[name].bias) * scales).astype(np.float32)[:, None, None]
-            filters[name] = replace(filters[name], bias=bias)
-            for values in stepper.values[name]:
-                values += change
-        if not (keeps_grid(network, node) or node.op == "Concat" or is_clipped_at_once(network, node.outputs[0])):
-            for values in stepper.values[name]:
-                _round(values, stage.grids[name])
+
+def _layers(stage: IntegerStage) -> list[tuple[Node, Filter]]:
+    return [(node, conv) for node in stage.network.nodes if (conv := Filter.of(node)) and not conv.only_copies]
+
+
+def _corrected(stage: IntegerStage, means: Mapping[str, list[np.ndarray]]) -> IntegerStage:
+    filters = dict(stage.filters)
+    for node, conv in _layers(stage):
+        integer = filters[node.outputs[0].name]
+        lost = replace(conv, weights=conv.weights - integer.as_float(conv).weights)
+        error = lost.response_to(np.mean(means[node.inputs[0].name], axis=0))
+        error /= math.prod(conv.strides) if conv.transposed else 1
+        bias = bias_steps(integer.bias * integer.bias_scales + error, integer.bias_scales)
+        filters[node.outputs[0].name] = replace(integer, bias=bias)
     return replace(stage, filters=filters)
-
-
-def _round(values: np.ndarray, grid: Grid) -> np.ndarray:
-    """In place."""
-    values *= np.float32(1 / grid.scale)
-    np.rint(values, out=values)
-    np.clip(values, INT8_MIN - grid.zero_point, INT8_MAX - grid.zero_point, out=values)
-    values *= np.float32(grid.scale)
-    return values

@@ -6,13 +6,12 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 
 from graphfix.data.inputs import Feeds
 from graphfix.ir.network import Network
-from graphfix.ir.runtime import observe, observe_in_turn
-from graphfix.ir.stepper import affordable_samples
+from graphfix.ir.runtime import observe
 from graphfix.quantize.bias_correction import correct_biases
 from graphfix.quantize.ranges import Method
 from graphfix.quantize.stage import IntegerStage, collect_ranges, quantize_stage, write_arithmetic_as_convs
 
-_BIAS_SAMPLES = 16
+_BIAS_SAMPLES = 8
 
 
 def quantize(
@@ -35,12 +34,7 @@ def quantize(
             on_sample(index + 1)
 
     ranges = collect_ranges(list(networks.values()), observed, method)
-    few = samples[: min(affordable_samples(network, _BIAS_SAMPLES) for network in networks.values())]
-    inputs = observe_in_turn(whole, ([t.name for t in network.inputs] for network in networks.values()), few)
-    integer = {}
-    for name, network in networks.items():
-        integer[name] = quantize_stage(network, ranges, symmetric=symmetric)
-        # A model that came with scales was tuned, or trained, with its biases as they are.
-        if not whole.ledger.grids:
-            integer[name] = correct_biases(integer[name], next(inputs))
-    return integer
+    integer = {name: quantize_stage(network, ranges, symmetric=symmetric) for name, network in networks.items()}
+    if whole.ledger.grids:  # A model that came with scales was tuned, or trained, with its biases as they are.
+        return integer
+    return correct_biases(integer, lambda names: observe(whole, names, samples[:_BIAS_SAMPLES]))

@@ -196,7 +196,9 @@ def _saturating(bounds: Range, low: float, high: float, least_scale: float) -> G
         steps = math.floor(high / scale)
         return Grid(high / steps, INT8_MAX - steps) if steps >= 4 else Grid(scale, INT8_MAX - round(high / scale))
     steps = math.floor(-low / scale)
-    if high != bounds[1] and steps >= 4:
+    # Many values sit on the lower bound, so meeting it exactly is worth a coarser step or a little clipping.
+    steps += 0 < steps < 8 and -low / scale > steps + 0.7 and scale > least_scale * 1.5
+    if high != bounds[1] and steps >= 2:
         return Grid(-low / steps, INT8_MIN + steps)
     return Grid(scale, INT8_MIN + round(-low / scale))
 

@@ -16,8 +16,7 @@ from graphfix.build_folder.npz import load_arrays
 from graphfix.data.inputs import Feeds
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Tensor, clip_bounds, kind
-from graphfix.ir.runtime import observe
-from graphfix.ir.stepper import pixel_sample
+from graphfix.ir.runtime import observe, pixel_sample
 from graphfix.ir.windows import TO_NCHW
 from graphfix.quantize.stage import IntegerStage, tensors_to_observe
 from graphfix.report.model import LayerError
