@@ -189,8 +189,11 @@ def assemble(nodes: Iterable[Node], inputs: Sequence[Tensor], outputs: Sequence[
         if not tensor.name:
             return gs.Variable.empty()
         if tensor.name not in copies:
-            is_constant = isinstance(tensor, gs.Constant)
-            copies[tensor.name] = gs.Constant(tensor.name, tensor.values) if is_constant else tensor.copy()
+            copies[tensor.name] = (
+                gs.Constant(tensor.name, tensor.values)
+                if isinstance(tensor, gs.Constant)
+                else gs.Variable(tensor.name, tensor.dtype, tensor.shape, tensor.type)  # Its `copy` loses the type.
+            )
         return copies[tensor.name]
 
     linked = [

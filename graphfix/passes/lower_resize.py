@@ -80,12 +80,13 @@ def _upsampling(size: int, positions: np.ndarray, *, is_nearest: bool) -> _Upsam
 
 def _repeat_by_copies(build: Builder, image: Tensor, down: int, across: int) -> Tensor:
     _, channels, height, width = image.shape
+
+    def reshaped(tensor: Tensor, *size: int) -> Tensor:
+        return tensor if tuple(tensor.shape[2:]) == size else build.op("Reshape", tensor, [1, channels, *size])
+
     if across > 1:
-        column = build.op("Reshape", image, [1, channels, height * width, 1])
-        image = build.op("Reshape", build.concat([column] * across, 3), [1, channels, height, across * width])
-    if down > 1:
-        image = build.op("Reshape", build.concat([image] * down, 3), [1, channels, down * height, across * width])
-    return image
+        image = reshaped(build.concat([reshaped(image, height * width, 1)] * across, 3), height, across * width)
+    return reshaped(build.concat([image] * down, 3), down * height, across * width)
 
 
 def _shrink(match: Match, build: Builder, positions: tuple[np.ndarray, np.ndarray]) -> Tensor:

@@ -16,6 +16,8 @@ def random_net(seed):
         x = BLOCKS[net.rng.integers(len(BLOCKS))](net, x, *net.shape(x)[1:]) or x
         if net.rng.random() < 0.08 and not x.startswith("input"):
             outputs.append(x)
+    if net.rng.random() < 0.3:
+        x = _pick(net, *RARE_BLOCKS)(net, x, *net.shape(x)[1:]) or x
     return net.model(*dict.fromkeys([*outputs, net.conv(x, _channels(net))]))
 
 
@@ -137,6 +139,30 @@ def _global_pool(net, x, channels, height, width):
     return net.GlobalAveragePool(x) if net.rng.random() < 0.4 else None
 
 
+def _context(net, x, channels, height, width):
+    pooled = _pick(net, net.GlobalAveragePool, net.GlobalMaxPool)(x)
+    return net.Add(x, net.conv(_pick(net, pooled, pooled, x), _pick(net, channels, 1)))
+
+
+def _odd_resize(net, x, channels, height, width):
+    down, across = _pick(net, (3, 3), (2, 1), (1, 3))
+    sizes = [1, channels, down * height, across * width]
+    return net.Resize(x, "", "", sizes, mode=_pick(net, "nearest", "linear")) if max(height, width) <= 16 else None
+
+
+def _dense(net, x, channels, height, width):
+    if max(height, width) > 12:
+        return None
+    weights = net.random(channels * height * width, 10, scale=(channels * height * width) ** -0.5)
+    row = net.Flatten(_pick(net, x, net.Transpose(x, perm=[0, 2, 3, 1])))
+    return net.Reshape(net.Relu(net.MatMul(row, weights)), [1, 10, 1, 1])
+
+
+def _embedding(net, x, channels, height, width):
+    return net.Add(x, net.random(1, channels, height, width, scale=0.3))
+
+
+RARE_BLOCKS = (_context, _odd_resize, _dense, _embedding)
 BLOCKS = (
     *(_conv, _conv, _conv, _activation, _deconv, _pool, _pool, _resize, _residual, _concat, _split, _shuffle),
     *(_arithmetic, _pad, _rearrange, _global_pool),

@@ -61,3 +61,27 @@ def test_default_part_is_the_one_of_eight_tops():
 def test_part_that_does_not_exist_is_refused_with_the_choices(options, words):
     with pytest.raises(GraphfixError, match=words):
         get_target(Options(**options))
+
+
+def window(op_type, shape, kernel, stride, pads):
+    attributes = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": pads, "group": 1}
+    if op_type.endswith("Pool"):
+        del attributes["group"]
+    return {"op": op_type, "inputs": [[1, *shape]], "out_channels": 4, "attrs": attributes}
+
+
+@pytest.mark.parametrize(
+    ("driver", "inside", "beyond"),
+    [
+        ("23.02", *(window("MaxPool", (16, 5, width), 3, 2, [0] * 4) for width in (417, 419))),
+        ("23.02", *(window("AveragePool", (depth, 160, 160), 3, 1, [1] * 4) for depth in (16, 17))),
+        ("23.02", *({"op": "Relu", "inputs": [[1, depth, 2, 2]], "attrs": {}} for depth in (16384, 16385))),
+        ("23.02", *({"op": "Relu", "inputs": [[1, 20000, 2, width]], "attrs": {}} for width in (1, 2))),
+        ("25.03", *(window("Conv", (4, 8, 8), 3, 1, [pad, 0, 0, 0]) for pad in (7, 8))),
+        ("25.03", *(window("MaxPool", (16, 20, 20), 2 * pad + 1, 1, [pad] * 4) for pad in (8, 9))),
+        ("25.03", *(window("MaxPool", (16, 5, width), 5, 1, [2] * 4) for width in (4080, 4081))),
+    ],
+)
+def test_limits_in_the_source_of_the_driver_hold_to_the_last_unit(driver, inside, beyond):
+    target = get_target(Options(driver=driver, tops=4))
+    assert [len(driver_refusals(target, network_of(case))) for case in (inside, beyond)] == [0, 1]
