@@ -141,7 +141,10 @@ def _fix(source: Path, output: Path, options: Options, files: Sequence[str]) -> 
     from graphfix.ir.files import refuse_overwriting
 
     refuse_overwriting(output, *map(Path, files))
-    result = rewrite_file(source, output, options, only_exact=True)
+    try:
+        result = rewrite_file(source, output, options, only_exact=True)
+    except GraphfixError as error:
+        raise GraphfixError(f"cannot fix {source}: {error}") from error
     changes = ", ".join(f"{step.name} x{len(step.rewritten)}" for step in result.passes if step.rewritten)
     for line in [f"Wrote {output}: {changes or 'no exact pass applies'}", *result.warnings]:
         print(lint_text.printable(line), file=sys.stderr)
