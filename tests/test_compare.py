@@ -187,3 +187,15 @@ def test_each_compiled_output_gets_a_name_on_its_own_storage(tmp_path):
     assert [graph["nodes"][head[0]]["name"] for head in graph["heads"]] == ["output_0", "output_1"]
     assert graph["node_row_ptr"] == [0, 1, 3, 4, 5]
     assert (graph["attrs"]["storage_id"][1], graph["attrs"]["shape"][1][3:]) == ([0, 1, 2, 2, 1], [[5], [4]])
+
+
+@pytest.mark.ethos_n
+def test_the_real_compilers_outputs_are_named_in_the_manifests_order(tvmc, tmp_path):
+    net = Net()
+    x = net.Relu(net.conv(net.input(1, 3, 8, 8), 16, 3))
+    built = build(net.model(net.conv(x, 4), net.conv(x, 8)), tmp_path, tvmc=tvmc)
+    with tarfile.open(built.folder / "npu.tar") as tar:
+        graph = json.load(tar.extractfile("mod.json"))
+    shapes = graph["attrs"]["shape"][1]
+    named = [(graph["nodes"][node]["name"], shapes[graph["node_row_ptr"][node]]) for node, _, _ in graph["heads"]]
+    assert named == [(port["port"], port["shape"]) for port in built.manifest["stages"][0]["outputs"]]

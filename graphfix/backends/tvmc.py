@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphfix.backends.child_process import run_child
+from graphfix.backends.rtvm import name_outputs
 from graphfix.errors import GraphfixError
 
 AARCH64_COMPILER = "aarch64-linux-gnu-g++"
@@ -66,6 +67,7 @@ def compile_stage(tvmc: list[str], source: Path, npu: Mapping[str, str], host: s
             f"tvmc compiled {source.name} to {offload.npu_functions} NPU functions and {len(offload.cpu_kernels)} "
             f"CPU kernels{kernels}, but the plan was one NPU function; does --driver match its driver stack?"
         )
+    name_outputs(result)
     return offload
 
 

@@ -94,7 +94,10 @@ class Builder:
             if isinstance(t, gs.Constant) and t.values.ndim <= 1 and t.values.size <= _LARGEST_SHAPE_OPERAND
         }
         # Passes make the same few nodes over and over, and asking ONNX costs far more than making one.
-        operands = [(t.dtype and np.dtype(t.dtype).num, t.shape, small[t.name].tobytes() if t.name in small else None) for t in node.inputs]
+        operands = [
+            (t.dtype and np.dtype(t.dtype).num, t.shape, small[t.name].tobytes() if t.name in small else None)
+            for t in node.inputs
+        ]
         question = repr((node.op, opset, node.attrs, operands, len(node.outputs)))
         answers = self._network.ledger.inferred
         if question not in answers:
