@@ -54,7 +54,7 @@ class Netlist:
         source = inputs[2 if code == "TRANSPOSE_CONV" else 0]
         ends, shape = (self._name(result), self._name(source)), self._shape(result)
         is_relabelling = code == "ADD" and len(self._shape(inputs[1])) == 1
-        if code == "PAD" or is_relabelling or (code == "QUANTIZE" and self._grid(source) == self._grid(result)):
+        if code == "PAD" or is_relabelling:
             self._same[result] = self._same.get(source, source)
             if code == "PAD":
                 self._pads[result] = tuple(self._values(inputs[1], np.int32)[1:3].T.ravel())
@@ -78,6 +78,8 @@ class Netlist:
             yield _line("add", *ends, self._name(inputs[1]))
         elif code == "RESIZE_NEAREST_NEIGHBOR":
             yield _line("resize", *ends, "nearest", *shape[1:3])
+        elif code == "RESHAPE":
+            yield _line("reshape", *ends, *shape[1:])
         elif code == "LEAKY_RELU":
             yield _line("leaky", *ends, options.alpha)
         else:
@@ -93,10 +95,6 @@ class Netlist:
 
     def _shape(self, index: int) -> list[int]:
         return list(map(int, self._graph.tensors[index].shape))
-
-    def _grid(self, index: int) -> tuple[float, int]:
-        quantization = self._graph.tensors[index].quantization
-        return quantization.scale[0], quantization.zeroPoint[0]
 
     def _values(self, index: int, dtype: type) -> np.ndarray:
         return self._model.buffers[self._graph.tensors[index].buffer].data.view(dtype).reshape(self._shape(index))

@@ -39,7 +39,7 @@ ZOO = {
     "resnet18": Entry(f"--fit crop {IMAGENET}", "imagenet_sample"),
     "resnet50": Entry(f"--fit crop {IMAGENET}", "imagenet_sample"),
     "mobilenetv2_qdq": Entry(f"--fit crop {IMAGENET}", None),
-    "tcmonodepth_small": Entry("--fit stretch --scale 1"),
+    "tcmonodepth_small": Entry("--fit stretch --scale 1 --decoder inverse-depth"),
     "nanodet_m_320": Entry("--bgr --scale 1 --mean 103.53,116.28,123.675 --std 57.375,57.12,58.395", None),
     "selfie_seg_nhwc": Entry("--fit stretch", None),
     "ppocr_cls_mobilenetv3": Entry("--fit stretch --bgr --mean 0.5 --std 0.5 --input-shape 1,3,48,192", None),

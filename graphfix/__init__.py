@@ -12,6 +12,7 @@ if TYPE_CHECKING:
     from graphfix import passes, testing
     from graphfix.api import run
     from graphfix.build_folder import Build, open_build
+    from graphfix.build_folder.packed import load_weights
     from graphfix.data.preprocess import Preprocess
     from graphfix.errors import GraphfixError
     from graphfix.ir.builder import Builder
@@ -49,6 +50,7 @@ __all__ = [
     "from_torch",
     "lint",
     "load",
+    "load_weights",
     "op",
     "open_build",
     "passes",
@@ -80,6 +82,7 @@ _HOMES = {
     "from_torch": "retraining",
     "lint": "linting.check",
     "load": "ir.files",
+    "load_weights": "build_folder.packed",
     "op": "ir.pattern",
     "open_build": "build_folder",
     "run": "api",

@@ -70,7 +70,7 @@ def run_with_outcomes(
     if is_whole_flow:
         rewritten = planning.rewrite(network, target, options.cut, samples)
         network, outcomes = rewritten.network, rewritten.outcomes
-    for outcome in run_passes(network, steps, samples, target.supports):
+    for outcome in run_passes(network, steps, samples, target.supports, target.cost):
         outcomes.append(outcome)
         if len(outcomes) < len(steps) and (outcome.rewritten or outcome.operators):
             _valid_model(network, outcome.name)

@@ -13,7 +13,7 @@ from graphfix.errors import GraphfixError, TooMuchLost
 from graphfix.evaluate.labels.discover import find_labels
 from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictor import Predictor, Runner
-from graphfix.evaluate.scoring import evaluate
+from graphfix.evaluate.scoring import Score, evaluate
 from graphfix.evaluate.tallies import joint_count
 from graphfix.ir.runtime import open_model
 from graphfix.options import Options
@@ -24,26 +24,36 @@ class Gate:
     def __init__(self, model: onnx.ModelProto, options: Options, data: Path | None, scoring: EvalOptions) -> None:
         """Looks at `data` at once, so that a mistake in it shows before the build and not after."""
         self._model, self._options, self._data, self._scoring = model, options, data, scoring
+        self._source_score: Score | None = None
         if data is not None:
             source = Predictor(open_model(model, options.input_shapes), options.preprocess, scoring)
             if not find_labels(data, source.task, joint_count(source.blank_prediction)):
                 read_samples(data, source.runner.inputs, options.preprocess, 1)
 
-    def check(self, build: Build, agreement: Mapping[str, float], held_back: int) -> Accuracy | None:
-        """None if there is neither `--data` nor `--max-drop`. Raises TooMuchLost if the drop is over the limit."""
+    def measure(self, build: Build, agreement: Mapping[str, float], held_back: int) -> Accuracy | None:
+        """None if there is neither `--data` nor `--max-drop`."""
         limit = self._options.max_drop
         if self._data is not None:
-            runners: list[Runner] = [open_model(self._model, self._options.input_shapes), build]
-            source, built = evaluate(runners, self._data, self._options.preprocess, self._scoring)
+            source, built = self._score(build, self._data)
             against = f"the {source.labels}" if source.labels else "the source's predictions"
-            accuracy = Accuracy(source.headline, source.points, built.points, source.images, against, limit)
-        elif limit is None:
+            return Accuracy(source.headline, source.points, built.points, source.images, against, limit)
+        if limit is None:
             return None
-        elif agreement:
-            points = 100 * min(agreement.values())
-            accuracy = Accuracy("agreement", 100.0, points, held_back, "the source's outputs", limit)
-        else:
+        if not agreement:
             raise GraphfixError("--max-drop cannot be checked: no output could be compared with the source's")
-        if limit is not None and not accuracy.drop <= limit:
-            raise TooMuchLost(f"{accuracy.describe()}, and --max-drop allows {limit:g}; the build was not written")
-        return accuracy
+        return Accuracy("agreement", 100.0, 100 * min(agreement.values()), held_back, "the source's outputs", limit)
+
+    def _score(self, build: Build, data: Path) -> tuple[Score, Score]:
+        """Against labels, the source is scored only once."""
+        known = self._source_score if self._source_score and self._source_score.labels else None
+        runners: list[Runner] = [build] if known else [open_model(self._model, self._options.input_shapes), build]
+        scores = evaluate(runners, data, self._options.preprocess, self._scoring)
+        self._source_score = known or scores[0]
+        return self._source_score, scores[-1]
+
+
+def enforce(accuracy: Accuracy | None) -> None:
+    if accuracy is not None and accuracy.max_drop is not None and not accuracy.drop <= accuracy.max_drop:
+        raise TooMuchLost(
+            f"{accuracy.describe()}, and --max-drop allows {accuracy.max_drop:g}; the build was not written"
+        )

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Literal, get_args, get_origin, get_type_hints
@@ -9,6 +10,7 @@ from typing import TYPE_CHECKING, Literal, get_args, get_origin, get_type_hints
 from graphfix.budget import Budget
 from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
+from graphfix.plan import Plan
 
 if TYPE_CHECKING:
     from graphfix.passes.base import Pass
@@ -28,8 +30,9 @@ class Options:
     ple_ratio: int = 2
     sram: int | None = None
     """In KiB; None for the variant's usual size."""
+    macs: int | None = None
 
-    silu: Literal["fit", "clip", "plain", "keep"] = "fit"
+    silu: Literal["fit", "fine", "clip", "plain", "keep"] = "fit"
     resize: Literal["deconv", "keep"] = "deconv"
     attention: Literal["conv", "cpu"] = "conv"
     gates: Literal["cpu", "static"] = "cpu"
@@ -41,6 +44,19 @@ class Options:
     """The passes to run, in order. "default" stands for the target's own."""
     skip: Sequence[str] = ()
     dump_after: Sequence[str] = ()
+    plan: str | os.PathLike[str] | Plan | None = None
+    """A file is read at once."""
+    optimize: Literal["none", "speed"] = "none"
+
+    prune: float | None = None
+    prune_by: Literal["data", "l1"] = "data"
+    prune_for: Literal["parameters", "skip-memory"] = "parameters"
+    separable: bool = False
+    pointwise_groups: int = 1
+    weight_bits: int = 8
+    activation_bits: int = 8
+    region: Sequence[str] = ()
+    """Where the two above apply: "encoder", "decoder" or patterns of node names. Everywhere if empty."""
 
     preprocess: Preprocess = field(default_factory=Preprocess)
     calib_count: int = 200
@@ -56,14 +72,20 @@ class Options:
     host: Literal["native", "aarch64"] = "native"
 
     def __post_init__(self) -> None:
-        for name in ("passes", "skip", "dump_after"):
+        for name in ("passes", "skip", "dump_after", "region"):
             given = getattr(self, name)
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
+        if isinstance(self.plan, str | os.PathLike):
+            object.__setattr__(self, "plan", Plan.read(self.plan))
+        if self.choices.cut is not None:
+            if self.cut not in ("late", self.choices.cut):
+                raise GraphfixError("--cut and the plan name different cuts; remove one of them")
+            object.__setattr__(self, "cut", self.choices.cut)
         for option in fields(self):
             allowed, value = choices(option.name), getattr(self, option.name)
             if allowed and value not in allowed:
                 raise GraphfixError(f"{flag(option.name)} is {value!r}; choose from {', '.join(allowed)}")
-        for name in ("align", "calib_count", "tvmc_timeout"):
+        for name in ("align", "calib_count", "tvmc_timeout", "pointwise_groups"):
             if getattr(self, name) is not None and getattr(self, name) <= 0:
                 raise GraphfixError(f"{flag(name)} must be above 0, not {getattr(self, name)}")
         if self.recover is not None:
@@ -72,6 +94,35 @@ class Options:
             raise GraphfixError(f"--max-drop must be from 0 to 100 points, not {self.max_drop}")
         if self.seed < 0:
             raise GraphfixError(f"--seed must be 0 or more, not {self.seed}")
+        if self.optimize == "speed" and (self.max_drop is None or self.plan is not None):
+            raise GraphfixError("--optimize speed makes a plan, so it needs --max-drop POINTS and takes no --plan")
+        self._check_compression()
+
+    def _check_compression(self) -> None:
+        if self.prune is not None and not 0 <= self.prune < 1:
+            raise GraphfixError(f"--prune takes the share to remove, from 0 to below 1, not {self.prune:g}")
+        if self.prune and self.choices.prune:
+            raise GraphfixError("--prune and the plan both say how much to prune; remove one of them")
+        for name in ("weight_bits", "activation_bits"):
+            if getattr(self, name) not in range(2, 9):
+                raise GraphfixError(f"{flag(name)} must be from 2 to 8, not {getattr(self, name)}")
+        if self.region and not self.is_low_bit:
+            raise GraphfixError("--region says where --weight-bits and --activation-bits apply; give one of them")
+        if self.pointwise_groups > 1 and not self.separable:
+            raise GraphfixError("--pointwise-groups needs --separable")
+
+    @property
+    def choices(self) -> Plan:
+        """The plan, or an empty one."""
+        return self.plan if isinstance(self.plan, Plan) else Plan()
+
+    @property
+    def is_low_bit(self) -> bool:
+        return min(self.weight_bits, self.activation_bits) < 8
+
+    @property
+    def changes_layers(self) -> bool:
+        return bool(self.prune or self.choices.prune or self.separable)
 
 
 _HINTS = get_type_hints(Options, localns={"Pass": object, "Target": object})  # Both lie above this module.

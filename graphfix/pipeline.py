@@ -3,51 +3,41 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+import tempfile
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-import onnx
 from threadpoolctl import threadpool_limits
 
+from graphfix import plan, steps
 from graphfix.backends.cpu_library import compile_cpu_stages
-from graphfix.backends.vendor import Vendor
-from graphfix.build_folder import Build, writer
-from graphfix.build_folder.manifest import FILE_NAME, Manifest
-from graphfix.build_folder.staging import staged
-from graphfix.data.inputs import Feeds
-from graphfix.data.samples import Calibration, load_samples
-from graphfix.dumps import dumping
-from graphfix.errors import GraphfixError
+from graphfix.backends.step import Step
+from graphfix.backends.vendor import Vendor, find_vendor
+from graphfix.build_folder import packed
+from graphfix.build_folder.manifest import FILE_NAME
+from graphfix.build_folder.staging import check_destination, staged
+from graphfix.errors import GraphfixError, TooMuchLost
 from graphfix.evaluate.options import EvalOptions
-from graphfix.gate import Gate
-from graphfix.ir.convert import from_onnx
-from graphfix.ir.files import ModelSource, load
-from graphfix.ir.network import Network
-from graphfix.ir.normalize import normalize, with_fixed_inputs
-from graphfix.ir.runtime import input_specs
+from graphfix.gate import Gate, enforce
+from graphfix.ir.files import ModelSource
+from graphfix.ir.filters import Filter
+from graphfix.ir.nodes import macs, parameter_count
+from graphfix.optimize.ladder import Ladder
+from graphfix.optimize.speed import candidates
 from graphfix.options import Options
-from graphfix.partition.head import is_custom
-from graphfix.partition.placement import Placement, place
-from graphfix.partition.stages import Stage, cut_into_stages
-from graphfix.planning import rewrite
-from graphfix.quantize.calibrate import quantize
-from graphfix.quantize.stage import IntegerStage
 from graphfix.report import assemble
 from graphfix.report.layers import layer_errors
-from graphfix.report.model import PAGE_NAME, Report
+from graphfix.report.model import PAGE_NAME, Accuracy, LayerError, Report, Search, Size, Trial
 from graphfix.report.page.blocks import find_blocks
 from graphfix.report.page.previews import previews
 from graphfix.report.page.render import render
+from graphfix.report.profile import profile
+from graphfix.steps import Draft, Progress, Source, Written
 from graphfix.targets import get_target
-from graphfix.targets.base import Target
 from graphfix.train import require_torch
-from graphfix.train.job import checkpoint_path, recover
-from graphfix.train.record import Recovery
-from graphfix.verification import Verifier
-
-Progress = Callable[[str, float], None]
-"""Gets what is being done, and the share of the run that is over."""
+from graphfix.train.job import checkpoint_path
 
 
 def compile(
@@ -61,142 +51,130 @@ def compile(
     progress: Progress = lambda label, done: None,
 ) -> Report:
     """Do all that `graphfix run` does. Check the report's `status`: a collapsed model is still written."""
-    options = options or Options()
+    options, scoring = options or Options(), scoring or EvalOptions()
     calib, data = (None if path is None else Path(path) for path in (calib, data))
-    job = _Job(source, Path(output), options, get_target(options), progress)
+    target = get_target(options)
+    if options.optimize == "speed" and target.cost_model is None:
+        raise GraphfixError(f"--optimize speed needs a cost model, and the target {target} has none")
     if options.recover is not None:
         require_torch("--recover")
-    vendor = Vendor.find(job.target, options)
-    model = load(source)
-    gate = Gate(model, options, data, scoring or EvalOptions())
+    vendor = find_vendor(target, options)
     inputs = [Path(path) for path in (source, calib, data) if isinstance(path, str | os.PathLike)]
+    check_destination(Path(output), inputs)
+    progress("reading the model", 0.0)
+    read = Source.read(source, calib, options)
+    job = _Job(read, Path(output), inputs, Gate(read.model, options, data, scoring), vendor, scoring, progress)
 
     # The matrices here are small, and BLAS threads that spin for each other stall on a busy machine.
-    with staged(job.output, inputs) as folder, threadpool_limits(1, "blas"):
-        plan = _rewrite(job, model, calib, folder)
-        integer = _quantize(job, plan)
-        integer, recovery, checkpoint = _recover(job, plan, integer)
-        written = _write(job, plan, integer, folder)
-        accuracy = gate.check(written.build, written.agreement, len(plan.samples.check))
+    with threadpool_limits(1, "blas"):
+        for chosen, search in _choices(job, options):
+            try:
+                return _build(job, chosen, search)
+            except TooMuchLost as error:
+                refusal = error
+    raise refusal
 
-        progress("compiling", 0.9)
-        compiles = [vendor.compile(folder / f"{name}.tflite", job.output) for name in integer]
-        compiles += compile_cpu_stages(folder, written.cpu_inputs, options.host)
 
-        report = assemble.report(
-            written.manifest.source["name"],
-            job.target,
-            options,
-            plan.samples,
-            stages=plan.stages,
-            reasons=plan.placement.reasons,
-            passes=plan.verifier.passes,
-            agreement=written.agreement,
-            compiles=compiles,
-            warnings=[*plan.verifier.warnings, *(note for stage in integer.values() for note in stage.notes)],
-            recovery=recovery,
-            accuracy=accuracy,
-            layers=layer_errors(folder, written.manifest.stages, plan.network, integer, plan.verifier.samples[0]),
-        )
+@dataclass(frozen=True)
+class _Job:
+    source: Source
+    output: Path
+    inputs: list[Path]
+    gate: Gate
+    vendor: Vendor
+    scoring: EvalOptions
+    progress: Progress
+
+    def measure(self, written: Written) -> Accuracy | None:
+        return self.gate.measure(written.build, written.agreement, len(self.source.samples.check))
+
+
+def _build(job: _Job, options: Options, search: Search | None) -> Report:
+    source, checkpoint = job.source, None
+    with staged(job.output, job.inputs) as folder, ThreadPoolExecutor(1) as aside:
+        draft = steps.quantized(steps.rewritten(source, options, folder, job.progress), job.progress)
+        if options.recover is not None:
+            checkpoint = checkpoint_path(job.output, source.normalized, options, source.samples)
+            draft = steps.recovered(draft, checkpoint, job.progress)
+        written = steps.written(draft, folder, job.progress)
+        libraries = aside.submit(compile_cpu_stages, folder, written.cpu_inputs, options.host)
+        enforce(accuracy := job.measure(written))
+
+        job.progress("compiling", 0.9)
+        sample, entries = draft.verifier.samples[0], written.manifest.stages
+        layers = layer_errors(folder, entries, draft.staged.network, draft.integer, sample)
+        compiles = [job.vendor(folder / entry.file, job.output) for entry in entries if entry.device != "cpu"]
+        report = _report(draft, written, folder, compiles + libraries.result(), accuracy, layers, search)
+
         (folder / "report.json").write_text(report.to_json(), "utf-8")
-        (folder / PAGE_NAME).write_text(_page(report, plan, written.build, scoring or EvalOptions()), "utf-8")
+        (folder / PAGE_NAME).write_text(_page(report, draft, written, job.scoring), "utf-8")
+        if options.plan is not None:
+            (folder / plan.FILE_NAME).write_text(options.choices.to_json(), "utf-8")
         replace(written.manifest, files=sorted([FILE_NAME, *(path.name for path in folder.iterdir())])).write(folder)
     if checkpoint is not None:
         checkpoint.unlink(missing_ok=True)
     return report
 
 
-@dataclass(frozen=True)
-class _Job:
-    source: ModelSource
-    output: Path
-    options: Options
-    target: Target
-    progress: Progress
+def _choices(job: _Job, options: Options) -> Iterator[tuple[Options, Search | None]]:
+    """The options to build with, and others for when that build loses too much."""
+    if options.optimize == "none" or options.max_drop is None:
+        yield options, None
+        return
+    source, replay = job.source, replace(options, optimize="none")
+
+    def trial(choices: plan.Plan) -> tuple[str, Trial]:
+        def progress(label: str, done: float) -> None:
+            job.progress(f"trying a plan: {label}", done)
+
+        with tempfile.TemporaryDirectory() as folder:
+            draft = steps.rewritten(source, replace(replay, plan=choices, dump_after=()), Path(folder), progress)
+            draft = steps.quantized(draft, progress)
+            accuracy = job.measure(steps.written(draft, Path(folder), progress))
+        assert accuracy is not None
+        cycles = round(sum(map(draft.target.cost, draft.npu_stages.values())))
+        on_cpu = [node for stage in draft.staged.stages if stage.device == "cpu" for node in stage.network.nodes]
+        return accuracy.metric, Trial(cycles, sum(map(macs, on_cpu)), accuracy.build, accuracy.drop)
+
+    ladder = Ladder(source.normalized, replay, source.samples.fit, lambda done: job.progress("measuring sites", done))
+    for choices, search in candidates(ladder.plans, trial, options.max_drop, recovers=options.recover is not None):
+        yield replace(replay, plan=choices), search
+        replay = replace(replay, recover=None)
 
 
-@dataclass(frozen=True)
-class _Plan:
-    normalized: onnx.ModelProto
-    samples: Calibration
-    verifier: Verifier
-    network: Network
-    placement: Placement
-    stages: list[Stage]
-
-
-@dataclass(frozen=True)
-class _Written:
-    manifest: Manifest
-    build: Build
-    quantized: Network
-    cpu_inputs: dict[str, Feeds | None]
-    agreement: dict[str, float]
-
-
-def _rewrite(job: _Job, model: onnx.ModelProto, calib: Path | None, folder: Path) -> _Plan:
-    options = job.options
-    job.progress("reading the model", 0.0)
-    normalized = normalize(model, options.input_shapes)
-    samples = load_samples(
-        calib, input_specs(normalized), options.preprocess, count=options.calib_count, seed=options.seed
-    )
-    network = from_onnx(normalized)
-    verifier = Verifier(with_fixed_inputs(model, options.input_shapes), network, samples.check)
-
-    job.progress("rewriting", 0.1)
-    after_pass = dumping(options.dump_after, folder / "after", verifier.after_pass)
-    rewritten = rewrite(network, job.target, options.cut, samples.fit, after_pass)
-    placement = place(rewritten.network, job.target, rewritten.head)
-    stages = cut_into_stages(rewritten.network, placement)
-    if not any(stage.device == "npu" for stage in stages):
-        raise _nothing_for_the_npu(placement)
-    return _Plan(normalized, samples, verifier, rewritten.network, placement, stages)
-
-
-def _quantize(job: _Job, plan: _Plan) -> dict[str, IntegerStage]:
-    job.progress("calibrating", 0.3)
-    return quantize(
-        plan.network,
-        {stage.name: stage.network for stage in plan.stages if stage.device == "npu"},
-        plan.samples.fit,
-        job.options.ranges,
-        symmetric=job.options.symmetric,
-        on_sample=lambda done: job.progress("calibrating", 0.3 + 0.2 * done / len(plan.samples.fit)),
+def _report(
+    draft: Draft,
+    written: Written,
+    folder: Path,
+    compiles: list[Step],
+    accuracy: Accuracy | None,
+    layers: list[LayerError],
+    search: Search | None,
+) -> Report:
+    network, weights = draft.staged.network, folder / packed.FILE_NAME
+    learned = [node for node in network.nodes if not ((conv := Filter.of(node)) and conv.only_copies)]
+    packed_bytes = weights.stat().st_size if weights.exists() else None
+    return assemble.report(
+        written.manifest.source["name"],
+        draft.target,
+        draft.options,
+        draft.source.samples,
+        stages=draft.staged.stages,
+        reasons=draft.staged.placement.reasons,
+        passes=draft.verifier.passes,
+        agreement=written.agreement,
+        compiles=compiles,
+        warnings=[*draft.verifier.warnings, *(note for stage in draft.integer.values() for note in stage.notes)],
+        recovery=draft.recovery,
+        accuracy=accuracy,
+        layers=layers,
+        profile=profile(network, draft.npu_stages, draft.target),
+        size=Size(draft.source_parameters, sum(map(parameter_count, learned)), packed_bytes),
+        search=search,
     )
 
 
-def _recover(
-    job: _Job, plan: _Plan, integer: dict[str, IntegerStage]
-) -> tuple[dict[str, IntegerStage], Recovery | None, Path | None]:
-    if job.options.recover is None:
-        return integer, None, None
-
-    def progress(label: str, done: float) -> None:
-        job.progress(label, 0.5 + 0.35 * done)
-
-    checkpoint = checkpoint_path(job.output, plan.normalized, job.options, plan.samples)
-    return *recover(plan.normalized, plan.stages, integer, plan.samples, job.options, checkpoint, progress), checkpoint
-
-
-def _write(job: _Job, plan: _Plan, integer: dict[str, IntegerStage], folder: Path) -> _Written:
-    job.progress("writing and verifying", 0.85)
-    entries, quantized = writer.write_models(folder, plan.network, plan.stages, integer)
-    manifest = writer.describe(job.source, plan.network, entries, job.options)
-    is_opaque = any(map(is_custom, plan.network.nodes))
-    cpu_inputs = writer.write_samples(folder, manifest, plan.verifier.samples[0], has_custom_head=is_opaque)
-    build = Build(folder, manifest)
-    return _Written(manifest, build, quantized, cpu_inputs, plan.verifier.final_agreement(build.run, quantized))
-
-
-def _page(report: Report, plan: _Plan, build: Build, scoring: EvalOptions) -> str:
-    verifier, from_images = plan.verifier, plan.samples.origin != "arrays"
-    shown = previews(verifier.examples, build, scoring, from_images=from_images, is_partial=verifier.is_partial)
-    return render(report, find_blocks(plan.stages), shown)
-
-
-def _nothing_for_the_npu(placement: Placement) -> GraphfixError:
-    nodes = [node for _, nodes in placement.stages for node in nodes]
-    blocked = [node for node in nodes if placement.reasons[node.name].code] or nodes
-    first = f"; node {blocked[0].name!r}: {placement.reasons[blocked[0].name].text}" if blocked else ""
-    return GraphfixError(f"no part of this model can go to the NPU{first}")
+def _page(report: Report, draft: Draft, written: Written, scoring: EvalOptions) -> str:
+    verifier, from_images = draft.verifier, draft.source.samples.origin != "arrays"
+    shown = previews(verifier.examples, written.build, scoring, from_images=from_images, is_partial=verifier.is_partial)
+    return render(report, find_blocks(draft.staged.stages), shown)

@@ -11,6 +11,8 @@ from typing import TYPE_CHECKING
 
 from graphfix.ir.network import Network, assemble
 from graphfix.partition.head import find_head, resolve_cut, split_at_head
+from graphfix.partition.placement import Placement, place
+from graphfix.partition.stages import Stage, cut_into_stages
 from graphfix.passes.runner import Outcome, run_passes
 from graphfix.targets.base import Target
 
@@ -29,6 +31,22 @@ class Rewritten:
     outcomes: list[Outcome]
 
 
+@dataclass(frozen=True)
+class Staged(Rewritten):
+    placement: Placement
+    stages: list[Stage]
+
+    @property
+    def npu_stages(self) -> dict[str, Network]:
+        return {stage.name: stage.network for stage in self.stages if stage.device == "npu"}
+
+
+def into_stages(rewritten: Rewritten, target: Target) -> Staged:
+    placement = place(rewritten.network, target, rewritten.head)
+    stages = cut_into_stages(rewritten.network, placement, target.accelerator.lower())
+    return Staged(rewritten.network, rewritten.head, rewritten.outcomes, placement, stages)
+
+
 def rewrite(
     network: Network,
     target: Target,
@@ -38,7 +56,7 @@ def rewrite(
 ) -> Rewritten:
     """Run the target's passes. The head is set aside first, so it stays as the user wrote it."""
     outcomes, sides = [], resolve_cut(network, cut)
-    for outcome in run_passes(network, target.prepare, samples, target.supports):
+    for outcome in run_passes(network, target.prepare, samples, target.supports, target.cost):
         outcomes.append(outcome)
         after_pass(outcome, network.copy)
     head = find_head(network, sides)
@@ -47,7 +65,7 @@ def rewrite(
     def whole() -> Network:
         return assemble([*body.nodes, *tail.nodes], network.inputs, network.outputs, network.ledger)
 
-    for outcome in run_passes(body, target.passes, samples, target.supports):
+    for outcome in run_passes(body, target.passes, samples, target.supports, target.cost):
         outcomes.append(outcome)
         after_pass(outcome, whole)
     return Rewritten(whole(), head, outcomes)

@@ -48,9 +48,9 @@ class Verifier:
         """A few of the samples that the finished build was checked on."""
         self.is_partial = comparable_part(normalized) is not None
         """Whether comparisons stop short of the model's outputs."""
-        self._latest = self._run(normalized, self.samples[:1])[0]
+        self._latest = comparable_outputs(normalized, self.samples[:1])[0]
         if self.is_partial:
-            self.expected = self._run(normalized, self.samples)
+            self.expected = comparable_outputs(normalized, self.samples)
             return
         session = Session(source)
         self.expected = [session.run(feeds) for feeds in self.samples]
@@ -60,31 +60,31 @@ class Verifier:
     def after_pass(self, outcome: Outcome, whole: Callable[[], Network]) -> None:
         error = score = None
         if outcome.rewritten and outcome.fidelity is Fidelity.EXACT:
-            before, self._latest = self._latest, self._run(whole(), self.samples[:1], outcome.name)[0]
+            before, self._latest = self._latest, comparable_outputs(whole(), self.samples[:1], outcome.name)[0]
             error = largest_relative_error(before, self._latest)
             if error > EXACT_TOLERANCE:
                 raise GraphfixError(
                     f"pass {outcome.name} should be exact, but changed an output by {error:.2%} of its range"
                 )
         elif outcome.rewritten:
-            results = self._run(whole(), self.samples, outcome.name)
+            results = comparable_outputs(whole(), self.samples, outcome.name)
             self._latest, score = results[0], min(agreement(self.expected, results).values(), default=None)
         if self.is_partial and outcome.rewritten and self._latest.keys() != self.expected[0].keys():
-            self.expected = self._run(whole(), self.samples)  # The pass renamed a tensor at the cut.
+            self.expected = comparable_outputs(whole(), self.samples)  # The pass renamed a tensor at the cut.
         self.passes.append(PassReport(**vars(outcome), error=error, agreement=score))
 
     def final_agreement(self, run_build: Callable[[Feeds], Feeds], quantized: Network) -> dict[str, float]:
-        results = self._run(quantized, self.samples) if self.is_partial else list(map(run_build, self.samples))
+        results = comparable_outputs(quantized, self.samples) if self.is_partial else list(map(run_build, self.samples))
         self.examples = list(map(Example, self.samples, self.expected, results[:_EXAMPLES]))
         return agreement(self.expected, results)
 
-    @staticmethod
-    def _run(network: Network, samples: Sequence[Feeds], after: str | None = None) -> list[Feeds]:
-        part = comparable_part(network) or network
-        if not part.outputs:
-            return [{} for _ in samples]
-        try:
-            session = Session(to_onnx(part))
-            return [session.run(feeds) for feeds in samples]
-        except GraphfixError as error:
-            raise GraphfixError(f"after pass {after}, {error}" if after else str(error)) from error
+
+def comparable_outputs(network: Network, samples: Sequence[Feeds], after: str | None = None) -> list[Feeds]:
+    part = comparable_part(network) or network
+    if not part.outputs:
+        return [{} for _ in samples]
+    try:
+        session = Session(to_onnx(part))
+        return [session.run(feeds) for feeds in samples]
+    except GraphfixError as error:
+        raise GraphfixError(f"after pass {after}, {error}" if after else str(error)) from error

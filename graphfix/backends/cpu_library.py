@@ -6,13 +6,12 @@ import json
 import shutil
 import sys
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
-from typing import Literal
 
 import numpy as np
 
 from graphfix.backends.child_process import run_child
+from graphfix.backends.step import Step
 from graphfix.backends.tvmc import AARCH64_COMPILER, AARCH64_TRIPLE
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
@@ -21,17 +20,6 @@ from graphfix.ir.runtime import open_model
 _TOLERANCE = 1e-3
 """Relative, with an absolute floor of a hundredth of that times the output's largest value."""
 _TIMEOUT = 900.0
-
-
-@dataclass(frozen=True)
-class Step:
-    """What became of one compile. A step that did not run says why."""
-
-    file: str
-    status: Literal["compiled", "skipped", "failed"]
-    detail: str
-    command: str | None = None
-    """What to type to do it by hand."""
 
 
 def compile_cpu_stages(folder: Path, samples: Mapping[str, Feeds | None], host: str) -> list[Step]:

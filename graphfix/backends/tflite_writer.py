@@ -96,11 +96,9 @@ class _Writer:
 
     def _input(self, tensor: Tensor) -> int:
         index = self._new(tensor)
-        readers = [
-            final
-            for reader in consumers(tensor)
-            for final in (consumers(reader.outputs[0]) if reader.op == "Transpose" else [reader])
-        ]
+        readers = consumers(tensor)
+        while len(readers) == 1 and readers[0].op in ("Transpose", "Reshape"):  # TVM looks through these.
+            readers = consumers(readers[0].outputs[0])
         # With several readers, TVM would also make several NPU functions.
         if len(readers) != 1 or readers[0].op not in _STATES_ITS_GRID:
             self._index[tensor.name] = self._copy(index, tensor)

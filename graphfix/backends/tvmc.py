@@ -13,6 +13,7 @@ from pathlib import Path
 
 from graphfix.backends.child_process import run_child
 from graphfix.backends.rtvm import name_outputs
+from graphfix.backends.step import Step
 from graphfix.errors import GraphfixError
 
 AARCH64_COMPILER = "aarch64-linux-gnu-g++"
@@ -56,9 +57,15 @@ def tvmc_arguments(source: str, result: str, npu: Mapping[str, str], host: str) 
     return arguments
 
 
-def compile_stage(tvmc: list[str], source: Path, npu: Mapping[str, str], host: str, timeout: float) -> Offload:
+def compile_stage(
+    tvmc: list[str] | None, npu: Mapping[str, str], host: str, timeout: float, source: Path, destination: Path
+) -> Step:
     """Writes the .tar beside `source`. Fails unless the whole stage became one NPU function, as planned."""
     result = source.with_suffix(".tar")
+    if tvmc is None:
+        arguments = tvmc_arguments(str(destination / source.name), str(destination / result.name), npu, host)
+        command = shlex.join(["TOPHUB_LOCATION=NONE", "tvmc", *arguments])
+        return Step(result.name, "skipped", "this step did not run: no --tvmc or GRAPHFIX_TVMC", command)
     run_child("tvmc", [*tvmc, *tvmc_arguments(source.name, result.name, npu, host)], source.parent, timeout)
     offload = read_offload(result)
     if offload.npu_functions != 1 or offload.cpu_kernels:
@@ -68,7 +75,8 @@ def compile_stage(tvmc: list[str], source: Path, npu: Mapping[str, str], host: s
             f"CPU kernels{kernels}, but the plan was one NPU function; does --driver match its driver stack?"
         )
     name_outputs(result)
-    return offload
+    board = "this host" if host == "native" else host
+    return Step(result.name, "compiled", f"1 Ethos-N function and no CPU kernel, for {board}")
 
 
 def read_offload(archive: Path) -> Offload:

@@ -43,10 +43,10 @@ class PortEntry:
 @dataclass(frozen=True)
 class StageEntry:
     name: str
-    device: Literal["npu", "cpu"]
+    device: Literal["npu", "gpu", "cpu"]
     file: str
     inputs: list[Any]
-    """Of `PortEntry` on the NPU, and of `TensorEntry` on the CPU; the same for `outputs`."""
+    """Of `PortEntry` on the NPU, and of `TensorEntry` elsewhere; the same for `outputs`."""
     outputs: list[Any]
 
 

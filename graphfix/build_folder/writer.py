@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 import onnx
 
+from graphfix.backends.float16 import to_float16
 from graphfix.backends.tflite_writer import Port, write_tflite
 from graphfix.build_folder.manifest import Manifest, PortEntry, StageEntry, TensorEntry
 from graphfix.build_folder.npz import save_arrays
@@ -21,7 +22,7 @@ from graphfix.ir.files import ModelSource, save
 from graphfix.ir.network import Network, assemble
 from graphfix.ir.nodes import Tensor
 from graphfix.options import Options
-from graphfix.partition.stages import Stage
+from graphfix.planning import Staged
 from graphfix.quantize.qdq import to_qdq
 from graphfix.quantize.stage import IntegerStage
 
@@ -29,15 +30,17 @@ _MACHINE_OPTIONS = ("tvmc", "tvmc_timeout", "preprocess")
 
 
 def write_models(
-    folder: Path, whole: Network, stages: Sequence[Stage], integer: Mapping[str, IntegerStage]
+    folder: Path, staged: Staged, integer: Mapping[str, IntegerStage], float16_opset: int | None
 ) -> tuple[list[StageEntry], Network]:
     """Each stage's files and `model.onnx`. Returns the stages' entries, and the whole network in Q/DQ form."""
-    entries, nodes = [], []
-    for stage in stages:
-        network = to_qdq(integer[stage.name]) if stage.device == "npu" else stage.network
-        save(to_onnx(network), folder / f"{stage.name}.onnx")
+    entries, nodes, whole = [], [], staged.network
+    for stage in staged.stages:
+        network = to_qdq(integer[stage.name]) if stage.name in integer else stage.network
+        opset = float16_opset if stage.device == "npu" else None
+        model = to_onnx(network) if opset is None else to_float16(network, opset)
+        save(model, folder / f"{stage.name}.onnx")
         nodes += network.nodes
-        if stage.device == "npu":
+        if stage.name in integer:
             tflite, file = write_tflite(integer[stage.name]), f"{stage.name}.tflite"
             (folder / file).write_bytes(tflite.content)
             entries.append(
@@ -47,14 +50,18 @@ def write_models(
             entries.append(
                 StageEntry(
                     stage.name,
-                    "cpu",
+                    "cpu" if opset is None else "gpu",
                     f"{stage.name}.onnx",
                     _tensors(network.inputs),
                     _tensors(network.outputs),
                 )
             )
     quantized = assemble(nodes, whole.inputs, whole.outputs, whole.ledger)
-    save(to_onnx(quantized), folder / "model.onnx")
+    is_one_gpu_stage = [entry.device for entry in entries] == ["gpu"]
+    save(
+        to_float16(whole, float16_opset) if float16_opset and is_one_gpu_stage else to_onnx(quantized),
+        folder / "model.onnx",
+    )
     return entries, quantized
 
 
@@ -98,7 +105,8 @@ def write_samples(folder: Path, manifest: Manifest, feeds: Feeds, *, has_custom_
         if has_custom_head and stage is manifest.stages[-1]:
             return cpu_inputs
         values |= runner.run(stage, values)
-        cpu_inputs[stage.name] = {entry.name: values[entry.name] for entry in stage.inputs}
+        if stage.device == "cpu":
+            cpu_inputs[stage.name] = {entry.name: values[entry.name] for entry in stage.inputs}
     save_arrays(folder / "expected_output.npz", {entry.name: values[entry.name] for entry in manifest.outputs})
     return cpu_inputs
 

@@ -15,7 +15,7 @@ _DEFAULTS = Options()
 
 def _add(group: Any, name: str, text: str, **settings: Any) -> None:
     default = getattr(_DEFAULTS, name)
-    suffix = f" (default: {default})" if default not in (None, False) else ""
+    suffix = f" (default: {default})" if default not in (None, False, ()) else ""
     if choices(name):
         settings["choices"] = choices(name)
     group.add_argument(flag(name), default=None, help=text + suffix, **settings)
@@ -23,7 +23,7 @@ def _add(group: Any, name: str, text: str, **settings: Any) -> None:
 
 def add_target_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("target")
-    _add(group, "target", "the NPU; `graphfix targets` lists them")
+    _add(group, "target", "the chip; `graphfix targets` lists them")
     _add(group, "driver", "Arm's driver stack: 23.02 or 25.03")
     _add(group, "tops", "the variant's TOPS: 1, 2, 4 or 8", type=int)
     _add(group, "ple_ratio", "the variant's PLE ratio: 2 or 4", type=int, metavar="RATIO")
@@ -34,6 +34,7 @@ def add_target_flags(parser: argparse.ArgumentParser) -> None:
         type=_kibibytes,
         metavar="SIZE",
     )
+    _add(group, "macs", "a microNPU's MACs a cycle (default: 256)", type=int, metavar="N")
 
 
 def add_rewrite_flags(parser: argparse.ArgumentParser) -> None:
@@ -41,7 +42,7 @@ def add_rewrite_flags(parser: argparse.ArgumentParser) -> None:
     _add(
         group,
         "silu",
-        "SiLU and its kin: fitted clip and LeakyReLU, fitted clip, LeakyReLU(0.1) to retrain, or CPU",
+        "SiLU and its kin: a fitted clip and one LeakyReLU, two, or none; LeakyReLU(0.1) to retrain; or as it is",
     )
     _add(group, "resize", "nearest upsampling as a deconvolution, or kept as a resize")
     _add(group, "attention", "a fitted convolutional block, or exact on the CPU")
@@ -51,6 +52,21 @@ def add_rewrite_flags(parser: argparse.ArgumentParser) -> None:
     add_input_shape_flag(group)
     add_list_flag(group, "--passes", "PASS,...", "run these: NAME, NAME(OPTION=VALUE), or default for the target's")
     add_list_flag(group, "--skip", "PASS,...", "leave out these passes")
+    _add(group, "plan", "replay the site-by-site choices in this file", metavar="FILE")
+
+
+def add_compression_flags(parser: argparse.ArgumentParser, *, bits: bool = False) -> None:
+    group = parser.add_argument_group("making it smaller")
+    _add(group, "prune", "remove channels until this share of the parameters is gone", type=float, metavar="RATIO")
+    _add(group, "prune_by", "rank filters by what they add on the calibration data, or by L1 norm")
+    _add(group, "prune_for", "what RATIO is a share of")
+    text = "split convolutions into depthwise and pointwise ones where that is faster"
+    _add(group, "separable", text, action=argparse.BooleanOptionalAction)
+    _add(group, "pointwise_groups", "group those pointwise ones, with a channel shuffle", type=int, metavar="N")
+    if bits:
+        _add(group, "weight_bits", "from 2 to 8", type=int, metavar="N")
+        _add(group, "activation_bits", "from 2 to 8, for the outputs of ReLUs", type=int, metavar="N")
+        add_list_flag(group, "--region", "REGION,...", "use those only in: encoder, decoder, or nodes like /head/*")
 
 
 def add_dump_flag(group: Any) -> None:
@@ -85,7 +101,7 @@ def add_build_flags(parser: argparse.ArgumentParser) -> None:
     _add(group, "ranges", "how each activation's int8 range is chosen")
     _add(group, "symmetric", "give activations the zero point 0", action=argparse.BooleanOptionalAction)
     _add(group, "tvmc", "your Ethos-N tvmc (default: $GRAPHFIX_TVMC)", metavar="COMMAND")
-    _add(group, "tvmc_timeout", "stop tvmc after this long", type=float, metavar="SECONDS")
+    _add(group, "tvmc_timeout", "stop the vendor's compiler after this long", type=float, metavar="SECONDS")
     _add(group, "host", "the board's CPU")
 
 
@@ -93,6 +109,7 @@ def add_accuracy_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("accuracy")
     _add(group, "recover", "train on the calibration data for a time such as 30m, or so many steps", metavar="DURATION")
     _add(group, "max_drop", "fail if the build loses more than this", type=float, metavar="POINTS")
+    _add(group, "optimize", "search for the fastest network within --max-drop")
     group.add_argument("--data", metavar="PATH", help="score the build on this label file or folder")
 
 

@@ -23,6 +23,7 @@ def add_parser(subparsers: Any) -> None:
     option_flags.add_dump_flag(parser)
     option_flags.add_target_flags(parser)
     option_flags.add_rewrite_flags(parser)
+    option_flags.add_compression_flags(parser)
     option_flags.add_calibration_flags(parser)
     parser.set_defaults(handler=run)
 

@@ -23,6 +23,7 @@ def add_parser(subparsers: Any) -> None:
     option_flags.add_dump_flag(parser)
     option_flags.add_target_flags(parser)
     option_flags.add_rewrite_flags(parser)
+    option_flags.add_compression_flags(parser, bits=True)
     option_flags.add_calibration_flags(parser)
     option_flags.add_build_flags(parser)
     option_flags.add_accuracy_flags(parser)
@@ -52,7 +53,7 @@ def run(args: argparse.Namespace) -> int:
     Console(width=None if console.is_terminal else 120).print(summary(report, args.output))
     commands = [step.command for step in report.compiles if step.command]
     if commands:
-        print("To compile for the NPU, run this with an Ethos-N build of TVM 0.18:")
+        print("To compile for the target, run this where its compiler is installed:")
         print(f"  {commands[0]}")
         if commands[1:]:
             print(f"  and the {len(commands) - 1} other commands in report.json")

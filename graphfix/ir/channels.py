@@ -1,13 +1,15 @@
 """Finds the channels that move together, and rebuilds a network with channels added or removed.
 
 Every channel of every feature map belongs to one class. A dense convolution starts new classes;
-activations, pools and depthwise convolutions pass them on; Concat and Split rearrange them; Add and
-Mul join the classes of their operands. Any other node is opaque: it must see its tensors unchanged.
+activations, pools and depthwise convolutions pass them on; Concat, Split and Gather rearrange them;
+Add and Mul join the classes of their operands. A grouped convolution joins the same position of every
+group, which keeps its groups equal. Any other node is opaque: it must see its tensors unchanged.
 """
 
 from __future__ import annotations
 
 from collections.abc import Mapping
+from dataclasses import replace
 from enum import Enum, auto
 
 import numpy as np
@@ -16,7 +18,7 @@ import onnx_graphsurgeon as gs
 from graphfix.ir.builder import Builder
 from graphfix.ir.filters import Filter, take
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Node, Tensor, axis_of, constant, is_feature_map, kind, variables
+from graphfix.ir.nodes import Node, Tensor, axis_of, constant, is_feature_map, kind, parameter, variables
 
 _PER_CHANNEL = frozenset(
     {
@@ -33,6 +35,7 @@ _PER_CHANNEL = frozenset(
         "Mul",
     }
     | {"MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Reshape", "Concat", "Split"}
+    | {"PRelu", "Mish", "Gelu", "Softplus", "Erf", "Elu", "Max", "Min", "Sum", "BatchNormalization", "GlobalMaxPool"}
 )
 
 
@@ -41,6 +44,7 @@ class Role(Enum):
     KEEPS = auto()
     CONCATENATES = auto()
     SPLITS = auto()
+    GATHERS = auto()
     OPAQUE = auto()
 
 
@@ -49,13 +53,25 @@ def role(node: Node) -> Role:
     if not all(is_feature_map(tensor) for tensor in tensors):
         return Role.OPAQUE
     if conv := Filter.of(node):
-        return Role.MIXES if conv.group == 1 else Role.KEEPS if conv.is_depthwise else Role.OPAQUE
+        return Role.KEEPS if conv.is_depthwise else Role.MIXES
+    if kind(node) == "Gather":
+        indices = parameter(node, 1)
+        return Role.GATHERS if indices is not None and indices.ndim == 1 and axis_of(node) == 1 else Role.OPAQUE
     if kind(node) == "Concat" and len(variables(node)) < len(node.inputs):
         return Role.OPAQUE
     if kind(node) in ("Concat", "Split") and axis_of(node) == 1:
         return Role.CONCATENATES if node.op == "Concat" else Role.SPLITS
     same_channels = len({tuple(tensor.shape[:2]) for tensor in tensors}) == 1
-    return Role.KEEPS if kind(node) in _PER_CHANNEL and same_channels else Role.OPAQUE
+    # Any other divisor would be 0 in an added channel.
+    divides_by_a_number = kind(node) == "Div" and (divisor := parameter(node, 1)) is not None and divisor.size == 1
+    return Role.KEEPS if same_channels and (kind(node) in _PER_CHANNEL or divides_by_a_number) else Role.OPAQUE
+
+
+def fixed_classes(network: Network, classes: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Those that the network's edges or an opaque node see, so that they cannot change for free."""
+    seen = [t for node in network.nodes if role(node) is Role.OPAQUE for t in [*node.inputs, *node.outputs]]
+    labels = [classes[t.name] for t in [*seen, *network.inputs, *network.outputs] if t.name in classes]
+    return np.unique(np.concatenate([np.zeros(0, int), *labels]))
 
 
 def channel_classes(network: Network) -> dict[str, np.ndarray]:
@@ -75,10 +91,15 @@ def channel_classes(network: Network) -> dict[str, np.ndarray]:
         part = role(node)
         if part in (Role.MIXES, Role.OPAQUE):
             start(node.outputs)
+            if part is Role.MIXES and (groups := node.attrs.get("group", 1)) > 1:
+                for side in (labels[node.inputs[0].name], labels[node.outputs[0].name]):
+                    joined.append((side, np.tile(side[: len(side) // groups], groups)))
             continue
         first, *others = (labels[tensor.name] for tensor in variables(node))
         if part is Role.CONCATENATES:
             results = [np.concatenate([first, *others])]
+        elif part is Role.GATHERS:
+            results = [first[node.inputs[1].values]]
         elif part is Role.SPLITS:
             results = np.split(first, np.cumsum([tensor.shape[1] for tensor in node.outputs])[:-1])
         else:
@@ -123,7 +144,7 @@ def rearrange(network: Network, layouts: Mapping[str, np.ndarray]) -> None:
             continue
         build = Builder(network, node)
         if part is Role.MIXES:
-            results = [_rebuild_dense(build, node, changed, layouts)]
+            results = [_rebuild_mixing(build, node, changed, layouts)]
         else:
             results = _rebuild(build, node, part, [new_form(build, tensor) for tensor in node.inputs], layouts)
         for old, new in zip(node.outputs, results, strict=True):
@@ -135,22 +156,31 @@ def rearrange(network: Network, layouts: Mapping[str, np.ndarray]) -> None:
         if not network.is_used(old):
             continue
         if old.name in layouts:
-            positions = np.full(old.shape[1], -1)
-            layout = layouts[old.name]
-            positions[layout[layout >= 0]] = np.flatnonzero(layout >= 0)
-            new = Filter.selecting(positions, len(layout)).apply(build, new)
+            new = Filter.selecting(_positions(old, layouts), len(layouts[old.name])).apply(build, new)
         network.replace(old, new)
 
 
-def _rebuild_dense(
+def _layout(tensor: Tensor, layouts: Mapping[str, np.ndarray]) -> np.ndarray:
+    return layouts.get(tensor.name, np.arange(tensor.shape[1]))
+
+
+def _positions(tensor: Tensor, layouts: Mapping[str, np.ndarray]) -> np.ndarray:
+    """Where each former channel now is; -1 for a removed one."""
+    positions, layout = np.full(tensor.shape[1], -1), _layout(tensor, layouts)
+    positions[layout[layout >= 0]] = np.flatnonzero(layout >= 0)
+    return positions
+
+
+def _rebuild_mixing(
     build: Builder, node: Node, changed: Mapping[str, Tensor], layouts: Mapping[str, np.ndarray]
 ) -> Tensor:
     conv, image, result = Filter.of(node), node.inputs[0], node.outputs[0]
     assert conv is not None
     if image.name in changed and image.name in layouts:
-        conv = conv.take_inputs(layouts[image.name])
-    if result.name in layouts:
-        conv = conv.take_outputs(layouts[result.name])
+        conv = conv.take_inputs(np.split(layouts[image.name], conv.group)[0])
+    if result.name in layouts:  # Not `take_outputs`: halfway through, a grouped filter can look depthwise.
+        layout = layouts[result.name]
+        conv = replace(conv, weights=take(conv.weights, layout, 0), bias=take(conv.offsets, layout, 0))
     return conv.apply(build, changed.get(image.name, image))
 
 
@@ -160,9 +190,13 @@ def _rebuild(
     if part is Role.CONCATENATES:
         return [build.concat(inputs, 1)]
     if part is Role.SPLITS:
-        return build.split(inputs[0], 1, [len(layouts.get(t.name, range(t.shape[1]))) for t in node.outputs])
+        return build.split(inputs[0], 1, [len(_layout(tensor, layouts)) for tensor in node.outputs])
     result = node.outputs[0]
-    layout = layouts[result.name]
+    layout = _layout(result, layouts)
+    if part is Role.GATHERS:
+        return build.like(node, inputs[0], _positions(node.inputs[0], layouts)[node.inputs[1].values[layout]])
+    if node.op == "BatchNormalization":
+        return build.like(node, inputs[0], *(take(tensor.values, layout, 0) for tensor in inputs[1:]))
     if conv := Filter.of(node):
         return [conv.take_outputs(layout).apply(build, inputs[0])]
     shape = [result.shape[0], len(layout), *result.shape[2:]]

@@ -218,3 +218,15 @@ def upstream(tensors: Sequence[Tensor], stop: frozenset[str] = frozenset()) -> l
             stack.append(node)
             stack.extend(reversed(node.inputs))
     return order
+
+
+def downstream(starts: Iterable[Node]) -> list[str]:
+    """The names of these nodes, and of all that depend on them."""
+    seen: dict[str, None] = {}
+    pending = list(starts)
+    while pending:
+        node = pending.pop()
+        if node.name not in seen:
+            seen[node.name] = None
+            pending += [reader for tensor in node.outputs if tensor.name for reader in tensor.outputs]
+    return list(seen)

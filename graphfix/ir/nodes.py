@@ -116,6 +116,14 @@ def split_operands(node: Node) -> tuple[Tensor, np.ndarray] | None:
     return computed[0], node.inputs[1 if computed[0] is node.inputs[0] else 0].values
 
 
+def parameter_count(node: Node) -> int:
+    """The weights and biases of a convolution or matrix product."""
+    operands = node.inputs if kind(node) in CONVOLUTIONS + MATRIX_PRODUCTS else ()
+    makers = [(tensor, producer(tensor)) for tensor in operands]
+    stored = [maker.inputs[0] if maker and maker.op == "DequantizeLinear" else tensor for tensor, maker in makers]
+    return sum(element_count(tensor) for tensor in stored if isinstance(tensor, gs.Constant))
+
+
 def macs(node: Node) -> int:
     """Multiply-accumulates of a convolution or matrix product; 0 for other nodes and unknown shapes."""
     op = kind(node)

@@ -51,7 +51,7 @@ def with_fixed_inputs(model: onnx.ModelProto, input_shapes: InputShapes | None =
     graph.input.extend(real_inputs)
     graph.name = graph.name or "graph"
     fixed.ir_version = max(fixed.ir_version, 4)
-    _sort_nodes(graph)
+    sort_nodes(graph)
     name_nodes(graph, Ledger(onnx.ModelProto()))  # onnxruntime refuses a repeated name.
     _mend_spatial_flags(graph)
     fix_input_shapes(fixed, input_shapes or {})
@@ -98,7 +98,7 @@ def normalize(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -
     return model
 
 
-def _sort_nodes(graph: onnx.GraphProto) -> None:
+def sort_nodes(graph: onnx.GraphProto) -> None:
     known = {"", *(value.name for value in graph.input), *(weight.name for weight in graph.initializer)}
     maker: dict[str, int] = {}
     for index, node in enumerate(graph.node):

@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphfix.errors import GraphfixError
 from graphfix.ir.elementwise import is_scalar_function
 from graphfix.ir.filters import Filter
 from graphfix.ir.movement import only_moves
-from graphfix.ir.network import Network, upstream
+from graphfix.ir.network import Network, downstream, upstream
 from graphfix.ir.nodes import (
     Node,
     Tensor,
@@ -44,7 +44,7 @@ def resolve_cut(source: Network, cut: str | Sequence[str]) -> str | TensorCut:
     if cut in ("late", "neck"):
         return str(cut)
     tensors = _named_tensors(source, [cut] if isinstance(cut, str) else cut)
-    after = _downstream(reader for tensor in tensors for reader in consumers(tensor))
+    after = downstream(reader for tensor in tensors for reader in consumers(tensor))
     return TensorCut(frozenset(node.name for node in upstream(tensors)), frozenset(after))
 
 
@@ -53,15 +53,15 @@ def find_head(network: Network, cut: str | TensorCut) -> dict[str, str]:
     layers = _layers(network)
     before_a_layer = {node.name for node in upstream([layer.outputs[0] for layer in layers])}
     decoding = [n for n in network.nodes if n.name not in before_a_layer and not _still_features(n)]
-    head = dict.fromkeys(_downstream(decoding), "decodes the outputs, which int8 would harm")
+    head = dict.fromkeys(downstream(decoding), "decodes the outputs, which int8 would harm")
     if cut == "neck":
-        head = dict.fromkeys(_downstream(_branch_starts(layers)), "lies after the neck (--cut neck)") | head
+        head = dict.fromkeys(downstream(_branch_starts(layers)), "lies after the neck (--cut neck)") | head
     elif isinstance(cut, TensorCut):
-        after = _downstream(node for node in network.nodes if network.ledger.origin(node) in cut.after)
+        after = downstream(node for node in network.nodes if network.ledger.origin(node) in cut.after)
         head = dict.fromkeys(after, "lies after the --cut tensors") | head
         for node in upstream([n.outputs[0] for n in network.nodes if network.ledger.origin(n) in cut.before]):
             head.pop(node.name, None)
-    custom = _downstream(filter(is_custom, network.nodes))
+    custom = downstream(filter(is_custom, network.nodes))
     return head | dict.fromkeys(custom, "is or follows a custom operator, which calibration cannot run")
 
 
@@ -114,17 +114,6 @@ def _inner_readers(node: Node) -> list[Node]:
     """The readers that could still be part of one activation with this node."""
     readers = consumers(node.outputs[0])
     return [r for r in readers if kind(r) == "Mul"] if node.op == "Sigmoid" else readers
-
-
-def _downstream(starts: Iterable[Node]) -> list[str]:
-    seen: dict[str, None] = {}
-    pending = list(starts)
-    while pending:
-        node = pending.pop()
-        if node.name not in seen:
-            seen[node.name] = None
-            pending += [reader for tensor in node.outputs if tensor.name for reader in tensor.outputs]
-    return list(seen)
 
 
 def _named_tensors(network: Network, names: Sequence[str]) -> list[Tensor]:

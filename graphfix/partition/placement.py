@@ -6,7 +6,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
-from graphfix.ir.network import Network
+from graphfix.ir.network import Network, downstream
 from graphfix.ir.nodes import CONVOLUTIONS, Node, element_count, kind, macs, split_operands, variables
 from graphfix.targets.base import Target
 
@@ -36,11 +36,13 @@ class Placement:
 
 
 def place(network: Network, target: Target, head: Mapping[str, str]) -> Placement:
-    reasons = {name: Reason(text) for name, text in head.items()}
+    is_int8 = target.float16_opset is None
+    reasons = {name: Reason(head[name]) for name in (head if is_int8 else _refused_end(network, target, head))}
     for node in network.nodes:
         if node.name not in reasons and (found := next(target.violations(node), None)):
             reasons[node.name] = Reason(f"{found[0].name}: {found[1]}", found[0].code)
-    _return_edge_arithmetic(network, reasons)
+    if is_int8:
+        _return_edge_arithmetic(network, reasons)
     while True:
         levels = _levels(network, reasons)
         groups = _npu_groups(network, levels)
@@ -56,6 +58,11 @@ def place(network: Network, target: Target, head: Mapping[str, str]) -> Placemen
     stages: list[tuple[Device, list[Node]]] = [("npu", group) for group in groups]
     stages += [("cpu", nodes) for nodes in on_cpu.values()]
     return Placement(sorted(stages, key=lambda stage: levels[stage[1][0].name]), reasons)
+
+
+def _refused_end(network: Network, target: Target, head: Mapping[str, str]) -> list[str]:
+    """Float does a head no harm, so only what the target refuses of it, and what follows that, stays behind."""
+    return downstream(node for node in network.nodes if node.name in head and not target.supports(node))
 
 
 def _return_edge_arithmetic(network: Network, reasons: dict[str, Reason]) -> None:

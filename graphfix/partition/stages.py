@@ -13,10 +13,11 @@ class Stage:
     name: str
     """The stem of its files: npu, npu_1..., cpu_1..., and head for a last CPU stage."""
     device: Device
+    """Here "npu" stands for any accelerator."""
     network: Network
 
 
-def cut_into_stages(network: Network, placement: Placement) -> list[Stage]:
+def cut_into_stages(network: Network, placement: Placement, accelerator: str = "npu") -> list[Stage]:
     parts = list(placement.stages)
     passed_through = [tensor for tensor in network.outputs if not tensor.inputs]
     if passed_through and (not parts or parts[-1][0] == "npu"):
@@ -24,7 +25,7 @@ def cut_into_stages(network: Network, placement: Placement) -> list[Stage]:
     stages, counts = [], {"npu": 0, "cpu": 1}
     for index, (device, nodes) in enumerate(parts):
         part = network.extract(nodes)
-        name = f"{device}_{counts[device]}".removesuffix("_0")
+        name = f"{accelerator if device == 'npu' else device}_{counts[device]}".removesuffix("_0")
         counts[device] += 1
         if device == "cpu" and index == len(parts) - 1:
             name, part = "head", network.extract(nodes, [*part.outputs, *passed_through])

@@ -7,6 +7,7 @@ from graphfix.passes.fold_affine import FoldAffine
 from graphfix.passes.fold_gather import FoldGather
 from graphfix.passes.fold_pad import FoldPad
 from graphfix.passes.fold_qdq import FoldQdq
+from graphfix.passes.fold_stem import FoldStem
 from graphfix.passes.integer_ops import QLinearToQdq, UndoDynamicQuantization
 from graphfix.passes.lower_average_pool import LowerAveragePool
 from graphfix.passes.lower_broadcast import LowerBroadcast
@@ -15,9 +16,12 @@ from graphfix.passes.lower_deconv import LowerDeconv
 from graphfix.passes.lower_groups import LowerGroups
 from graphfix.passes.lower_max_pool import LowerMaxPool
 from graphfix.passes.lower_resize import LowerResize, UnalignCorners
+from graphfix.passes.mix_before_upsampling import MixBeforeUpsampling
 from graphfix.passes.pad_channels import AlignChannels, PadConcatChannels
 from graphfix.passes.piecewise_linear import LowerPiecewiseLinear
+from graphfix.passes.prune import PruneChannels
 from graphfix.passes.resize_to_deconv import ResizeToDeconv
+from graphfix.passes.separable import MakeSeparable
 from graphfix.passes.silu_to_leaky_relu import SiluToLeakyRelu
 from graphfix.passes.sink_layout import SinkLayout
 from graphfix.passes.static_gates import StaticGates
@@ -32,6 +36,7 @@ __all__ = [
     "FoldGather",
     "FoldPad",
     "FoldQdq",
+    "FoldStem",
     "LowerAveragePool",
     "LowerBroadcast",
     "LowerConv",
@@ -40,7 +45,10 @@ __all__ = [
     "LowerMaxPool",
     "LowerPiecewiseLinear",
     "LowerResize",
+    "MakeSeparable",
+    "MixBeforeUpsampling",
     "PadConcatChannels",
+    "PruneChannels",
     "QLinearToQdq",
     "ResizeToDeconv",
     "SiluToLeakyRelu",

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from typing import Literal
 
 import numpy as np
 
@@ -25,16 +27,22 @@ class AttentionToConv(Pass):
     """Replace softmax(q.k) v with a 1x1 Conv over v and blurs of v at three ranges. Outputs change.
 
     The blurs are depthwise convolutions, and ridge regression on calibration data gives the 1x1 weights.
+    With `mode="cpu"`, only those that `sites` sets to "conv" are replaced.
     """
 
     name = "attention-to-conv"
     fidelity = Fidelity.APPROXIMATE
+    mode: Literal["conv", "cpu"] = "conv"
+    sites: Mapping[str, str] = field(default_factory=dict)
 
     def apply(self, context: Context) -> None:
-        network = context.network
+        network, names = context.network, []
         for node in network.live_nodes():
             found = attention_product(network, node)
             if found is None:
+                continue
+            names.append(network.ledger.origin(node))
+            if self.sites.get(names[-1], self.mode) == "cpu":
                 continue
             with context.editing(node) as build:
                 attention = surrounding_feature_maps(network, *found)
@@ -43,6 +51,7 @@ class AttentionToConv(Pass):
                 features = _features(build, attention)
                 mix = _regress(context, features, attention.result)
                 network.replace(attention.result, mix.apply(build, features))
+        context.check_sites(self.sites, names)
 
 
 def _features(build: Builder, attention: Attention) -> Tensor:

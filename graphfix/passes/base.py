@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum
@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, ClassVar
 from graphfix.errors import GraphfixError
 from graphfix.ir.builder import Builder
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Node, Tensor
+from graphfix.ir.nodes import Node, Tensor, macs
 from graphfix.ir.pattern import Declined, Match, Pattern, find
 
 if TYPE_CHECKING:
@@ -37,6 +37,10 @@ class Curve:
     fitted: list[float]
 
 
+def count_macs(network: Network) -> float:
+    return sum(map(macs, network.nodes))
+
+
 @dataclass
 class Context:
     """What one run of a pass may use, and the record of what it did."""
@@ -49,6 +53,16 @@ class Context:
     rewritten: list[str] = field(default_factory=list)
     declined: dict[str, str] = field(default_factory=dict)
     curves: list[Curve] = field(default_factory=list)
+    cost: Callable[[Network], float] = count_macs
+    """The target's estimate of a network's time, in any unit."""
+
+    def check_sites(self, chosen: Iterable[str], found: Collection[str]) -> None:
+        """Refuse a plan for another model. A choice at a node where there is none to make is recorded."""
+        for name in chosen:
+            if name not in found and name not in self.network.ledger.names:
+                raise GraphfixError(f"the plan names {name!r}, which this model lacks")
+            if name not in found:
+                self.declined[name] = "the plan names it, but there is nothing to choose there"
 
     @contextmanager
     def editing(self, node: Node) -> Iterator[Builder]:
@@ -78,7 +92,7 @@ class Pass(ABC):
 
     def __str__(self) -> str:
         """As `--passes` spells it."""
-        options = ", ".join(f"{name}={value!r}" for name, value in vars(self).items())
+        options = ", ".join(f"{name}={value!r}" for name, value in vars(self).items() if value != {})
         return f"{self.name}({options})" if options else self.name
 
 

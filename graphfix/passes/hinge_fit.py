@@ -17,8 +17,9 @@ _ROUNDS = 12
 class Hinge:
     """`gain * (LeakyRelu(max(scale * x + shift, floor), alpha) + lift) + offset`.
 
-    The arrays hold one value a channel, and fold into the convolutions on either side. The three
+    The arrays hold one value a channel, and fold into the convolutions on either side. The
     numbers belong to the layer, since the NPU has one clip, one slope and one zero point for a tensor.
+    A `beta` below 1 is a second LeakyRelu, which bends the first one's result at `knee`.
     """
 
     scale: np.ndarray
@@ -28,12 +29,16 @@ class Hinge:
     floor: float
     alpha: float
     lift: float
+    knee: float = 0.0
+    beta: float = 1.0
 
     @classmethod
-    def typical(cls, channels: int, slope: float, *, leaky: bool) -> Hinge:
+    def typical(cls, channels: int, slope: float, bends: int) -> Hinge:
         """Close to SiLU and its relatives; where every fit starts."""
         ones = np.ones(channels)
-        if leaky:
+        if bends == 2:
+            return cls(ones * slope, -ones * slope, ones, 0 * ones, -1.8 * slope, 0.7, 0.7 * slope, -0.7 * slope, 0.4)
+        if bends:
             return cls(ones * slope, ones * -0.5 * slope, ones, 0 * ones, -1.08 * slope, 0.47, 0.27 * slope)
         return cls(ones * 0.9 * slope, ones * -0.1 * slope, ones, 0 * ones, -0.18 * slope, 1.0, 0.0)
 
@@ -44,7 +49,10 @@ class Hinge:
     def _core(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         line = self.scale[:, None] * x + self.shift[:, None]
         clipped = np.maximum(line, self.floor)
-        return line, np.maximum(clipped, self.alpha * clipped) + self.lift
+        bent = np.maximum(clipped, self.alpha * clipped)
+        if self.beta < 1:
+            bent += (self.beta - 1) * np.minimum(bent - self.knee, 0)
+        return line, bent + self.lift
 
 
 @dataclass(frozen=True)
@@ -88,28 +96,34 @@ def fit(start: Hinge, points: Points, *, free_gain: bool, free_offset: bool) -> 
     return hinge
 
 
-def _errors(hinge: Hinge, points: Points) -> np.ndarray:
+def errors(hinge: Hinge, points: Points) -> np.ndarray:
+    """The mean square, for each channel."""
     return (points.weight * (hinge(points.x) - points.y) ** 2).sum(axis=1)
 
 
 def _derivatives(hinge: Hinge, x: np.ndarray) -> list[np.ndarray]:
-    """By scale, shift, gain, offset, floor, alpha and lift."""
+    """By scale, shift, gain, offset, floor, alpha and lift; then by knee and beta, if there is a second bend."""
     line, core = hinge._core(x)
-    gain, ones = hinge.gain[:, None], np.ones_like(x)
-    slope = gain * np.where(line > 0, 1.0, hinge.alpha * (line > hinge.floor))
-    by_floor = gain * hinge.alpha * (line <= hinge.floor)
-    return [slope * x, slope, core, ones, by_floor, gain * np.clip(line, hinge.floor, 0), gain * ones]
+    gain, ones, negative = hinge.gain[:, None], np.ones_like(x), np.clip(line, hinge.floor, 0)
+    through, second = gain, []
+    if hinge.beta < 1:
+        below = np.minimum(hinge.alpha * negative - hinge.knee, 0)
+        through = gain * np.where(below < 0, hinge.beta, 1.0)
+        second = [gain - through, gain * below]
+    slope = through * np.where(line > 0, 1.0, hinge.alpha * (line > hinge.floor))
+    by_floor = through * hinge.alpha * (line <= hinge.floor)
+    return [slope * x, slope, core, ones, by_floor, through * negative, gain * ones, *second]
 
 
 def _step_layer(hinge: Hinge, points: Points) -> Hinge:
     derivatives = _derivatives(hinge, points.x)
     is_leaky = hinge.alpha < 1
-    jacobian = np.stack([derivatives[i].ravel() for i in ((0, 1, 4, 5, 6) if is_leaky else (0, 1, 4))])
+    jacobian = np.stack([derivatives[i].ravel() for i in (0, 1, *range(4, len(derivatives) if is_leaky else 5))])
     weighted = jacobian * points.weight.ravel()
     normal = weighted @ jacobian.T
     normal += np.diag(1e-3 * np.diag(normal) + 1e-4 * len(points.x))
     step = np.linalg.solve(normal, weighted @ (points.y - hinge(points.x)).ravel())
-    error = _errors(hinge, points).sum()
+    error = errors(hinge, points).sum()
     for size in (1.0, 0.3):
         scale, shift, floor, *leaky = size * step
         trial = replace(
@@ -117,7 +131,10 @@ def _step_layer(hinge: Hinge, points: Points) -> Hinge:
         )
         if is_leaky:
             trial = replace(trial, alpha=float(np.clip(hinge.alpha + leaky[0], 0.05, 0.95)), lift=hinge.lift + leaky[1])
-        if _errors(trial, points).sum() < error:
+        if hinge.beta < 1:
+            knee, beta = min(hinge.knee + leaky[2], -0.01), float(np.clip(hinge.beta + leaky[3], 0.05, 0.95))
+            trial = replace(trial, knee=knee, beta=beta)
+        if errors(trial, points).sum() < error:
             return trial
     return hinge
 
@@ -133,7 +150,7 @@ def _step_channels(hinge: Hinge, points: Points, own: list[int], damping: np.nda
     moved[:, own] += step
     # A positive gain passes through max pools, and one near 1 leaves the channels alike in int8.
     moved[:, 2] = np.clip(moved[:, 2], 0.4, 2.5)
-    better = _errors(_with_channels(hinge, moved), points) < _errors(hinge, points)
+    better = errors(_with_channels(hinge, moved), points) < errors(hinge, points)
     kept = _with_channels(hinge, np.where(better[:, None], moved, values))
     return kept, np.clip(np.where(better, damping / 3, damping * 5), 1e-3, 10)
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphfix.ir.channels import Role, channel_classes, rearrange, role
+from graphfix.ir.channels import Role, channel_classes, fixed_classes, rearrange, role
 from graphfix.ir.filters import Filter
 from graphfix.ir.nodes import Node, Tensor
 from graphfix.passes.base import Context, Fidelity, Pass
@@ -40,8 +40,7 @@ class AlignChannels(Pass):
         network = context.network
         convs = [(node, node.outputs[0]) for node in network.nodes if role(node) is Role.MIXES]
         classes = channel_classes(network)
-        edges = [t for node in network.nodes if role(node) is Role.OPAQUE for t in node.inputs] + network.outputs
-        fixed = {label for tensor in edges if tensor.name in classes for label in classes[tensor.name].tolist()}
+        fixed = set(fixed_classes(network, classes).tolist())
         free = [(node, tensor) for node, tensor in convs if fixed.isdisjoint(classes[tensor.name].tolist())]
         _pad(context, free, self.multiple)
 

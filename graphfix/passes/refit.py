@@ -6,6 +6,7 @@ regression and folded into the weights, so it costs the NPU nothing.
 
 from __future__ import annotations
 
+import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -21,7 +22,7 @@ from graphfix.ir.nodes import Node, variables
 if TYPE_CHECKING:
     from graphfix.data.inputs import Feeds
 
-_PIXELS_PER_SAMPLE = 1024
+PIXELS_PER_SAMPLE = 1024
 _RIDGE = 2e-3
 _RIDGE_FOR_FEW_PIXELS = 0.5
 """Times channels over pixels."""
@@ -36,19 +37,20 @@ def absorb_errors(before: Network, network: Network, samples: Sequence[Feeds]) -
     """
     from graphfix.ir.runtime import Session, observe, pixel_sample
 
-    readers, exact = _first_convolutions_after_changes(before, network)
+    readers, unchanged = _first_convolutions_after_changes(before, network)
     if not readers:
         return
     inputs = list({node.inputs[0].name: node.inputs[0] for node, _ in readers}.values())
-    changes = network.extract(upstream(inputs, stop=exact), inputs)
+    changes = network.extract(upstream(inputs, stop=unchanged), inputs)
     session = Session(to_onnx(changes))
-    moments = {(node.inputs[0].name, conv.group): _Moments(conv.group) for node, conv in readers}
+    moments = {(node.inputs[0].name, conv.group): Moments(conv.group) for node, conv in readers}
     for seed, wanted in enumerate(observe(before, [t.name for t in [*changes.inputs, *inputs]], samples)):
         got = session.run(wanted)
         for (name, _), sums in moments.items():
-            sums.add(*(pixel_sample(values[name], _PIXELS_PER_SAMPLE, seed) for values in (got, wanted)))
+            values, exact = (pixel_sample(side[name], PIXELS_PER_SAMPLE, seed) for side in (got, wanted))
+            sums.add(values, exact - values)
     for node, conv in readers:
-        fitted = moments[node.inputs[0].name, conv.group].corrected(conv, _border_share(node, conv))
+        fitted = moments[node.inputs[0].name, conv.group].corrected(conv, border_share(node, conv))
         network.replace(node.outputs[0], fitted.apply(Builder(network, node), node.inputs[0]))
 
 
@@ -67,7 +69,7 @@ def _first_convolutions_after_changes(
     return readers, frozenset(network.tensors().keys() - changed)
 
 
-def _border_share(node: Node, conv: Filter) -> float:
+def border_share(node: Node, conv: Filter) -> float:
     """Of the taps that read padding, where a constant moved into the bias is wrong."""
     if conv.transposed:
         return 1e6  # Its outputs have unequal taps everywhere.
@@ -76,23 +78,40 @@ def _border_share(node: Node, conv: Filter) -> float:
     return ((top + bottom) / height + (left + right) / width) / 3
 
 
-class _Moments:
+class Moments:
     """Running sums for regressing a tensor's error on the tensor and a constant, within each group of channels."""
 
     def __init__(self, groups: int) -> None:
         self._groups, self._count = groups, 0
         self._gram = self._cross = np.zeros(())
 
-    def add(self, got: np.ndarray, wanted: np.ndarray) -> None:
-        got, error = (values.reshape(self._groups, -1, got.shape[1]) for values in (got, wanted - got))
-        terms = np.concatenate([got, np.ones_like(got[:, :1])], axis=1)
+    def add(self, values: np.ndarray, error: np.ndarray | None = None) -> None:
+        """Each is [channels, pixels]."""
+        values = values.reshape(self._groups, -1, values.shape[1])
+        terms = np.concatenate([values, np.ones_like(values[:, :1])], axis=1)
         self._gram = self._gram + terms @ terms.mT
-        self._cross = self._cross + terms @ error.mT
-        self._count += got.shape[2]
+        if error is not None:
+            self._cross = self._cross + terms @ error.reshape(self._groups, -1, error.shape[1]).mT
+        self._count += values.shape[2]
 
-    def corrected(self, conv: Filter, border_share: float) -> Filter:
+    def covariances(self) -> np.ndarray:
+        """For each group. From few pixels, channels seem more alike than they are, so the diagonal is raised."""
+        gram = self._gram / self._count
+        means, width = gram[:, -1, :-1], gram.shape[1] - 1
+        return (gram[:, :-1, :-1] - means[:, :, None] * means[:, None]) * (1 + np.eye(width) * width / self._count)
+
+    def masked(self, is_kept: np.ndarray) -> Moments:
+        """As if the other channels had been zero, and so were the error."""
+        kept = np.pad(is_kept.reshape(self._groups, -1), ((0, 0), (0, 1)), constant_values=True)
+        moments = copy.copy(self)
+        moments._gram = self._gram * kept[:, :, None] * kept[:, None]
+        moments._cross = (self._gram * kept[:, :, None] * ~kept[:, None])[:, :, :-1]
+        return moments
+
+    def solve(self, border_share: float = 0.0) -> np.ndarray:
+        """[groups, channels and then the constant, channels of the error]. Zeros if the data was not finite."""
         gram, cross = self._gram / self._count, self._cross / self._count
-        width = cross.shape[2]
+        width = gram.shape[1] - 1
         power = np.diagonal(gram, axis1=1, axis2=2)
         spread = power - gram[:, -1] ** 2
         # A channel that hardly varied here may vary on other images, so it must not get a large weight.
@@ -100,8 +119,10 @@ class _Moments:
         penalty = (_RIDGE + _RIDGE_FOR_FEW_PIXELS * width / self._count) * spread
         penalty[:, -1] = border_share + 1 / self._count
         solution = np.linalg.solve(gram + penalty[:, :, None] * np.eye(width + 1), cross)
-        if not np.isfinite(solution).all():
-            return conv
+        return solution if np.isfinite(solution).all() else np.zeros_like(solution)
+
+    def corrected(self, conv: Filter, border_share: float) -> Filter:
+        solution, width = self.solve(border_share), conv.weights.shape[1]
         weights = conv.weights.reshape(self._groups, -1, width, conv.weights[0, 0].size)
         mixed = weights + solution[:, None, :-1].astype(np.float32) @ weights
         bias = conv.offsets if conv.transposed else conv.offsets + conv.response_to(solution[:, -1].ravel())

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
@@ -12,7 +13,7 @@ from graphfix.ir.filters import Filter, crop, repeat_pixels
 from graphfix.ir.nodes import Tensor, is_feature_map, kind
 from graphfix.ir.pattern import Match, op
 from graphfix.ir.resizes import repeats_pixels
-from graphfix.passes.base import Fidelity, Rewrite
+from graphfix.passes.base import Context, Fidelity, Rewrite
 
 _DOUBLINGS = (1, 2, 3, 4, 5)
 
@@ -22,12 +23,20 @@ class ResizeToDeconv(Rewrite):
     """Replace nearest upsampling by 2, 4, 8... with one 2x2 ConvTranspose for each doubling.
 
     With `mode="keep"`, doublings stay Resize nodes, and only larger factors are split into them.
+    `sites` gives single resizes the other mode.
     """
 
     name = "resize-to-deconv"
     fidelity = Fidelity.EXACT
     pattern = op("Resize", "x")
     mode: Literal["deconv", "keep"] = "deconv"
+    sites: Mapping[str, str] = field(default_factory=dict)
+
+    def apply(self, context: Context) -> None:
+        network = context.network
+        found = [network.ledger.origin(node) for node in network.nodes if kind(node) == "Resize"]
+        super().apply(context)
+        context.check_sites(self.sites, found)
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
         node, image = match.node, match["x"]
@@ -37,12 +46,13 @@ class ResizeToDeconv(Rewrite):
         if doublings is None:
             match.decline("it does not repeat each pixel 2, 4, 8, 16 or 32 times on both axes")
         height, width = node.outputs[0].shape[2:]
+        keeps = self.sites.get(match.network.ledger.origin(node), self.mode) == "keep"
         # A doubling that a max pool halves again is half of a stride-1 pool, and is cheaper as it is.
-        stays = self.mode == "keep" or kind(match.network.sole_consumer(node.outputs[0])) == "MaxPool"
+        stays = keeps or kind(match.network.sole_consumer(node.outputs[0])) == "MaxPool"
         if doublings == 1 and stays and height % 2 == width % 2:
             return None
         for _ in range(doublings):
-            if self.mode == "keep":
+            if keeps:
                 image = repeat_pixels(build, image, (2 * image.shape[2], 2 * image.shape[3]))
             else:
                 copies = np.eye(image.shape[1], dtype=np.float32)[:, :, None, None] * np.ones((2, 2), np.float32)

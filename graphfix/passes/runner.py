@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 from graphfix.errors import GraphfixError
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, kind, variables
-from graphfix.passes.base import Context, Curve, Fidelity, Pass
+from graphfix.passes.base import Context, Curve, Fidelity, Pass, count_macs
 
 if TYPE_CHECKING:
     from graphfix.data.inputs import Feeds
@@ -34,10 +34,11 @@ def run_passes(
     passes: Sequence[Pass],
     samples: Sequence[Feeds] = (),
     is_supported: Callable[[Node], bool] = lambda node: False,
+    cost: Callable[[Network], float] = count_macs,
 ) -> Iterator[Outcome]:
     """Edit `network`, yielding after each pass so that the caller can look at it."""
     for step in passes:
-        context = Context(network, samples, is_supported)
+        context = Context(network, samples, is_supported, cost=cost)
         before, edits = Counter(map(kind, network.nodes)), network.edit_count
         try:
             step.apply(context)

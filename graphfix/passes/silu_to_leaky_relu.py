@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
-from dataclasses import dataclass
-from typing import Literal
+from collections.abc import Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Literal
 
 import numpy as np
 
@@ -17,9 +18,15 @@ from graphfix.ir.nodes import Tensor, consumers, kind
 from graphfix.passes import hinge_fit
 from graphfix.passes.base import Context, Curve, Fidelity, Pass
 from graphfix.passes.fold_affine import CARRIERS
-from graphfix.passes.hinge_fit import Bins, Hinge
+from graphfix.passes.hinge_fit import Bins, Hinge, Points
 from graphfix.passes.refit import absorb_errors
 
+if TYPE_CHECKING:
+    from graphfix.data.inputs import Feeds
+
+BENDS = {"clip": 0, "fit": 1, "fine": 2}
+"""The LeakyRelus of each fitted mode."""
+_THREADS = 2
 _FIT_SAMPLES = 24
 _REFIT_SAMPLES = 32
 _PIXELS_PER_SAMPLE = 256
@@ -32,55 +39,87 @@ class SiluToLeakyRelu(Pass):
 
     `fit` uses a clip and a LeakyRelu, fitted to each channel; it costs the NPU what a plain LeakyRelu
     does, since int8 saturation is the clip. `clip` drops the LeakyRelu, and is faster and less accurate.
-    `plain` is LeakyRelu(0.1) with nothing fitted, for a model that will be retrained. After a fit, the
-    next convolutions' weights are corrected for the part of the error that they can predict.
+    `fine` adds a second LeakyRelu. `plain` is LeakyRelu(0.1) with nothing fitted, for a model that will be
+    retrained. `sites` gives single activations another mode. After a fit, the next convolutions' weights
+    are corrected for the part of the error that they can predict.
     """
 
     name = "silu-to-leaky-relu"
     fidelity = Fidelity.APPROXIMATE
-    mode: Literal["fit", "clip", "plain", "keep"] = "fit"
+    mode: Literal["fit", "fine", "clip", "plain", "keep"] = "fit"
+    sites: Mapping[str, str] = field(default_factory=dict)
 
     def apply(self, context: Context) -> None:
         network = context.network
-        sites = [] if self.mode == "keep" else smooth_activations(network)
-        sites = [site for site in sites if not all(map(context.is_supported, site.nodes))]
-        starts = [Hinge.typical(site.source.shape[1], site.slope, leaky=self.mode == "fit") for site in sites]
-        is_fitted = bool(sites and context.samples) and self.mode != "plain"
-        hinges = _fit(context, sites, starts) if is_fitted else starts
-        before = network.copy() if is_fitted else None
-        for site, hinge in zip(sites, hinges, strict=True):
+        found = refused_activations(context)
+        context.check_sites(self.sites, [site_name(network, site) for site in found])
+        chosen = [(site, self.sites.get(site_name(network, site), self.mode)) for site in found]
+        hinged = [(site, mode) for site, mode in chosen if mode in BENDS]
+        hinges = [Hinge.typical(site.source.shape[1], site.slope, BENDS[mode]) for site, mode in hinged]
+        before = network.copy() if hinged and context.samples else None
+        if before is not None:
+            fitters = site_fitters(network, [site for site, _ in hinged], context.samples)
+            with ThreadPoolExecutor(_THREADS) as threads:
+                hinges = list(threads.map(lambda fitter, pair: fitter.fit(pair[1]), fitters, hinged))
+            context.curves += [_curve(network, site, hinge) for (site, _), hinge in zip(hinged, hinges, strict=True)]
+        remaining = iter(hinges)
+        for site, mode in chosen:
             with context.editing(site.nodes[-1]) as build:
-                if self.mode == "plain":
-                    result = build.affine(build.op("LeakyRelu", site.source, alpha=0.1), round(site.slope, 4))
-                else:
-                    context.curves += [_curve(network, site, hinge)] if is_fitted else []
-                    result = _build(build, site.source, hinge)
-                network.replace(site.result, result)
+                if mode == "plain":
+                    leaky = build.op("LeakyRelu", site.source, alpha=0.1)
+                    network.replace(site.result, build.affine(leaky, round(site.slope, 4)))
+                elif mode in BENDS:
+                    network.replace(site.result, build_hinge(build, site.source, next(remaining)))
         if before is not None:
             network.tidy()
             absorb_errors(before, network, context.samples[:_REFIT_SAMPLES])
 
 
-def _build(build: Builder, source: Tensor, hinge: Hinge) -> Tensor:
-    result = build.op("Clip", build.affine(source, hinge.scale, hinge.shift), float(hinge.floor))
+def refused_activations(context: Context) -> list[Activation]:
+    return [site for site in smooth_activations(context.network) if not all(map(context.is_supported, site.nodes))]
+
+
+def site_name(network: Network, site: Activation) -> str:
+    return network.ledger.origin(site.nodes[-1])
+
+
+def build_hinge(build: Builder, source: Tensor, hinge: Hinge) -> Tensor:
     if hinge.alpha < 1:
-        result = build.op("LeakyRelu", result, alpha=float(hinge.alpha))
-    return build.affine(result, hinge.gain, hinge.gain * hinge.lift + hinge.offset)
+        clipped = build.op("Clip", build.affine(source, hinge.scale, hinge.shift), float(hinge.floor))
+        result, lift = build.op("LeakyRelu", clipped, alpha=float(hinge.alpha)), hinge.lift
+    else:  # A clip's own bound would fix its grid, and then each Concat would have to requantize it.
+        result, lift = build.op("Relu", build.affine(source, hinge.scale, hinge.shift - hinge.floor)), hinge.floor
+    if hinge.beta < 1:
+        result = build.op("LeakyRelu", build.affine(result, offset=-hinge.knee), alpha=float(hinge.beta))
+        lift += hinge.knee
+    return build.affine(result, hinge.gain, hinge.gain * lift + hinge.offset)
 
 
-def _fit(context: Context, sites: list[Activation], starts: list[Hinge]) -> list[Hinge]:
+@dataclass(frozen=True)
+class Fitter:
+    """What one site's fit needs, for any mode."""
+
+    points: Points
+    slope: float
+    free_gain: bool
+    free_offset: bool
+
+    def fit(self, mode: str) -> Hinge:
+        start = Hinge.typical(len(self.points.x), self.slope, BENDS[mode])
+        return hinge_fit.fit(start, self.points, free_gain=self.free_gain, free_offset=self.free_offset)
+
+
+def site_fitters(network: Network, sites: Sequence[Activation], samples: Sequence[Feeds]) -> list[Fitter]:
     from graphfix.ir.runtime import observe, pixel_sample
 
-    network = context.network
     bins = [Bins(site.source.shape[1]) for site in sites]
-    for seed, seen in enumerate(observe(network, [site.source.name for site in sites], context.samples[:_FIT_SAMPLES])):
+    for seed, seen in enumerate(observe(network, [site.source.name for site in sites], samples[:_FIT_SAMPLES])):
         for site, sums in zip(sites, bins, strict=True):
             sums.add(pixel_sample(seen[site.source.name], _PIXELS_PER_SAMPLE, seed))
-    hinges = []
-    for site, start, sums in zip(sites, starts, bins, strict=True):
-        free_gain, free_offset = _freedom(network, site.result)
-        hinges.append(hinge_fit.fit(start, sums.points(site), free_gain=free_gain, free_offset=free_offset))
-    return hinges
+    return [
+        Fitter(sums.points(site), site.slope, *_freedom(network, site.result))
+        for site, sums in zip(sites, bins, strict=True)
+    ]
 
 
 def _freedom(network: Network, result: Tensor) -> tuple[bool, bool]:
@@ -113,4 +152,4 @@ def _curve(network: Network, site: Activation, hinge: Hinge) -> Curve:
     """Of the median channel at each x."""
     x = np.linspace(-6, 6, 49)
     fitted = np.median(hinge(np.tile(x, (len(hinge.scale), 1))), axis=0)
-    return Curve(network.ledger.origin(site.nodes[-1]), x.tolist(), site(x).round(4).tolist(), fitted.round(4).tolist())
+    return Curve(site_name(network, site), x.tolist(), site(x).round(4).tolist(), fitted.round(4).tolist())

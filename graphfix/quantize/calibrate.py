@@ -8,7 +8,7 @@ from graphfix.data.inputs import Feeds
 from graphfix.ir.network import Network
 from graphfix.ir.runtime import observe
 from graphfix.quantize.bias_correction import correct_biases
-from graphfix.quantize.ranges import Method
+from graphfix.quantize.scheme import Scheme
 from graphfix.quantize.stage import IntegerStage, collect_ranges, quantize_stage, write_arithmetic_as_convs
 
 _BIAS_SAMPLES = 8
@@ -18,9 +18,7 @@ def quantize(
     whole: Network,
     stages: Mapping[str, Network],
     samples: Sequence[Feeds],
-    method: Method = "percentile",
-    *,
-    symmetric: bool = False,
+    scheme: Scheme = Scheme(),  # noqa: B008
     on_sample: Callable[[int], None] = lambda done: None,
 ) -> dict[str, IntegerStage]:
     """`whole` is the float network that the stages were cut from. Memory does not grow with `samples`."""
@@ -33,8 +31,8 @@ def quantize(
             yield seen
             on_sample(index + 1)
 
-    ranges = collect_ranges(list(networks.values()), observed, method)
-    integer = {name: quantize_stage(network, ranges, symmetric=symmetric) for name, network in networks.items()}
+    ranges = collect_ranges(list(networks.values()), observed, scheme)
+    integer = {name: quantize_stage(network, ranges, scheme) for name, network in networks.items()}
     if whole.ledger.grids:  # A model that came with scales was tuned, or trained, with its biases as they are.
         return integer
     return correct_biases(integer, lambda names: observe(whole, names, samples[:_BIAS_SAMPLES]))

@@ -11,7 +11,7 @@ import numpy as np
 from graphfix.ir.builder import Builder
 from graphfix.ir.filters import Filter
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Node, Tensor, clip_bounds, split_operands, variables
+from graphfix.ir.nodes import Node, Tensor, clip_bounds, consumers, split_operands, variables
 from graphfix.ir.scales import INT8_MAX, INT8_MIN, INT8_STEPS, Grid
 from graphfix.quantize.sharing import is_clipped_at_once, keeps_grid, moves_zero_point
 
@@ -20,6 +20,8 @@ Range = tuple[float, float]
 ACTIVATION_BOUNDS = ((0.0, math.inf), (0.0, 6.0), (-1.0, 1.0))
 """The clips that TFLite has as activations. Any other is done by saturation, so it fixes its grid."""
 _FIXED_GRIDS = {"Sigmoid": Grid(1 / 256, INT8_MIN), "Tanh": Grid(1 / 128, 0)}
+_SILU_FLOOR, _HARD_SWISH_FLOOR = -6.3, -3.0
+"""Below these the result is 0 in int8, so the input's range need go no lower."""
 _WIDEST_SHARING = 2.0
 """A Concat's input keeps its own grid, and is requantized, if sharing would widen its range by more."""
 _LARGEST_MULTIPLIER = 100.0
@@ -34,6 +36,7 @@ class _Group:
     high: float
     narrowest: float = math.inf
     bounds: Range | None = None
+    levels: int | None = None
     fixed: Grid | None = None
     sources: list[Tensor] = field(default_factory=list)
     least_scale: float = 1e-12
@@ -47,13 +50,13 @@ class _Group:
 
 
 def assign_grids(
-    network: Network, ranges: Mapping[str, Range], *, symmetric: bool
+    network: Network, ranges: Mapping[str, Range], levels: Mapping[str, int], *, symmetric: bool
 ) -> tuple[dict[str, Grid], list[str]]:
     """The grids, and notes on scales that the model came with but the NPU cannot keep.
 
     Adds an Identity, which requantizes, before each Concat input that needs its own grid.
     """
-    groups = _form_groups(network, ranges)
+    groups = _form_groups(network, ranges, levels)
     notes: dict[str, None] = {}
     while True:
         grids = _grids(network, groups, symmetric)
@@ -75,13 +78,14 @@ def assign_grids(
     return grids, list(notes)
 
 
-def _form_groups(network: Network, ranges: Mapping[str, Range]) -> dict[str, _Group]:
+def _form_groups(network: Network, ranges: Mapping[str, Range], levels: Mapping[str, int]) -> dict[str, _Group]:
     groups: dict[str, _Group] = {}
     given = network.ledger.grids
 
     def start(tensor: Tensor, fixed: Grid | None = None) -> _Group:
         low, high = ranges.get(tensor.name, (0.0, 0.0))
-        groups[tensor.name] = _Group(low, high, high - low, None, fixed or given.get(tensor.name), [tensor])
+        low = low if network.is_output(tensor) else max(low, _lowest_that_matters(tensor))
+        groups[tensor.name] = _Group(low, high, high - low, fixed=fixed or given.get(tensor.name), sources=[tensor])
         return groups[tensor.name]
 
     for tensor in network.inputs:
@@ -100,6 +104,8 @@ def _form_groups(network: Network, ranges: Mapping[str, Range]) -> dict[str, _Gr
             bounds = clip_bounds(node)
             if bounds is not None and bounds not in ACTIVATION_BOUNDS:
                 group.bounds = bounds
+            if result.name in levels:
+                group.bounds, group.levels, group.fixed = bounds, levels[result.name], None
             if is_clipped_at_once(network, source):
                 groups[source.name] = group
             if moves_zero_point(network, node):  # Zero must exist on both sides of the move.
@@ -110,6 +116,14 @@ def _form_groups(network: Network, ranges: Mapping[str, Range]) -> dict[str, _Gr
                 before.low, before.high = min(before.low, -amount), max(before.high, -amount)
     network.tidy()
     return groups
+
+
+def _lowest_that_matters(tensor: Tensor) -> float:
+    readers = sorted(consumers(tensor), key=lambda reader: reader.op)
+    ops = [reader.op for reader in readers]
+    if ops == ["Mul", "Sigmoid"] and any(operand is readers[1].outputs[0] for operand in readers[0].inputs):
+        return _SILU_FLOOR
+    return _HARD_SWISH_FLOOR if ops == ["HardSwish"] else -math.inf
 
 
 def _concat_group(network: Network, node: Node, groups: dict[str, _Group]) -> _Group:
@@ -176,6 +190,8 @@ def _covering(group: _Group, symmetric: bool) -> Grid:
     if group.fixed is not None and group.fixed.scale >= group.least_scale:
         return group.fixed
     low, high = (group.fixed.low, group.fixed.high) if group.fixed else (group.low, group.high)
+    if group.levels is not None:  # At the top of int8, so that saturation leaves just this many steps above zero.
+        return Grid(max((high or 1.0) / group.levels, group.least_scale), INT8_MAX - group.levels)
     if group.bounds is not None:
         return _saturating(group.bounds, low, high, group.least_scale)
     if low == high:
@@ -207,7 +223,7 @@ def _least_scale(node: Node, grids: Mapping[str, Grid]) -> float:
     """The finest output step that keeps the operator's rescaling within what the NPU takes."""
     if node.op in _FIXED_GRIDS:
         return 0.0
-    step = max(grids[tensor.name].scale for tensor in variables(node))
+    step = (math.prod if node.op == "Mul" else max)([grids[tensor.name].scale for tensor in variables(node)])
     if conv := Filter.of(node):
         step *= float(np.abs(conv.weights).max()) / INT8_MAX
     return step / _LARGEST_MULTIPLIER

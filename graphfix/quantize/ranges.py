@@ -37,7 +37,7 @@ class Histogram:
         for row in np.flatnonzero(rows.any(axis=1)).tolist():
             self._counts[row] = self._counts.get(row, 0) + rows[row]
 
-    def range(self, method: Method) -> tuple[float, float]:
+    def range(self, method: Method, steps: int = INT8_STEPS) -> tuple[float, float]:
         """It always holds zero."""
         if method == "minmax" or self.low == self.high:
             return self.low, self.high
@@ -46,7 +46,7 @@ class Histogram:
         values = np.clip(_CENTRES[bins][order].astype(np.float64), self.low, self.high)
         counts = np.concatenate(list(self._counts.values()))[order]
         if method == "mse":
-            return self._least_error(values, counts)
+            return self._least_error(values, counts, steps)
         below, allowed = np.cumsum(counts), int(CLIPPED_SHARE * counts.sum())
         if not allowed:
             return self.low, self.high
@@ -56,11 +56,11 @@ class Histogram:
         low, high = max(min(low * 1.01, 0.0), self.low), min(max(high * 1.01, 0.0), self.high)
         return (low, high) if low < high else (self.low, self.high)
 
-    def _least_error(self, values: np.ndarray, counts: np.ndarray) -> tuple[float, float]:
-        shares = np.geomspace(1, 0.05, 60)
+    def _least_error(self, values: np.ndarray, counts: np.ndarray, steps: int) -> tuple[float, float]:
+        shares = np.geomspace(1, 0.05 if steps == INT8_STEPS else 0.01, 60)
         lows, highs = self.low * shares, self.high * shares
         cut_below = (np.minimum(values - lows[:, None], 0) ** 2) @ counts
         cut_above = (np.maximum(values - highs[:, None], 0) ** 2) @ counts
-        rounding = ((highs - lows[:, None]) / INT8_STEPS) ** 2 / 12 * counts[np.abs(values) > 1e-30].sum()
+        rounding = ((highs - lows[:, None]) / steps) ** 2 / 12 * counts[np.abs(values) > 1e-30].sum()
         low, high = np.unravel_index(np.argmin(cut_below[:, None] + cut_above + rounding), rounding.shape)
         return float(lows[low]), float(highs[high])

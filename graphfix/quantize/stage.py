@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,7 +15,8 @@ from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, kind, per_channel, producer, split_operands
 from graphfix.ir.scales import Grid
 from graphfix.quantize.grids import Range, assign_grids
-from graphfix.quantize.ranges import Histogram, Method
+from graphfix.quantize.ranges import Histogram
+from graphfix.quantize.scheme import Scheme
 from graphfix.quantize.sharing import is_clipped_at_once, keeps_grid, moves_zero_point
 from graphfix.quantize.weights import IntegerFilter, quantize_filter
 
@@ -29,6 +30,8 @@ class IntegerStage:
     filters: dict[str, IntegerFilter]
     """By the name of each convolution's output."""
     notes: list[str]
+    levels: dict[str, int] = field(default_factory=dict)
+    """The steps above zero of each activation that has fewer than 8 bits."""
 
 
 def write_arithmetic_as_convs(network: Network) -> None:
@@ -65,7 +68,7 @@ def tensors_to_observe(network: Network) -> list[str]:
 
 
 def collect_ranges(
-    stages: Sequence[Network], observe: Callable[[list[str]], Iterable[Feeds]], method: Method
+    stages: Sequence[Network], observe: Callable[[list[str]], Iterable[Feeds]], scheme: Scheme
 ) -> dict[str, Range]:
     """One pass over the calibration data, for all stages. Nothing is clipped at a stage's edges."""
     histograms = {name: Histogram() for stage in stages for name in tensors_to_observe(stage)}
@@ -81,11 +84,15 @@ def collect_ranges(
     for name, histogram in histograms.items():
         if not np.isfinite([histogram.low, histogram.high]).all():
             raise GraphfixError(f"tensor {name!r} is infinite or NaN on the calibration data")
-    return {name: histogram.range("minmax" if name in edges else method) for name, histogram in histograms.items()}
+    ranges = {name: each.range("minmax" if name in edges else scheme.ranges) for name, each in histograms.items()}
+    for stage in stages:
+        ranges |= {name: histograms[name].range("mse", n) for name, n in scheme.rectified_levels(stage).items()}
+    return ranges
 
 
-def quantize_stage(network: Network, ranges: dict[str, Range], *, symmetric: bool = False) -> IntegerStage:
-    grids, notes = assign_grids(network, ranges, symmetric=symmetric)
+def quantize_stage(network: Network, ranges: dict[str, Range], scheme: Scheme) -> IntegerStage:
+    levels = scheme.rectified_levels(network)
+    grids, notes = assign_grids(network, ranges, levels, symmetric=scheme.symmetric)
     for node in network.live_nodes():
         if moves_zero_point(network, node) and not _is_relabelling(node, grids):
             _as_conv(network, node)
@@ -95,9 +102,12 @@ def quantize_stage(network: Network, ranges: dict[str, Range], *, symmetric: boo
         if conv := Filter.of(node):
             source, result = node.inputs[0], node.outputs[0]
             conv = _with_rounding_of_move(network, conv, producer(source), grids)
-            given = network.ledger.weight_scales.get(node.inputs[1].name)
-            filters[result.name] = quantize_filter(conv, grids[source.name], grids[result.name], given)
-    return IntegerStage(network, grids, filters, notes)
+            bits = scheme.bits_of_weights(network, node, conv)
+            given = network.ledger.weight_scales.get(node.inputs[1].name) if bits == 8 else None
+            by_channel = scheme.deconvs_by_channel or not conv.transposed
+            ends = grids[source.name], grids[result.name]
+            filters[result.name] = quantize_filter(conv, *ends, given, bits=bits, by_channel=by_channel)
+    return IntegerStage(network, grids, filters, notes, levels)
 
 
 def moved_amount(node: Node, grids: dict[str, Grid]) -> float:

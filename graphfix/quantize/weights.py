@@ -25,29 +25,50 @@ class IntegerFilter:
     scales: np.ndarray
     bias: np.ndarray
     bias_scales: np.ndarray
+    bits: int = 8
+    """That the steps fit in, as signed numbers."""
+
+    def after(self, source: Grid) -> IntegerFilter:
+        """The same filter, for an input on another grid."""
+        bias_scales = self.scales * np.float32(source.scale)
+        return replace(self, bias=bias_steps(self.bias * self.bias_scales, bias_scales), bias_scales=bias_scales)
 
     def as_float(self, conv: Filter) -> Filter:
         weights = self.steps * self.scales[:, None, None, None]
         return replace(conv, weights=weights, bias=self.bias.astype(np.float32) * self.bias_scales)
 
 
-def quantize_filter(conv: Filter, source: Grid, result: Grid, given: np.ndarray | None = None) -> IntegerFilter:
-    """Symmetric, by channel; by tensor for a deconvolution, as TVM needs. `given` scales stay where they fit."""
+def quantize_filter(
+    conv: Filter, source: Grid, result: Grid, given: np.ndarray | None = None, *, bits: int = 8, by_channel: bool = True
+) -> IntegerFilter:
+    """Symmetric. `given` scales stay where they fit; below 8 bits they always do, and the weights are clipped."""
     largest = np.abs(conv.weights).max(axis=(1, 2, 3)).astype(np.float64)
     scales = np.where(largest > 0, largest, largest.max() or 1.0) / INT8_MAX
-    lowest = -INT8_MAX
-    if given is not None and len(given) in (1, len(scales)) and np.all(largest <= given * (0.5 - INT8_MIN)):
+    lowest, highest = -INT8_MAX, INT8_MAX
+    if bits < 8:
+        lowest, highest = -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
+        rows = conv.weights.reshape(conv.output_count if by_channel else 1, -1)
+        scales = np.broadcast_to(_closest_scales(rows, lowest, highest) if given is None else given, scales.shape)
+    elif given is not None and len(given) in (1, len(scales)) and np.all(largest <= given * (0.5 - INT8_MIN)):
         scales, lowest = np.broadcast_to(given, scales.shape).astype(np.float64), INT8_MIN
     elif conv.only_copies:
         scales = np.full(len(scales), _COPY_SCALE)
     scales = np.maximum(scales, np.abs(conv.offsets) / (source.scale * _LARGEST_BIAS))
     scales = np.maximum(scales, _SMALLEST_MULTIPLIER * result.scale / source.scale)
-    if conv.transposed or conv.output_count == 1:
-        scales = scales.max(keepdims=True)
-    scales = scales.astype(np.float32)
-    steps = np.clip(np.rint(conv.weights / scales[:, None, None, None]), lowest, INT8_MAX).astype(np.int8)
+    scales = (scales if by_channel else scales.max(keepdims=True)).astype(np.float32)
+    if bits < 8:  # Rounded up to 16 bits, since the scales are a good part of a packed file.
+        scales = ((scales.view(np.uint32) + 0xFFFF) & 0xFFFF0000).view(np.float32)
+    steps = np.clip(np.rint(conv.weights / scales[:, None, None, None]), lowest, highest).astype(np.int8)
     bias_scales = scales * np.float32(source.scale)
-    return IntegerFilter(steps, scales, bias_steps(conv.offsets, bias_scales), bias_scales)
+    return IntegerFilter(steps, scales, bias_steps(conv.offsets, bias_scales), bias_scales, bits)
+
+
+def _closest_scales(rows: np.ndarray, lowest: int, highest: int) -> np.ndarray:
+    """For each row, the step that leaves the least squared error."""
+    largest = np.abs(rows).max(axis=1, keepdims=True)
+    trials = np.where(largest > 0, largest, 1) / highest * np.linspace(1, 0.15, 24, dtype=np.float32)
+    errors = [np.square(np.rint(rows / s).clip(lowest, highest) * s - rows).sum(axis=1) for s in trials.T[:, :, None]]
+    return trials[np.arange(len(rows)), np.argmin(errors, axis=0)]
 
 
 def bias_steps(bias: np.ndarray, scales: np.ndarray) -> np.ndarray:

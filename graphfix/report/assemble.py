@@ -5,14 +5,25 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from graphfix.backends.cpu_library import Step
+from graphfix.backends.step import Step
 from graphfix.data.samples import Calibration
 from graphfix.evaluate.agreement import COLLAPSED, DEGRADED
 from graphfix.ir.nodes import element_count, kind, macs
 from graphfix.options import Options
 from graphfix.partition.placement import Reason
 from graphfix.partition.stages import Stage
-from graphfix.report.model import Accuracy, CalibrationReport, LayerError, NodeReport, PassReport, Report, StageReport
+from graphfix.report.model import (
+    Accuracy,
+    CalibrationReport,
+    LayerError,
+    NodeReport,
+    PassReport,
+    Report,
+    Search,
+    Size,
+    StageReport,
+)
+from graphfix.report.profile import Profile, value_bytes
 from graphfix.targets.base import Target
 from graphfix.train.record import Recovery
 
@@ -33,10 +44,14 @@ def report(
     warnings: Sequence[str],
     recovery: Recovery | None,
     accuracy: Accuracy | None,
-    layers: Sequence[LayerError] = (),
+    layers: Sequence[LayerError],
+    profile: Profile,
+    size: Size,
+    search: Search | None,
 ) -> Report:
     calibration, nodes = describe_calibration(data, options), describe_nodes(stages, reasons)
-    sizes = list(map(describe_stage, stages))
+    sizes = [describe_stage(stage, target) for stage in stages]
+    by_vendor = [step.estimates["cycles"] for step in compiles if "cycles" in step.estimates]
     return Report(
         source=source,
         target=target.description,
@@ -53,6 +68,11 @@ def report(
         recovery=recovery,
         accuracy=accuracy,
         layers=list(layers),
+        accelerator=target.accelerator,
+        estimated_cycles=sum(by_vendor) if by_vendor else profile.estimated_cycles,
+        profile=profile,
+        size=size,
+        search=search,
     )
 
 
@@ -71,8 +91,8 @@ def describe_nodes(stages: Sequence[Stage], reasons: Mapping[str, Reason]) -> li
     ]
 
 
-def describe_stage(stage: Stage) -> StageReport:
-    network, width = stage.network, 1 if stage.device == "npu" else 4
+def describe_stage(stage: Stage, target: Target) -> StageReport:
+    network, width = stage.network, value_bytes(target) if stage.device == "npu" else 4
     inputs, outputs = (width * sum(map(element_count, side)) for side in (network.inputs, network.outputs))
     return StageReport(stage.name, stage.device, len(network.nodes), sum(map(macs, network.nodes)), inputs, outputs)
 
@@ -107,7 +127,7 @@ def suggest(
         "attention-to-conv": "--attention cpu keeps attention exact, at the cost of a second NPU stage",
         "static-gates": "--gates cpu keeps the gates exact, at the cost of more stages",
     }
-    if options.silu != "fit":
+    if options.silu in ("clip", "plain"):
         remedies["silu-to-leaky-relu"] = f"--silu fit is far closer than --silu {options.silu}, unless you retrain"
     suggestions, level = [], 1.0
     if calibration.origin == "generated":
@@ -117,7 +137,7 @@ def suggest(
             if step.name in remedies and level - step.agreement > _NOTICEABLE_LOSS:
                 suggestions.append(remedies[step.name])
             level = step.agreement
-    if level - min(agreement.values(), default=1.0) > _NOTICEABLE_LOSS:
+    if level - min(agreement.values(), default=1.0) > _NOTICEABLE_LOSS and not options.is_low_bit:
         other = "mse" if options.ranges != "mse" else "percentile"
         suggestions.append(f"int8 costs much here: check the preprocessing, then try --ranges {other} or --cut neck")
     if options.recover is None and calibration.origin != "generated" and min(agreement.values(), default=1) < 0.9:

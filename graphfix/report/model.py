@@ -9,8 +9,9 @@ from typing import TYPE_CHECKING, Literal
 from graphfix.passes.runner import Outcome
 
 if TYPE_CHECKING:
-    from graphfix.backends.cpu_library import Step
+    from graphfix.backends.step import Step
     from graphfix.data.inputs import Feeds
+    from graphfix.report.profile import Profile
     from graphfix.train.record import Recovery
 
 REPORT_VERSION = 1
@@ -93,6 +94,48 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
+class Trial:
+    """One plan that `--optimize speed` built, with no recovery, and measured."""
+
+    estimated_cycles: int
+    """Of the NPU stages."""
+    cpu_macs: int
+    points: float
+    drop: float
+
+
+@dataclass(frozen=True)
+class Search:
+    metric: str
+    trials: list[Trial]
+    chosen: Trial
+
+    def describe(self) -> str:
+        return (
+            f"of {len(self.trials)} plans tried, plan.json has the one of {self.chosen.estimated_cycles / 1e6:.2f} M "
+            f"estimated cycles; with no recovery its {self.metric} is {self.chosen.points:.1f}"
+        )
+
+
+@dataclass(frozen=True)
+class Size:
+    """Parameters are the weights and biases of convolutions and matrix products."""
+
+    source_parameters: int
+    parameters: int
+    packed_bytes: int | None
+
+    def describe(self) -> str:
+        text = f"{self.parameters:,} parameters, of the source's {self.source_parameters:,}"
+        if self.packed_bytes is None:
+            return text
+        return (
+            f"{text}; weights.packed takes {self.packed_bytes:,} bytes, "
+            f"{self.packed_bytes / (4 * self.source_parameters):.1%} of their float size. The NPU runs them as int8"
+        )
+
+
+@dataclass(frozen=True)
 class Example:
     """One held-back sample, and what each model made of it. Only `report.html` shows these."""
 
@@ -119,6 +162,16 @@ class Report:
     recovery: Recovery | None = None
     accuracy: Accuracy | None = None
     layers: list[LayerError] = field(default_factory=list)
+    accelerator: str = "NPU"
+    estimated_cycles: int | None = None
+    """Of the NPU stages: by the cost model, or else by the vendor's compiler."""
+    profile: Profile | None = None
+    size: Size | None = None
+    search: Search | None = None
+
+    @property
+    def number_format(self) -> str:
+        return "int8" if self.accelerator == "NPU" else "FP16"
 
     def to_json(self) -> str:
         return json.dumps({"format_version": REPORT_VERSION, **asdict(self)}, indent=1, ensure_ascii=False) + "\n"

@@ -10,7 +10,7 @@ from rich.table import Table
 from rich.text import Text
 
 from graphfix.report.lint_text import printable
-from graphfix.report.model import PAGE_NAME, Report
+from graphfix.report.model import PAGE_NAME, Report, Size
 
 _MOST_ROWS = 4
 _VERDICTS = {
@@ -34,6 +34,9 @@ def summary(report: Report, folder: str) -> RenderableType:
         "Calibration": [_calibration(report)],
         "Changed": _changes(report),
         "Runs": _stages(report),
+        "Estimated": [report.profile.describe()] if report.profile else [],
+        "Size": [report.size.describe()] if report.size and _has_shrunk(report.size) else [],
+        "Search": [report.search.describe()] if report.search else [],
         "Recovery": [report.recovery.describe()] if report.recovery else [],
         "Agreement": [_agreement(report)],
         "Accuracy": [report.accuracy.describe()] if report.accuracy else [],
@@ -47,6 +50,10 @@ def summary(report: Report, folder: str) -> RenderableType:
             table.add_row("" if index else title, Text(printable(line)))
     verdict, style = _VERDICTS[report.status]
     return Group(table, Text(f"{verdict} {folder}", style))
+
+
+def _has_shrunk(size: Size) -> bool:
+    return size.packed_bytes is not None or size.parameters < 0.95 * size.source_parameters
 
 
 def _some(lines: list[str]) -> list[str]:
@@ -83,7 +90,8 @@ def _stages(report: Report) -> list[str]:
         stages = [stage for stage in report.stages if stage.device == device]
         if stages:
             count = f"{len(stages)} stage{'s' * (len(stages) > 1)}"
-            lines.append(f"{device.upper()}: {count}, {sum(s.nodes for s in stages)} nodes, {share:.2%} of the MACs")
+            chip = report.accelerator if device == "npu" else "CPU"
+            lines.append(f"{chip}: {count}, {sum(s.nodes for s in stages)} nodes, {share:.2%} of the MACs")
     first = {node.rule or node.reason: node.reason for node in reversed(report.nodes) if node.reason}
     counts = Counter(node.rule or node.reason for node in report.nodes if node.reason)
     return lines + [f"  {count} x {first[key]}" for key, count in counts.most_common(3)]
@@ -92,7 +100,8 @@ def _stages(report: Report) -> list[str]:
 def _agreement(report: Report) -> str:
     if not report.agreement:
         return "not measured"
-    return f"{min(report.agreement.values()):.3f} with the source (1 is equal), int8 simulated on this CPU"
+    worst = min(report.agreement.values())
+    return f"{worst:.3f} with the source (1 is equal), {report.number_format} simulated on this CPU"
 
 
 def _compiles(report: Report) -> list[str]:

@@ -6,8 +6,9 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, kind
-from graphfix.passes.base import Pass
+from graphfix.passes.base import Pass, count_macs
 
 Origin = Literal["driver", "tvm", "graphfix"]
 
@@ -30,7 +31,7 @@ class Rule:
     code: str
     name: str
     origin: Origin
-    """Who refuses: the NPU's driver, TVM in handing the node over, or graphfix itself."""
+    """Who refuses: the vendor's driver or compiler, TVM in handing the node over, or graphfix itself."""
     summary: str
     check: Callable[[Node], Violation | None]
     ops: tuple[str, ...] = ()
@@ -39,6 +40,14 @@ class Rule:
     """The pass that mends it."""
     final: bool = False
     """When it fails, later rules are not asked, and so may assume that it holds."""
+
+
+@dataclass(frozen=True)
+class Cost:
+    """An estimate for one node."""
+
+    cycles: int
+    dram_bytes: int
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -51,8 +60,16 @@ class Target:
     passes: Sequence[Pass] = ()
     """Passes for what lies before the CPU head."""
     compiler: str | None = None
-    """The vendor compiler that takes the TFLite files, if graphfix drives one."""
+    """The vendor compiler that takes the stages, if graphfix drives one."""
     compiler_options: Mapping[str, str] = field(default_factory=dict)
+    speedups: Sequence[Pass] = ()
+    """Exact passes that `--optimize speed` tries after the others."""
+    cost_model: Callable[[Network], Mapping[str, Cost]] | None = None
+    """For an NPU stage, the cost of each node by name."""
+    deconv_scales: Literal["tensor", "channel"] = "tensor"
+    """Whether a deconvolution's weights must share one scale."""
+    float16_opset: int | None = None
+    """Set for a GPU that takes FP16 ONNX of this opset, in place of int8 TFLite."""
 
     def __str__(self) -> str:
         return self.name
@@ -64,6 +81,16 @@ class Target:
                 yield rule, violation
                 if rule.final:
                     return
+
+    @property
+    def accelerator(self) -> Literal["NPU", "GPU"]:
+        return "NPU" if self.float16_opset is None else "GPU"
+
+    def cost(self, network: Network) -> float:
+        """Estimated cycles, or MACs where there is no cost model."""
+        if self.cost_model is None:
+            return count_macs(network)
+        return sum(cost.cycles for cost in self.cost_model(network).values())
 
     def supports(self, node: Node) -> bool:
         return next(self.violations(node), None) is None

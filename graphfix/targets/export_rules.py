@@ -62,17 +62,28 @@ def _clip_holds_zero(node: Node) -> Violation | None:
 
 def _keeps_channels(node: Node) -> Violation | None:
     before, after = node.inputs[0].shape, node.outputs[0].shape
-    if list(before[:2]) == list(after[:2]):
+    if list(before[:2]) == list(after[:2]) or _is_nhwc_reshape(node):
         return None
     return Violation(f"{shape_text(before)} to {shape_text(after)}", "the channel axis unchanged")
 
 
-def is_edge_transpose(node: Node) -> bool:
-    """A Transpose from an NHWC input or to an NHWC output, which is free since the NPU's layout is NHWC."""
-    perm = list(node.attrs.get("perm", ())) if kind(node) == "Transpose" else None
-    source, result = node.inputs[0], node.outputs[0]
+def _perm(node: Node | None) -> list[int] | None:
+    return list(node.attrs.get("perm", ())) if node is not None and kind(node) == "Transpose" else None
+
+
+def _is_nhwc_reshape(node: Node | None) -> bool:
+    if node is None or kind(node) != "Reshape" or len(node.inputs[0].outputs) != 1:
+        return False
+    return _perm(producer(node.inputs[0])) == TO_NHWC and list(map(_perm, node.outputs[0].outputs)) == [TO_NCHW]
+
+
+def is_free_transpose(node: Node) -> bool:
+    """The NPU's layout is NHWC, so a Transpose to it is free at an input, at an output and around a Reshape."""
+    perm, source, result = _perm(node), node.inputs[0], node.outputs[0]
+    if _is_nhwc_reshape(producer(source)) or any(map(_is_nhwc_reshape, result.outputs)):
+        return True
     if perm == TO_NCHW:
-        readers_agree = all(r.op == "Transpose" and list(r.attrs.get("perm", ())) == perm for r in source.outputs)
+        readers_agree = all(_perm(reader) == perm for reader in source.outputs)
         return readers_agree and (producer(source) is None or kind(producer(source)) == "Cast")
     return perm == TO_NHWC and not result.outputs
 

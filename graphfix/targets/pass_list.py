@@ -61,6 +61,13 @@ def with_chosen_passes(target: Target, options: Options) -> Target:
         chosen, preparing = [step for steps in lists for step in steps], {step.name for step in prepare}
         prepare = [step for step in chosen if step.name in preparing]
         body = [step for step in chosen if step.name not in preparing]
+    speedups = {step.name: step for step in target.speedups}
+    for name in options.choices.rewrites:
+        if name not in speedups:
+            raise GraphfixError(
+                f"the plan's rewrite {name!r} is not one of {target}'s: {', '.join(speedups) or 'none'}"
+            )
+    body += [step for name, step in speedups.items() if name in options.choices.rewrites]
     _check_known(options.skip, [*own, *prepare, *body])
     prepare, body = ([step for step in steps if step.name not in options.skip] for steps in (prepare, body))
     dumps = [name for name in options.dump_after if name != ALL_PASSES]

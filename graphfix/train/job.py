@@ -13,12 +13,13 @@ import onnx
 from graphfix.budget import Budget
 from graphfix.data.samples import Calibration
 from graphfix.ir.convert import from_onnx
+from graphfix.ir.network import Network
 from graphfix.options import Options
 from graphfix.partition.stages import Stage
 from graphfix.quantize.stage import IntegerStage
 from graphfix.train.record import Recovery
 
-_NO_EFFECT_ON_TRAINING = ("recover", "max_drop", "dump_after", "tvmc", "tvmc_timeout", "host")
+_NO_EFFECT_ON_TRAINING = ("recover", "max_drop", "dump_after", "tvmc", "tvmc_timeout", "host", "optimize")
 
 
 def checkpoint_path(output: Path, model: onnx.ModelProto, options: Options, data: Calibration) -> Path:
@@ -41,7 +42,7 @@ def recover(
     options: Options,
     checkpoint: Path,
     progress: Callable[[str, float], None],
-) -> tuple[dict[str, IntegerStage], Recovery]:
+) -> tuple[dict[str, IntegerStage | Network], Recovery]:
     """`model` is the normalized source. Under `torchrun`, every process but the first exits when training ends."""
     from graphfix.train.recovery import distil
 

@@ -16,7 +16,8 @@ from graphfix.ir.nodes import clip_bounds, is_feature_map, static_shape
 from graphfix.ir.runtime import Session
 from graphfix.ir.windows import pair
 from graphfix.train.module import Values, has_weights
-from graphfix.train.student import IntegerModule, Student
+from graphfix.train.stages import FloatStage
+from graphfix.train.student import Student
 from graphfix.train.table import Table, divergence
 
 _NUDGE = 0.1
@@ -119,14 +120,14 @@ def _shared_tensors(source: Network, student: Student) -> tuple[list[str], list[
     features, read = [], set[str]()
     for module in student.modules:
         for node in module.network.nodes:
-            is_trained = isinstance(module, IntegerModule) and has_weights(node)
+            is_trained = isinstance(module, FloatStage) and has_weights(node)
             read.update(tensor.name for tensor in node.inputs)
             for tensor in node.outputs if is_trained or any(t.name in changing for t in node.inputs) else ():
                 changing.add(tensor.name)
                 makers[tensor.name] = node
                 if tensor.name in known and static_shape(known[tensor.name]) != static_shape(tensor):
                     del known[tensor.name]
-                if isinstance(module, IntegerModule) and tensor.name in known and is_feature_map(tensor):
+                if isinstance(module, FloatStage) and tensor.name in known and is_feature_map(tensor):
                     features += [] if any(map(clip_bounds, tensor.outputs)) else [tensor.name]
     ends = [tensor.name for module in student.modules for tensor in module.network.outputs]
     delivered = {tensor.name for tensor in source.outputs}

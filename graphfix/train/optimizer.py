@@ -13,6 +13,8 @@ WEIGHT_RATE = 7e-3
 GAIN_RATE = 1.5e-3
 BIAS_RATE = 4e-3
 """Each rate is about the share of a channel's spread by which one step moves it."""
+STEP_RATE = 4e-3
+"""Of the logarithm of a learned step size."""
 _MOMENTUM, _MEMORY = 0.9, 0.99
 _WIDEST_ROTATION = 1024
 _LATEST_REFRESH = 64
@@ -31,8 +33,9 @@ class Optimizer:
     def __init__(self, start: Weights, levels: Sequence[Levels], threads: Executor) -> None:
         self._threads = threads
         self._spreads = [level.spreads for level in levels]
-        self._sizes = [_size(weights, level) for weights, level in zip(start[::2], levels, strict=True)]
-        self.states: list[State] = [{} for _ in self._sizes]
+        self._sizes = [_size(weights, level) for weights, level in zip(start[::2], levels, strict=False)]
+        self.states: list[State] = [{} for _ in range(len(start) - len(levels))]
+        """One for each layer, then one for each tensor of learned steps."""
 
     def step(self, weights: Weights, gradients: Weights, count: int, rate: float, *, keep_steps: bool) -> None:
         """In place; `count` starts at 1. With `keep_steps`, filters are only scaled, so they round as before."""
@@ -47,7 +50,11 @@ class Optimizer:
             values.mul_(1 - rate * GAIN_RATE * gain)
             bias.addcmul_(_adam(state, "bias", by_bias, count), self._spreads[layer], value=-rate * BIAS_RATE)
 
-        list(self._threads.map(step_layer, range(len(self.states))))
+        list(self._threads.map(step_layer, range(len(self._sizes))))
+        for at in () if keep_steps else range(2 * len(self._sizes), len(weights)):
+            weights[at].sub_(
+                _adam(self.states[at - len(self._sizes)], "step", gradients[at], count), alpha=rate * STEP_RATE
+            )
 
 
 def _size(weights: torch.Tensor, level: Levels) -> torch.Tensor:

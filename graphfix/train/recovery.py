@@ -22,13 +22,15 @@ from graphfix.train.checkpoint import TrainingState
 from graphfix.train.objective import Objective
 from graphfix.train.optimizer import Optimizer
 from graphfix.train.record import Check, Recovery
-from graphfix.train.student import Student, Weights
+from graphfix.train.student import Student, Trained, Weights
 from graphfix.train.team import BATCH, Team, joined
 
 _ROUNDS_FROM = 0.6
 """The share of the run after which it trains on rounded weights and activations."""
 _SETTLES_FROM = 0.95
 """From here the integer weights are final, and only scales and biases move to suit them."""
+_LOW_BIT_SETTLES_FROM = 0.85
+"""With few bits it rounds from the start, and each weight that flips matters more."""
 _FEATURE_WEIGHT = 4.0
 """Features give a far less noisy gradient than outputs do, which matters most while the rate is high."""
 _WARM_UP_STEPS = 12
@@ -47,8 +49,8 @@ def distil(
     seed: int,
     checkpoint_path: Path,
     progress: Callable[[str, float], None],
-) -> tuple[dict[str, IntegerStage], Recovery] | None:
-    """The best stages by the held-back samples, which may be `integer` itself. None on all processes but the first."""
+) -> tuple[Trained, Recovery] | None:
+    """The best stages by the held-back samples, if training helped. None on all processes but the first."""
     with joined() as team:
         trainer = _Trainer(source, Student(stages, integer, team.device), data, team, seed)
         if (content := team.from_first(checkpoint.read(checkpoint_path) if team.rank == 0 else None)) is not None:
@@ -62,7 +64,7 @@ def distil(
     record = Recovery(
         state.step, round(state.seconds, 1), team.device.type, team.size, resumed_at, state.best_step, history
     )
-    return dict(integer) if state.best is None else trainer.student.export(state.best), record
+    return {} if state.best is None else trainer.student.export(state.best), record
 
 
 class _Trainer:
@@ -108,10 +110,12 @@ class _Trainer:
 
     def _step(self, done: float) -> None:
         state = self.state
-        if done >= _SETTLES_FROM and not state.is_settling:
+        is_low_bit = self.student.is_low_bit
+        settles = done >= (_LOW_BIT_SETTLES_FROM if is_low_bit else _SETTLES_FROM)
+        if settles and not state.is_settling:
             state.weights = _copy(state.average)
-        state.is_settling = done >= _SETTLES_FROM
-        self.student.load(state.weights, rounded=done >= _ROUNDS_FROM)
+        state.is_settling = settles
+        self.student.load(state.weights, rounded=is_low_bit or done >= _ROUNDS_FROM)
         each = self._team.threads.map(self._gradients, range(BATCH))
         gradients = self._team.average([functools.reduce(torch.add, parts) for parts in zip(*each, strict=True)])
         state.step += 1

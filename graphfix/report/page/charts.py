@@ -36,6 +36,13 @@ class Axis:
         return round(self.start + share / (scale(self.high) - scale(self.low) or 1) * (self.end - self.start), 1)
 
 
+def around(values: Iterable[float], start: float, end: float) -> Axis:
+    """An axis that holds these values, with a margin."""
+    low, *_, high = sorted([*values] * 2)
+    margin = (high - low or abs(high) or 1) / 8
+    return Axis(low - margin, high + margin, start, end)
+
+
 def polyline(x: Axis, y: Axis, points: Iterable[tuple[float, float]]) -> str:
     return " ".join(f"{x(across):g},{y(up):g}" for across, up in points if math.isfinite(up))
 

@@ -17,7 +17,7 @@ from graphfix.report.page.previews import Previews
 from graphfix.report.page.tables import block_rows, pass_rows, reason_rows
 
 
-def render(report: Report, blocks: Sequence[Block], previews: Previews) -> str:
+def templates() -> jinja2.Environment:
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,
@@ -27,20 +27,28 @@ def render(report: Report, blocks: Sequence[Block], previews: Previews) -> str:
         finalize=_shown,
     )
     environment.filters.update(si=_with_prefix, percent=_percent, number="{:,}".format, short="{:.3g}".format)
+    return environment
+
+
+def render(report: Report, blocks: Sequence[Block], previews: Previews) -> str:
     rows = block_rows(report, blocks)
     passes, float_agreement = pass_rows(report.passes)
-    return environment.get_template("report.html").render(
-        report=report,
-        version=version("graphfix"),
-        limits={"collapsed": COLLAPSED, "degraded": DEGRADED},
-        agreement=min(report.agreement.values(), default=None),
-        blocks=rows,
-        reasons=reason_rows(rows),
-        block_map=charts.block_map(blocks),
-        passes=passes,
-        float_agreement=float_agreement,
-        previews=previews,
-        charts=charts,
+    return (
+        templates()
+        .get_template("report.html")
+        .render(
+            report=report,
+            version=version("graphfix"),
+            limits={"collapsed": COLLAPSED, "degraded": DEGRADED},
+            agreement=min(report.agreement.values(), default=None),
+            blocks=rows,
+            reasons=reason_rows(rows),
+            block_map=charts.block_map(blocks),
+            passes=passes,
+            float_agreement=float_agreement,
+            previews=previews,
+            charts=charts,
+        )
     )
 
 

@@ -2,11 +2,15 @@
 
 from __future__ import annotations
 
+from functools import partial
+
 from graphfix import passes
 from graphfix.options import Options
 from graphfix.passes.base import Pass
+from graphfix.targets import common
 from graphfix.targets.base import Target
 from graphfix.targets.ethos_n import driver_rules as limits
+from graphfix.targets.ethos_n.cost import estimate
 from graphfix.targets.ethos_n.driver_rules import driver_rules, operator_rule
 from graphfix.targets.ethos_n.tvm_rules import TVM_RULES
 from graphfix.targets.ethos_n.variant import Variant
@@ -32,36 +36,32 @@ def ethos_n78(options: Options) -> Target:
             *TVM_RULES,
             *EXPORT_RULES,
         ],
-        prepare=[
-            passes.QLinearToQdq(),
-            passes.UndoDynamicQuantization(),
-            passes.FoldQdq(),
-            passes.DropNoOps(),
-            passes.DenseToConv(),
-            passes.SinkLayout(),
-        ],
+        prepare=[*common.to_plain_float(), *common.to_feature_maps()],
         passes=_passes(options, variant),
         compiler="tvm-ethos-n",
         compiler_options=compiler_options,
+        speedups=[passes.FoldStem(limits.CHANNEL_MULTIPLE), passes.MixBeforeUpsampling()],
+        cost_model=partial(estimate, variant),
     )
 
 
 def _passes(options: Options, variant: Variant) -> list[Pass]:
     steps: list[Pass | None] = [
-        passes.AttentionToConv() if options.attention == "conv" else None,
+        *common.attention(options),
         passes.StaticGates() if options.gates == "static" else None,
         passes.LowerBroadcast(),
         passes.UnalignCorners(),
         passes.TraceMovement(),
         passes.FoldPad(),
+        *common.compression(options, limits.CHANNEL_MULTIPLE),
         # Fitted once the approximations above are in place, so that it makes up for them too.
-        passes.SiluToLeakyRelu(options.silu),
+        passes.SiluToLeakyRelu(options.silu, options.choices.activations),
         passes.LowerPiecewiseLinear(),
         passes.LowerAveragePool(limits.KERNEL_SIZES),
         passes.FoldAffine(),
         passes.FoldGather(),
         passes.LowerResize(),
-        passes.ResizeToDeconv(options.resize),
+        passes.ResizeToDeconv(options.resize, options.choices.resizes),
         passes.LowerMaxPool(limits.WIDEST_3X3_POOL_INPUT),
         passes.LowerDeconv(),
         passes.LowerGroups(),

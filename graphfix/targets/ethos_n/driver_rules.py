@@ -2,12 +2,12 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 from graphfix.ir.nodes import Node, axis_of, kind, variables
 from graphfix.ir.windows import NO_PADS, Window, explicit_pads
 from graphfix.targets.base import Rule, Violation
+from graphfix.targets.common import vendor_rule as _rule
 from graphfix.targets.ethos_n.variant import Variant
 from graphfix.targets.export_rules import shape_text
 
@@ -207,17 +207,6 @@ def _standalone_pad(node: Node) -> Violation | None:
         return None
     seen = f"{node.attrs.get('mode', 'constant')} pads {','.join(map(str, sides.ravel()))}"
     return Violation(seen, f"zeros on height and width, at most {_WIDEST_PAD} a side")
-
-
-def _rule(
-    code: str,
-    name: str,
-    ops: tuple[str, ...],
-    check: Callable[[Node], Violation | None],
-    fix: str | None,
-    summary: str,
-) -> Rule:
-    return Rule(code=code, name=name, origin="driver", summary=summary, check=check, ops=ops, fix=fix)
 
 
 def operator_rule(variant: Variant) -> Rule:

@@ -6,7 +6,7 @@ from graphfix.ir.nodes import Node, variables
 from graphfix.ir.resizes import repeats_pixels
 from graphfix.ir.windows import NO_PADS, Window
 from graphfix.targets.base import Rule, Violation
-from graphfix.targets.export_rules import is_edge_transpose
+from graphfix.targets.export_rules import is_free_transpose
 
 
 def _not_offloaded(node: Node) -> Violation | None:
@@ -14,7 +14,7 @@ def _not_offloaded(node: Node) -> Violation | None:
         return Violation("Mul of two tensors", "a constant factor") if len(variables(node)) == 2 else None
     if node.op == "Pad":
         return Violation("a Pad on its own", "padding as part of a Conv")
-    return None if is_edge_transpose(node) else Violation("a Transpose", "one only at an NHWC input or output")
+    return None if is_free_transpose(node) else Violation("a Transpose", "one only at an NHWC input or output")
 
 
 def _resize(node: Node) -> Violation | None:

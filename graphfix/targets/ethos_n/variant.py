@@ -9,15 +9,15 @@ from graphfix.options import Options
 
 DRIVERS = ("23.02", "25.03")
 
-# (TOPS, PLE ratio): the number of SRAM banks, and their usual total size in KiB.
+# (TOPS, PLE ratio): SRAM banks, their usual total size in KiB, the MAC engine's output groups, and PLE lanes.
 _PARTS = {
-    (1, 2): (8, 448),
-    (1, 4): (8, 448),
-    (2, 2): (8, 768),
-    (2, 4): (8, 768),
-    (4, 2): (16, 1024),
-    (4, 4): (16, 1024),
-    (8, 2): (16, 2048),
+    (1, 2): (8, 448, 8, 2),
+    (1, 4): (8, 448, 8, 4),
+    (2, 2): (8, 768, 16, 4),
+    (2, 4): (8, 768, 16, 8),
+    (4, 2): (16, 1024, 16, 8),
+    (4, 4): (16, 1024, 16, 16),
+    (8, 2): (16, 2048, 32, 16),
 }
 _BANK_KIB = (32, 48, 56, 64, 80, 96, 112, 128, 256)
 
@@ -29,6 +29,9 @@ class Variant:
     ple_ratio: int
     sram_bytes: int
     sram_banks: int
+    """Also the input channels that the MAC engine takes at once."""
+    output_groups: int
+    ple_lanes: int
 
     @classmethod
     def chosen_by(cls, options: Options) -> Variant:
@@ -39,14 +42,14 @@ class Variant:
             raise GraphfixError(
                 f"no Ethos-N78 has {options.tops} TOPS and PLE ratio {options.ple_ratio}; TOPS/ratio is one of {parts}"
             )
-        banks, usual = _PARTS[options.tops, options.ple_ratio]
+        banks, usual, *engines = _PARTS[options.tops, options.ple_ratio]
         sizes = [banks * size for size in _BANK_KIB]
         if options.sram not in (None, *sizes):
             raise GraphfixError(
                 f"--sram {options.sram} KiB does not exist at {options.tops} TOPS; "
                 f"choose from {', '.join(map(str, sizes))}"
             )
-        return cls(options.driver, options.tops, options.ple_ratio, (options.sram or usual) * 1024, banks)
+        return cls(options.driver, options.tops, options.ple_ratio, (options.sram or usual) * 1024, banks, *engines)
 
     @property
     def is_cascading(self) -> bool:

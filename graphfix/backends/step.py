@@ -1,0 +1,19 @@
+"""The record of one compile."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+
+@dataclass(frozen=True)
+class Step:
+    """What became of one compile. A step that did not run says why."""
+
+    file: str
+    status: Literal["compiled", "skipped", "failed"]
+    detail: str
+    command: str | None = None
+    """What to type to do it by hand."""
+    estimates: dict[str, int] = field(default_factory=dict)
+    """The compiler's own, such as "cycles"."""

@@ -1,0 +1,67 @@
+"""`graphfix profile`: estimated time and memory, layer by layer."""
+
+from __future__ import annotations
+
+import argparse
+import json
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+from graphfix.cli import option_flags
+from graphfix.errors import GraphfixError
+
+_SLOWEST = 15
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "profile",
+        help="estimate cycles and memory",
+        description="Estimate the cycles, DRAM traffic and memory of a model as it would be built. Needs no data.",
+        epilog="example: graphfix profile yolo11n.onnx --target ethos-n78 --tops 4 --silu clip",
+    )
+    parser.add_argument("model", type=Path, help="an ONNX file")
+    parser.add_argument("--all", action="store_true", help=f"list every layer in order, not the {_SLOWEST} slowest")
+    parser.add_argument("--json", action="store_true", help="print everything as JSON")
+    option_flags.add_target_flags(parser)
+    option_flags.add_rewrite_flags(parser)
+    option_flags.add_compression_flags(parser)
+    parser.set_defaults(handler=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from graphfix.ir.convert import from_onnx
+    from graphfix.ir.files import load
+    from graphfix.ir.normalize import normalize
+    from graphfix.planning import into_stages, rewrite
+    from graphfix.report.assemble import describe_stage
+    from graphfix.report.lint_text import printable
+    from graphfix.report.profile import profile
+    from graphfix.targets import get_target
+
+    options = option_flags.options_from(args)
+    target, network = get_target(options), from_onnx(normalize(load(args.model), options.input_shapes))
+    staged = into_stages(rewrite(network, target, options.cut), target)
+    if not staged.npu_stages:
+        raise GraphfixError(f"no part of this model can go to the {target.accelerator}; `graphfix lint` says why")
+    result = profile(staged.network, staged.npu_stages, target)
+    stages = [describe_stage(stage, target) for stage in staged.stages]
+    if args.json:
+        print(
+            json.dumps({"target": target.description, "stages": list(map(asdict, stages)), **asdict(result)}, indent=1)
+        )
+        return 0
+    slowest = sorted(result.layers, key=lambda layer: (layer.estimated_cycles or 0, layer.macs), reverse=True)
+    print(f"{'Est. cycles':>12} {'DRAM bytes':>11} {'Live bytes':>11} {'MACs':>13}  Layer")
+    for layer in result.layers if args.all else slowest[:_SLOWEST]:
+        cycles, traffic = ("-" if n is None else f"{n:,}" for n in (layer.estimated_cycles, layer.dram_bytes))
+        label = f"{layer.op} {printable(layer.source)}"
+        print(f"{cycles:>12} {traffic:>11} {layer.live_bytes:>11,} {layer.macs:>13,}  {label}")
+    print()
+    for stage in stages:
+        print(
+            f"Stage {stage.name}: {stage.macs:,} MACs, reads {stage.input_bytes:,} bytes, writes {stage.output_bytes:,}"
+        )
+    print(f"Estimated for {target.description}: {result.describe()}")
+    return 0

@@ -1,0 +1,68 @@
+"""`graphfix sensitivity`: how much pruning each layer bears."""
+
+from __future__ import annotations
+
+import argparse
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from graphfix.cli import option_flags
+from graphfix.errors import GraphfixError
+
+_USUAL_RATIO = 0.3
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "sensitivity",
+        help="find how much each layer can be pruned",
+        description=(
+            "Prune each layer alone by 0.1 to 0.9, and write a table, a plot, and a plan with the ratio of each "
+            f"layer that reaches --prune (default: {_USUAL_RATIO})."
+        ),
+        epilog="example: graphfix sensitivity model.onnx --calib images/ --prune 0.4 -o sweep",
+    )
+    parser.add_argument("model", type=Path, help="an ONNX file")
+    parser.add_argument(
+        "-o", "--output", type=Path, default="sensitivity", metavar="FOLDER", help="default: sensitivity"
+    )
+    option_flags.add_target_flags(parser)
+    option_flags.add_rewrite_flags(parser)
+    option_flags.add_compression_flags(parser)
+    option_flags.add_calibration_flags(parser)
+    parser.set_defaults(handler=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from graphfix import plan
+    from graphfix.cli.progress import progress_bar
+    from graphfix.ir.files import refuse_overwriting, write_whole
+    from graphfix.optimize.sensitivity import sweep
+    from graphfix.report.lint_text import printable
+    from graphfix.report.sensitivity import as_csv, as_svg
+    from graphfix.steps import Source
+
+    options = option_flags.options_from(args)
+    options = replace(options, prune=options.prune or _USUAL_RATIO, plan=replace(options.choices, prune={}))
+    paths = [args.output / name for name in ("sensitivity.csv", "sensitivity.svg", plan.FILE_NAME)]
+    for path in paths:
+        refuse_overwriting(path, args.model, *([Path(args.plan)] if args.plan else []))
+    source = Source.read(args.model, args.calib and Path(args.calib), options)
+    try:
+        args.output.mkdir(parents=True, exist_ok=True)
+    except OSError as error:
+        raise GraphfixError(f"cannot make the folder {args.output}: {error.strerror}") from error
+    for warning in source.samples.warnings:
+        print(f"graphfix: warning: {printable(warning)}", file=sys.stderr)
+    with progress_bar() as progress:
+        layers = sweep(source.normalized, options, source.samples.fit, progress)
+    chosen = replace(options.choices, prune={layer.name: layer.chosen_ratio for layer in layers})
+    for path, text in zip(paths, (as_csv(layers), as_svg(layers), chosen.to_json()), strict=True):
+        write_whole(path, text.encode())
+    print("Ratio  Channels  Layer")
+    for layer in layers:
+        print(f"{layer.chosen_ratio:5.2f}  {layer.channels:8}  {printable(layer.name)}")
+    print(f"Wrote {', '.join(map(str, paths))}. Build it with --plan and --recover.")
+    return 0

@@ -1,0 +1,1 @@
+"""Searches that choose a plan from measurements on the calibration data."""

@@ -1,0 +1,41 @@
+"""How a network is to be quantized."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphfix.ir.filters import Filter
+from graphfix.ir.network import Network
+from graphfix.ir.nodes import Node, clip_bounds
+from graphfix.quantize.ranges import Method
+
+
+@dataclass(frozen=True)
+class Scheme:
+    ranges: Method = "percentile"
+    symmetric: bool = False
+    deconvs_by_channel: bool = False
+    weight_bits: int = 8
+    activation_bits: int = 8
+    outside_region: frozenset[str] = frozenset()
+    """The source nodes that keep 8 bits."""
+
+    def bits_of_weights(self, network: Network, node: Node, conv: Filter) -> int:
+        """Filters that a pass made up, such as a mean or a bilinear blur, have nothing to learn and keep 8."""
+        if self.weight_bits == 8 or network.ledger.origin(node) in self.outside_region or conv.only_copies:
+            return 8
+        is_one_kernel = conv.is_depthwise and np.linalg.matrix_rank(conv.weights.reshape(conv.output_count, -1)) < 2
+        return 8 if is_one_kernel else self.weight_bits
+
+    def rectified_levels(self, network: Network) -> dict[str, int]:
+        """The steps above zero of each low-bit activation.
+
+        Only a ReLU's output can have fewer than 256 values: the ReLU bounds it below, and int8 saturation above.
+        """
+        return {
+            node.outputs[0].name: 2**self.activation_bits - 1
+            for node in (network.nodes if self.activation_bits < 8 else ())
+            if clip_bounds(node) in ((0, np.inf), (0, 6)) and network.ledger.origin(node) not in self.outside_region
+        }

@@ -1,0 +1,56 @@
+"""The pieces that several targets' pass lists share."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+
+from graphfix import passes
+from graphfix.ir.nodes import Node
+from graphfix.options import Options
+from graphfix.passes.base import Pass
+from graphfix.targets.base import Rule, Violation
+
+
+def vendor_rule(
+    code: str,
+    name: str,
+    ops: tuple[str, ...],
+    check: Callable[[Node], Violation | None],
+    fix: str | None,
+    summary: str,
+    *,
+    final: bool = False,
+) -> Rule:
+    return Rule(code=code, name=name, origin="driver", summary=summary, check=check, ops=ops, fix=fix, final=final)
+
+
+def to_plain_float() -> list[Pass]:
+    return [passes.QLinearToQdq(), passes.UndoDynamicQuantization(), passes.FoldQdq(), passes.DropNoOps()]
+
+
+def to_feature_maps() -> list[Pass]:
+    return [passes.DenseToConv(), passes.SinkLayout()]
+
+
+def attention(options: Options) -> list[Pass]:
+    sites = options.choices.attention
+    return [passes.AttentionToConv(options.attention, sites)] if options.attention == "conv" or sites else []
+
+
+def compression(options: Options, multiple: int) -> list[Pass]:
+    """`multiple` is how many channels the chip works on at once."""
+    steps: list[Pass] = [passes.FoldAffine()] if options.changes_layers else []
+    if options.separable:
+        steps.append(passes.MakeSeparable(options.pointwise_groups))
+    if options.prune or options.choices.prune:
+        steps.append(
+            passes.PruneChannels(
+                options.prune or 0.0,
+                options.align or multiple,
+                options.prune_by,
+                options.prune_for,
+                refit=options.recover is not None,
+                layers=options.choices.prune,
+            )
+        )
+    return steps
