@@ -18,6 +18,7 @@ _INT8_VERSIONS = {
     "DEPTHWISE_CONV_2D": 3,
     "TRANSPOSE_CONV": 3,
     "RESHAPE": 1,
+    "HARD_SWISH": 1,
     "RELU_N1_TO_1": 1,
     "QUANTIZE": 1,
 }

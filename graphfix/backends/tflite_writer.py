@@ -1,4 +1,4 @@
-"""Writes an integer stage as int8 NHWC TFLite, in only the forms that TVM hands to the NPU correctly."""
+"""Writes an integer stage as int8 NHWC TFLite, avoiding the forms that TVM gets wrong. Vela takes the same ones."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from graphfix.backends.tflite_file import TfliteFile
 from graphfix.errors import GraphfixError
 from graphfix.ir.filters import Filter
 from graphfix.ir.nodes import Node, Tensor, axis_of, clip_bounds, consumers, split_operands
+from graphfix.ir.resizes import sampling
 from graphfix.ir.scales import Grid
-from graphfix.ir.windows import NO_PADS, TO_NCHW, TO_NHWC, Window
+from graphfix.ir.windows import TO_NCHW, TO_NHWC, Window
 from graphfix.quantize.qdq import constant_grid
 from graphfix.quantize.sharing import is_clipped_at_once, moves_zero_point
 from graphfix.quantize.stage import IntegerStage, moved_amount
@@ -136,7 +137,7 @@ class _Writer:
         conv, window, image = Filter.of(node), Window.of(node), node.inputs[0]
         assert conv is not None
         source = self._index[image.name]
-        if _padding(window) is None:  # One PAD for each convolution: TVM leaves a shared one on the CPU.
+        if window.tflite_padding is None:  # One PAD for each convolution: TVM leaves a shared one on the CPU.
             top, left, bottom, right = window.pads
             shape = (1, window.size[0] + top + bottom, window.size[1] + left + right, image.shape[1])
             padded = self._file.activation(image.name, shape, self._stage.grids[image.name])
@@ -205,9 +206,14 @@ class _Writer:
         self._file.operator("ADD", [left, right], [self._new(result)], "Add", fusedActivationFunction=activation)
 
     def _emit_Resize(self, node: Node) -> None:
-        """With both coordinate flags off, the one setting on which TVM and LiteRT agree."""
+        """Nearest has both coordinate flags off, the one setting on which TVM and LiteRT agree."""
         result = node.outputs[0]
-        self._simple(node, "RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighbor", self._file.indices(result.shape[2:]))
+        size, form = self._file.indices(result.shape[2:]), sampling(node)
+        if node.attrs.get("mode") == "linear":
+            flags = {"alignCorners": form == "align_corners", "halfPixelCenters": form == "half_pixel"}
+            self._simple(node, "RESIZE_BILINEAR", "ResizeBilinear", size, **flags)
+            return
+        self._simple(node, "RESIZE_NEAREST_NEIGHBOR", "ResizeNearestNeighbor", size)
         # The NPU rescales in a resize, to whatever grid TVM found on its output.
         if self._network.is_output(result) or any(r.op not in (*_STATES_ITS_GRID, "Concat") for r in consumers(result)):
             self._index[result.name] = self._copy(self._index[result.name], result)
@@ -250,6 +256,13 @@ class _Writer:
     def _emit_Sigmoid(self, node: Node) -> None:
         self._simple(node, "LOGISTIC")
 
+    def _emit_HardSwish(self, node: Node) -> None:
+        self._simple(node, "HARD_SWISH", "HardSwish")
+
+    def _emit_Mul(self, node: Node) -> None:
+        """Of two tensors: by now a constant factor is a convolution."""
+        self._simple(node, "MUL", "Mul", self._index[node.inputs[1].name])
+
     def _emit_Tanh(self, node: Node) -> None:
         self._simple(node, "TANH")
 
@@ -260,16 +273,9 @@ class _Writer:
         self._index[node.outputs[0].name] = self._index[node.inputs[0].name]
 
 
-def _padding(window: Window) -> int | None:
-    if window.pads == NO_PADS:
-        return schema.Padding.VALID
-    return schema.Padding.SAME if window.pads == window.same_pads("after") else None
-
-
 def _window_fields(window: Window) -> dict[str, int]:
-    padding = _padding(window)
     return {
-        "padding": schema.Padding.VALID if padding is None else padding,
+        "padding": getattr(schema.Padding, window.tflite_padding or "VALID"),
         "strideH": window.strides[0],
         "strideW": window.strides[1],
     }

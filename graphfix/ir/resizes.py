@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
+from typing import Literal
 
 import numpy as np
 
@@ -50,6 +51,23 @@ def source_positions(node: Node) -> tuple[np.ndarray, np.ndarray] | None:
             position = _ROUNDINGS[attrs.get("nearest_mode", "round_prefer_floor")](position.round(9))
         positions.append(np.clip(position, 0, before - 1))
     return positions[0], positions[1]
+
+
+def sampling(node: Node) -> Literal["asymmetric", "half_pixel", "align_corners"] | None:
+    """Which of TFLite's forms reads the same places. Nearest is only ever asymmetric, rounded down."""
+    positions, is_nearest = source_positions(node), node.attrs.get("mode", "nearest") == "nearest"
+    if positions is None:
+        return None
+    forms: dict[Literal["asymmetric", "half_pixel", "align_corners"], Callable[[np.ndarray, int], np.ndarray]] = {
+        "asymmetric": lambda index, size: index * size // len(index) if is_nearest else index * size / len(index),
+        "half_pixel": lambda index, size: (index + 0.5) * size / len(index) - 0.5,
+        "align_corners": lambda index, size: index * (size - 1) / max(len(index) - 1, 1),
+    }
+    axes = list(zip(positions, node.inputs[0].shape[2:], strict=True))
+    for name, form in list(forms.items())[: 1 if is_nearest else None]:
+        if all(np.allclose(axis, form(np.arange(len(axis)), size).clip(0, size - 1)) for axis, size in axes):
+            return name
+    return None
 
 
 def repeats_pixels(node: Node, factor: int) -> bool:

@@ -99,6 +99,10 @@ class Window:
 
         return pads_of(axis_pads(0), axis_pads(1))
 
+    @property
+    def tflite_padding(self) -> Literal["VALID", "SAME"] | None:
+        return "VALID" if self.pads == NO_PADS else "SAME" if self.pads == self.same_pads("after") else None
+
     def standard_pads(self) -> list[Pads]:
         """No padding, and the three SAME forms."""
         return [NO_PADS, self.same_pads("after"), self.same_pads("both"), self.same_pads("before")]

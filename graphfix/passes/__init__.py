@@ -3,6 +3,8 @@
 from graphfix.passes.attention_to_conv import AttentionToConv
 from graphfix.passes.dense_to_conv import DenseToConv
 from graphfix.passes.drop_no_ops import DropNoOps
+from graphfix.passes.equalize_channels import EqualizeChannels
+from graphfix.passes.expand_activations import ExpandActivations
 from graphfix.passes.fold_affine import FoldAffine
 from graphfix.passes.fold_gather import FoldGather
 from graphfix.passes.fold_pad import FoldPad
@@ -19,6 +21,7 @@ from graphfix.passes.lower_resize import LowerResize, UnalignCorners
 from graphfix.passes.mix_before_upsampling import MixBeforeUpsampling
 from graphfix.passes.pad_channels import AlignChannels, PadConcatChannels
 from graphfix.passes.piecewise_linear import LowerPiecewiseLinear
+from graphfix.passes.plain_windows import UnpadDeconv, UnpadMaxPool
 from graphfix.passes.prune import PruneChannels
 from graphfix.passes.resize_to_deconv import ResizeToDeconv
 from graphfix.passes.separable import MakeSeparable
@@ -32,6 +35,8 @@ __all__ = [
     "AttentionToConv",
     "DenseToConv",
     "DropNoOps",
+    "EqualizeChannels",
+    "ExpandActivations",
     "FoldAffine",
     "FoldGather",
     "FoldPad",
@@ -57,4 +62,6 @@ __all__ = [
     "TraceMovement",
     "UnalignCorners",
     "UndoDynamicQuantization",
+    "UnpadDeconv",
+    "UnpadMaxPool",
 ]

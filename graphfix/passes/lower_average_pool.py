@@ -21,13 +21,19 @@ class LowerAveragePool(Rewrite):
     """Replace average and global average pools of any size with depthwise convolutions.
 
     Large pools halve the image until one kernel of `kernel_sizes` covers the rest. The result gets its
-    own int8 scale, which the NPU's own pools cannot give it, so those are replaced too.
+    own int8 scale, which the NPU's own pools cannot give it, so those are replaced too, unless
+    `keep_supported` is set.
     """
 
     name = "lower-average-pool"
     fidelity = Fidelity.EXACT
     pattern = op(("AveragePool", "GlobalAveragePool"), "x")
     kernel_sizes: tuple[int, ...] = (1, 2, 3, 5, 7, 9)
+    keep_supported: bool = False
+
+    @property
+    def only_where_unsupported(self) -> bool:  # type: ignore[override]
+        return self.keep_supported
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
         node, image = match.node, match["x"]

@@ -23,7 +23,7 @@ class ResizeToDeconv(Rewrite):
     """Replace nearest upsampling by 2, 4, 8... with one 2x2 ConvTranspose for each doubling.
 
     With `mode="keep"`, doublings stay Resize nodes, and only larger factors are split into them.
-    `sites` gives single resizes the other mode.
+    `sites` gives single resizes the other mode. `keep_supported` leaves alone any that the target runs.
     """
 
     name = "resize-to-deconv"
@@ -31,6 +31,11 @@ class ResizeToDeconv(Rewrite):
     pattern = op("Resize", "x")
     mode: Literal["deconv", "keep"] = "deconv"
     sites: Mapping[str, str] = field(default_factory=dict)
+    keep_supported: bool = False
+
+    @property
+    def only_where_unsupported(self) -> bool:  # type: ignore[override]
+        return self.keep_supported
 
     def apply(self, context: Context) -> None:
         network = context.network

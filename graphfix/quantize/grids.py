@@ -84,7 +84,7 @@ def _form_groups(network: Network, ranges: Mapping[str, Range], levels: Mapping[
 
     def start(tensor: Tensor, fixed: Grid | None = None) -> _Group:
         low, high = ranges.get(tensor.name, (0.0, 0.0))
-        low = low if network.is_output(tensor) else max(low, _lowest_that_matters(tensor))
+        low = max(low, _lowest_that_matters(network, tensor))
         groups[tensor.name] = _Group(low, high, high - low, fixed=fixed or given.get(tensor.name), sources=[tensor])
         return groups[tensor.name]
 
@@ -118,12 +118,15 @@ def _form_groups(network: Network, ranges: Mapping[str, Range], levels: Mapping[
     return groups
 
 
-def _lowest_that_matters(tensor: Tensor) -> float:
-    readers = sorted(consumers(tensor), key=lambda reader: reader.op)
+def _lowest_that_matters(network: Network, tensor: Tensor) -> float:
+    """Where the activation that alone reads these values goes flat."""
+    while (reader := network.sole_consumer(tensor)) and reader.op in ("Concat", "DepthToSpace", "MaxPool"):
+        tensor = reader.outputs[0]
+    readers = [] if network.is_output(tensor) else sorted(consumers(tensor), key=lambda reader: reader.op)
     ops = [reader.op for reader in readers]
     if ops == ["Mul", "Sigmoid"] and any(operand is readers[1].outputs[0] for operand in readers[0].inputs):
         return _SILU_FLOOR
-    return _HARD_SWISH_FLOOR if ops == ["HardSwish"] else -math.inf
+    return {("HardSwish",): _HARD_SWISH_FLOOR, ("Relu",): 0.0}.get(tuple(ops), -math.inf)
 
 
 def _concat_group(network: Network, node: Node, groups: dict[str, _Group]) -> _Group:

@@ -11,7 +11,7 @@ from graphfix.passes.base import Pass
 from graphfix.targets.base import Rule, Target
 
 _ORIGINS = {
-    "driver": "the NPU's driver refuses it",
+    "driver": "the vendor's driver or compiler refuses it",
     "tvm": "TVM does not hand it to the NPU",
     "graphfix": "graphfix's own quantizer or writer needs it",
 }

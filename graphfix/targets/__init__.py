@@ -5,16 +5,23 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 
 from graphfix import plugins
 from graphfix.errors import GraphfixError
 from graphfix.options import Options
 from graphfix.targets.base import Rule, Target
 from graphfix.targets.ethos_n import ethos_n78
+from graphfix.targets.ethos_u import MACS, ethos_u
+from graphfix.targets.jetson import jetson_tx2
 from graphfix.targets.pass_list import with_chosen_passes
 
 TargetFactory = Callable[[Options], Target]
-_BUILT_IN: dict[str, TargetFactory] = {"ethos-n78": ethos_n78}
+_BUILT_IN: dict[str, TargetFactory] = {
+    "ethos-n78": ethos_n78,
+    **{name: partial(ethos_u, name) for name in MACS},
+    "jetson-tx2": jetson_tx2,
+}
 
 
 def target_names() -> list[str]:

@@ -1,4 +1,4 @@
-"""What graphfix's own quantizer and TFLite writer need of a node, on any int8 target."""
+"""What graphfix's own quantizer and TFLite writer need of a node, on any int8 target, and shared checks."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ from graphfix.ir.nodes import (
     static_shape,
     variables,
 )
-from graphfix.ir.windows import TO_NCHW, TO_NHWC
+from graphfix.ir.windows import TO_NCHW, TO_NHWC, Window
 from graphfix.targets.base import Rule, Violation
 
 
@@ -65,6 +65,28 @@ def _keeps_channels(node: Node) -> Violation | None:
     if list(before[:2]) == list(after[:2]) or _is_nhwc_reshape(node):
         return None
     return Violation(f"{shape_text(before)} to {shape_text(after)}", "the channel axis unchanged")
+
+
+def one_image(node: Node) -> Violation | None:
+    batch = max(tensor.shape[0] for tensor in [*variables(node), *node.outputs] if tensor.name)
+    return None if batch == 1 else Violation(f"batch {batch}", "batch 1")
+
+
+def dense_or_depthwise(node: Node) -> Violation | None:
+    group, inputs, outputs = node.attrs.get("group", 1), node.inputs[0].shape[1], node.outputs[0].shape[1]
+    if group == 1 or (node.op == "Conv" and group == inputs == outputs):
+        return None
+    limit = "one group, or one channel in and out of each" if node.op == "Conv" else "one group"
+    return Violation(f"{group} groups, {inputs} to {outputs} channels", limit)
+
+
+def tflite_padding(node: Node) -> Violation | None:
+    window = Window.of(node)
+    if node.op == "AveragePool" and node.attrs.get("count_include_pad") and any(window.pads):
+        return Violation("a mean that counts its padding", "one that does not")
+    if window.tflite_padding:
+        return None
+    return Violation(f"pads {','.join(map(str, window.pads))}", "TFLite's VALID or SAME")
 
 
 def _perm(node: Node | None) -> list[int] | None:

@@ -60,6 +60,7 @@ def _passes(options: Options, variant: Variant) -> list[Pass]:
         passes.LowerAveragePool(limits.KERNEL_SIZES),
         passes.FoldAffine(),
         passes.FoldGather(),
+        passes.EqualizeChannels(),
         passes.LowerResize(),
         passes.ResizeToDeconv(options.resize, options.choices.resizes),
         passes.LowerMaxPool(limits.WIDEST_3X3_POOL_INPUT),

@@ -26,14 +26,13 @@ _CYCLES_PER_PATCH = {
 }
 """A patch is 4x4 pixels of one channel on each PLE lane."""
 
-# Fitted.
-_PATCH_OVERHEAD = {"copy": 7.0, "interleave": 2.0, "Add": 2.0, "Mul": 2.0}
-_OTHER_PATCH_OVERHEAD = 7.0
-_DRAM_LATENCY = 3000
-"""What a pass waits for its first stripe, or for its last to be written."""
+# Fitted, on the networks that docs/speed.md names.
+_PATCH_OVERHEAD = {"copy": 7.0, "interleave": 2.4, "Add": 10.0, "Mul": 10.0}
+_OTHER_PATCH_OVERHEAD = 9.0
+_PASS_OVERHEAD = 1600
+_DECONV_SLOWDOWN = 3
 _PACKED_WEIGHT = 0.88
-_UNHIDDEN_WEIGHTS = 0.15
-_SHARED_SRAM_SHARE = 0.22
+_SHARED_SRAM_SHARE = 0.45
 """The largest map with several readers that stays in SRAM."""
 
 
@@ -132,20 +131,21 @@ class _Estimate:
             interleaved = _like(source, node)
             self._on_ple(node, "interleave", source, interleaved)
             source = interleaved
-        taps = math.prod(conv.kernel)
+        taps: float = math.prod(conv.kernel)
         if conv.is_depthwise:
             cycles = self._depthwise_cycles(result, taps)
         else:
             if not is_strided and not conv.transposed:  # Winograd, by 3x3 or 1x3 pieces, if that is faster.
                 pieces = math.prod(-(-side // 3) for side in conv.kernel)
                 taps = min(taps, pieces * (4 if min(conv.kernel) > 1 else 2))
+            taps *= _DECONV_SLOWDOWN if conv.transposed else 1
             variant = self._variant
             groups = -(-conv.weights.shape[1] // variant.sram_banks) * -(-conv.output_count // variant.output_groups)
             cycles = taps * groups * _up(result.shape[2], 4) * _up(result.shape[3], 2) / _MACS_PER_GROUP
         stored = conv.output_count * taps if conv.only_copies else conv.weights.size * _PACKED_WEIGHT
         self._start(_Pass(node, [source], result, cycles, stored))
 
-    def _depthwise_cycles(self, result: Tensor, taps: int) -> float:
+    def _depthwise_cycles(self, result: Tensor, taps: float) -> float:
         _, channels, height, width = result.shape
         return taps * -(-channels // self._variant.sram_banks) * _up(height, 4) * _up(width, 2) / _MACS_PER_GROUP
 
@@ -174,10 +174,9 @@ class _Estimate:
         patches = _up(height, 8) * _up(width, 8) / 16 * -(-channels // self._variant.ple_lanes)
         ple = patches * (_CYCLES_PER_PATCH[each.kernel] + _PATCH_OVERHEAD.get(each.kernel, _OTHER_PATCH_OVERHEAD))
         read = sum(self._traffic(tensor) for tensor in each.reads)
-        written, weights = self._traffic(each.result), each.weight_bytes / _DMA_BYTES_PER_CYCLE
-        waits = _DRAM_LATENCY * (bool(read) + bool(written))
-        waits += max(_SHORTEST_STRIPE, _UNHIDDEN_WEIGHTS * weights) if each.mce else 0
-        dma = max(read / _DMA_BYTES_PER_CYCLE + (1 - _UNHIDDEN_WEIGHTS) * weights, written / _DMA_BYTES_PER_CYCLE)
+        written = self._traffic(each.result)
+        waits = _PASS_OVERHEAD + _SHORTEST_STRIPE * bool(each.mce)  # The first weights must arrive before it starts.
+        dma = max(read + each.weight_bytes, written) / _DMA_BYTES_PER_CYCLE
         return waits + max(each.mce, ple, dma, _SHORTEST_STRIPE), read + written + each.weight_bytes
 
     def _traffic(self, tensor: Tensor) -> int:

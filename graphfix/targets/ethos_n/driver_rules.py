@@ -9,7 +9,7 @@ from graphfix.ir.windows import NO_PADS, Window, explicit_pads
 from graphfix.targets.base import Rule, Violation
 from graphfix.targets.common import vendor_rule as _rule
 from graphfix.targets.ethos_n.variant import Variant
-from graphfix.targets.export_rules import shape_text
+from graphfix.targets.export_rules import dense_or_depthwise, one_image, shape_text
 
 KERNEL_SIZES = (1, 2, 3, 5, 7, 9)
 WIDEST_STRIDED_KERNEL = 7
@@ -45,11 +45,6 @@ def _operator(variant: Variant, node: Node) -> Violation | None:
     return Violation(kind(node), "an operator that the NPU has")
 
 
-def _batch(node: Node) -> Violation | None:
-    batch = max(tensor.shape[0] for tensor in [*variables(node), *node.outputs] if tensor.name)
-    return None if batch == 1 else Violation(f"batch {batch}", "batch 1")
-
-
 def _depth(variant: Variant, node: Node) -> Violation | None:
     deepest = variant.sram_bytes // (_BRICK[0] * _BRICK[1])
     for tensor in [*variables(node), *node.outputs]:
@@ -60,14 +55,6 @@ def _depth(variant: Variant, node: Node) -> Violation | None:
 
 def _is_depthwise(node: Node) -> bool:
     return node.op == "Conv" and node.attrs.get("group", 1) > 1
-
-
-def _groups(node: Node) -> Violation | None:
-    group, inputs, outputs = node.attrs.get("group", 1), node.inputs[0].shape[1], node.outputs[0].shape[1]
-    if group == 1 or (node.op == "Conv" and group == inputs == outputs):
-        return None
-    limit = "one group, or one channel in and out of each" if node.op == "Conv" else "one group"
-    return Violation(f"{group} groups, {inputs} to {outputs} channels", limit)
 
 
 def _kernel(node: Node) -> Violation | None:
@@ -222,10 +209,10 @@ def operator_rule(variant: Variant) -> Rule:
 
 def driver_rules(variant: Variant) -> list[Rule]:
     return [
-        _rule("EN102", "batch-size", (), _batch, None, "The NPU takes one image at a time."),
+        _rule("EN102", "batch-size", (), one_image, None, "The NPU takes one image at a time."),
         _rule("EN103", "too-many-channels", (), partial(_depth, variant), None,
               "An 8x8 patch of every channel must fit the SRAM."),
-        _rule("EN201", "conv-groups", _CONVOLUTIONS, _groups, "lower-groups",
+        _rule("EN201", "conv-groups", _CONVOLUTIONS, dense_or_depthwise, "lower-groups",
               "A convolution is dense, or depthwise without a multiplier. A deconvolution is dense."),
         _rule("EN202", "conv-kernel", _CONVOLUTIONS, _kernel, "lower-conv",
               f"Kernel sides are {_one_of(KERNEL_SIZES)}, and equal for a depthwise convolution."),

@@ -4,9 +4,8 @@ from __future__ import annotations
 
 from graphfix.ir.nodes import Node, variables
 from graphfix.ir.resizes import repeats_pixels
-from graphfix.ir.windows import NO_PADS, Window
 from graphfix.targets.base import Rule, Violation
-from graphfix.targets.export_rules import is_free_transpose
+from graphfix.targets.export_rules import is_free_transpose, tflite_padding
 
 
 def _not_offloaded(node: Node) -> Violation | None:
@@ -21,15 +20,6 @@ def _resize(node: Node) -> Violation | None:
     if repeats_pixels(node, 2):
         return None
     return Violation(f"a {node.attrs.get('mode', 'nearest')} resize", "each pixel repeated twice on both axes")
-
-
-def _tflite_padding(node: Node) -> Violation | None:
-    window = Window.of(node)
-    if node.op == "AveragePool" and node.attrs.get("count_include_pad") and any(window.pads):
-        return Violation("a mean that counts its padding", "one that does not")
-    if window.pads == NO_PADS or window.pads == window.same_pads("after"):
-        return None
-    return Violation(f"pads {','.join(map(str, window.pads))}", "TFLite's VALID or SAME")
 
 
 TVM_RULES = (
@@ -56,7 +46,7 @@ TVM_RULES = (
         origin="tvm",
         summary="TFLite pools and deconvolutions have only VALID and SAME padding, and TVM folds no Pad into them.",
         ops=("MaxPool", "AveragePool", "ConvTranspose"),
-        check=_tflite_padding,
+        check=tflite_padding,
         fix="lower-max-pool",
     ),
 )

@@ -1,0 +1,56 @@
+"""Arm's Ethos-U microNPUs, reached through Vela."""
+
+from __future__ import annotations
+
+from graphfix import passes
+from graphfix.errors import GraphfixError
+from graphfix.options import Options
+from graphfix.passes.base import Pass
+from graphfix.targets import common
+from graphfix.targets.base import Target
+from graphfix.targets.ethos_u.rules import rules
+
+MACS = {"ethos-u55": (32, 64, 128, 256), "ethos-u65": (256, 512), "ethos-u85": (128, 256, 512, 1024, 2048)}
+_USUAL_MACS = 256
+_CHANNEL_MULTIPLE = 8
+
+
+def ethos_u(name: str, options: Options) -> Target:
+    macs = _USUAL_MACS if options.macs is None else options.macs
+    if macs not in MACS[name]:
+        raise GraphfixError(f"no {name} has --macs {macs}; choose from {', '.join(map(str, MACS[name]))}")
+    return Target(
+        name=name,
+        description=f"Arm {name.title()}, {macs} MACs a cycle",
+        rules=rules(is_u85=name == "ethos-u85"),
+        prepare=[*common.to_plain_float(), *common.to_feature_maps()],
+        passes=_passes(options),
+        compiler="vela",
+        compiler_options={"accelerator-config": f"{name}-{macs}"},
+        deconv_scales="channel",
+    )
+
+
+def _passes(options: Options) -> list[Pass]:
+    return [
+        *common.attention(options),
+        passes.UnalignCorners(),
+        passes.TraceMovement(),
+        passes.FoldPad(),
+        *common.compression(options, _CHANNEL_MULTIPLE),
+        # These two first, since they mend most spellings of hard-swish exactly.
+        passes.LowerPiecewiseLinear(),
+        passes.FoldAffine(),
+        passes.SiluToLeakyRelu(options.silu, options.choices.activations),
+        passes.LowerAveragePool(keep_supported=True),
+        passes.FoldGather(),
+        passes.EqualizeChannels(),
+        passes.LowerResize(),
+        passes.ResizeToDeconv("keep", keep_supported=True),
+        passes.UnpadMaxPool(),
+        passes.UnpadDeconv(),
+        passes.LowerGroups(),
+        passes.LowerConv(),
+        *([passes.AlignChannels(options.align)] if options.align else []),
+        passes.FoldAffine(),
+    ]

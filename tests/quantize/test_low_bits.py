@@ -1,0 +1,79 @@
+import numpy as np
+import pytest
+from ai_edge_litert import schema_py_generated as schema
+from support.builds import build
+from support.graphs import Net, run_onnx
+
+import graphfix
+
+
+def encoder_decoder():
+    net = Net()
+    skip = net.Relu(net.conv(net.input(1, 3, 16, 16), 32, 3))
+    deep = net.Clip(net.conv(net.Relu(net.conv(skip, 64, 3, 2)), 32, 3), 0.0, 6.0)
+    return net.model(net.Relu(net.conv(net.Relu(net.conv(net.Add(net.resize(deep, 2), skip), 32, 3)), 2)))
+
+
+def tflite_weights(built):
+    """The integers and scales of each convolution, read with the schema alone."""
+    model = schema.ModelT.InitFromPackedBuf(built.tflites()[0])
+    graph = model.subgraphs[0]
+    tensors = [graph.tensors[op.inputs[1]] for op in graph.operators if len(op.inputs) > 2]
+    return [
+        (model.buffers[t.buffer].data.view(np.int8).reshape(t.shape).transpose(0, 3, 1, 2), t.quantization.scale)
+        for t in tensors
+    ]
+
+
+@pytest.mark.parametrize("bits", range(2, 8))
+def test_packed_weights_are_those_of_the_tflite_file(bits, tmp_path):
+    built = build(encoder_decoder(), tmp_path, weight_bits=bits, resize="keep")
+    loaded = graphfix.load_weights(built.folder / "weights.packed")
+    for (steps, scales), values in zip(tflite_weights(built), loaded.values(), strict=True):
+        assert -(2 ** (bits - 1)) <= steps.min() < steps.max() < 2 ** (bits - 1)
+        np.testing.assert_array_equal(values, steps * scales[:, None, None, None])
+    assert built.report.size.packed_bytes < built.report.size.source_parameters * (bits / 8 + 0.03)
+
+
+@pytest.mark.parametrize(("region", "low"), [("encoder", "yyynn"), ("decoder", "nnnyy"), ("Conv_2*", "nynnn")])
+def test_a_region_alone_gets_few_bits(region, low, tmp_path):
+    built = build(encoder_decoder(), tmp_path, weight_bits=3, region=region, resize="keep")
+    assert "".join("ny"[len(np.unique(steps)) <= 8] for steps, _ in tflite_weights(built)) == low
+
+
+def test_an_empty_region_is_refused(tmp_path):
+    with pytest.raises(graphfix.GraphfixError, match="--region neck is empty"):
+        build(encoder_decoder(), tmp_path, weight_bits=3, region="neck")
+
+
+def test_low_bit_activations_take_only_so_many_values(tmp_path):
+    built = build(encoder_decoder(), tmp_path, activation_bits=3)
+    loud = {name: 3 * values for name, values in built.samples[0].items()}
+    assert [len(np.unique(values)) for values in built.run(loud).values()] == [8]
+
+
+@pytest.mark.parametrize("damage", [lambda content: content[:-40], lambda content: b"", lambda c: c[:300] + c[301:]])
+def test_a_damaged_file_is_named(damage, tmp_path):
+    path = build(encoder_decoder(), tmp_path, weight_bits=4).folder / "weights.packed"
+    path.write_bytes(damage(path.read_bytes()))
+    with pytest.raises(graphfix.GraphfixError, match=r"weights\.packed"):
+        graphfix.load_weights(path)
+
+
+def test_recovery_learns_steps_and_keeps_the_bits(tmp_path):
+    pytest.importorskip("torch")
+    options = {"weight_bits": 3, "activation_bits": 4, "resize": "keep"}
+    plain, trained = (build(encoder_decoder(), tmp_path / str(n), recover=n, **options) for n in (None, 120))
+    assert trained.error() < 0.85 * plain.error()
+    assert all(len(np.unique(steps)) <= 8 for steps, _ in tflite_weights(trained))
+    ports = [each.manifest["stages"][0]["outputs"][0] for each in (plain, trained)]
+    assert (ports[0]["scale"] != ports[1]["scale"], ports[1]["zero_point"]) == (True, 127 - 15)
+    feeds = trained.samples[0]
+    (wanted,), (got,) = run_onnx(trained.onnx(), feeds).values(), trained.run(feeds).values()
+    assert np.abs(got - wanted).mean() < 0.1 * ports[1]["scale"]
+
+
+@pytest.mark.ethos_n
+def test_low_bits_compile(tvmc, tmp_path):
+    report = build(encoder_decoder(), tmp_path, weight_bits=3, activation_bits=4, tvmc=tvmc).report
+    assert [step.status for step in report.compiles] == ["compiled"]

@@ -1,0 +1,38 @@
+"""The Ethos-N78 cost model against figures from Arm's 25.03 compiler."""
+
+import pytest
+from support.rewriting import plan
+
+from graphfix import Options
+from graphfix.ir.convert import from_onnx
+from graphfix.ir.normalize import normalize
+from graphfix.targets import get_target
+from models.builders import BUILDERS
+
+TARGET = get_target(Options(driver="25.03"))
+
+
+@pytest.fixture(scope="module")
+def yolo():
+    return BUILDERS["yolo11n"]()
+
+
+def cycles(model, **options):
+    return TARGET.cost(plan(model, driver="25.03", **options).stages[0].network)
+
+
+def test_yolo11n_variants_are_near_arms_estimates_and_in_their_order(yolo):
+    exact = from_onnx(normalize(plan(yolo, driver="25.03", silu="keep", resize="keep").model))
+    own = [
+        cycles(yolo, silu="clip", resize="keep"),
+        cycles(yolo, resize="keep"),
+        cycles(yolo, resize="deconv"),
+        TARGET.cost(exact),
+    ]
+    assert own == sorted(set(own))
+    assert own == pytest.approx([2.95e6, 4.98e6, 5.12e6, 7.19e6], rel=0.17)
+
+
+def test_a_smaller_part_is_slower(yolo):
+    times = [get_target(Options(tops=tops)).cost(plan(yolo).stages[0].network) for tops in (8, 2)]
+    assert 2 * times[0] < times[1] < 4.5 * times[0]
