@@ -15,13 +15,13 @@ from graphfix import plan, steps
 from graphfix.backends.cpu_library import compile_cpu_stages
 from graphfix.backends.step import Step
 from graphfix.backends.vendor import Vendor, find_vendor
-from graphfix.build_folder import packed
+from graphfix.build_folder import packed, writer
 from graphfix.build_folder.manifest import FILE_NAME
 from graphfix.build_folder.staging import check_destination, staged
 from graphfix.errors import GraphfixError, TooMuchLost
 from graphfix.evaluate.options import EvalOptions
 from graphfix.gate import Gate, enforce
-from graphfix.ir.files import ModelSource
+from graphfix.ir.files import ModelSource, load
 from graphfix.ir.filters import Filter
 from graphfix.ir.nodes import macs, parameter_count
 from graphfix.optimize.ladder import Ladder
@@ -62,8 +62,9 @@ def compile(
     inputs = [Path(path) for path in (source, calib, data) if isinstance(path, str | os.PathLike)]
     check_destination(Path(output), inputs)
     progress("reading the model", 0.0)
-    read = Source.read(source, calib, options)
-    job = _Job(read, Path(output), inputs, Gate(read.model, options, data, scoring), vendor, scoring, progress)
+    model = load(source)
+    gate = Gate(model, options, data, scoring)
+    job = _Job(Source.read(source, model, calib, options), Path(output), inputs, gate, vendor, scoring, progress)
 
     # The matrices here are small, and BLAS threads that spin for each other stall on a busy machine.
     with threadpool_limits(1, "blas"):
@@ -92,12 +93,14 @@ class _Job:
 def _build(job: _Job, options: Options, search: Search | None) -> Report:
     source, checkpoint = job.source, None
     with staged(job.output, job.inputs) as folder, ThreadPoolExecutor(1) as aside:
-        draft = steps.quantized(steps.rewritten(source, options, folder, job.progress), job.progress)
+        draft = steps.rewritten(source, options, folder, job.progress)
+        cpu_inputs = writer.write_cpu_stages(folder, draft.staged, draft.verifier.samples[0])
+        libraries = aside.submit(compile_cpu_stages, folder, cpu_inputs, options.host)
+        draft = steps.quantized(draft, job.progress)
         if options.recover is not None:
             checkpoint = checkpoint_path(job.output, source.normalized, options, source.samples)
             draft = steps.recovered(draft, checkpoint, job.progress)
         written = steps.written(draft, folder, job.progress)
-        libraries = aside.submit(compile_cpu_stages, folder, written.cpu_inputs, options.host)
         enforce(accuracy := job.measure(written))
 
         job.progress("compiling", 0.9)

@@ -10,12 +10,11 @@ import onnx
 
 from graphfix.build_folder import Build, packed, writer
 from graphfix.build_folder.manifest import Manifest
-from graphfix.data.inputs import Feeds
 from graphfix.data.samples import Calibration, load_samples
 from graphfix.dumps import dumping
 from graphfix.errors import GraphfixError
 from graphfix.ir.convert import from_onnx
-from graphfix.ir.files import ModelSource, load
+from graphfix.ir.files import ModelSource
 from graphfix.ir.network import Network, assemble
 from graphfix.ir.nodes import parameter_count
 from graphfix.ir.normalize import normalize, with_fixed_inputs
@@ -46,8 +45,7 @@ class Source:
     samples: Calibration
 
     @classmethod
-    def read(cls, given: ModelSource, calib: Path | None, options: Options) -> Source:
-        model = load(given)
+    def read(cls, given: ModelSource, model: onnx.ModelProto, calib: Path | None, options: Options) -> Source:
         normalized = normalize(model, options.input_shapes)
         inputs, count = input_specs(normalized), options.calib_count
         return cls(
@@ -79,7 +77,6 @@ class Draft:
 class Written:
     manifest: Manifest
     build: Build
-    cpu_inputs: dict[str, Feeds | None]
     agreement: dict[str, float]
 
 
@@ -146,9 +143,9 @@ def written(draft: Draft, folder: Path, progress: Progress) -> Written:
         packed.write_packed(folder / packed.FILE_NAME, filters)
     manifest = writer.describe(draft.source.given, network, entries, draft.options)
     is_opaque = any(map(is_custom, network.nodes))
-    cpu_inputs = writer.write_samples(folder, manifest, verifier.samples[0], has_custom_head=is_opaque)
+    writer.write_samples(folder, manifest, verifier.samples[0], has_custom_head=is_opaque)
     build = Build(folder, manifest)
-    return Written(manifest, build, cpu_inputs, verifier.final_agreement(build.run, delivered))
+    return Written(manifest, build, verifier.final_agreement(build.run, delivered))
 
 
 def _nothing_for(target: Target, placement: Placement) -> GraphfixError:

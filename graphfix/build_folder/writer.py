@@ -21,7 +21,9 @@ from graphfix.ir.convert import to_onnx
 from graphfix.ir.files import ModelSource, save
 from graphfix.ir.network import Network, assemble
 from graphfix.ir.nodes import Tensor
+from graphfix.ir.runtime import observe
 from graphfix.options import Options
+from graphfix.partition.head import is_custom
 from graphfix.planning import Staged
 from graphfix.quantize.qdq import to_qdq
 from graphfix.quantize.stage import IntegerStage
@@ -65,6 +67,18 @@ def write_models(
     return entries, quantized
 
 
+def write_cpu_stages(folder: Path, staged: Staged, feeds: Feeds) -> dict[str, Feeds | None]:
+    """Ahead of the rest, so that they can compile meanwhile. Returns an input for each that onnxruntime can run."""
+    stages = {stage.name: stage.network for stage in staged.stages if stage.device == "cpu"}
+    for name, network in stages.items():
+        save(to_onnx(network), folder / f"{name}.onnx")
+    (seen,) = observe(staged.network, [t.name for network in stages.values() for t in network.inputs], [feeds])
+    return {
+        name: None if any(map(is_custom, network.nodes)) else {t.name: seen[t.name] for t in network.inputs}
+        for name, network in stages.items()
+    }
+
+
 def describe(source: ModelSource, whole: Network, stages: list[StageEntry], options: Options) -> Manifest:
     """With no files listed yet."""
     if isinstance(source, onnx.ModelProto):
@@ -86,13 +100,9 @@ def describe(source: ModelSource, whole: Network, stages: list[StageEntry], opti
     )
 
 
-def write_samples(folder: Path, manifest: Manifest, feeds: Feeds, *, has_custom_head: bool) -> dict[str, Feeds | None]:
-    """One input and its simulated output, for the whole model and for each NPU stage.
-
-    Returns what each CPU stage was fed, or None for one that onnxruntime cannot run.
-    """
+def write_samples(folder: Path, manifest: Manifest, feeds: Feeds, *, has_custom_head: bool) -> None:
+    """One input and its simulated output, for the whole model and for each NPU stage."""
     runner, values = Stages(folder, manifest.stages), dict(feeds)
-    cpu_inputs: dict[str, Feeds | None] = {stage.name: None for stage in manifest.stages if stage.device == "cpu"}
     save_arrays(folder / "sample_input.npz", feeds)
     for stage in manifest.stages:
         if stage.device == "npu":
@@ -101,14 +111,11 @@ def write_samples(folder: Path, manifest: Manifest, feeds: Feeds, *, has_custom_
             save_arrays(folder / f"{stage.name}_input.npz", inputs)
             save_arrays(folder / f"{stage.name}_expected.npz", outputs)
             values |= from_ports(stage.outputs, outputs)
-            continue
-        if has_custom_head and stage is manifest.stages[-1]:
-            return cpu_inputs
-        values |= runner.run(stage, values)
-        if stage.device == "cpu":
-            cpu_inputs[stage.name] = {entry.name: values[entry.name] for entry in stage.inputs}
+        elif has_custom_head and stage is manifest.stages[-1]:
+            return
+        else:
+            values |= runner.run(stage, values)
     save_arrays(folder / "expected_output.npz", {entry.name: values[entry.name] for entry in manifest.outputs})
-    return cpu_inputs
 
 
 def _ports(stem: str, ports: Sequence[Port]) -> list[PortEntry]:

@@ -35,9 +35,11 @@ def run(args: argparse.Namespace) -> int:
     from rich.console import Console
 
     from graphfix import pipeline
+    from graphfix.allocator import keep_freed_memory
     from graphfix.cli.progress import progress_bar
     from graphfix.report.terminal import summary
 
+    keep_freed_memory()
     options = option_flags.options_from(args)
     with progress_bar() as progress:
         report = pipeline.compile(

@@ -38,7 +38,7 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> int:
     from graphfix import plan
     from graphfix.cli.progress import progress_bar
-    from graphfix.ir.files import refuse_overwriting, write_whole
+    from graphfix.ir.files import load, refuse_overwriting, write_whole
     from graphfix.optimize.sensitivity import sweep
     from graphfix.report.lint_text import printable
     from graphfix.report.sensitivity import as_csv, as_svg
@@ -49,7 +49,7 @@ def run(args: argparse.Namespace) -> int:
     paths = [args.output / name for name in ("sensitivity.csv", "sensitivity.svg", plan.FILE_NAME)]
     for path in paths:
         refuse_overwriting(path, args.model, *([Path(args.plan)] if args.plan else []))
-    source = Source.read(args.model, args.calib and Path(args.calib), options)
+    source = Source.read(args.model, load(args.model), args.calib and Path(args.calib), options)
     try:
         args.output.mkdir(parents=True, exist_ok=True)
     except OSError as error:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import onnx
@@ -21,9 +22,14 @@ ort.disable_telemetry_events()
 
 
 class Session:
-    """A model ready to run. `extra_outputs` names inner tensors to return as well."""
+    """A model ready to run. `extra_outputs` names inner tensors to return as well.
 
-    def __init__(self, model: onnx.ModelProto, extra_outputs: Sequence[str] = ()) -> None:
+    `reuses_memory` spares a page fault for each page of each result, but any result that is kept pins it all.
+    """
+
+    def __init__(
+        self, model: onnx.ModelProto, extra_outputs: Sequence[str] = (), *, reuses_memory: bool = False
+    ) -> None:
         self.inputs = input_specs(model)
         self._sequences = [value.name for value in model.graph.input if value.type.HasField("sequence_type")]
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
@@ -34,7 +40,7 @@ class Session:
         extra.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.output_names[len(declared) :])
         options = ort.SessionOptions()
         options.log_severity_level = 4
-        options.enable_cpu_mem_arena = False  # The arena never shrinks, and results would pin it.
+        options.enable_cpu_mem_arena = reuses_memory
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # Fused integer kernels saturate on some processors; Q/DQ must mean the same everywhere.
         options.add_session_config_entry("session.disable_quant_qdq", "1")
@@ -64,9 +70,17 @@ def observe(network: Network, names: Sequence[str], samples: Iterable[Feeds]) ->
     """The named tensors' values, one sample at a time. Only the nodes that compute them run."""
     tensors = network.tensors()
     wanted = [tensors[name] for name in dict.fromkeys(names) if tensors[name].inputs]
-    session = Session(to_onnx(network.extract(upstream(wanted), wanted))) if wanted else None
-    for feeds in samples:
-        yield feeds | (session.run(feeds) if session else {})
+    session = Session(to_onnx(network.extract(upstream(wanted), wanted)), reuses_memory=True) if wanted else None
+    return _one_ahead(feeds | (session.run(feeds) if session else {}) for feeds in samples)
+
+
+def _one_ahead(results: Iterator[Feeds]) -> Iterator[Feeds]:
+    """The next sample is read and run on another core while the caller works on this one."""
+    with ThreadPoolExecutor(1) as thread:
+        coming = thread.submit(next, results, None)
+        while (result := coming.result()) is not None:
+            coming = thread.submit(next, results, None)
+            yield result
 
 
 def pixel_sample(values: np.ndarray, count: int, seed: int) -> np.ndarray:

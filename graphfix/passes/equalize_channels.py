@@ -9,7 +9,7 @@ import numpy as np
 from graphfix.ir.builder import Builder
 from graphfix.ir.filters import Filter
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Node, Tensor, consumers, kind, producer, variables
+from graphfix.ir.nodes import CONVOLUTIONS, Node, Tensor, consumers, kind, producer, variables
 from graphfix.passes.base import Context, Fidelity, Pass
 
 _PASS_A_GAIN_ON = ("Relu", "LeakyRelu", "Add", "MaxPool", "Resize")
@@ -17,6 +17,8 @@ _POWER = 0.75
 """Below 1, which would leave a channel no room for an image unlike the samples."""
 _LARGEST_GAIN = 16.0
 _LEAST_USEFUL_GAIN = 1.25
+_LEAST_SHARE = 0.05
+"""Of the convolutions. With fewer to equalize, a pass over the data does not pay."""
 
 
 @dataclass(frozen=True)
@@ -32,7 +34,7 @@ class EqualizeChannels(Pass):
     def apply(self, context: Context) -> None:
         network = context.network
         groups = _groups(network) if context.samples and not network.ledger.grids else []
-        if not groups:
+        if len(groups) <= _LEAST_SHARE * sum(node.op in CONVOLUTIONS for node in network.nodes):
             return
         gains: dict[str, np.ndarray] = {}
         for group, peaks in zip(groups, _peaks(context, groups), strict=True):

@@ -60,7 +60,5 @@ def _folded(conv: Filter, fold: int) -> Filter:
     weights = np.zeros((fold, conv.output_count, fold, conv.input_count, conv.kernel[0], last - first + 1), np.float32)
     for (place, tap), cell in np.ndenumerate(cells):
         weights[place, :, places[place, tap], :, :, cell - first] = conv.weights[:, :, :, tap]
-    weights = weights.reshape(fold * conv.output_count, fold * conv.input_count, *weights.shape[4:])
-    return replace(
-        conv, weights=weights, bias=np.tile(conv.offsets, fold), pads=(top, -first, bottom, max(last - 1, 0))
-    )
+    merged = weights.reshape(fold * conv.output_count, fold * conv.input_count, *weights.shape[4:])
+    return replace(conv, weights=merged, bias=np.tile(conv.offsets, fold), pads=(top, -first, bottom, max(last - 1, 0)))

@@ -69,7 +69,7 @@ def _upsampling(size: int, positions: np.ndarray, *, is_nearest: bool) -> _Upsam
         # Aligned corners on DeepLab's odd sizes stop short, at the last input pixel.
         missing, box = size * factor - len(positions), np.ones(factor) / factor
         centred = box if factor % 2 else np.convolve(box, [0.5, 0.5])
-        forms = [(index // factor, np.ones(1), 0)]
+        forms: list[tuple[np.ndarray, np.ndarray, int]] = [(index // factor, np.ones(1), 0)]
         if not is_nearest:
             forms = [((index + 0.5) / factor - 0.5, centred, factor // 2), (index / factor, box, 0)]
         for expected, taps, before in forms:

@@ -42,13 +42,14 @@ def absorb_errors(before: Network, network: Network, samples: Sequence[Feeds]) -
         return
     inputs = list({node.inputs[0].name: node.inputs[0] for node, _ in readers}.values())
     changes = network.extract(upstream(inputs, stop=unchanged), inputs)
-    session = Session(to_onnx(changes))
+    session = Session(to_onnx(changes), reuses_memory=True)
     moments = {(node.inputs[0].name, conv.group): Moments(conv.group) for node, conv in readers}
     for seed, wanted in enumerate(observe(before, [t.name for t in [*changes.inputs, *inputs]], samples)):
         got = session.run(wanted)
         for (name, _), sums in moments.items():
             values, exact = (pixel_sample(side[name], PIXELS_PER_SAMPLE, seed) for side in (got, wanted))
-            sums.add(values, exact - values)
+            # Objects stand out from the mean and background does not, so the fit follows the objects.
+            sums.add(values, exact - values, np.square(values - values.mean(axis=1, keepdims=True)).mean(axis=0))
     for node, conv in readers:
         fitted = moments[node.inputs[0].name, conv.group].corrected(conv, border_share(node, conv))
         network.replace(node.outputs[0], fitted.apply(Builder(network, node), node.inputs[0]))
@@ -85,13 +86,14 @@ class Moments:
         self._groups, self._count = groups, 0
         self._gram = self._cross = np.zeros(())
 
-    def add(self, values: np.ndarray, error: np.ndarray | None = None) -> None:
-        """Each is [channels, pixels]."""
+    def add(self, values: np.ndarray, error: np.ndarray | None = None, weights: np.ndarray | None = None) -> None:
+        """`values` and `error` are [channels, pixels]. `weights` say how much each pixel counts."""
         values = values.reshape(self._groups, -1, values.shape[1])
         terms = np.concatenate([values, np.ones_like(values[:, :1])], axis=1)
-        self._gram = self._gram + terms @ terms.mT
+        weighted = terms if weights is None else terms * ((weights + 1e-30) / (weights.mean() + 1e-30))
+        self._gram = self._gram + weighted @ terms.mT
         if error is not None:
-            self._cross = self._cross + terms @ error.reshape(self._groups, -1, error.shape[1]).mT
+            self._cross = self._cross + weighted @ error.reshape(self._groups, -1, error.shape[1]).mT
         self._count += values.shape[2]
 
     def covariances(self) -> np.ndarray:

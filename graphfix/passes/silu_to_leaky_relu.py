@@ -27,9 +27,9 @@ if TYPE_CHECKING:
 BENDS = {"clip": 0, "fit": 1, "fine": 2}
 """The LeakyRelus of each fitted mode."""
 _THREADS = 2
-_FIT_SAMPLES = 24
-_REFIT_SAMPLES = 32
-_PIXELS_PER_SAMPLE = 256
+_FIT_SAMPLES = 16
+_REFIT_SAMPLES = 24
+_PIXELS_PER_SAMPLE = 384
 _LOOK_AHEAD = 200
 
 

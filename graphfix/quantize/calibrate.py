@@ -11,7 +11,7 @@ from graphfix.quantize.bias_correction import correct_biases
 from graphfix.quantize.scheme import Scheme
 from graphfix.quantize.stage import IntegerStage, collect_ranges, quantize_stage, write_arithmetic_as_convs
 
-_BIAS_SAMPLES = 8
+_BIAS_SAMPLES = 6
 
 
 def quantize(

@@ -84,7 +84,7 @@ def _form_groups(network: Network, ranges: Mapping[str, Range], levels: Mapping[
 
     def start(tensor: Tensor, fixed: Grid | None = None) -> _Group:
         low, high = ranges.get(tensor.name, (0.0, 0.0))
-        low = max(low, _lowest_that_matters(network, tensor))
+        low = max(low, lowest_that_matters(network, tensor))
         groups[tensor.name] = _Group(low, high, high - low, fixed=fixed or given.get(tensor.name), sources=[tensor])
         return groups[tensor.name]
 
@@ -118,7 +118,7 @@ def _form_groups(network: Network, ranges: Mapping[str, Range], levels: Mapping[
     return groups
 
 
-def _lowest_that_matters(network: Network, tensor: Tensor) -> float:
+def lowest_that_matters(network: Network, tensor: Tensor) -> float:
     """Where the activation that alone reads these values goes flat."""
     while (reader := network.sole_consumer(tensor)) and reader.op in ("Concat", "DepthToSpace", "MaxPool"):
         tensor = reader.outputs[0]

@@ -18,6 +18,7 @@ from graphfix.ir.network import Network
 from graphfix.ir.nodes import Tensor, clip_bounds, kind
 from graphfix.ir.runtime import observe, pixel_sample
 from graphfix.ir.windows import TO_NCHW
+from graphfix.quantize.grids import lowest_that_matters
 from graphfix.quantize.stage import IntegerStage, tensors_to_observe
 from graphfix.report.model import LayerError
 
@@ -44,7 +45,9 @@ def layer_errors(
 
 
 def _rounded_tensors(stage: Network) -> list[Tensor]:
-    return [tensor for tensor in map(stage.tensors().__getitem__, tensors_to_observe(stage)) if tensor.inputs]
+    """Not those whose range leaves out, on purpose, what the activation after them flattens."""
+    tensors = map(stage.tensors().__getitem__, tensors_to_observe(stage))
+    return [tensor for tensor in tensors if tensor.inputs and lowest_that_matters(stage, tensor) == -math.inf]
 
 
 def _int8_tensors(folder: Path, stage: StageEntry, tensors: Sequence[Tensor]) -> Iterator[tuple[str, np.ndarray]]:

@@ -52,9 +52,9 @@ def profile(whole: Network, stages: Mapping[str, Network], target: Target) -> Pr
     for name, network in stages.items():
         costs = target.cost_model(network) if target.cost_model else {}
         for node, live in zip(network.nodes, _live_elements(network), strict=True):
-            cost, labels = costs.get(node.name), (node.name, network.ledger.origin(node), kind(node), name)
-            figures = (cost.cycles, cost.dram_bytes) if cost else (None, None)
-            layers.append(LayerCost(*labels, macs(node), *figures, width * live))
+            cost, source = costs.get(node.name), network.ledger.origin(node)
+            cycles, traffic = (cost.cycles, cost.dram_bytes) if cost else (None, None)
+            layers.append(LayerCost(node.name, source, kind(node), name, macs(node), cycles, traffic, width * live))
     return Profile(
         sum(layer.estimated_cycles or 0 for layer in layers) if target.cost_model else None,
         sum(layer.dram_bytes or 0 for layer in layers) if target.cost_model else None,

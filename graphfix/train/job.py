@@ -48,7 +48,8 @@ def recover(
 
     assert options.recover is not None
     budget = Budget.parse(options.recover)
-    result = distil(from_onnx(model), stages, integer, data, budget, options.seed, checkpoint, progress)
+    is_compressed = options.changes_layers or options.is_low_bit
+    result = distil(from_onnx(model), stages, integer, data, budget, options.seed, is_compressed, checkpoint, progress)
     if result is None:
         raise SystemExit(0)
     return result

@@ -35,8 +35,8 @@ class Objective:
             raise GraphfixError("--recover has nothing to train: no output depends on a convolution on the NPU")
         self.names = [*self.outputs, *self.features]
         wanted = [source.tensors()[name] for name in self.names]
-        self._teacher = Session(to_onnx(source.extract(upstream(wanted), wanted)))
-        seen = [{name: targets[name] for name in self.outputs} for targets in map(self._teacher.run, samples)]
+        self._teacher = Session(to_onnx(source.extract(upstream(wanted), wanted)), reuses_memory=True)
+        seen = [{name: targets[name].copy() for name in self.outputs} for targets in map(self._teacher.run, samples)]
         ends_in_scores = any(node.op in ("Sigmoid", "Softmax") for node in student.modules[-1].network.nodes)
         stacks = {name: np.stack([each[name] for each in seen]) for name in self.outputs if ends_in_scores}
         self.tables = {name: table for name, stack in stacks.items() if (table := Table.recognise(stack))}

@@ -9,11 +9,11 @@ import torch
 
 from graphfix.train.student import Levels, Weights
 
-WEIGHT_RATE = 7e-3
-GAIN_RATE = 1.5e-3
-BIAS_RATE = 4e-3
+WEIGHT_RATE = 2.5e-3
+GAIN_RATE = 6e-4
+BIAS_RATE = 1.5e-3
 """Each rate is about the share of a channel's spread by which one step moves it."""
-STEP_RATE = 4e-3
+STEP_RATE = 1.5e-3
 """Of the logarithm of a learned step size."""
 _MOMENTUM, _MEMORY = 0.9, 0.99
 _WIDEST_ROTATION = 1024

@@ -33,6 +33,8 @@ _LOW_BIT_SETTLES_FROM = 0.85
 """With few bits it rounds from the start, and each weight that flips matters more."""
 _FEATURE_WEIGHT = 4.0
 """Features give a far less noisy gradient than outputs do, which matters most while the rate is high."""
+_COMPRESSED_VIGOUR = 3.0
+"""A pruned or low-bit network has much further to go, and takes larger steps."""
 _WARM_UP_STEPS = 12
 _BOLD_STEPS = 50
 _CHECKS = 8
@@ -47,12 +49,13 @@ def distil(
     data: Calibration,
     budget: Budget,
     seed: int,
+    is_compressed: bool,
     checkpoint_path: Path,
     progress: Callable[[str, float], None],
 ) -> tuple[Trained, Recovery] | None:
     """The best stages by the held-back samples, if training helped. None on all processes but the first."""
     with joined() as team:
-        trainer = _Trainer(source, Student(stages, integer, team.device), data, team, seed)
+        trainer = _Trainer(source, Student(stages, integer, team.device), data, team, seed, is_compressed)
         if (content := team.from_first(checkpoint.read(checkpoint_path) if team.rank == 0 else None)) is not None:
             trainer.resume(trainer.state.resumed(content, checkpoint_path))
         resumed_at = trainer.state.step
@@ -68,7 +71,10 @@ def distil(
 
 
 class _Trainer:
-    def __init__(self, source: Network, student: Student, data: Calibration, team: Team, seed: int) -> None:
+    def __init__(
+        self, source: Network, student: Student, data: Calibration, team: Team, seed: int, is_compressed: bool
+    ) -> None:
+        self._vigour = _COMPRESSED_VIGOUR if is_compressed else 1.0
         self.student, self._team, self._seed, self._held_back = student, team, seed, list(data.check)
         sizing = list(data.fit[:_SIZING_SAMPLES])
         self._objective = Objective(source, student, sizing)
@@ -77,7 +83,7 @@ class _Trainer:
         views = Augmenter(self._held_back, mosaics=bool(self._objective.tables))
         self._held_back = self._held_back + [views.draw(np.random.default_rng(n)) for n in range(len(data.check))]
         names, targets = self._objective.outputs, map(self._objective.targets, self._held_back)
-        self._expected = [{name: seen[name] for name in names} for seen in targets]
+        self._expected = [{name: seen[name].clone() for name in names} for seen in targets]
         start = student.starting_weights()
         self._optimizer = Optimizer(start, student.levels(sizing), team.threads)
         self.state = TrainingState(start, _copy(start), self._optimizer.states)
@@ -119,7 +125,7 @@ class _Trainer:
         each = self._team.threads.map(self._gradients, range(BATCH))
         gradients = self._team.average([functools.reduce(torch.add, parts) for parts in zip(*each, strict=True)])
         state.step += 1
-        rate = min(state.step / _WARM_UP_STEPS, _boldness(state.step)) * (1 - done)
+        rate = min(state.step / _WARM_UP_STEPS, _boldness(state.step)) * (1 - done) * self._vigour
         self._optimizer.step(state.weights, gradients, state.step, rate, keep_steps=state.is_settling)
         for average, weights in zip(state.average, state.weights, strict=True):
             average.lerp_(weights, min(12 / state.step, 1))

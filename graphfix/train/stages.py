@@ -138,8 +138,8 @@ class IntegerModule(FloatStage):
         self.rounds = rounded
         if self._learned:
             self._growth.data.copy_(state.steps[-1])
-            scales = dict(zip(self._learned, np.exp(state.steps[-1].cpu().numpy()) * self._learned, strict=True))
-            self._grids = {n: Grid(scales.get(g.scale, g.scale), g.zero_point) for n, g in self.stage.grids.items()}
+            grown = dict(zip(self._learned, np.exp(state.steps[-1].cpu().numpy()) * self._learned, strict=True))
+            self._grids = {n: Grid(grown.get(g.scale, g.scale), g.zero_point) for n, g in self.stage.grids.items()}
         if not rounded:
             return None
         integers, self._slopes = self._quantized(state), []

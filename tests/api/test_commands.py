@@ -49,7 +49,7 @@ def test_rewrite_writes_a_float_model_that_lint_accepts():
 def test_rewrite_warns_only_when_it_needed_data():
     path = saved(Path("model.onnx"), silu, kernel_4)
     assert "generated" in graphfix("rewrite", path, "--calib-count", 4).err
-    assert "generated" not in graphfix("rewrite", path, "--skip", "silu-to-leaky-relu").err
+    assert "generated" not in graphfix("rewrite", path, "--skip", "silu-to-leaky-relu,equalize-channels").err
     gf.testing.assert_same_outputs(path, "model.rewritten.onnx")
 
 

@@ -77,7 +77,7 @@ def test_modes_trade_accuracy_for_operators():
     fit, clip, plain, keep = (
         apply(model, SiluToLeakyRelu(mode), FoldAffine(), samples=8) for mode in ("fit", "clip", "plain", "keep")
     )
-    assert [result.ops[1:-1] for result in (clip, plain, keep)] == [["Clip"], ["LeakyRelu"], ["Sigmoid", "Mul"]]
+    assert [result.ops[1:-1] for result in (clip, plain, keep)] == [["Relu"], ["LeakyRelu"], ["Sigmoid", "Mul"]]
     assert keep.error() < 1e-6 < fit.error() < clip.error() < plain.error()
     assert [n.attribute[0].f for n in plain.model.graph.node if n.op_type == "LeakyRelu"] == [pytest.approx(0.1)]
 

@@ -25,7 +25,7 @@ NATIVE = {
 
 @pytest.mark.parametrize("name", NATIVE)
 def test_what_the_npu_runs_is_left_as_it_is(name, tmp_path):
-    built = build(sandwich(NATIVE[name]), tmp_path, target="ethos-u55")
+    built = build(sandwich(NATIVE[name]), tmp_path, target="ethos-u55", skip="equalize-channels")
     assert ([step.name for step in built.report.passes if step.rewritten], built.stages) == ([], ["npu"])
     assert built.error() < 0.06
     (step,) = built.report.compiles

@@ -22,12 +22,12 @@ _SHORTEST_STRIPE = 2500
 _MACS_PER_GROUP = 8
 _CYCLES_PER_PATCH = {
     **{"copy": 6, "interleave": 13, "Add": 15, "LeakyRelu": 37, "Sigmoid": 41, "Tanh": 41, "GlobalAveragePool": 37},
-    **{"AveragePool": 97, "MaxPool": 37, "MaxPool 2x2": 13, "MaxPool 1-D": 40, "Mul": 15},
+    **{"AveragePool": 97, "MaxPool": 37, "MaxPool 2x2": 13, "MaxPool 1-D": 40, "Mul": 0},
 }
 """A patch is 4x4 pixels of one channel on each PLE lane."""
 
 # Fitted, on the networks that docs/speed.md names.
-_PATCH_OVERHEAD = {"copy": 7.0, "interleave": 2.4, "Add": 10.0, "Mul": 10.0}
+_PATCH_OVERHEAD = {"copy": 7.0, "interleave": 2.4, "Add": 10.0}
 _OTHER_PATCH_OVERHEAD = 9.0
 _PASS_OVERHEAD = 1600
 _DECONV_SLOWDOWN = 3
