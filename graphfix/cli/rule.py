@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+from dataclasses import replace
 from typing import Any
 
 from graphfix.cli import option_flags
@@ -12,7 +13,7 @@ def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "rule",
         help="explain a rule, or list them",
-        description="Explain a rule, or list a target's rules.",
+        description="Explain a rule, or list those of --target, or of every built-in target.",
         epilog="example: graphfix rule EN202",
     )
     parser.add_argument("rule", nargs="?", metavar="CODE", help="a code, the start of one, or a rule's name")
@@ -25,15 +26,17 @@ def run(args: argparse.Namespace) -> int:
     from graphfix.linting.model_rules import all_rules
     from graphfix.linting.selection import codes_named
     from graphfix.report.reference import explain_rule, rules_page
-    from graphfix.targets import get_target
+    from graphfix.targets import BUILT_IN, get_target
 
-    target = get_target(option_flags.options_from(args))
-    rules = all_rules(target)
+    options = option_flags.options_from(args)
+    names = [options.target] if args.target else BUILT_IN
+    found = {rule.code: rule for name in names for rule in all_rules(get_target(replace(options, target=name)))}
+    rules = [found[code] for code in sorted(found)]
     if args.rule is not None:
         codes = codes_named(rules, args.rule)
         print("\n\n".join(explain_rule(rule) for rule in rules if rule.code in codes))
     elif args.all:
-        print(rules_page(rules, target))
+        print(rules_page(rules))
     else:
         for rule in rules:
             print(f"{rule.code:<7} {rule.name:<24} {rule.origin:<9} {rule.fix or ''}".rstrip())

@@ -17,7 +17,7 @@ from graphfix.targets.jetson import jetson_tx2
 from graphfix.targets.pass_list import with_chosen_passes
 
 TargetFactory = Callable[[Options], Target]
-_BUILT_IN: dict[str, TargetFactory] = {
+BUILT_IN: dict[str, TargetFactory] = {
     "ethos-n78": ethos_n78,
     **{name: partial(ethos_u, name) for name in MACS},
     "jetson-tx2": jetson_tx2,
@@ -25,7 +25,7 @@ _BUILT_IN: dict[str, TargetFactory] = {
 
 
 def target_names() -> list[str]:
-    return list(dict.fromkeys([*_BUILT_IN, *(entry.name for entry in plugins.offered("targets"))]))
+    return list(dict.fromkeys([*BUILT_IN, *(entry.name for entry in plugins.offered("targets"))]))
 
 
 def get_target(options: Options) -> Target:
@@ -43,7 +43,7 @@ def base_target(name: str, options: Options | None = None) -> Target:
 
 
 def _named_target(name: str, options: Options) -> Target:
-    target = _BUILT_IN[name](options) if name in _BUILT_IN else _plug_in_target(name, options)
+    target = BUILT_IN[name](options) if name in BUILT_IN else _plug_in_target(name, options)
     return replace(target, rules=[*target.rules, *_plug_in_rules(name)])
 
 
