@@ -27,8 +27,9 @@ if TYPE_CHECKING:
 BENDS = {"clip": 0, "fit": 1, "fine": 2}
 """The LeakyRelus of each fitted mode."""
 _THREADS = 2
-_FIT_SAMPLES = 16
-_REFIT_SAMPLES = 24
+_FIT_SAMPLES = (16, 32)
+_REFIT_SAMPLES = (24, 64)
+"""The fewest and the most. Between the two, a quarter of those given."""
 _PIXELS_PER_SAMPLE = 384
 _LOOK_AHEAD = 200
 
@@ -72,7 +73,11 @@ class SiluToLeakyRelu(Pass):
                     network.replace(site.result, build_hinge(build, site.source, next(remaining)))
         if before is not None:
             network.tidy()
-            absorb_errors(before, network, context.samples[:_REFIT_SAMPLES])
+            absorb_errors(before, network, _some(context.samples, *_REFIT_SAMPLES))
+
+
+def _some(samples: Sequence[Feeds], fewest: int, most: int) -> Sequence[Feeds]:
+    return samples[: min(max(len(samples) // 4, fewest), most)]
 
 
 def refused_activations(context: Context) -> list[Activation]:
@@ -113,7 +118,7 @@ def site_fitters(network: Network, sites: Sequence[Activation], samples: Sequenc
     from graphfix.ir.runtime import observe, pixel_sample
 
     bins = [Bins(site.source.shape[1]) for site in sites]
-    for seed, seen in enumerate(observe(network, [site.source.name for site in sites], samples[:_FIT_SAMPLES])):
+    for seed, seen in enumerate(observe(network, [site.source.name for site in sites], _some(samples, *_FIT_SAMPLES))):
         for site, sums in zip(sites, bins, strict=True):
             sums.add(pixel_sample(seen[site.source.name], _PIXELS_PER_SAMPLE, seed))
     return [

@@ -12,15 +12,17 @@ from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
 from graphfix.ir.convert import to_onnx
 from graphfix.ir.network import Network, upstream
-from graphfix.ir.nodes import clip_bounds, is_feature_map, static_shape
-from graphfix.ir.runtime import Session
+from graphfix.ir.nodes import static_shape
+from graphfix.ir.runtime import Session, pixel_sample
 from graphfix.ir.windows import pair
+from graphfix.train.features import Feature, candidates
 from graphfix.train.module import Values, has_weights
 from graphfix.train.stages import FloatStage
 from graphfix.train.student import Student
 from graphfix.train.table import Table, divergence
 
 _NUDGE = 0.1
+_PIXELS = 1024
 _LEAST_HEAT = 0.01
 """So that the faint finds of an empty image are not blown up."""
 
@@ -30,12 +32,12 @@ class Objective:
 
     def __init__(self, source: Network, student: Student, samples: Sequence[Feeds]) -> None:
         self._student = student
-        self.outputs, self.features = _shared_tensors(source, student)
+        self.outputs = _shared_outputs(source, student)
         if not self.outputs:
             raise GraphfixError("--recover has nothing to train: no output depends on a convolution on the NPU")
-        self.names = [*self.outputs, *self.features]
-        wanted = [source.tensors()[name] for name in self.names]
-        self._teacher = Session(to_onnx(source.extract(upstream(wanted), wanted)), reuses_memory=True)
+        self.features = _matched_features(source, student, samples, self.outputs)
+        self.names = [*self.outputs, *(feature.own for feature in self.features)]
+        self._teacher = _teacher(source, [*self.outputs, *(feature.theirs for feature in self.features)])
         seen = [{name: targets[name].copy() for name in self.outputs} for targets in map(self._teacher.run, samples)]
         ends_in_scores = any(node.op in ("Sigmoid", "Softmax") for node in student.modules[-1].network.nodes)
         stacks = {name: np.stack([each[name] for each in seen]) for name in self.outputs if ends_in_scores}
@@ -62,8 +64,8 @@ class Objective:
     def _all_terms(self, feeds: Feeds) -> torch.Tensor:
         got, wanted = self._student.run(feeds, self.names), self.targets(feeds)
         terms, focus = self._output_terms(got, wanted), self._focus(got, wanted)
-        for name in self.features:
-            errors = functional.mse_loss(got[name], wanted[name], reduction="none").mean(1, keepdim=True)
+        for feature in self.features:
+            errors = feature.errors(got[feature.own], wanted[feature.theirs])
             terms.append((errors * functional.adaptive_avg_pool2d(focus, pair(errors.shape[2:]))).mean())
         return torch.stack(terms)
 
@@ -114,10 +116,28 @@ class Objective:
         return {name: torch.where(unit > 0, unit, 1.0) for name, unit in units.items()}
 
 
-def _shared_tensors(source: Network, student: Student) -> tuple[list[str], list[str]]:
-    """The last tensors that both networks have and training can change, and the NPU's feature maps before them."""
+def _teacher(source: Network, names: Sequence[str]) -> Session:
+    wanted = list(map(source.tensors().__getitem__, dict.fromkeys(names)))
+    return Session(to_onnx(source.extract(upstream(wanted), wanted)), reuses_memory=True)
+
+
+@torch.no_grad()
+def _matched_features(source: Network, student: Student, samples: Sequence[Feeds], outputs: list[str]) -> list[Feature]:
+    pairs = {own: theirs for own, theirs in candidates(source, student).items() if theirs not in outputs}
+    teacher = _teacher(source, [*outputs, *pairs.values()])
+    pixels: dict[str, tuple[list[torch.Tensor], list[torch.Tensor]]] = {own: ([], []) for own in pairs}
+    for seed, feeds in enumerate(samples if pairs else ()):
+        got, wanted = student.run(feeds, list(pairs)), teacher.run(feeds)
+        for own, theirs in pairs.items():
+            for kept, values in zip(pixels[own], (got[own].cpu().numpy(), wanted[theirs]), strict=True):
+                kept.append(torch.tensor(pixel_sample(values, _PIXELS, seed), device=student.device))
+    return [feature for own, theirs in pairs.items() if (feature := Feature.fitted(own, theirs, *pixels[own]))]
+
+
+def _shared_outputs(source: Network, student: Student) -> list[str]:
+    """The last tensors that both networks have and training can change."""
     known, changing, makers = source.tensors(), set[str](), {}
-    features, read = [], set[str]()
+    read: set[str] = set()
     for module in student.modules:
         for node in module.network.nodes:
             is_trained = isinstance(module, FloatStage) and has_weights(node)
@@ -127,8 +147,6 @@ def _shared_tensors(source: Network, student: Student) -> tuple[list[str], list[
                 makers[tensor.name] = node
                 if tensor.name in known and static_shape(known[tensor.name]) != static_shape(tensor):
                     del known[tensor.name]
-                if isinstance(module, FloatStage) and tensor.name in known and is_feature_map(tensor):
-                    features += [] if any(map(clip_bounds, tensor.outputs)) else [tensor.name]
     ends = [tensor.name for module in student.modules for tensor in module.network.outputs]
     delivered = {tensor.name for tensor in source.outputs}
     pending = [name for name in ends if name in delivered or name not in read]
@@ -140,4 +158,4 @@ def _shared_tensors(source: Network, student: Student) -> tuple[list[str], list[
         elif name in changing:
             changing.remove(name)
             pending += [tensor.name for tensor in makers[name].inputs]
-    return list(outputs), [name for name in features if name not in outputs]
+    return list(outputs)

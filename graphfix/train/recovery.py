@@ -31,15 +31,15 @@ _SETTLES_FROM = 0.95
 """From here the integer weights are final, and only scales and biases move to suit them."""
 _LOW_BIT_SETTLES_FROM = 0.85
 """With few bits it rounds from the start, and each weight that flips matters more."""
-_FEATURE_WEIGHT = 4.0
+_FEATURE_WEIGHT = 8.0
 """Features give a far less noisy gradient than outputs do, which matters most while the rate is high."""
-_COMPRESSED_VIGOUR = 3.0
+_COMPRESSED_VIGOUR = 1.5
 """A pruned or low-bit network has much further to go, and takes larger steps."""
 _WARM_UP_STEPS = 12
 _BOLD_STEPS = 50
 _CHECKS = 8
 _LONGEST_UNSAVED_SECONDS = 300
-_SIZING_SAMPLES = 8
+_SIZING_SAMPLES = 16
 
 
 def distil(

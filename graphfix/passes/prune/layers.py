@@ -47,6 +47,9 @@ def find_layers(network: Network, classes: Classes, multiple: int) -> list[Layer
         for label, count in Counter(labels.tolist()).items():
             places[label].append((name, count))
     fixed, alike = set(fixed_classes(network, classes).tolist()), defaultdict(list)
+    # What a classifier's last layer reads stays whole: each image is one sample of it, and most classes have none.
+    for maker in (t.inputs[0] for t in network.outputs if t.inputs and t.shape and list(t.shape[2:]) == [1, 1]):
+        fixed.update(classes[maker.inputs[0].name].tolist() if Filter.of(maker) else ())
     for label in sorted(places.keys() - fixed):
         alike[tuple(places[label])].append(label)
     tensors, layers, taken = network.tensors(), [], Counter[str]()
