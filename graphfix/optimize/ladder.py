@@ -54,7 +54,8 @@ class Ladder:
         target = get_target(options)
         return into_stages(rewrite(from_onnx(self._model), target, options.cut), target)
 
-    def _time(self, plan: Plan) -> float:
+    def time(self, plan: Plan) -> float:
+        """Estimated, in NPU cycles, with the CPU stages."""
         total = 0.0
         for stage in self._staged(plan).stages:
             network = stage.network
@@ -77,9 +78,9 @@ class Ladder:
         )
         sources = {node.name for node in self._model.graph.node}
         for site in (site for site in sites.get(ResizeToDeconv.name, ()) if site in sources):
-            plan = min((_with(plan, "resizes", site, mode) for mode in ("deconv", "keep")), key=self._time)
+            plan = min((_with(plan, "resizes", site, mode) for mode in ("deconv", "keep")), key=self.time)
         for step in self._target.speedups:
-            plan = min(plan, replace(plan, rewrites=[*plan.rewrites, step.name]), key=self._time)
+            plan = min(plan, replace(plan, rewrites=[*plan.rewrites, step.name]), key=self.time)
         return plan
 
     def _activations(self) -> Iterator[_Upgrade]:
@@ -125,7 +126,7 @@ class Ladder:
         for site in fastest.attention:
             changed = probe.body.copy()
             AttentionToConv("cpu", {site: "conv"}).apply(Context(changed, self._samples))
-            added = self._time(_with(fastest, "attention", site, "cpu")) - self._time(fastest)
+            added = self.time(_with(fastest, "attention", site, "cpu")) - self.time(fastest)
             yield _Upgrade("attention", site, "cpu", probe.error(changed) / max(added, 1))
 
 

@@ -44,12 +44,13 @@ class EqualizeChannels(Pass):
         scaled: dict[str, Tensor] = {}
         for node in list(network.nodes):
             if any(tensor.name in gains for tensor in [*node.inputs, *node.outputs]):
-                build, result = Builder(network, node), node.outputs[0]
-                scaled[result.name] = _rebuilt(build, node, [scaled.get(t.name, t) for t in node.inputs], gains)
-        tensors = network.tensors()
-        for name in (name for name in reversed(scaled) if name not in gains):
-            context.rewritten.append(network.ledger.origin(tensors[name].inputs[0]))
-            network.replace(tensors[name], scaled[name])
+                with context.editing(node):
+                    result = node.outputs[0]
+                    new = _rebuilt(Builder(network, node), node, [scaled.get(t.name, t) for t in node.inputs], gains)
+                    if result.name in gains:
+                        scaled[result.name] = new
+                    else:
+                        network.replace(result, new)
 
 
 def _rebuilt(build: Builder, node: Node, inputs: list[Tensor], gains: dict[str, np.ndarray]) -> Tensor:
