@@ -58,6 +58,8 @@ def compare(folder: Path, files: Sequence[Path], tolerance: Tolerance) -> Compar
     """Each file holds the outputs of one NPU stage, run on that stage's sample input."""
     manifest, result = Manifest.read(folder), Comparison()
     stages = [stage for stage in manifest.stages if stage.device == "npu"]
+    if not stages:
+        raise GraphfixError(f"{folder} is built for {manifest.target}, and has no int8 NPU stage to compare")
     returned: dict[str, Feeds] = {}
     for path in files:
         arrays, runs = read_outputs(path)

@@ -78,7 +78,7 @@ class Options:
         if isinstance(self.plan, str | os.PathLike):
             object.__setattr__(self, "plan", Plan.read(self.plan))
         if self.choices.cut is not None:
-            if self.cut not in ("late", self.choices.cut):
+            if self.cut != "late" and list(self.cut) != list(self.choices.cut):
                 raise GraphfixError("--cut and the plan name different cuts; remove one of them")
             object.__setattr__(self, "cut", self.choices.cut)
         for option in fields(self):

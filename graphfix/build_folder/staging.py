@@ -11,6 +11,8 @@ from pathlib import Path
 from graphfix.build_folder.manifest import FILE_NAME, Manifest
 from graphfix.errors import GraphfixError
 
+_COMPILED_FROM = {".tar": ".tflite", "_vela.tflite": ".tflite", ".engine": ".onnx"}
+
 
 def check_destination(folder: Path, inputs: Sequence[Path]) -> list[str]:
     """The files of the earlier build there, if any. Refuses a place where something could be lost."""
@@ -56,7 +58,9 @@ def staged(folder: Path, inputs: Sequence[Path]) -> Iterator[Path]:
 
 
 def _is_hand_compiled(name: str, earlier: Sequence[str]) -> bool:
-    return name.endswith(".tar") and f"{name.removesuffix('.tar')}.tflite" in earlier
+    return any(
+        name.endswith(end) and name.removesuffix(end) + source in earlier for end, source in _COMPILED_FROM.items()
+    )
 
 
 def _free_name(folder: Path, retired: Path, name: str) -> str:

@@ -24,6 +24,7 @@ from graphfix.ir.nodes import (
 )
 from graphfix.ir.windows import TO_NCHW, TO_NHWC
 
+DECODES = "decodes the outputs, which int8 would harm"
 _STILL_FEATURES = (
     *("PRelu", "BatchNormalization", "Sum", "Pad", "Resize", "DepthToSpace"),
     *("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"),
@@ -53,7 +54,7 @@ def find_head(network: Network, cut: str | TensorCut) -> dict[str, str]:
     layers = _layers(network)
     before_a_layer = {node.name for node in upstream([layer.outputs[0] for layer in layers])}
     decoding = [n for n in network.nodes if n.name not in before_a_layer and not _still_features(n)]
-    head = dict.fromkeys(downstream(decoding), "decodes the outputs, which int8 would harm")
+    head = dict.fromkeys(downstream(decoding), DECODES)
     if cut == "neck":
         head = dict.fromkeys(downstream(_branch_starts(layers)), "lies after the neck (--cut neck)") | head
     elif isinstance(cut, TensorCut):

@@ -8,6 +8,7 @@ from typing import Literal
 
 from graphfix.ir.network import Network, downstream
 from graphfix.ir.nodes import CONVOLUTIONS, Node, element_count, kind, macs, split_operands, variables
+from graphfix.partition.head import DECODES
 from graphfix.targets.base import Target
 
 Device = Literal["npu", "cpu"]
@@ -37,7 +38,7 @@ class Placement:
 
 def place(network: Network, target: Target, head: Mapping[str, str]) -> Placement:
     is_int8 = target.float16_opset is None
-    reasons = {name: Reason(head[name]) for name in (head if is_int8 else _refused_end(network, target, head))}
+    reasons = {name: Reason(text) for name, text in (head if is_int8 else _float_head(network, target, head)).items()}
     for node in network.nodes:
         if node.name not in reasons and (found := next(target.violations(node), None)):
             reasons[node.name] = Reason(f"{found[0].name}: {found[1]}", found[0].code)
@@ -60,9 +61,11 @@ def place(network: Network, target: Target, head: Mapping[str, str]) -> Placemen
     return Placement(sorted(stages, key=lambda stage: levels[stage[1][0].name]), reasons)
 
 
-def _refused_end(network: Network, target: Target, head: Mapping[str, str]) -> list[str]:
-    """Float does a head no harm, so only what the target refuses of it, and what follows that, stays behind."""
-    return downstream(node for node in network.nodes if node.name in head and not target.supports(node))
+def _float_head(network: Network, target: Target, head: Mapping[str, str]) -> dict[str, str]:
+    """Float does decoding no harm, so only the user's cut, what the target refuses, and what follows those are left."""
+    starts = [n for n in network.nodes if n.name in head and (head[n.name] != DECODES or not target.supports(n))]
+    text = "lies in the head, after the cut or from an operator that the target lacks"
+    return {name: text if head[name] == DECODES else head[name] for name in downstream(starts)}
 
 
 def _return_edge_arithmetic(network: Network, reasons: dict[str, Reason]) -> None:

@@ -50,7 +50,8 @@ def test_random_networks_keep_their_outputs(seed, tmp_path):
 
 
 def test_the_head_goes_to_the_gpu_too(models, tmp_path):
-    assert jetson(onnx.load(models / "shapes_detector.onnx"), tmp_path).stages == ["gpu"]
+    model = onnx.load(models / "shapes_detector.onnx")
+    assert [jetson(model, tmp_path, cut=cut).stages for cut in ("late", "neck")] == [["gpu"], ["gpu", "head"]]
 
 
 def test_what_the_parser_lacks_is_an_error_and_runs_on_the_cpu(tmp_path):
