@@ -18,7 +18,7 @@ import onnx_graphsurgeon as gs
 from graphfix.ir.builder import Builder
 from graphfix.ir.filters import Filter, take
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Node, Tensor, axis_of, constant, is_feature_map, kind, parameter, variables
+from graphfix.ir.nodes import CONVOLUTIONS, Node, Tensor, axis_of, constant, is_feature_map, kind, parameter, variables
 
 _PER_CHANNEL = frozenset(
     {
@@ -74,7 +74,7 @@ def fixed_classes(network: Network, classes: Mapping[str, np.ndarray]) -> np.nda
     return np.unique(np.concatenate([np.zeros(0, int), *labels]))
 
 
-def channel_classes(network: Network) -> dict[str, np.ndarray]:
+def channel_classes(network: Network, *, through_depthwise: bool = True) -> dict[str, np.ndarray]:
     """For each feature map, the class of each of its channels. Classes count up from 0."""
     labels: dict[str, np.ndarray] = {}
     joined: list[tuple[np.ndarray, np.ndarray]] = []
@@ -89,7 +89,7 @@ def channel_classes(network: Network) -> dict[str, np.ndarray]:
     start(network.inputs)
     for node in network.nodes:
         part = role(node)
-        if part in (Role.MIXES, Role.OPAQUE):
+        if part in (Role.MIXES, Role.OPAQUE) or (node.op in CONVOLUTIONS and not through_depthwise):
             start(node.outputs)
             if part is Role.MIXES and (groups := node.attrs.get("group", 1)) > 1:
                 for side in (labels[node.inputs[0].name], labels[node.outputs[0].name]):

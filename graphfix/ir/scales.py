@@ -2,12 +2,22 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 INT8_MIN, INT8_MAX = -128, 127
 INT8_STEPS = INT8_MAX - INT8_MIN
+_FEWEST_TO_JUDGE = 50
+
+
+def freak_limit(peaks: Sequence[float]) -> float:
+    """A tensor's largest value in each sample gives a size past which a sample is a freak, and sets no range.
+
+    On one image in hundreds, some real models reach fifty times their usual values.
+    """
+    return 3 * sorted(peaks)[-2 - len(peaks) // 100] if len(peaks) >= _FEWEST_TO_JUDGE else np.inf
 
 
 @dataclass(frozen=True)

@@ -7,15 +7,18 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphfix.ir.builder import Builder
+from graphfix.ir.channels import Role, channel_classes, role
 from graphfix.ir.filters import Filter
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import CONVOLUTIONS, Node, Tensor, consumers, kind, producer, variables
+from graphfix.ir.scales import freak_limit
 from graphfix.passes.base import Context, Fidelity, Pass
 
-_PASS_A_GAIN_ON = ("Relu", "LeakyRelu", "Add", "MaxPool", "Resize")
+_PASS_A_GAIN_ON = ("Relu", "LeakyRelu", "Add", "MaxPool", "Resize", "Concat")
+_MOST_SAMPLES = 512
 _POWER = 0.75
 """Below 1, which would leave a channel no room for an image unlike the samples."""
-_LARGEST_GAIN = 16.0
+_LARGEST_GAIN, _LARGEST_PART_GAIN = 16.0, 256.0
 _LEAST_USEFUL_GAIN = 1.25
 _LEAST_SHARE = 0.05
 """Of the convolutions. With fewer to equalize, a pass over the data does not pay."""
@@ -25,7 +28,7 @@ _LEAST_SHARE = 0.05
 class EqualizeChannels(Pass):
     """Scale up the channels with a small range in the convolutions that make them, and down in those that read them.
 
-    It works through ReLUs, adds and pools, and needs calibration data. A model that came with scales is left alone.
+    It works through ReLUs, adds, concats and pools, and needs data. A model that came with scales is left alone.
     """
 
     name = "equalize-channels"
@@ -36,11 +39,10 @@ class EqualizeChannels(Pass):
         groups = _groups(network) if context.samples and not network.ledger.grids else []
         if len(groups) <= _LEAST_SHARE * sum(node.op in CONVOLUTIONS for node in network.nodes):
             return
-        gains: dict[str, np.ndarray] = {}
-        for group, peaks in zip(groups, _peaks(context, groups), strict=True):
-            gain = np.minimum(((peaks.max() + 1e-30) / (peaks + 1e-30)) ** _POWER, _LARGEST_GAIN)
-            if np.isfinite(gain).all() and np.median(gain) > _LEAST_USEFUL_GAIN:
-                gains |= dict.fromkeys((tensor.name for tensor in group), gain)
+        classes, gains = channel_classes(network, through_depthwise=False), {}
+        peaks = _peaks(context, [tensor for group in groups for tensor in group], classes)
+        for group in groups:
+            gains |= _gains({tensor.name: classes[tensor.name] for tensor in group}, peaks)
         scaled: dict[str, Tensor] = {}
         for node in list(network.nodes):
             if any(tensor.name in gains for tensor in [*node.inputs, *node.outputs]):
@@ -83,21 +85,34 @@ def _groups(network: Network) -> list[list[Tensor]]:
 
 
 def _passes_a_gain_on(node: Node) -> bool:
-    if kind(node) not in _PASS_A_GAIN_ON or len(node.outputs) != 1:
-        return False
-    operands = variables(node)
-    same_channels = all(t.shape and t.shape[1:2] == (node.outputs[0].shape or [])[1:2] for t in operands)
-    return same_channels and len(operands) == (2 if node.op == "Add" else 1)
+    has_constant_term = node.op == "Add" and len(variables(node)) == 1
+    return kind(node) in _PASS_A_GAIN_ON and role(node) is not Role.OPAQUE and not has_constant_term
 
 
-def _peaks(context: Context, groups: list[list[Tensor]]) -> list[np.ndarray]:
-    """Over all samples: a channel that fires on few images would otherwise be scaled far past the rest."""
+def _peaks(context: Context, tensors: list[Tensor], classes: dict[str, np.ndarray]) -> np.ndarray:
+    """By class, over many samples: a channel that fires on few images would otherwise be scaled far past the rest."""
     from graphfix.ir.runtime import observe
 
     network = context.network
-    names = [[t.name for t in group if kind(network.sole_consumer(t)) != "Relu"] for group in groups]
-    peaks = [np.zeros(group[0].shape[1]) for group in groups]
-    for seen in observe(network, [name for own in names for name in own], context.samples):
-        for own, peak in zip(names, peaks, strict=True):
-            np.maximum(peak, np.max([np.abs(seen[name]).max(axis=(0, 2, 3)) for name in own], axis=0), out=peak)
+    names = [tensor.name for tensor in tensors if kind(network.sole_consumer(tensor)) != "Relu"]
+    peaks = np.full(max(labels.max() for labels in classes.values()) + 1, 1e-30)
+    samples = observe(network, names, context.samples[:_MOST_SAMPLES])
+    by_sample = [[np.abs(seen[name]).max(axis=(0, 2, 3)) for name in names] for seen in samples]
+    for name, rows in zip(names, map(np.stack, zip(*by_sample, strict=True)), strict=True):
+        is_freak = rows.max(axis=1) > (freak_limit(rows.max(axis=1).tolist()) or np.inf)
+        np.maximum.at(peaks, classes[name], rows[~is_freak].max(axis=0))
     return peaks
+
+
+def _gains(group: dict[str, np.ndarray], peaks: np.ndarray) -> dict[str, np.ndarray]:
+    """Each part of a Concat rises to the range of the whole, and each channel most of the way to that of its part."""
+    top = max(peaks[labels].max() for labels in group.values())
+    parts = np.full(len(peaks), top)
+    for labels in group.values():
+        parts[labels] = np.minimum(parts[labels], peaks[labels].max())
+    gains = {
+        name: np.minimum(top / parts[labels], _LARGEST_PART_GAIN)
+        * np.minimum((parts[labels] / peaks[labels]) ** _POWER, _LARGEST_GAIN)
+        for name, labels in group.items()
+    }
+    return gains if np.isfinite(top) and any(np.median(gain) > _LEAST_USEFUL_GAIN for gain in gains.values()) else {}

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from graphfix.ir.scales import INT8_STEPS
+from graphfix.ir.scales import INT8_STEPS, freak_limit
 
 Method = Literal["minmax", "percentile", "mse"]
 
@@ -25,10 +25,13 @@ class Histogram:
     def __init__(self) -> None:
         self.low, self.high = 0.0, 0.0
         self._counts: dict[int, np.ndarray] = {}
+        self._peaks: list[float] = []
 
     def add(self, values: np.ndarray) -> None:
         flat = values.reshape(-1)
-        self.low, self.high = min(float(flat.min()), self.low), max(float(flat.max()), self.high)
+        low, high = float(flat.min()), float(flat.max())
+        self.low, self.high = min(low, self.low), max(high, self.high)
+        self._peaks.append(max(-low, high))
         stride = flat.size // _VALUES_PER_SAMPLE + 1
         while np.gcd(stride, values.shape[-1]) > 1:  # Or the same few columns would be all that is seen.
             stride += 1
@@ -41,6 +44,11 @@ class Histogram:
         """It always holds zero."""
         if method == "minmax" or self.low == self.high:
             return self.low, self.high
+        low, high = self._clipped(method, steps)
+        limit = freak_limit(self._peaks) or np.inf
+        return max(low, -limit), min(high, limit)
+
+    def _clipped(self, method: Method, steps: int) -> tuple[float, float]:
         bins = np.concatenate([np.arange(64) + 64 * row for row in self._counts])
         order = np.argsort(_CENTRES[bins])
         values = np.clip(_CENTRES[bins][order].astype(np.float64), self.low, self.high)

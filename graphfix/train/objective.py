@@ -40,9 +40,11 @@ class Objective:
         self._teacher = _teacher(source, [*self.outputs, *(feature.theirs for feature in self.features)])
         seen = [{name: targets[name].copy() for name in self.outputs} for targets in map(self._teacher.run, samples)]
         ends_in_scores = any(node.op in ("Sigmoid", "Softmax") for node in student.modules[-1].network.nodes)
-        stacks = {name: np.stack([each[name] for each in seen]) for name in self.outputs if ends_in_scores}
-        self.tables = {name: table for name, stack in stacks.items() if (table := Table.recognise(stack))}
-        self._probabilities = {name for name, stack in stacks.items() if stack.min() >= 0 and stack.max() <= 1}
+        stacks = {name: np.stack([each[name] for each in seen]) for name in self.outputs}
+        recognise = Table.recognise if ends_in_scores else Table.recognise_logits
+        self.tables = {name: table for name, stack in stacks.items() if (table := recognise(stack))}
+        self._is_raw = not ends_in_scores
+        self._probabilities = {n for n, x in stacks.items() if ends_in_scores and x.min() >= 0 and x.max() <= 1}
         self._units = self._row_units(samples[0])
         sizes = [self._all_terms(feeds).detach() for feeds in samples]
         self._sizes = torch.stack(sizes).mean(0).clamp(min=1e-12)
@@ -86,8 +88,8 @@ class Objective:
         A gradient traces each find back to its pixel of the head's inputs, whatever the head's layout.
         """
         even = torch.ones(1, 1, 1, 1, device=self._student.device)
-        maps = [got[tensor.name] for tensor in self._student.modules[-1].network.inputs]
-        maps = [x for x in maps if x.ndim == 4 and x.requires_grad]
+        names = self.tables if self._is_raw else [t.name for t in self._student.modules[-1].network.inputs]
+        maps = [x for x in map(got.__getitem__, names) if x.ndim == 4 and x.requires_grad]
         if not (self.tables and maps):
             return even
         finds = [table.finds(got[name], wanted[name]) for name, table in self.tables.items()]
@@ -99,9 +101,9 @@ class Objective:
     @torch.no_grad()
     def _row_units(self, feeds: Feeds) -> Values:
         """How far each row's values move for a unit change in the head's inputs: more on coarser grids."""
-        if not self.tables:
-            return {}
         head, values = self._student.modules[-1], self._student.run(feeds, self.outputs)
+        if self._is_raw or not self.tables:
+            return {name: torch.ones_like(table.columns(values[name])[:1]) for name, table in self.tables.items()}
         generator = torch.Generator().manual_seed(0)
         moves: dict[str, list[torch.Tensor]] = {name: [] for name in self.tables}
         # From zeros, so that the answer is the same for all rows of one grid, whatever the sample shows.

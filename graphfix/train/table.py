@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 
 _RARE = 0.01
 """A score that is below this in most places says whether something is there."""
+_RARE_LOGIT, _UNLIKELY_LOGIT = -4.0, -1.5
 _FAINT = 0.05
 _CROWD = 10.0
 """The sum of one class's scores in an image, past which further finds count for less."""
@@ -26,9 +27,30 @@ class Table:
     scores: list[int]
     """Other probabilities, which like the `values` matter only where something is present."""
     values: list[int]
+    holds_logits: bool = False
+    """Whether the scores are still to go through a sigmoid, as in Darknet's raw grids."""
 
     def columns(self, output: torch.Tensor) -> torch.Tensor:
-        return output.movedim(self.axis, 0).flatten(1)
+        columns = output.movedim(self.axis, 0).flatten(1)
+        if not self.holds_logits:
+            return columns
+        is_value = torch.zeros(len(columns), 1, dtype=torch.bool, device=columns.device)
+        is_value[self.values] = True
+        return torch.where(is_value, columns, columns.sigmoid())
+
+    @classmethod
+    def recognise_logits(cls, outputs: np.ndarray) -> Table | None:
+        """A feature map in which four channels around zero, a box, come before one that is mostly far below it."""
+        if outputs.ndim != 5 or min(outputs.shape[3:]) < 2:
+            return None
+        usual = np.median(outputs, (0, 1, 3, 4))
+        is_value = usual > _UNLIKELY_LOGIT
+        follows_a_box = np.all([np.roll(is_value, shift) for shift in range(1, 5)], axis=0)
+        is_presence = (usual < _RARE_LOGIT) & follows_a_box
+        if not is_presence.any():
+            return None
+        groups = (np.flatnonzero(group).tolist() for group in (is_presence, ~is_presence & ~is_value, is_value))
+        return replace(cls(1, *groups), holds_logits=True)
 
     @classmethod
     def recognise(cls, outputs: np.ndarray) -> Table | None:

@@ -60,6 +60,16 @@ def test_equalizing_is_exact_and_helps_int8(tmp_path):
     assert build(model, tmp_path / "a").error() < 0.3 * build(model, tmp_path / "b", skip="equalize-channels").error()
 
 
+def test_equalizing_lifts_the_faint_part_of_a_concat(tmp_path):
+    net = Net()
+    image = net.input(1, 3, 12, 12)
+    parts = [net.Relu(net.Conv(image, net.random(16, 3, 1, 1, scale=size))) for size in (100, 1)]
+    weights = np.concatenate([net.random(4, 16, 1, 1, scale=size) for size in (0.01, 1)], axis=1)
+    model = net.model(net.Conv(net.Concat(*parts, axis=1), weights))
+    apply(model, EqualizeChannels(), samples=4).assert_exact()
+    assert build(model, tmp_path / "a").error() < 0.2 * build(model, tmp_path / "b", skip="equalize-channels").error()
+
+
 def test_each_further_bend_fits_better():
     model = stem(*STEMS[0])
     errors = [plan(model, samples=12, silu=mode).error() for mode in ("clip", "fit", "fine")]

@@ -167,3 +167,13 @@ def test_nothing_stays_on_the_cpu_when_the_device_is_another():
     student.load(student.starting_weights(), rounded=False)
     gradients = student.gradients(student.run(samples[0])[model.graph.output[0].name].sum())
     assert {gradient.device.type for gradient in gradients} == {"meta"}
+
+
+def test_a_raw_darknet_grid_is_recognised_by_its_values():
+    from graphfix.train.table import Table
+
+    usual = np.array([0, 0, 0.3, -0.2, -9, -3, -10] * 2)[:, None, None]
+    outputs = usual + np.random.default_rng(0).normal(size=(4, 1, 14, 6, 6))
+    table = Table.recognise_logits(outputs)
+    assert (table.presence, table.scores) == ([4, 11], [5, 6, 12, 13])
+    assert Table.recognise_logits(outputs - usual) is None

@@ -17,6 +17,7 @@ from graphfix.passes.refit import Moments
 
 Classes = Mapping[str, np.ndarray]
 Convs = Sequence[tuple[Node, Filter]]
+_MANY_CLASSES = 64
 
 
 @dataclass(frozen=True)
@@ -47,9 +48,10 @@ def find_layers(network: Network, classes: Classes, multiple: int) -> list[Layer
         for label, count in Counter(labels.tolist()).items():
             places[label].append((name, count))
     fixed, alike = set(fixed_classes(network, classes).tolist()), defaultdict(list)
-    # What a classifier's last layer reads stays whole: each image is one sample of it, and most classes have none.
-    for maker in (t.inputs[0] for t in network.outputs if t.inputs and t.shape and list(t.shape[2:]) == [1, 1]):
-        fixed.update(classes[maker.inputs[0].name].tolist() if Filter.of(maker) else ())
+    # What a last layer of many classes reads stays whole, since the samples show few of those classes.
+    for last in (tensor.inputs[0] for tensor in network.outputs if tensor.inputs):
+        if (conv := Filter.of(last)) and conv.output_count >= _MANY_CLASSES:
+            fixed.update(classes[last.inputs[0].name].tolist())
     for label in sorted(places.keys() - fixed):
         alike[tuple(places[label])].append(label)
     tensors, layers, taken = network.tensors(), [], Counter[str]()
