@@ -11,12 +11,13 @@ from graphfix.data.inputs import Feeds
 from graphfix.ir.builder import Builder
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import element_count, kind, macs
+from graphfix.ir.nodes import element_count, kind, macs, producer
 from graphfix.optimize.probe import Probe
 from graphfix.options import Options
 from graphfix.passes import AttentionToConv, ResizeToDeconv, SiluToLeakyRelu, hinge_fit
 from graphfix.passes.base import Context
-from graphfix.passes.silu_to_leaky_relu import BENDS, build_hinge, refused_activations, site_fitters, site_name
+from graphfix.passes.hinge_fit import MODES
+from graphfix.passes.silu_to_leaky_relu import build_hinge, refused_activations, site_fitters, site_name
 from graphfix.plan import Plan
 from graphfix.planning import Staged, into_stages, rewrite
 from graphfix.targets import get_target
@@ -73,7 +74,7 @@ class Ladder:
             cut=self._options.cut,
             attention=dict.fromkeys(sites.get(AttentionToConv.name, ()), "conv"),
             activations=dict.fromkeys(
-                sites.get(SiluToLeakyRelu.name, ()) if self._options.silu in BENDS else (), "clip"
+                sites.get(SiluToLeakyRelu.name, ()) if self._options.silu in MODES else (), "clip"
             ),
         )
         sources = {node.name for node in self._model.graph.node}
@@ -92,28 +93,29 @@ class Ladder:
         sites = refused_activations(Context(body, is_supported=self._target.supports))
         for at, (site, fitter) in enumerate(zip(sites, site_fitters(body, sites, self._samples), strict=True)):
             self._progress(at / len(sites))
-            hinges, changed = {mode: fitter.fit(mode) for mode in BENDS}, body.copy()
+            hinges, changed = {mode: fitter.fit(mode) for mode in MODES}, body.copy()
             tensors, name = changed.tensors(), site_name(body, site)
             clipped = build_hinge(Builder(changed, site.nodes[-1]), tensors[site.source.name], hinges["clip"])
             changed.replace(tensors[site.result.name], clipped)
             own = [hinge_fit.errors(hinge, fitter.points).mean() + 1e-12 for hinge in hinges.values()]
             harm, worth = probe.error(changed) / own[0], float("inf")
-            cycles = [sum(self._with_bends(stage, name, bends) for stage in stages) for bends in BENDS.values()]
-            for mode in ("fit", "fine"):
-                bends = BENDS[mode]
-                gain = harm * (own[bends - 1] - own[bends]) / max(cycles[bends] - cycles[bends - 1], 1)
+            cycles = [sum(self._cycles_with(stage, name, mode) for stage in stages) for mode in MODES]
+            for step, mode in enumerate(MODES[1:]):
+                gain = harm * (own[step] - own[step + 1]) / max(cycles[step + 1] - cycles[step], 1)
                 if gain > 0:
                     worth = min(worth, gain)  # So that "fine" never comes before "fit".
                     yield _Upgrade("activations", name, mode, worth)
 
-    def _with_bends(self, stage: Network, site: str, bends: int) -> float:
-        """The cycles of a stage of clips, if this one had so many LeakyRelus."""
+    def _cycles_with(self, stage: Network, site: str, mode: str) -> float:
+        """Of a stage of clips, if this one had the operators of another mode."""
         stage = stage.copy()
         for node in [n for n in stage.nodes if kind(n) == "Relu" and stage.ledger.origin(n) == site]:
-            build = Builder(stage, node)
+            build, maker = Builder(stage, node), producer(node.inputs[0])
             result = build.op("Relu", node.inputs[0])
-            for _ in range(bends):
+            if mode != "clip":
                 result = build.op("LeakyRelu", result)
+            if mode == "fine" and maker is not None:
+                result = build.op("Add", result, build.op("Relu", build.like(maker, *maker.inputs)[0]))
             stage.replace(node.outputs[0], result)
         stage.tidy()
         return self._target.cost(stage)

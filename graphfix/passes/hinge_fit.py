@@ -1,8 +1,8 @@
-"""Fits a clip and a LeakyRelu to an activation, channel by channel."""
+"""Fits a clip, a LeakyRelu and a tail to an activation, channel by channel."""
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -11,36 +11,47 @@ _BINS = 96
 _BINS_PER_UNIT = 12
 """Of asinh(x): fine where activations bend, coarse in the tails, out to about 27."""
 _ROUNDS = 12
+_TYPICAL = {
+    "clip": (0.9, -0.1, 0.0, 0.0, -0.18, 1.0, 0.0, 0.0),
+    "fit": (1.0, -0.5, 0.0, 0.0, -1.08, 0.47, 0.27, 0.0),
+    "fine": (1.03, -0.52, -0.08, -0.13, -1.15, 0.45, 0.26, 0.23),
+}
+"""Scale, shift, tail scale, tail shift, floor, alpha, lift and tail top."""
+MODES = tuple(_TYPICAL)
+_BOUNDS = {"gain": (0.4, 2.5), "floor": (-np.inf, -0.01), "alpha": (0.05, 0.95), "tail_top": (0.02, np.inf)}
+"""A positive gain passes through max pools, and one near 1 leaves the channels alike in int8."""
 
 
 @dataclass(frozen=True)
 class Hinge:
-    """`gain * (LeakyRelu(max(scale * x + shift, floor), alpha) + lift) + offset`.
+    """`gain * (LeakyRelu(max(scale * x + shift, floor), alpha) + tail + lift) + offset`.
 
     The arrays hold one value a channel, and fold into the convolutions on either side. The
     numbers belong to the layer, since the NPU has one clip, one slope and one zero point for a tensor.
-    A `beta` below 1 is a second LeakyRelu, which bends the first one's result at `knee`.
+    The tail is `clip(tail_scale * x + tail_shift, 0, tail_top)`. It is the climb back to zero left of
+    the activation's dip, which no chain of LeakyRelus can follow, since each of them only rises.
     """
 
     scale: np.ndarray
     shift: np.ndarray
     gain: np.ndarray
     offset: np.ndarray
+    tail_scale: np.ndarray
+    tail_shift: np.ndarray
     floor: float
     alpha: float
     lift: float
-    knee: float = 0.0
-    beta: float = 1.0
+    tail_top: float = 0.0
 
     @classmethod
-    def typical(cls, channels: int, slope: float, bends: int) -> Hinge:
+    def typical(cls, channels: int, slope: float, mode: str) -> Hinge:
         """Close to SiLU and its relatives; where every fit starts."""
-        ones = np.ones(channels)
-        if bends == 2:
-            return cls(ones * slope, -ones * slope, ones, 0 * ones, -1.8 * slope, 0.7, 0.7 * slope, -0.7 * slope, 0.4)
-        if bends:
-            return cls(ones * slope, ones * -0.5 * slope, ones, 0 * ones, -1.08 * slope, 0.47, 0.27 * slope)
-        return cls(ones * 0.9 * slope, ones * -0.1 * slope, ones, 0 * ones, -0.18 * slope, 1.0, 0.0)
+        *own, floor, alpha, lift, tail_top = _TYPICAL[mode]
+        scale, shift, tail_scale, tail_shift = np.outer(own, np.full(channels, slope))
+        gain, offset = np.ones(channels), np.zeros(channels)
+        return cls(
+            scale, shift, gain, offset, tail_scale, tail_shift, floor * slope, alpha, lift * slope, tail_top * slope
+        )
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
         """`x` is [channels, values]."""
@@ -50,9 +61,12 @@ class Hinge:
         line = self.scale[:, None] * x + self.shift[:, None]
         clipped = np.maximum(line, self.floor)
         bent = np.maximum(clipped, self.alpha * clipped)
-        if self.beta < 1:
-            bent += (self.beta - 1) * np.minimum(bent - self.knee, 0)
+        if self.tail_top:
+            bent += np.clip(self._tail_line(x), 0, self.tail_top)
         return line, bent + self.lift
+
+    def _tail_line(self, x: np.ndarray) -> np.ndarray:
+        return self.tail_scale[:, None] * x + self.tail_shift[:, None]
 
 
 @dataclass(frozen=True)
@@ -88,7 +102,8 @@ def fit(start: Hinge, points: Points, *, free_gain: bool, free_offset: bool) -> 
     hinge = start
     for _ in range(_ROUNDS // 2):  # All channels alike first, which finds the layer's overall shape.
         hinge = _step_layer(hinge, points)
-    own = [0, 1] + [2] * free_gain + [3] * free_offset
+    own = ["scale", "shift"] + ["gain"] * free_gain + ["offset"] * free_offset
+    own += ["tail_scale", "tail_shift"] * bool(start.tail_top)
     damping = np.full(len(start.scale), 1e-2)
     for _ in range(_ROUNDS):
         hinge, damping = _step_channels(hinge, points, own, damping)
@@ -101,59 +116,45 @@ def errors(hinge: Hinge, points: Points) -> np.ndarray:
     return (points.weight * (hinge(points.x) - points.y) ** 2).sum(axis=1)
 
 
-def _derivatives(hinge: Hinge, x: np.ndarray) -> list[np.ndarray]:
-    """By scale, shift, gain, offset, floor, alpha and lift; then by knee and beta, if there is a second bend."""
+def _derivatives(hinge: Hinge, x: np.ndarray) -> dict[str, np.ndarray]:
+    """By each field that this kind of hinge has."""
     line, core = hinge._core(x)
-    gain, ones, negative = hinge.gain[:, None], np.ones_like(x), np.clip(line, hinge.floor, 0)
-    through, second = gain, []
-    if hinge.beta < 1:
-        below = np.minimum(hinge.alpha * negative - hinge.knee, 0)
-        through = gain * np.where(below < 0, hinge.beta, 1.0)
-        second = [gain - through, gain * below]
-    slope = through * np.where(line > 0, 1.0, hinge.alpha * (line > hinge.floor))
-    by_floor = through * hinge.alpha * (line <= hinge.floor)
-    return [slope * x, slope, core, ones, by_floor, through * negative, gain * ones, *second]
+    gain, ones = hinge.gain[:, None], np.ones_like(x)
+    slope = gain * np.where(line > 0, 1.0, hinge.alpha * (line > hinge.floor))
+    by = {"scale": slope * x, "shift": slope, "gain": core, "offset": ones}
+    by["floor"] = gain * hinge.alpha * (line <= hinge.floor)
+    if hinge.alpha < 1:
+        by |= {"alpha": gain * np.clip(line, hinge.floor, 0), "lift": gain * ones}
+    if hinge.tail_top:
+        tail = hinge._tail_line(x)
+        climbs = gain * ((tail > 0) & (tail < hinge.tail_top))
+        by |= {"tail_scale": climbs * x, "tail_shift": climbs, "tail_top": gain * (tail >= hinge.tail_top)}
+    return by
+
+
+def _moved(hinge: Hinge, names: Iterable[str], steps: np.ndarray) -> Hinge:
+    moved = {name: getattr(hinge, name) + step for name, step in zip(names, steps, strict=True)}
+    return replace(hinge, **moved | {name: np.clip(moved[name], *_BOUNDS[name]) for name in moved.keys() & _BOUNDS})
 
 
 def _step_layer(hinge: Hinge, points: Points) -> Hinge:
     derivatives = _derivatives(hinge, points.x)
-    is_leaky = hinge.alpha < 1
-    jacobian = np.stack([derivatives[i].ravel() for i in (0, 1, *range(4, len(derivatives) if is_leaky else 5))])
+    names = [name for name in derivatives if name not in ("gain", "offset")]
+    jacobian = np.stack([derivatives[name].ravel() for name in names])
     weighted = jacobian * points.weight.ravel()
     normal = weighted @ jacobian.T
     normal += np.diag(1e-3 * np.diag(normal) + 1e-4 * len(points.x))
     step = np.linalg.solve(normal, weighted @ (points.y - hinge(points.x)).ravel())
     error = errors(hinge, points).sum()
-    for size in (1.0, 0.3):
-        scale, shift, floor, *leaky = size * step
-        trial = replace(
-            hinge, scale=hinge.scale + scale, shift=hinge.shift + shift, floor=min(hinge.floor + floor, -0.01)
-        )
-        if is_leaky:
-            trial = replace(trial, alpha=float(np.clip(hinge.alpha + leaky[0], 0.05, 0.95)), lift=hinge.lift + leaky[1])
-        if hinge.beta < 1:
-            knee, beta = min(hinge.knee + leaky[2], -0.01), float(np.clip(hinge.beta + leaky[3], 0.05, 0.95))
-            trial = replace(trial, knee=knee, beta=beta)
-        if errors(trial, points).sum() < error:
-            return trial
-    return hinge
+    trials = (_moved(hinge, names, size * step) for size in (1.0, 0.3))
+    return next((trial for trial in trials if errors(trial, points).sum() < error), hinge)
 
 
-def _step_channels(hinge: Hinge, points: Points, own: list[int], damping: np.ndarray) -> tuple[Hinge, np.ndarray]:
+def _step_channels(hinge: Hinge, points: Points, own: list[str], damping: np.ndarray) -> tuple[Hinge, np.ndarray]:
     derivatives = _derivatives(hinge, points.x)
-    jacobian = np.stack([derivatives[i] for i in own], axis=1)
+    jacobian = np.stack([derivatives[name] for name in own], axis=1)
     weighted = jacobian * points.weight[:, None]
     normal = weighted @ jacobian.transpose(0, 2, 1) + damping[:, None, None] * np.eye(len(own))
-    step = np.linalg.solve(normal, weighted @ (points.y - hinge(points.x))[:, :, None])[:, :, 0]
-    values = np.stack([hinge.scale, hinge.shift, hinge.gain, hinge.offset], axis=1)
-    moved = values.copy()
-    moved[:, own] += step
-    # A positive gain passes through max pools, and one near 1 leaves the channels alike in int8.
-    moved[:, 2] = np.clip(moved[:, 2], 0.4, 2.5)
-    better = errors(_with_channels(hinge, moved), points) < errors(hinge, points)
-    kept = _with_channels(hinge, np.where(better[:, None], moved, values))
-    return kept, np.clip(np.where(better, damping / 3, damping * 5), 1e-3, 10)
-
-
-def _with_channels(hinge: Hinge, values: np.ndarray) -> Hinge:
-    return replace(hinge, scale=values[:, 0], shift=values[:, 1], gain=values[:, 2], offset=values[:, 3])
+    steps = np.linalg.solve(normal, weighted @ (points.y - hinge(points.x))[:, :, None])[:, :, 0].T
+    better = errors(_moved(hinge, own, steps), points) < errors(hinge, points)
+    return _moved(hinge, own, steps * better), np.clip(np.where(better, damping / 3, damping * 5), 1e-3, 10)

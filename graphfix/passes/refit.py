@@ -18,6 +18,7 @@ from graphfix.ir.convert import to_onnx
 from graphfix.ir.filters import Filter
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Node, variables
+from graphfix.passes.focus import Focus
 
 if TYPE_CHECKING:
     from graphfix.data.inputs import Feeds
@@ -35,7 +36,7 @@ def absorb_errors(before: Network, network: Network, samples: Sequence[Feeds]) -
     Each convolution sees only the errors made since the convolutions before it. Aiming at all the
     error gathered so far measured worse: it shrinks strong responses, and overfits.
     """
-    from graphfix.ir.runtime import Session, observe, pixel_sample
+    from graphfix.ir.runtime import Session, observe
 
     readers, unchanged = _first_convolutions_after_changes(before, network)
     if not readers:
@@ -44,10 +45,12 @@ def absorb_errors(before: Network, network: Network, samples: Sequence[Feeds]) -
     changes = network.extract(upstream(inputs, stop=unchanged), inputs)
     session = Session(to_onnx(changes), reuses_memory=True)
     moments = {(node.inputs[0].name, conv.group): Moments(conv.group) for node, conv in readers}
-    for seed, wanted in enumerate(observe(before, [t.name for t in [*changes.inputs, *inputs]], samples)):
-        got = session.run(wanted)
+    for seed, wanted in enumerate(
+        observe(before, [t.name for t in [*changes.inputs, *inputs, *before.outputs]], samples)
+    ):
+        got, focus = session.run(wanted), Focus((wanted[tensor.name] for tensor in before.outputs), seed)
         for (name, _), sums in moments.items():
-            values, exact = (pixel_sample(side[name], PIXELS_PER_SAMPLE, seed) for side in (got, wanted))
+            values, exact = (focus.sample(side[name], PIXELS_PER_SAMPLE) for side in (got, wanted))
             # Objects stand out from the mean and background does not, so the fit follows the objects.
             sums.add(values, exact - values, np.square(values - values.mean(axis=1, keepdims=True)).mean(axis=0))
     for node, conv in readers:

@@ -14,24 +14,24 @@ from graphfix.ir.builder import Builder
 from graphfix.ir.filters import Filter
 from graphfix.ir.movement import only_moves
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Tensor, consumers, kind
+from graphfix.ir.nodes import Tensor, consumers, kind, producer
 from graphfix.passes import hinge_fit
 from graphfix.passes.base import Context, Curve, Fidelity, Pass
 from graphfix.passes.fold_affine import CARRIERS
-from graphfix.passes.hinge_fit import Bins, Hinge, Points
+from graphfix.passes.hinge_fit import MODES, Bins, Hinge, Points
 from graphfix.passes.refit import absorb_errors
 
 if TYPE_CHECKING:
     from graphfix.data.inputs import Feeds
 
-BENDS = {"clip": 0, "fit": 1, "fine": 2}
-"""The LeakyRelus of each fitted mode."""
 _THREADS = 2
 _FIT_SAMPLES = (16, 32)
-_REFIT_SAMPLES = (24, 64)
-"""The fewest and the most. Between the two, a quarter of those given."""
+_REFIT_SAMPLES = (24, 100)
+"""The fewest and the most. Between the two, half of those given."""
 _PIXELS_PER_SAMPLE = 384
 _LOOK_AHEAD = 200
+_WORTH_A_TAIL = 0.003
+"""The share of a layer's variance by which its error must fall. A tail seldom removes more than two thirds."""
 
 
 @dataclass(frozen=True)
@@ -40,9 +40,10 @@ class SiluToLeakyRelu(Pass):
 
     `fit` uses a clip and a LeakyRelu, fitted to each channel; it costs the NPU what a plain LeakyRelu
     does, since int8 saturation is the clip. `clip` drops the LeakyRelu, and is faster and less accurate.
-    `fine` adds a second LeakyRelu. `plain` is LeakyRelu(0.1) with nothing fitted, for a model that will be
-    retrained. `sites` gives single activations another mode. After a fit, the next convolutions' weights
-    are corrected for the part of the error that they can predict.
+    `fine` adds a tail: a second, clipped copy of the convolution, for the climb back to zero left of the
+    activation's dip. `fit` gives one to the layers that it serves worst. `plain` is LeakyRelu(0.1) with
+    nothing fitted, for a model that will be retrained. `sites` gives single activations exactly one mode.
+    After a fit, the next convolutions' weights are corrected for the part of the error that they can predict.
     """
 
     name = "silu-to-leaky-relu"
@@ -55,29 +56,49 @@ class SiluToLeakyRelu(Pass):
         found = refused_activations(context)
         context.check_sites(self.sites, [site_name(network, site) for site in found])
         chosen = [(site, self.sites.get(site_name(network, site), self.mode)) for site in found]
-        hinged = [(site, mode) for site, mode in chosen if mode in BENDS]
-        hinges = [Hinge.typical(site.source.shape[1], site.slope, BENDS[mode]) for site, mode in hinged]
+        hinged = [(site, mode) for site, mode in chosen if mode in MODES]
+        hinges = [Hinge.typical(site.source.shape[1], site.slope, mode) for site, mode in hinged]
         before = network.copy() if hinged and context.samples else None
         if before is not None:
             fitters = site_fitters(network, [site for site, _ in hinged], context.samples)
             with ThreadPoolExecutor(_THREADS) as threads:
-                hinges = list(threads.map(lambda fitter, pair: fitter.fit(pair[1]), fitters, hinged))
+                hinges = list(threads.map(lambda fitter, pair: self._fit(network, fitter, *pair), fitters, hinged))
             context.curves += [_curve(network, site, hinge) for (site, _), hinge in zip(hinged, hinges, strict=True)]
         remaining = iter(hinges)
+        tailed = [site for (site, _), hinge in zip(hinged, hinges, strict=True) if hinge.tail_top]
+        forks = [(site.source, site_name(network, site)) for site in tailed]
         for site, mode in chosen:
             with context.editing(site.nodes[-1]) as build:
                 if mode == "plain":
                     leaky = build.op("LeakyRelu", site.source, alpha=0.1)
                     network.replace(site.result, build.affine(leaky, round(site.slope, 4)))
-                elif mode in BENDS:
+                elif mode in MODES:
                     network.replace(site.result, build_hinge(build, site.source, next(remaining)))
         if before is not None:
             network.tidy()
             absorb_errors(before, network, _some(context.samples, *_REFIT_SAMPLES))
+        _repeat_convolutions(network, forks)
+
+    def _fit(self, network: Network, fitter: Fitter, site: Activation, mode: str) -> Hinge:
+        hinge = fitter.fit(mode)
+        if mode == "fit" and site_name(network, site) not in self.sites and fitter.miss(hinge) > 1.5 * _WORTH_A_TAIL:
+            finer = fitter.fit("fine")
+            return finer if fitter.miss(hinge) - fitter.miss(finer) > _WORTH_A_TAIL else hinge
+        return hinge
+
+
+def _repeat_convolutions(network: Network, forks: Sequence[tuple[Tensor, str]]) -> None:
+    """A tail that has a convolution of its own needs no pass for its gain, and leaves each clip its own int8 range."""
+    for source, site in forks:
+        maker = producer(source)
+        branches = [node for node in consumers(source) if network.ledger.origin(node) == site]
+        if maker is not None and Filter.of(maker) and len(branches) == 2:
+            branches[1].inputs[0] = Builder(network, maker).like(maker, *maker.inputs)[0]
+            network.edit_count += 1
 
 
 def _some(samples: Sequence[Feeds], fewest: int, most: int) -> Sequence[Feeds]:
-    return samples[: min(max(len(samples) // 4, fewest), most)]
+    return samples[: min(max(len(samples) // 2, fewest), most)]
 
 
 def refused_activations(context: Context) -> list[Activation]:
@@ -94,9 +115,9 @@ def build_hinge(build: Builder, source: Tensor, hinge: Hinge) -> Tensor:
         result, lift = build.op("LeakyRelu", clipped, alpha=float(hinge.alpha)), hinge.lift
     else:  # A clip's own bound would fix its grid, and then each Concat would have to requantize it.
         result, lift = build.op("Relu", build.affine(source, hinge.scale, hinge.shift - hinge.floor)), hinge.floor
-    if hinge.beta < 1:
-        result = build.op("LeakyRelu", build.affine(result, offset=-hinge.knee), alpha=float(hinge.beta))
-        lift += hinge.knee
+    if hinge.tail_top:
+        tail = build.op("Clip", build.affine(source, hinge.tail_scale, hinge.tail_shift), 0.0, float(hinge.tail_top))
+        result = build.op("Add", result, tail)
     return build.affine(result, hinge.gain, hinge.gain * lift + hinge.offset)
 
 
@@ -110,8 +131,14 @@ class Fitter:
     free_offset: bool
 
     def fit(self, mode: str) -> Hinge:
-        start = Hinge.typical(len(self.points.x), self.slope, BENDS[mode])
+        start = Hinge.typical(len(self.points.x), self.slope, mode)
         return hinge_fit.fit(start, self.points, free_gain=self.free_gain, free_offset=self.free_offset)
+
+    def miss(self, hinge: Hinge) -> float:
+        """The error, as a share of the activation's variance."""
+        y, weight = self.points.y, self.points.weight
+        mean = (weight * y).sum(axis=1, keepdims=True) / (weight.sum(axis=1, keepdims=True) + 1e-30)
+        return hinge_fit.errors(hinge, self.points).sum() / ((weight * (y - mean) ** 2).sum() + 1e-30)
 
 
 def site_fitters(network: Network, sites: Sequence[Activation], samples: Sequence[Feeds]) -> list[Fitter]:

@@ -1,6 +1,8 @@
 import math
 
+import numpy as np
 import pytest
+from support.builds import build
 from support.graphs import Net
 from support.rewriting import apply, plan
 
@@ -119,3 +121,25 @@ PIECEWISE = {
 @pytest.mark.parametrize("form", PIECEWISE)
 def test_piecewise_linear_activations_are_exact(form):
     apply(between_convs(PIECEWISE[form]), LowerPiecewiseLinear(), FoldAffine()).assert_exact_and_supported()
+
+
+def mostly_left_of_the_dip():
+    """SiLU rises to the left there, which no LeakyRelu does."""
+    net = Net()
+    x = net.Conv(net.input(1, 3, 12, 12), net.random(8, 3, 3, 3, scale=0.3), np.full(8, -3, np.float32))
+    return net.model(net.Conv(net.silu(x), net.random(4, 8, 1, 1)))
+
+
+def test_a_layer_that_fits_badly_gets_a_tail_unless_its_mode_is_named():
+    model = mostly_left_of_the_dip()
+    site = next(node.name for node in model.graph.node if node.op_type == "Mul")
+    chosen, named = (apply(model, SiluToLeakyRelu(sites=s), FoldAffine(), samples=8) for s in ({}, {site: "fit"}))
+    assert sorted(chosen.ops) == ["Add", "Clip", "Clip", "Conv", "Conv", "Conv", "LeakyRelu"]
+    assert named.ops == ["Conv", "Clip", "LeakyRelu", "Conv"]
+    assert chosen.error() < 0.7 * named.error()
+
+
+@pytest.mark.ethos_n
+def test_a_tail_compiles(tmp_path, tvmc):
+    built = build(mostly_left_of_the_dip(), tmp_path, silu="fine", tvmc=tvmc)
+    assert (built.stages, [step.status for step in built.report.compiles]) == (["npu"], ["compiled"])

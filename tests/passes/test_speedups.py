@@ -70,7 +70,7 @@ def test_equalizing_lifts_the_faint_part_of_a_concat(tmp_path):
     assert build(model, tmp_path / "a").error() < 0.2 * build(model, tmp_path / "b", skip="equalize-channels").error()
 
 
-def test_each_further_bend_fits_better():
+def test_each_finer_mode_fits_better():
     model = stem(*STEMS[0])
     errors = [plan(model, samples=12, silu=mode).error() for mode in ("clip", "fit", "fine")]
     assert errors[0] > errors[1] > errors[2]
