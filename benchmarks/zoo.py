@@ -20,6 +20,8 @@ from graphfix import cli
 
 IMAGENET = "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"
 ANCHORS = "--anchors 12,18,37,49,52,132,115,74,119,199,243,238 --xy-scale 1.05,1.1"
+SECOND_METRICS = ("AP50", "abs rel")
+COLUMNS = "Model, NPU share, NPU stages, Vendor compile, Cycles, Agreement, Metric, Float, Build, Also, Size, Steps"
 
 
 @dataclass(frozen=True)
@@ -65,6 +67,7 @@ def graphfix(*words: object) -> tuple[int, str]:
 def row(name: str, report: dict) -> str:
     stages = sum(stage["device"] == "npu" for stage in report["stages"])
     accuracy, cycles = report["accuracy"], report.get("estimated_cycles")
+    others, size = accuracy["others"] if accuracy else {}, report["size"]
     cells = [
         name,
         f"{report['npu_mac_share']:.2%}",
@@ -73,6 +76,9 @@ def row(name: str, report: dict) -> str:
         f"{cycles / 1e6:.2f} M" if cycles else "",
         f"{min(report['agreement'].values()):.3f}",
         *([accuracy["metric"], f"{accuracy['source']:.1f}", f"{accuracy['build']:.1f}"] if accuracy else [""] * 3),
+        next((f"{name} {a:.3g} to {b:.3g}" for name, (a, b) in others.items() if name in SECOND_METRICS), ""),
+        f"{(size['packed_bytes'] or size['parameters']) / (4 * size['source_parameters']):.1%}" if size else "",
+        report["recovery"]["steps"] if report["recovery"] else "",
     ]
     return "| " + " | ".join(map(str, cells)) + " |"
 
@@ -84,7 +90,7 @@ def main() -> int:
     parser.add_argument("--builds", type=Path, default=Path("build/zoo"))
     parser.add_argument("--no-score", action="store_true")
     args, run_flags = parser.parse_known_args()
-    print("| Model | NPU share | NPU stages | Vendor compile | Cycles | Agreement | Metric | Float | Build |")
+    print(f"| {COLUMNS.replace(',', ' |')} |")
     failures = 0
     for name in args.models:
         entry, folder = ZOO[name], args.builds / name

@@ -36,7 +36,8 @@ class Gate:
         if self._data is not None:
             source, built = self._score(build, self._data)
             against = f"the {source.labels}" if source.labels else "the source's predictions"
-            return Accuracy(source.headline, source.points, built.points, source.images, against, limit)
+            others = {name: (source.metrics[name], built.metrics[name]) for name in list(source.metrics)[1:]}
+            return Accuracy(source.headline, source.points, built.points, source.images, against, limit, others)
         if limit is None:
             return None
         if not agreement:

@@ -51,8 +51,10 @@ def run(args: argparse.Namespace) -> int:
             scoring=eval_command.options_from(args),
             progress=progress,
         )
-    console = Console()
-    Console(width=None if console.is_terminal else 120).print(summary(report, args.output))
+    console = Console(width=None if Console().is_terminal else 120)
+    with console.capture() as captured:
+        console.print(summary(report, args.output))
+    print(*map(str.rstrip, captured.get().splitlines()), sep="\n")
     commands = [step.command for step in report.compiles if step.command]
     if commands:
         print("To compile for the target, run this where its compiler is installed:")

@@ -8,10 +8,12 @@ from graphfix.data.inputs import Feeds
 from graphfix.ir.network import Network
 from graphfix.ir.runtime import observe
 from graphfix.quantize.bias_correction import correct_biases
+from graphfix.quantize.joint_rounding import round_jointly
 from graphfix.quantize.scheme import Scheme
 from graphfix.quantize.stage import IntegerStage, collect_ranges, quantize_stage, write_arithmetic_as_convs
 
 _BIAS_SAMPLES = 6
+_LOW_BIT_SAMPLES = 128
 
 
 def quantize(
@@ -33,6 +35,9 @@ def quantize(
 
     ranges = collect_ranges(list(networks.values()), observed, scheme)
     integer = {name: quantize_stage(network, ranges, scheme) for name, network in networks.items()}
+    if scheme.weight_bits < 8:
+        integer = round_jointly(integer, lambda names: observe(whole, names, samples[:_LOW_BIT_SAMPLES]))
+        return correct_biases(integer, lambda names: observe(whole, names, samples[:_LOW_BIT_SAMPLES]))
     if whole.ledger.grids:  # A model that came with scales was tuned, or trained, with its biases as they are.
         return integer
     return correct_biases(integer, lambda names: observe(whole, names, samples[:_BIAS_SAMPLES]))

@@ -11,6 +11,9 @@ from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, clip_bounds
 from graphfix.quantize.ranges import Method
 
+_IMAGE_CHANNELS = 4
+_NEGLIGIBLE_SHARE = 0.01
+
 
 @dataclass(frozen=True)
 class Scheme:
@@ -27,7 +30,7 @@ class Scheme:
         if self.weight_bits == 8 or network.ledger.origin(node) in self.outside_region or conv.only_copies:
             return 8
         is_one_kernel = conv.is_depthwise and np.linalg.matrix_rank(conv.weights.reshape(conv.output_count, -1)) < 2
-        return 8 if is_one_kernel else self.weight_bits
+        return 8 if is_one_kernel or _is_small_end(network, conv) else self.weight_bits
 
     def rectified_levels(self, network: Network) -> dict[str, int]:
         """The steps above zero of each low-bit activation.
@@ -39,3 +42,11 @@ class Scheme:
             for node in (network.nodes if self.activation_bits < 8 else ())
             if clip_bounds(node) in ((0, np.inf), (0, 6)) and network.ledger.origin(node) not in self.outside_region
         }
+
+
+def _is_small_end(network: Network, conv: Filter) -> bool:
+    """A layer that reads or writes an image has few weights, and no other layer can make up for their errors."""
+    if min(conv.input_count, conv.output_count) > _IMAGE_CHANNELS:
+        return False
+    total = sum(each.weights.size for each in map(Filter.of, network.nodes) if each)
+    return conv.weights.size < _NEGLIGIBLE_SHARE * total

@@ -56,8 +56,8 @@ def quantize_filter(
     scales = np.maximum(scales, np.abs(conv.offsets) / (source.scale * _LARGEST_BIAS))
     scales = np.maximum(scales, _SMALLEST_MULTIPLIER * result.scale / source.scale)
     scales = (scales if by_channel else scales.max(keepdims=True)).astype(np.float32)
-    if bits < 8:  # Rounded up to 16 bits, since the scales are a good part of a packed file.
-        scales = ((scales.view(np.uint32) + 0xFFFF) & 0xFFFF0000).view(np.float32)
+    if bits < 8:  # Rounded to 16 bits, since the scales are a good part of a packed file.
+        scales = ((scales.view(np.uint32) + 0x8000) & 0xFFFF0000).view(np.float32)
     steps = np.clip(np.rint(conv.weights / scales[:, None, None, None]), lowest, highest).astype(np.int8)
     bias_scales = scales * np.float32(source.scale)
     return IntegerFilter(steps, scales, bias_steps(conv.offsets, bias_scales), bias_scales, bits)

@@ -81,6 +81,8 @@ class Accuracy:
     images: int
     against: str
     max_drop: float | None
+    others: dict[str, tuple[float, float]] = field(default_factory=dict)
+    """The task's other metrics, in their own units: the source's and the build's."""
 
     @property
     def drop(self) -> float:

@@ -48,8 +48,9 @@ def recover(
 
     assert options.recover is not None
     budget = Budget.parse(options.recover)
-    is_compressed = options.changes_layers or options.is_low_bit
-    result = distil(from_onnx(model), stages, integer, data, budget, options.seed, is_compressed, checkpoint, progress)
+    result = distil(
+        from_onnx(model), stages, integer, data, budget, options.seed, options.changes_layers, checkpoint, progress
+    )
     if result is None:
         raise SystemExit(0)
     return result

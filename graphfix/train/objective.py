@@ -23,6 +23,7 @@ from graphfix.train.table import Table, divergence
 
 _NUDGE = 0.1
 _PIXELS = 1024
+_DIMMEST = 0.05
 _LEAST_HEAT = 0.01
 """So that the faint finds of an empty image are not blown up."""
 
@@ -45,6 +46,7 @@ class Objective:
         self.tables = {name: table for name, stack in stacks.items() if (table := recognise(stack))}
         self._is_raw = not ends_in_scores
         self._probabilities = {n for n, x in stacks.items() if ends_in_scores and x.min() >= 0 and x.max() <= 1}
+        self._magnitudes = {n for n, x in stacks.items() if not ends_in_scores and _is_map_of_magnitudes(x)}
         self._units = self._row_units(samples[0])
         sizes = [self._all_terms(feeds).detach() for feeds in samples]
         self._sizes = torch.stack(sizes).mean(0).clamp(min=1e-12)
@@ -78,6 +80,9 @@ class Objective:
                 terms += self.tables[name].errors(got[name], wanted[name], self._units[name])
             elif name in self._probabilities:
                 terms.append(divergence(got[name], wanted[name]).mean())
+            elif name in self._magnitudes:
+                floor = _DIMMEST * wanted[name].mean() + 1e-12
+                terms.append(((got[name] - wanted[name]).abs() / (wanted[name] + floor)).mean())
             else:
                 terms.append(functional.mse_loss(got[name], wanted[name]))
         return terms
@@ -116,6 +121,12 @@ class Objective:
                 moves[name].append(table.columns(moved[name] - still[name])[table.values] / _NUDGE)
         units = {name: torch.stack(each).square().mean((0, 1)).sqrt()[None] for name, each in moves.items()}
         return {name: torch.where(unit > 0, unit, 1.0) for name, unit in units.items()}
+
+
+def _is_map_of_magnitudes(stack: np.ndarray) -> bool:
+    """Such as depth, where an error matters in proportion to the value."""
+    is_one_map = sum(side > 1 for side in stack.shape[2:]) == 2
+    return is_one_map and bool(stack.min() >= 0) and bool(np.median(stack) > _DIMMEST * stack.mean())
 
 
 def _teacher(source: Network, names: Sequence[str]) -> Session:

@@ -30,7 +30,8 @@ class Optimizer:
     over output channels and over input channels, as in SOAP (Vyas et al., 2024).
     """
 
-    def __init__(self, start: Weights, levels: Sequence[Levels], threads: Executor) -> None:
+    def __init__(self, start: Weights, levels: Sequence[Levels], threads: Executor, weight_vigour: float = 1) -> None:
+        self._weight_rate = WEIGHT_RATE * weight_vigour
         self._threads = threads
         self._spreads = [level.spreads for level in levels]
         self._sizes = [_size(weights, level) for weights, level in zip(start[::2], levels, strict=False)]
@@ -46,7 +47,7 @@ class Optimizer:
             size, state = self._sizes[layer], self.states[layer]
             gain = _adam(state, "gain", (by_values * values).sum((1, 2, 3), keepdim=True), count)
             if not keep_steps:
-                values.addcmul_(_rotated_adam(state, by_values * size, count), size, value=-rate * WEIGHT_RATE)
+                values.addcmul_(_rotated_adam(state, by_values * size, count), size, value=-rate * self._weight_rate)
             values.mul_(1 - rate * GAIN_RATE * gain)
             bias.addcmul_(_adam(state, "bias", by_bias, count), self._spreads[layer], value=-rate * BIAS_RATE)
 

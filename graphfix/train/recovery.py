@@ -14,6 +14,7 @@ from graphfix.budget import Budget
 from graphfix.data.samples import Calibration
 from graphfix.evaluate.agreement import agreement
 from graphfix.ir.network import Network
+from graphfix.ir.nodes import macs
 from graphfix.partition.stages import Stage
 from graphfix.quantize.stage import IntegerStage
 from graphfix.train import checkpoint
@@ -33,13 +34,14 @@ _LOW_BIT_SETTLES_FROM = 0.85
 """With few bits it rounds from the start, and each weight that flips matters more."""
 _FEATURE_WEIGHT = 8.0
 """Features give a far less noisy gradient than outputs do, which matters most while the rate is high."""
-_COMPRESSED_VIGOUR = 1.5
-"""A pruned or low-bit network has much further to go, and takes larger steps."""
+_COMPRESSED_VIGOUR, _LOW_BIT_VIGOUR = 1.5, 4.0
+"""A pruned network has further to go, and a low-bit weight must move far before it changes at all."""
 _WARM_UP_STEPS = 12
 _BOLD_STEPS = 50
 _CHECKS = 8
 _LONGEST_UNSAVED_SECONDS = 300
 _SIZING_SAMPLES = 16
+_MACS_FOR_A_WEIGHT = 1300
 
 
 def distil(
@@ -85,7 +87,9 @@ class _Trainer:
         names, targets = self._objective.outputs, map(self._objective.targets, self._held_back)
         self._expected = [{name: seen[name].clone() for name in names} for seen in targets]
         start = student.starting_weights()
-        self._optimizer = Optimizer(start, student.levels(sizing), team.threads)
+        self._batch = BATCH * _rounds(source, start)
+        weight_vigour = _LOW_BIT_VIGOUR if student.is_low_bit else 1
+        self._optimizer = Optimizer(start, student.levels(sizing), team.threads, weight_vigour)
         self.state = TrainingState(start, _copy(start), self._optimizer.states)
         self._untrained_error, score = self._measure()
         self._least_error = self._untrained_error
@@ -122,7 +126,7 @@ class _Trainer:
             state.weights = _copy(state.average)
         state.is_settling = settles
         self.student.load(state.weights, rounded=is_low_bit or done >= _ROUNDS_FROM)
-        each = self._team.threads.map(self._gradients, range(BATCH))
+        each = self._team.threads.map(self._gradients, range(self._batch))
         gradients = self._team.average([functools.reduce(torch.add, parts) for parts in zip(*each, strict=True)])
         state.step += 1
         rate = min(state.step / _WARM_UP_STEPS, _boldness(state.step)) * (1 - done) * self._vigour
@@ -165,6 +169,12 @@ class _Trainer:
             [{n: each[n].cpu().numpy() for n in names} for each in side] for side in (self._expected, got)
         )
         return max(error, 1e-12), round(min(agreement(wanted, actual).values()), 4)
+
+
+def _rounds(source: Network, weights: Weights) -> int:
+    """With many weights on small maps, a step of the optimizer costs as much as several samples."""
+    count = sum(tensor.numel() for tensor in weights)
+    return int(np.clip(_MACS_FOR_A_WEIGHT * count / sum(map(macs, source.nodes)), 1, 4)) if count > 10**6 else 1
 
 
 def _boldness(step: int) -> float:

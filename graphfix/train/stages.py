@@ -122,12 +122,10 @@ class IntegerModule(FloatStage):
         return x * step
 
     def starting_state(self) -> tuple[list[Filter], list[np.ndarray]]:
-        filters, steps = (
-            [integer.as_float(conv) for integer, conv in zip(self._integers, self.filters, strict=True)],
-            [],
-        )
-        for at in self._low_bit:  # These start unrounded, or every weight would be half a step from changing.
-            filters[at], scales = replace(filters[at], weights=self.filters[at].weights), self._integers[at].scales
+        filters = [integer.as_float(conv) for integer, conv in zip(self._integers, self.filters, strict=True)]
+        steps = []
+        for at in self._low_bit:
+            scales = self._integers[at].scales
             steps.append(np.log(scales / _root_mean_squares(filters[at].weights, len(scales))))
         return filters, steps + [np.zeros(len(self._learned), np.float32)] * bool(self._learned)
 
@@ -159,6 +157,7 @@ class IntegerModule(FloatStage):
             limit = _SAFE_MULTIPLIER * INT8_MAX * result.scale / source.scale
             values, given = state.weights[at].clamp(-limit, limit).cpu().numpy(), None
             if at in steps:
+                values *= self.filters[at].weights != 0
                 given = steps[at].exp().cpu().numpy() * _root_mean_squares(values, len(first.scales))
             conv = replace(self.filters[at], weights=values, bias=state.biases[at].cpu().numpy())
             integers.append(

@@ -7,11 +7,11 @@ from support.graphs import Net, run_onnx
 import graphfix
 
 
-def encoder_decoder():
+def encoder_decoder(outputs=8):
     net = Net()
     skip = net.Relu(net.conv(net.input(1, 3, 16, 16), 32, 3))
     deep = net.Clip(net.conv(net.Relu(net.conv(skip, 64, 3, 2)), 32, 3), 0.0, 6.0)
-    return net.model(net.Relu(net.conv(net.Relu(net.conv(net.Add(net.resize(deep, 2), skip), 32, 3)), 2)))
+    return net.model(net.Relu(net.conv(net.Relu(net.conv(net.Add(net.resize(deep, 2), skip), 32, 3)), outputs)))
 
 
 def tflite_weights(built):
@@ -41,6 +41,21 @@ def test_a_region_alone_gets_few_bits(region, low, tmp_path):
     assert "".join("ny"[len(np.unique(steps)) <= 8] for steps, _ in tflite_weights(built)) == low
 
 
+@pytest.mark.parametrize("form", [{}, {"kernel": 3, "stride": 2}, {"kernel": 3, "group": 32}])
+def test_rounding_errors_cancel_where_inputs_are_correlated(form, tmp_path, monkeypatch):
+    net = Net()
+    model = net.model(net.conv(net.Relu(net.conv(net.resize(net.input(1, 2, 4, 4), 4), 32)), 32, **form))
+    options = {"weight_bits": 3, "region": model.graph.node[-1].name}
+    joint = build(model, tmp_path / "joint", **options).error()
+    monkeypatch.setattr("graphfix.quantize.calibrate.round_jointly", lambda stages, observe: stages)
+    assert joint < 0.7 * build(model, tmp_path / "plain", **options).error()
+
+
+def test_a_small_last_layer_keeps_its_bits(tmp_path):
+    built = build(encoder_decoder(outputs=2), tmp_path, weight_bits=3, resize="keep")
+    assert [np.abs(steps).max() > 4 for steps, _ in tflite_weights(built)] == [False] * 4 + [True]
+
+
 def test_an_empty_region_is_refused(tmp_path):
     with pytest.raises(graphfix.GraphfixError, match="--region neck is empty"):
         build(encoder_decoder(), tmp_path, weight_bits=3, region="neck")
@@ -64,7 +79,7 @@ def test_recovery_learns_steps_and_keeps_the_bits(tmp_path):
     pytest.importorskip("torch")
     options = {"weight_bits": 3, "activation_bits": 4, "resize": "keep"}
     plain, trained = (build(encoder_decoder(), tmp_path / str(n), recover=n, **options) for n in (None, 120))
-    assert trained.error() < 0.85 * plain.error()
+    assert trained.error() < 0.97 * plain.error()  # Joint rounding leaves little to gain on noise.
     assert all(len(np.unique(steps)) <= 8 for steps, _ in tflite_weights(trained))
     ports = [each.manifest["stages"][0]["outputs"][0] for each in (plain, trained)]
     assert (ports[0]["scale"] != ports[1]["scale"], ports[1]["zero_point"]) == (True, 127 - 15)

@@ -1,0 +1,110 @@
+"""Rounds low-bit weights so that their errors cancel on real inputs.
+
+A layer's inputs are correlated, so the weights not yet rounded can make up for those that are, as in GPTQ
+(Frantar et al., 2022). The mean's share of the error is left to bias correction.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from graphfix.data.inputs import Feeds
+from graphfix.ir.filters import Filter
+from graphfix.ir.nodes import Node
+from graphfix.passes.refit import Moments
+from graphfix.quantize.stage import IntegerStage
+from graphfix.quantize.weights import quantize_filter
+
+_PATCHES_PER_SAMPLE = 256
+_MOST_TAPS = 2304
+"""Of one filter. The covariance of a wider one takes too much memory, and its errors average out anyway."""
+_DAMPING = 0.003
+_SCALE_TRIALS = np.geomspace(0.8, 1.7, 12)
+"""Times the scale that suits plain rounding. A clipped weight is hard to make up for, so most are larger."""
+
+
+def round_jointly(
+    stages: Mapping[str, IntegerStage], observe: Callable[[list[str]], Iterable[Feeds]]
+) -> dict[str, IntegerStage]:
+    """`observe` gives the float values of the named tensors, sample by sample."""
+    layers = {name: [(node, conv, Moments(conv.group)) for node, conv in _layers(s)] for name, s in stages.items()}
+    every = [layer for own in layers.values() for layer in own]
+    rng = np.random.default_rng(0)
+    for seen in observe([node.inputs[0].name for node, _, _ in every]) if every else ():
+        for node, conv, moments in every:
+            moments.add(_patches(seen[node.inputs[0].name], conv, rng))
+    rounded = {}
+    for name, stage in stages.items():
+        filters = dict(stage.filters)
+        for node, conv, moments in layers[name]:
+            source, result = node.inputs[0].name, node.outputs[0].name
+            plain = filters[result]
+            weights, scales = _rounded(conv, moments.covariances(), plain.scales, plain.bits)
+            chosen, ends = replace(plain.as_float(conv), weights=weights), (stage.grids[source], stage.grids[result])
+            filters[result] = quantize_filter(chosen, *ends, scales, bits=plain.bits)
+        rounded[name] = replace(stage, filters=filters)
+    return rounded
+
+
+def _layers(stage: IntegerStage) -> list[tuple[Node, Filter]]:
+    return [
+        (node, conv)
+        for node in stage.network.nodes
+        if (conv := Filter.of(node)) and not conv.transposed and conv.weights[0].size <= _MOST_TAPS
+        if stage.filters[node.outputs[0].name].bits < 8
+    ]
+
+
+def _patches(image: np.ndarray, conv: Filter, rng: np.random.Generator) -> np.ndarray:
+    """[channels x height x width, patches], in the order of a filter's weights."""
+    top, left, bottom, right = conv.pads
+    padded = np.pad(image[0], ((0, 0), (top, bottom), (left, right)))
+    windows = sliding_window_view(padded, conv.undilated().kernel, (1, 2))
+    places = rng.permutation(windows.shape[1] * windows.shape[2])[:_PATCHES_PER_SAMPLE]
+    rows, columns = np.divmod(places, windows.shape[2])
+    patches = windows[:, rows, columns, :: conv.dilations[0], :: conv.dilations[1]]
+    return np.moveaxis(patches, 1, -1).reshape(-1, len(places))
+
+
+def _rounded(conv: Filter, covariance: np.ndarray, start: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rounded weights and their scales. `covariance` is [groups, taps, taps]."""
+    groups, taps = covariance.shape[:2]
+    weights = conv.weights.reshape(groups, -1, taps)
+    is_read = weights.any(axis=1)  # The zeros that passes put in stay zeros, which take no room in a packed file.
+    covariance = covariance * is_read[:, None] * is_read[:, :, None]
+    power = np.diagonal(covariance, axis1=1, axis2=2)
+    covariance = covariance + np.eye(taps) * (_DAMPING * power.mean(axis=1) + 1e-12)[:, None, None]
+    # The taps that matter most go first, while many are left to make up for them.
+    order = np.argsort(-power.mean(axis=0) * np.square(weights).mean(axis=(0, 1)), kind="stable")
+    weights, covariance = weights[:, :, order], covariance[:, order][:, :, order]
+    upper = np.linalg.cholesky(covariance[:, ::-1, ::-1])[:, ::-1, ::-1]
+    feedback = (upper / np.diagonal(upper, axis1=1, axis2=2)[:, None]).astype(np.float32)
+
+    best, scales = np.zeros_like(weights), start.reshape(groups, -1)
+    least, variance = np.full(scales.shape, np.inf), (weights @ covariance * weights).sum(axis=2)
+    for trial in _SCALE_TRIALS:
+        steps = _with_feedback(weights / (start.reshape(groups, -1, 1) * np.float32(trial)), feedback, bits)
+        response = steps @ covariance
+        shared, own = (response * weights).sum(axis=2), (response * steps).sum(axis=2) + 1e-30
+        error = np.where(shared > 0, -shared * shared / own, np.inf)  # Less a constant, at the best scale.
+        is_better = error < least
+        best[is_better], least = steps[is_better], np.fmin(error, least)
+        # Least squares would shrink each layer's output a little, which adds up in a deep network.
+        scales = np.where(is_better, variance / (shared + 1e-30), scales)
+    values = (best * scales[:, :, None])[:, :, np.argsort(order)]
+    return values.reshape(conv.weights.shape).astype(np.float32), scales.ravel()
+
+
+def _with_feedback(weights: np.ndarray, feedback: np.ndarray, bits: int) -> np.ndarray:
+    """`weights` is [groups, filters, taps], in steps."""
+    errors, lowest = np.zeros_like(weights), -(2 ** (bits - 1))
+    steps = np.empty_like(weights)
+    for tap in range(weights.shape[2]):
+        carried = (errors[:, :, :tap] @ np.ascontiguousarray(feedback[:, :tap, tap, None]))[:, :, 0]
+        steps[:, :, tap] = np.rint(weights[:, :, tap] + carried).clip(lowest, -lowest - 1)
+        errors[:, :, tap] = weights[:, :, tap] - steps[:, :, tap]
+    return steps
