@@ -20,7 +20,7 @@ from graphfix import cli
 
 IMAGENET = "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"
 ANCHORS = "--anchors 12,18,37,49,52,132,115,74,119,199,243,238 --xy-scale 1.05,1.1"
-SECOND_METRICS = ("AP50", "abs rel")
+SECOND_METRICS = ("box AP50", "abs rel")
 COLUMNS = "Model, NPU share, NPU stages, Vendor compile, Cycles, Agreement, Metric, Float, Build, Also, Size, Steps"
 
 

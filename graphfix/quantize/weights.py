@@ -13,6 +13,8 @@ _LARGEST_BIAS = 2**30
 """Half of int32, which leaves the other half for the sum of products."""
 _SMALLEST_MULTIPLIER = 2.0**-30
 """Arm's driver needs input step x weight step / output step above 2^-32."""
+_LARGEST_MULTIPLIER = 200.0
+"""LiteRT's XNNPACK needs it below 256."""
 _COPY_SCALE = 1 / 64
 """A power of two, so that a weight of 1 is exact in the NPU's fixed-point rescaling too."""
 
@@ -53,6 +55,8 @@ def quantize_filter(
         scales, lowest = np.broadcast_to(given, scales.shape).astype(np.float64), INT8_MIN
     elif conv.only_copies:
         scales = np.full(len(scales), _COPY_SCALE)
+    if bits < 8:  # The grids leave room for 8-bit steps, and these are coarser.
+        scales = np.minimum(scales, _LARGEST_MULTIPLIER * result.scale / source.scale)
     scales = np.maximum(scales, np.abs(conv.offsets) / (source.scale * _LARGEST_BIAS))
     scales = np.maximum(scales, _SMALLEST_MULTIPLIER * result.scale / source.scale)
     scales = (scales if by_channel else scales.max(keepdims=True)).astype(np.float32)

@@ -5,6 +5,9 @@ from support.builds import build
 from support.graphs import Net, run_onnx
 
 import graphfix
+from graphfix.ir.filters import Filter
+from graphfix.ir.scales import Grid
+from graphfix.quantize.weights import quantize_filter
 
 
 def encoder_decoder(outputs=8):
@@ -54,6 +57,12 @@ def test_rounding_errors_cancel_where_inputs_are_correlated(form, tmp_path, monk
 def test_a_small_last_layer_keeps_its_bits(tmp_path):
     built = build(encoder_decoder(outputs=2), tmp_path, weight_bits=3, resize="keep")
     assert [np.abs(steps).max() > 4 for steps, _ in tflite_weights(built)] == [False] * 4 + [True]
+
+
+def test_coarse_steps_stay_within_what_can_be_rescaled():
+    conv = Filter(np.full((2, 8, 1, 1), 100, np.float32), None)
+    integer = quantize_filter(conv, Grid(1.0, 0), Grid(0.01, 0), bits=3)
+    assert 100 < integer.scales.max() / 0.01 < 256
 
 
 def test_an_empty_region_is_refused(tmp_path):
