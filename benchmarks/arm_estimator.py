@@ -4,7 +4,8 @@
 
 COMMAND is a client of the Support Library of driver stack 25.03. It reads one network on standard input, as
 `netlist` writes it, and prints `ID supported COMPILED PASSES MCE_CYCLES DRAM_BYTES CYCLES` or `ID unsupported WHY`.
-CYCLES is the compiler's `EstimatedOpGraph::m_Metric`. The client gives every tensor one scale.
+CYCLES is the compiler's `EstimatedOpGraph::m_Metric`. The client gives every tensor one scale, and must know
+`reshape NAME INPUT HEIGHT WIDTH CHANNELS`, which the folded stem uses.
 """
 
 import argparse
