@@ -39,7 +39,8 @@ class EqualizeChannels(Pass):
         groups = _groups(network) if context.samples and not network.ledger.grids else []
         if len(groups) <= _LEAST_SHARE * sum(node.op in CONVOLUTIONS for node in network.nodes):
             return
-        classes, gains = channel_classes(network, through_depthwise=False), {}
+        classes = channel_classes(network, through_depthwise=False)
+        gains: dict[str, np.ndarray] = {}
         peaks = _peaks(context, [tensor for group in groups for tensor in group], classes)
         for group in groups:
             gains |= _gains({tensor.name: classes[tensor.name] for tensor in group}, peaks)

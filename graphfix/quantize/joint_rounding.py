@@ -74,7 +74,8 @@ def _rounded(conv: Filter, covariance: np.ndarray, start: np.ndarray, bits: int)
     """The rounded weights and their scales. `covariance` is [groups, taps, taps]."""
     groups, taps = covariance.shape[:2]
     weights = conv.weights.reshape(groups, -1, taps)
-    is_read = weights.any(axis=1)  # The zeros that passes put in stay zeros, which take no room in a packed file.
+    # The zeros that passes put in stay zeros, which take no room in a packed file.
+    is_read = np.count_nonzero(weights, axis=1) > 0
     covariance = covariance * is_read[:, None] * is_read[:, :, None]
     power = np.diagonal(covariance, axis1=1, axis2=2)
     covariance = covariance + np.eye(taps) * (_DAMPING * power.mean(axis=1) + 1e-12)[:, None, None]

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -49,8 +49,7 @@ class Table:
         is_presence = (usual < _RARE_LOGIT) & follows_a_box
         if not is_presence.any():
             return None
-        groups = (np.flatnonzero(group).tolist() for group in (is_presence, ~is_presence & ~is_value, is_value))
-        return replace(cls(1, *groups), holds_logits=True)
+        return cls(1, _where(is_presence), _where(~is_presence & ~is_value), _where(is_value), holds_logits=True)
 
     @classmethod
     def recognise(cls, outputs: np.ndarray) -> Table | None:
@@ -62,8 +61,8 @@ class Table:
             if is_score.any() and not is_score.all():
                 usual = np.where(is_score, np.median(columns[:, :: columns.shape[1] // 5000 + 1], 1), np.inf)
                 is_rare = usual <= min(_RARE, max(100 * usual.min(), 1e-4))
-                groups = (np.flatnonzero(group).tolist() for group in (is_rare, is_score & ~is_rare, ~is_score))
-                return cls(axis - 1, *groups) if is_rare.any() else None
+                table = cls(axis - 1, _where(is_rare), _where(is_score & ~is_rare), _where(~is_score))
+                return table if table.presence else None
         return None
 
     def errors(self, got: torch.Tensor, wanted: torch.Tensor, units: torch.Tensor) -> list[torch.Tensor]:
@@ -87,6 +86,10 @@ class Table:
         rows = (present.amax(0) > _RARE).nonzero()[:, 0]
         seen, present = self.columns(got)[:, rows][self.presence], present[:, rows]
         return (seen.logit(_TINY) * present * _lift(present)).sum()
+
+
+def _where(mask: np.ndarray) -> list[int]:
+    return np.flatnonzero(mask).tolist()
 
 
 def _lift(scores: torch.Tensor) -> torch.Tensor:
