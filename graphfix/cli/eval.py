@@ -24,7 +24,7 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
         "eval",
         help="score models and builds side by side",
         description="Score models and builds side by side, on labels or against the first model.",
-        epilog="example:\n  graphfix eval models/shapes_detector.onnx build --data models/shapes/val",
+        epilog="example: graphfix eval models/shapes_detector.onnx build --data models/shapes/val",
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     parser.add_argument("models", nargs="+", type=Path, metavar="MODEL_OR_BUILD", help="the source model first")

@@ -15,7 +15,8 @@ VERSION_1 = """{"format": "graphfix-plan", "format_version": 1, "cut": "late", "
 def test_an_edited_plan_sets_each_site(encoding, tmp_path):
     (path := tmp_path / "plan.json").write_text(VERSION_1, encoding, newline="\r\n")
     ops = plan(sandwich(silu, silu, silu), plan=path).ops
-    assert [op for op in ops if op.endswith("Relu")] == ["Relu", "LeakyRelu", "LeakyRelu", "LeakyRelu"]
+    clip, fine, fit = ["Relu"], ["Clip", "LeakyRelu", "Clip"], ["Clip", "LeakyRelu"]
+    assert [op for op in ops if op not in ("Conv", "Add")] == clip + fine + fit
     assert json.loads(Plan.read(path).to_json()) == json.loads(VERSION_1)
 
 

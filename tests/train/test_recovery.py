@@ -23,7 +23,7 @@ from graphfix.train import optimizer  # noqa: E402
 
 MODEL = residual_net()
 SAMPLES = smooth_samples(MODEL)
-STEPS = 48
+STEPS = 128
 KILLED_HALFWAY = f"""
 import os, signal, graphfix
 def progress(label, done):
