@@ -4,12 +4,16 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import signal
 import subprocess
 from collections.abc import Sequence
 from pathlib import Path
 
 from graphfix.errors import GraphfixError
+
+_NATIVE_TRACE = re.compile(r"^Stack trace:\n(?:[ \t].*\n?)*", re.MULTILINE)
+"""TVM prints this after the cause when it aborts."""
 
 
 def run_child(label: str, command: Sequence[str], folder: Path, timeout: float) -> str:
@@ -41,6 +45,6 @@ def run_child(label: str, command: Sequence[str], folder: Path, timeout: float) 
         number = -child.returncode if child.returncode < 0 else child.returncode - 128
         crashed = number in signal.valid_signals() and number < signal.SIGRTMIN
         how = f"crashed with {signal.Signals(number).name}" if crashed else f"failed with exit code {child.returncode}"
-        last_words = (errors.strip() or output.strip()).rpartition("\n")[2][:400]
+        last_words = _NATIVE_TRACE.sub("", errors.strip() or output).strip().rpartition("\n")[2].strip()[:400]
         raise GraphfixError(f"{label} {how}" + (f": {last_words}" if last_words else ""))
     return output

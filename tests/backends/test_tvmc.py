@@ -49,6 +49,7 @@ def test_without_tvmc_the_step_is_skipped_and_the_printed_command_works(project)
         ("kill -SEGV $$", "tvmc crashed with SIGSEGV"),
         ("exit 139", "tvmc crashed with SIGSEGV"),
         (r"printf 'Traceback\nValueError: no \377 codegen\n' >&2; exit 1", "exit code 1: ValueError: no"),
+        (r"printf '  what(): no type\nStack trace:\n  [bt] (0) a\n  [bt] (1) b\n\n' >&2; exit 134", "what(): no type"),
         ("exit 0", "npu.tar is missing"),
         ('echo rubbish > "$4"', "holds no compiled graph"),
     ],
