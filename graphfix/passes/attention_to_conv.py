@@ -20,6 +20,7 @@ _SAMPLES = 200
 _SAMPLES_FOR_MEAN = 8
 _RIDGE = 5e-3
 _LEAST_EXPLAINED = 0.85
+_LEAST_EXPLAINED_BY_CHANNEL = 0.5
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,7 @@ class AttentionToConv(Pass):
     """Replace softmax(q.k) v with a 1x1 Conv over v and blurs of v at three ranges. Outputs change.
 
     The blurs are depthwise convolutions, and ridge regression on calibration data gives the 1x1 weights.
+    With few samples, the fit leans on each channel's own blurs, since attention mixes places and not channels.
     With `mode="cpu"`, only those that `sites` sets to "conv" are replaced.
     """
 
@@ -87,9 +89,28 @@ def _regress(context: Context, features: Tensor, result: Tensor) -> Filter:
         gram += x @ x.T
         cross += x @ y.T
         power += float((y**2).sum())
-    spread = np.diag(gram)[:-1]
-    solution = np.linalg.solve(gram + np.diag([*(_RIDGE * (spread + 0.01 * spread.mean()) + 1e-12), 0.0]), cross)
+    solution = _ridge_solution(gram, cross, power, len(samples))
     # Regression shrinks towards the mean, which lowers every confidence after it. This gives the size back.
     explained = float((solution * cross).sum()) / max(power, 1e-30)
     solution /= max(explained, _LEAST_EXPLAINED)
     return Filter(solution[:-1].T[:, :, None, None], solution[-1] + mean)
+
+
+def _ridge_solution(gram: np.ndarray, cross: np.ndarray, power: float, samples: int) -> np.ndarray:
+    """The last row is the bias. A few images hold few kinds of object, and a free fit learns only those."""
+    spread = np.diag(gram)[:-1]
+    ridge = np.array([*(_RIDGE * (spread + 0.01 * spread.mean()) + 1e-12), 0.0])
+    by_channel = _by_channel(gram + np.diag(ridge), cross)
+    keeps_channels = (by_channel * cross).sum() > _LEAST_EXPLAINED_BY_CHANNEL * power
+    pull = ridge * ((_SAMPLES / samples) ** 2 - 1) * keeps_channels
+    return np.linalg.solve(gram + np.diag(ridge + pull), cross + pull[:, None] * by_channel)
+
+
+def _by_channel(gram: np.ndarray, cross: np.ndarray) -> np.ndarray:
+    """The best fit in which each output reads only the channel of its own number, at each range."""
+    bias, outputs = len(gram) - 1, cross.shape[1]
+    solution = np.zeros_like(cross)
+    for output in range(outputs):
+        rows = [*range(output, bias, outputs), bias]
+        solution[rows, output] = np.linalg.solve(gram[np.ix_(rows, rows)], cross[rows, output])
+    return solution

@@ -27,6 +27,7 @@ from graphfix.report.profile import Profile, value_bytes
 from graphfix.targets.base import Target
 from graphfix.train.record import Recovery
 
+_FEW_SAMPLES = 64
 _NOTICEABLE_LOSS = 0.03
 
 
@@ -132,6 +133,8 @@ def suggest(
     suggestions, level = [], 1.0
     if calibration.origin == "generated":
         suggestions.append("--calib FOLDER with real images, before you rely on this build")
+    elif calibration.samples < _FEW_SAMPLES and min(agreement.values(), default=1) < DEGRADED:
+        suggestions.append(f"more calibration data: {calibration.samples} samples show too little of what may come")
     for step in passes:
         if step.agreement is not None:
             if step.name in remedies and level - step.agreement > _NOTICEABLE_LOSS:

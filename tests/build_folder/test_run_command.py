@@ -59,7 +59,7 @@ def test_collapsed_result_is_not_a_success(project):
     riding = net.Relu(net.Add(x, 1e4))
     onnx.save(net.model(net.Conv(riding, np.eye(8)[:, :, None, None], np.full(8, -1e4))), project.model)
     code, out, _ = project.run()
-    assert (code, "COLLAPSED" in out) == (1, True)
+    assert (code, "COLLAPSED" in out, "more calibration data" in out) == (1, True, True)
 
 
 def test_no_socket_is_opened(project, monkeypatch):

@@ -1,7 +1,11 @@
+import numpy as np
 import pytest
 from support.graphs import Net
 from support.rewriting import apply, plan
 
+import graphfix
+from graphfix.evaluate.agreement import agreement
+from graphfix.ir.runtime import Session
 from graphfix.passes import AttentionToConv, FoldAffine, StaticGates
 
 CHANNELS, HEIGHT, WIDTH, HEADS = 32, 12, 14, 2
@@ -94,6 +98,24 @@ def test_attention_becomes_convolutions_fitted_to_it(spelling):
 @pytest.mark.parametrize("spelling", SPELLINGS)
 def test_attention_on_the_cpu_is_exact_between_two_npu_stages(spelling):
     assert plan(with_attention(spelling), attention="cpu").assert_exact().devices == ["npu", "cpu", "npu"]
+
+
+def test_attention_fitted_to_two_samples_holds_on_objects_that_they_lack():
+    net = Net()
+    x = net.input(*MAP)
+    v = net.Reshape(x, [1, CHANNELS, TOKENS])
+    weights = net.Softmax(net.MatMul(net.Transpose(v, perm=[0, 2, 1]), v), axis=-1)
+    model = net.model(net.Reshape(net.MatMul(v, net.Transpose(weights, perm=[0, 2, 1])), MAP))
+    rng = np.random.default_rng(0)
+
+    def image():  # Each varies in three directions of its own, as a picture of a few objects does.
+        values = rng.normal(size=(CHANNELS, 3)) @ rng.normal(size=(3, TOKENS))
+        return {x: (values / np.linalg.norm(values, axis=0) * 8).reshape(MAP).astype(np.float32)}
+
+    fitted = graphfix.run(model, [AttentionToConv()], calib=[image(), image()])
+    unseen = [image() for _ in range(4)]
+    wanted, got = ([Session(each).run(feeds) for feeds in unseen] for each in (model, fitted))
+    assert min(agreement(wanted, got).values()) > 0.9
 
 
 def test_softmax_of_a_classifier_is_not_attention():
