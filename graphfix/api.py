@@ -104,9 +104,8 @@ def rewrite_file(
     normalized = normalize(model, options.input_shapes)
     data, stand_in = _calibration(calib, normalized, options), _StandIn(normalized, options)
     network = from_onnx(normalized)
-    verifier = Verifier(
-        with_fixed_inputs(model, options.input_shapes), network, data.check[: 1 if only_exact else None]
-    )
+    fixed, checked = with_fixed_inputs(model, options.input_shapes), data.check[: 1 if only_exact else None]
+    verifier = Verifier(fixed, network, checked, is_generated=data.origin == "generated")
     after_pass = dumping(options.dump_after, output.with_name(f"{output.stem}_after"), verifier.after_pass, inputs)
     rewritten = planning.rewrite(network, target, options.cut, data.fit if calib else stand_in.samples, after_pass)
     save(_valid_model(rewritten.network), output)

@@ -84,7 +84,8 @@ def rewritten(source: Source, options: Options, folder: Path, progress: Progress
     progress("rewriting", 0.1)
     target, network = get_target(options), from_onnx(source.normalized)
     parameters, scheme = sum(map(parameter_count, network.nodes)), _scheme(network, options, target)
-    verifier = Verifier(with_fixed_inputs(source.model, options.input_shapes), network, source.samples.check)
+    fixed = with_fixed_inputs(source.model, options.input_shapes)
+    verifier = Verifier(fixed, network, source.samples.check, is_generated=source.samples.origin == "generated")
     after_pass = dumping(options.dump_after, folder / "after", verifier.after_pass)
     staged = into_stages(rewrite(network, target, options.cut, source.samples.fit, after_pass), target)
     if not staged.npu_stages:

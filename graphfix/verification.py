@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from functools import partial
 
 import onnx
 
@@ -40,7 +41,10 @@ def comparable_part(network: Network) -> Network | None:
 
 
 class Verifier:
-    def __init__(self, source: onnx.ModelProto, normalized: Network, samples: Sequence[Feeds]) -> None:
+    def __init__(
+        self, source: onnx.ModelProto, normalized: Network, samples: Sequence[Feeds], *, is_generated: bool
+    ) -> None:
+        self._agreement = partial(agreement, is_faint=is_generated)
         self.samples = list(samples)
         self.passes: list[PassReport] = []
         self.warnings: list[str] = []
@@ -68,7 +72,7 @@ class Verifier:
                 )
         elif outcome.rewritten:
             results = comparable_outputs(whole(), self.samples, outcome.name)
-            self._latest, score = results[0], min(agreement(self.expected, results).values(), default=None)
+            self._latest, score = results[0], min(self._agreement(self.expected, results).values(), default=None)
         if self.is_partial and outcome.rewritten and self._latest.keys() != self.expected[0].keys():
             self.expected = comparable_outputs(whole(), self.samples)  # The pass renamed a tensor at the cut.
         self.passes.append(PassReport(**vars(outcome), error=error, agreement=score))
@@ -76,7 +80,7 @@ class Verifier:
     def final_agreement(self, run_build: Callable[[Feeds], Feeds], quantized: Network) -> dict[str, float]:
         results = comparable_outputs(quantized, self.samples) if self.is_partial else list(map(run_build, self.samples))
         self.examples = list(map(Example, self.samples, self.expected, results[:_EXAMPLES]))
-        return agreement(self.expected, results)
+        return self._agreement(self.expected, results)
 
 
 def comparable_outputs(network: Network, samples: Sequence[Feeds], after: str | None = None) -> list[Feeds]:

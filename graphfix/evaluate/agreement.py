@@ -13,18 +13,21 @@ COLLAPSED = 0.3
 DEGRADED = 0.7
 
 
-def agreement(expected: Sequence[Feeds], actual: Sequence[Feeds]) -> dict[str, float]:
+def agreement(expected: Sequence[Feeds], actual: Sequence[Feeds], *, is_faint: bool = False) -> dict[str, float]:
     """For each output, the share of its variance that `actual` explains: 1 is equal, 0 is no better than a constant.
 
     Where an output mixes scores with larger values, such as pixel boxes, it is the lower of their two
     shares. Otherwise the boxes, which barely change, would hide scores that are ruined.
+
+    `is_faint` is for inputs with nothing to find. There a few chance scores make up all the variance, and
+    even a good build misses them, so scores are compared by their cube roots.
     """
     shares = {}
     for name in expected[0].keys() & actual[0].keys():
         pairs = [(np.asarray(e[name]), np.asarray(a[name])) for e, a in zip(expected, actual, strict=True)]
         if all(e.shape == a.shape == pairs[0][0].shape and e.size and e.dtype.kind in "fiub" for e, a in pairs):
             wanted, got = (np.stack(side).astype(np.float32) for side in zip(*pairs, strict=True))
-            shares[name] = min(_explained(*part) for part in _by_kind(wanted, got))
+            shares[name] = min(_explained(*(_lifted(*part) if is_faint else part)) for part in _by_kind(wanted, got))
     return dict(sorted(shares.items()))
 
 
@@ -37,6 +40,11 @@ def _by_kind(wanted: np.ndarray, got: np.ndarray) -> Iterator[tuple[np.ndarray, 
             yield from ((wanted.compress(rows, axis), got.compress(rows, axis)) for rows in (is_score, ~is_score))
             return
     yield wanted, got
+
+
+def _lifted(wanted: np.ndarray, got: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    are_scores = wanted.min() >= 0 and wanted.max() <= 1
+    return (np.cbrt(wanted), np.cbrt(got)) if are_scores else (wanted, got)
 
 
 def _explained(wanted: np.ndarray, got: np.ndarray) -> float:
