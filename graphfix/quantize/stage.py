@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -72,9 +73,9 @@ def collect_ranges(
 ) -> dict[str, Range]:
     """One pass over the calibration data, for all stages. Nothing is clipped at a stage's edges."""
     histograms = {name: Histogram() for stage in stages for name in tensors_to_observe(stage)}
-    for seen in observe(list(histograms)):
-        for name, histogram in histograms.items():
-            histogram.add(seen[name])
+    with ThreadPoolExecutor(2) as threads:
+        for seen in observe(list(histograms)):
+            list(threads.map(Histogram.add, histograms.values(), [seen[name] for name in histograms]))
     edges = {tensor.name for stage in stages for tensor in stage.inputs}
     for stage in stages:
         for tensor in stage.outputs:
