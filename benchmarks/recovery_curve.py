@@ -33,7 +33,7 @@ def plot(path: Path, title: str, source: Score, minutes: list[float], scores: li
         axes.annotate(f"{score.points:.1f}", (time, score.points), xytext=(4, -12), textcoords="offset points")
     axes.set(title=title, xlabel="minutes of recovery", ylabel=f"{source.headline} on {source.images} images")
     axes.margins(0.08, 0.15)
-    axes.legend(loc="lower right")
+    axes.legend(loc="best")
     figure.savefig(path, dpi=130)
 
 
