@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from typing import TypeVar
 
 import numpy as np
 import onnx
@@ -19,6 +20,8 @@ from graphfix.ir.network import Network, upstream
 from graphfix.ir.normalize import with_fixed_inputs
 
 ort.disable_telemetry_events()
+
+_Result = TypeVar("_Result")
 
 
 class Session:
@@ -71,10 +74,10 @@ def observe(network: Network, names: Sequence[str], samples: Iterable[Feeds]) ->
     tensors = network.tensors()
     wanted = [tensors[name] for name in dict.fromkeys(names) if tensors[name].inputs]
     session = Session(to_onnx(network.extract(upstream(wanted), wanted)), reuses_memory=True) if wanted else None
-    return _one_ahead(feeds | (session.run(feeds) if session else {}) for feeds in samples)
+    return one_ahead(feeds | (session.run(feeds) if session else {}) for feeds in samples)
 
 
-def _one_ahead(results: Iterator[Feeds]) -> Iterator[Feeds]:
+def one_ahead(results: Iterator[_Result]) -> Iterator[_Result]:
     """The next sample is read and run on another core while the caller works on this one."""
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, results, None)

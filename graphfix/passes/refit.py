@@ -36,7 +36,7 @@ def absorb_errors(before: Network, network: Network, samples: Sequence[Feeds]) -
     Each convolution sees only the errors made since the convolutions before it. Aiming at all the
     error gathered so far measured worse: it shrinks strong responses, and overfits.
     """
-    from graphfix.ir.runtime import Session, observe
+    from graphfix.ir.runtime import Session, observe, one_ahead
 
     readers, unchanged = _first_convolutions_after_changes(before, network)
     if not readers:
@@ -45,10 +45,9 @@ def absorb_errors(before: Network, network: Network, samples: Sequence[Feeds]) -
     changes = network.extract(upstream(inputs, stop=unchanged), inputs)
     session = Session(to_onnx(changes), reuses_memory=True)
     moments = {(node.inputs[0].name, conv.group): Moments(conv.group) for node, conv in readers}
-    for seed, wanted in enumerate(
-        observe(before, [t.name for t in [*changes.inputs, *inputs, *before.outputs]], samples)
-    ):
-        got, focus = session.run(wanted), Focus((wanted[tensor.name] for tensor in before.outputs), seed)
+    originals = observe(before, [t.name for t in [*changes.inputs, *inputs, *before.outputs]], samples)
+    for seed, (wanted, got) in enumerate(one_ahead((seen, session.run(seen)) for seen in originals)):
+        focus = Focus((wanted[tensor.name] for tensor in before.outputs), seed)
         for (name, _), sums in moments.items():
             values, exact = (focus.sample(side[name], PIXELS_PER_SAMPLE) for side in (got, wanted))
             # Objects stand out from the mean and background does not, so the fit follows the objects.
