@@ -22,6 +22,7 @@ from graphfix.ir.normalize import with_fixed_inputs
 ort.disable_telemetry_events()
 
 _Result = TypeVar("_Result")
+_INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger")
 
 
 class Session:
@@ -47,6 +48,8 @@ class Session:
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # Fused integer kernels saturate on some processors; Q/DQ must mean the same everywhere.
         options.add_session_config_entry("session.disable_quant_qdq", "1")
+        if _multiplies_unsigned_inputs(model):
+            options.add_session_config_entry("session.x64quantprecision", "1")
         try:
             self._session = ort.InferenceSession(
                 model.SerializeToString() + extra.SerializeToString(), options, ["CPUExecutionProvider"]
@@ -63,6 +66,18 @@ class Session:
         except Exception as error:
             raise GraphfixError(f"onnxruntime cannot run the model: {_first_line(error)}") from error
         return dict(zip(self.output_names, results, strict=True))
+
+
+def _multiplies_unsigned_inputs(model: onnx.ModelProto) -> bool:
+    """Whether the model has integer products, all of uint8 inputs.
+
+    With int8 weights, those saturate on x86 without VNNI. onnxruntime's remedy makes the weights uint8, and it then
+    has no kernel for an int8 input.
+    """
+    signed = {weight.name for weight in model.graph.initializer if weight.data_type == onnx.TensorProto.INT8}
+    products = [node for node in model.graph.node if node.op_type in _INTEGER_PRODUCTS]
+    # The third input of each is its first input's zero point, which has that input's type.
+    return bool(products) and not any(signed.intersection(node.input[2:3]) for node in products)
 
 
 def open_model(source: ModelSource, input_shapes: InputShapes | None = None) -> Session:

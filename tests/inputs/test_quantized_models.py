@@ -1,9 +1,13 @@
 import numpy as np
 import pytest
+from onnx import numpy_helper
+from onnx.reference import ReferenceEvaluator
 from support.builds import build
-from support.graphs import Net, op_types
+from support.graphs import Net, op_types, random_feeds
 from support.quantized import dynamically_quantized, scales_of, statically_quantized
 from support.tflite_forms import Tflite
+
+from graphfix.ir.runtime import Session
 
 
 def classifier():
@@ -52,6 +56,18 @@ def test_classifier_with_many_kinds_of_operator(form, tmp_path):
     built = build(model, tmp_path)
     assert (built.stages, built.cpu_ops) == (["npu", "head"], ["Reshape"])
     assert built.error() < 0.05
+
+
+@pytest.mark.parametrize("activations", ["QUInt8", "QInt8"])
+def test_integer_operators_of_the_source_do_not_saturate_in_the_check(activations, tmp_path):
+    """ONNX's own evaluator adds in int32 on every processor."""
+    model = statically_quantized(plain_convs(), tmp_path, "QOperator", activations, per_channel=True)
+    first_conv = next(node for node in model.graph.node if node.op_type == "QLinearConv")
+    feeds = random_feeds(model, 1)[0]
+    seen = Session(model, [first_conv.input[0], first_conv.output[0]]).run(feeds)
+    stored = {weight.name: numpy_helper.to_array(weight) for weight in model.graph.initializer}
+    (wanted,) = ReferenceEvaluator(first_conv).run(None, stored | seen)
+    assert np.abs(seen[first_conv.output[0]].astype(int) - wanted).max() <= 1
 
 
 def test_scale_that_the_npu_cannot_keep_is_reported(tmp_path):

@@ -125,6 +125,10 @@ def run_onnx(model, feeds):
     options = ort.SessionOptions()
     options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
     options.log_severity_level, options.intra_op_num_threads = 4, 1
+    if {"QLinearConv", "QLinearMatMul", "QGemm"} & set(op_types(model)):
+        # Their uint8 x int8 kernels saturate on x86 without VNNI, and the remedy is one of the optimizations.
+        options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_ENABLE_EXTENDED
+        options.add_session_config_entry("session.x64quantprecision", "1")
     session = ort.InferenceSession(model.SerializeToString(), options)
     return dict(zip([output.name for output in session.get_outputs()], session.run(None, feeds), strict=True))
 
