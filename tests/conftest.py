@@ -20,6 +20,8 @@ def pytest_addoption(parser):
 def pytest_runtest_setup(item):
     if item.get_closest_marker("zoo") and not item.config.getoption("--zoo"):
         pytest.skip("slow; run with --zoo")
+    if item.get_closest_marker("torch"):
+        pytest.importorskip("torch", reason="needs the extra `train`")
 
 
 @pytest.fixture(scope="session")

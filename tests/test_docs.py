@@ -27,8 +27,12 @@ def blocks(page, *languages):
 
 
 def pages_with(*languages):
-    pages = [page for page in PAGES if blocks(page, *languages)]
-    return pytest.mark.parametrize("page", pages, ids=[page.name for page in pages])
+    cases = []
+    for page in PAGES:
+        if found := blocks(page, *languages):
+            needs_torch = any("import torch" in code for _, code in found)
+            cases.append(pytest.param(page, id=page.name, marks=[pytest.mark.torch] if needs_torch else []))
+    return pytest.mark.parametrize("page", cases)
 
 
 @pytest.fixture(autouse=True)

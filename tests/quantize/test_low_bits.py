@@ -84,8 +84,8 @@ def test_a_damaged_file_is_named(damage, tmp_path):
         graphfix.load_weights(path)
 
 
+@pytest.mark.torch
 def test_recovery_learns_steps_and_keeps_the_bits(tmp_path):
-    pytest.importorskip("torch")
     options = {"weight_bits": 3, "activation_bits": 4, "resize": "keep"}
     plain, trained = (build(encoder_decoder(), tmp_path / str(n), recover=n, **options) for n in (None, 120))
     assert trained.error() < 0.97 * plain.error()  # Joint rounding leaves little to gain on noise.

@@ -72,8 +72,8 @@ def test_trtexec_is_run_when_it_is_there(tmp_path, monkeypatch):
         jetson(sandwich(relu), tmp_path)
 
 
+@pytest.mark.torch
 def test_a_pruned_model_recovers_in_float(tmp_path):
-    pytest.importorskip("torch")
     plain, trained = (jetson(sandwich(silu, relu), tmp_path / str(n), prune=0.3, recover=n) for n in (None, 60))
     assert trained.report.size.parameters <= 0.7 * trained.report.size.source_parameters
     assert trained.report.recovery.kept_step > 0

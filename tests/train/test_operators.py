@@ -11,6 +11,7 @@ from graphfix.errors import GraphfixError
 from graphfix.ir.convert import from_onnx
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.torch
 
 from graphfix.train import operators  # noqa: E402
 from graphfix.train.module import GraphModule  # noqa: E402

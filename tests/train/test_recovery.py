@@ -18,6 +18,7 @@ import graphfix
 from graphfix.errors import GraphfixError
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.torch
 
 from graphfix.train import optimizer  # noqa: E402
 

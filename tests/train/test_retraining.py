@@ -12,6 +12,7 @@ import graphfix
 from graphfix.errors import GraphfixError
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.torch
 
 
 @pytest.fixture(scope="module")

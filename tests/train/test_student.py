@@ -15,6 +15,7 @@ from graphfix.ir.runtime import input_specs
 from graphfix.quantize.sharing import is_clipped_at_once
 
 torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.torch
 
 from graphfix.train.objective import Objective  # noqa: E402
 from graphfix.train.student import Student  # noqa: E402
