@@ -10,10 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
+from graphfix.backends.ethos_n.miscompiles import find_miscompiles
 from graphfix.backends.rtvm import read_outputs
 from graphfix.build_folder.manifest import Manifest, PortEntry, StageEntry
 from graphfix.build_folder.npz import load_arrays
-from graphfix.build_folder.reader import Stages, from_ports
+from graphfix.build_folder.reader import Stages, from_ports, read_stage
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.agreement import agreement
@@ -40,12 +41,15 @@ class PortCheck:
     max_steps: int
     equal_share: float
     passed: bool
+    is_blank: bool
+    """Whether it is one value throughout, and should not be."""
 
 
 @dataclass
 class Comparison:
     ports: list[PortCheck] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
     missing: list[str] = field(default_factory=list)
     """Why some outputs of a stage that was given could not be checked."""
     outputs: Feeds = field(default_factory=dict)
@@ -60,15 +64,16 @@ def compare(folder: Path, files: Sequence[Path], tolerance: Tolerance) -> Compar
     stages = [stage for stage in manifest.stages if stage.device == "npu"]
     if not stages:
         raise GraphfixError(f"{folder} is built for {manifest.target}, and has no int8 NPU stage to compare")
+    if manifest.is_for_ethos_n:
+        result.warnings = [text for stage in stages for text in _miscompile_warnings(folder, stage)]
     returned: dict[str, Feeds] = {}
     for path in files:
         arrays, runs = read_outputs(path)
         stage = _stage_of(path, arrays, stages)
         if stage.name in returned:
             raise GraphfixError(f"{path} is a second file for stage {stage.name}; give one for each NPU stage")
-        returned[stage.name] = by_port = _by_port(arrays, stage)
-        if problem := _mismatch(arrays, stage):
-            raise GraphfixError(f"{path} is not the output of {stage.name}.tar: {problem}")
+        result.ports += check_ports(folder, stage.name, stage.outputs, path, arrays, tolerance)
+        returned[stage.name] = by_port = _by_port(arrays, stage.outputs)
         if runs > 1:
             result.notes.append(f"{path} holds {runs} runs, because rtvm appends to its output; the last is checked")
         if len(by_port) < len(stage.outputs):
@@ -76,7 +81,6 @@ def compare(folder: Path, files: Sequence[Path], tolerance: Tolerance) -> Compar
                 f"{path} holds only the last of the {len(stage.outputs)} outputs of {stage.name}, which is all that "
                 "rtvm saves from a .tar compiled by hand; build with --tvmc, which names each output for it"
             )
-        _check_ports(result, stage, by_port, load_arrays(folder / f"{stage.name}_expected.npz"), tolerance)
     if others := [stage.name for stage in stages if stage.name not in returned]:
         result.notes.append(f"not checked, and simulated instead, because no file was given: {', '.join(others)}")
     if not result.missing:
@@ -84,10 +88,18 @@ def compare(folder: Path, files: Sequence[Path], tolerance: Tolerance) -> Compar
     return result
 
 
+def _miscompile_warnings(folder: Path, stage: StageEntry) -> list[str]:
+    return [
+        f"{stage.file} has {each.form} ({len(operators)}x, first for {operators[0].outputs[0].name}), which driver "
+        f"stack {each.driver} can miscompile: {each.effect}. Build the model again with this graphfix"
+        for each, operators in find_miscompiles(read_stage(folder, stage)).items()
+    ]
+
+
 def _stage_of(path: Path, arrays: Feeds, stages: Sequence[StageEntry]) -> StageEntry:
     """By the file's name, or else by its shapes."""
     named = [stage for stage in stages if re.match(rf"{re.escape(stage.name)}(?!_?\d)(\W|_|$)", path.stem)]
-    fitting = [stage for stage in stages if not _mismatch(arrays, stage)]
+    fitting = [stage for stage in stages if not _mismatch(arrays, stage.outputs)]
     for candidates in (stages, named, fitting):
         if len(candidates) == 1:
             return candidates[0]
@@ -95,9 +107,9 @@ def _stage_of(path: Path, arrays: Feeds, stages: Sequence[StageEntry]) -> StageE
     raise GraphfixError(f"{path} {problem}; start its name with its stage's, as in {stages[-1].name}_output.npz")
 
 
-def _by_port(arrays: Feeds, stage: StageEntry) -> Feeds:
+def _by_port(arrays: Feeds, outputs: Sequence[PortEntry]) -> Feeds:
     """Under other names than the ports', a whole set goes by its numbers, and a lone array is the last output."""
-    ports = [port.port for port in stage.outputs]
+    ports = [port.port for port in outputs]
     if arrays.keys() & set(ports):
         return {port: arrays[port] for port in ports} if arrays.keys() >= set(ports) else {}
     names = sorted(arrays, key=lambda name: list(map(int, re.findall(r"\d{1,9}", name))))
@@ -106,33 +118,36 @@ def _by_port(arrays: Feeds, stage: StageEntry) -> Feeds:
     return {port: arrays[name] for port, name in zip(ports[-len(names) :], names, strict=True)}
 
 
-def _mismatch(arrays: Feeds, stage: StageEntry) -> str | None:
-    by_port = _by_port(arrays, stage)
+def _mismatch(arrays: Feeds, outputs: Sequence[PortEntry]) -> str | None:
+    by_port = _by_port(arrays, outputs)
     if not by_port:
-        held, needed = ", ".join(map(repr, arrays)), ", ".join(port.port for port in stage.outputs)
+        held, needed = ", ".join(map(repr, arrays)), ", ".join(port.port for port in outputs)
         return f"it holds {held}, but the outputs are {needed}"
-    for port in (port for port in stage.outputs if port.port in by_port):
+    for port in (port for port in outputs if port.port in by_port):
         values = by_port[port.port]
         if (values.dtype.name, list(values.shape)) != (port.dtype, port.shape):
             return f"{port.port} must be {port.dtype} {port.shape} (NHWC), not {values.dtype.name} {list(values.shape)}"
     return None
 
 
-def _check_ports(result: Comparison, stage: StageEntry, got: Feeds, wanted: Feeds, tolerance: Tolerance) -> None:
-    if problem := _mismatch(wanted, stage):
-        raise GraphfixError(f"the build's {stage.name}_expected.npz is damaged: {problem}")
-    for port in (port for port in stage.outputs if port.port in got):
+def check_ports(
+    folder: Path, stem: str, outputs: Sequence[PortEntry], path: Path, arrays: Feeds, tolerance: Tolerance
+) -> list[PortCheck]:
+    """Of the `arrays` read from `path`, against `folder`'s expected outputs for the network called `stem`."""
+    if problem := _mismatch(arrays, outputs):
+        raise GraphfixError(f"{path} is not the output of {stem}.tar: {problem}")
+    got, wanted = _by_port(arrays, outputs), load_arrays(folder / f"{stem}_expected.npz")
+    if problem := _mismatch(wanted, outputs):
+        raise GraphfixError(f"{folder / stem}_expected.npz is damaged: {problem}")
+    checks = []
+    for port in (port for port in outputs if port.port in got):
         steps = np.abs(got[port.port].astype(np.int16) - wanted[port.port])
         mean, largest = float(steps.mean()), int(steps.max())
         # An output of little range could be within any tolerance without having been computed at all.
         is_blank = _is_flat(got[port.port]) and not _is_flat(wanted[port.port]) and largest > 1
         passed = mean <= tolerance.mean_steps and largest <= tolerance.max_steps and not is_blank
-        result.ports.append(PortCheck(stage.name, port, mean, largest, float(np.mean(steps == 0)), passed))
-        if is_blank:
-            result.notes.append(
-                f"{stage.name} {port.port} is one value throughout; a TVM runtime built without USE_ETHOSN_HW "
-                "skips the NPU and reports no error"
-            )
+        checks.append(PortCheck(stem, port, mean, largest, float(np.mean(steps == 0)), passed, is_blank))
+    return checks
 
 
 def _is_flat(values: np.ndarray) -> bool:

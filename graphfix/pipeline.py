@@ -37,7 +37,7 @@ from graphfix.report.profile import profile
 from graphfix.steps import Draft, Progress, Source, Written
 from graphfix.targets import get_target
 from graphfix.train import require_torch
-from graphfix.train.job import checkpoint_path
+from graphfix.train.job import find_checkpoint
 
 
 def compile(
@@ -92,13 +92,15 @@ class _Job:
 
 def _build(job: _Job, options: Options, search: Search | None) -> Report:
     source, checkpoint = job.source, None
+    if options.recover is not None:
+        found = find_checkpoint(job.output, source.normalized, options, source.samples)
+        checkpoint, options = found.path, found.options
     with staged(job.output, job.inputs) as folder, ThreadPoolExecutor(1) as aside:
         draft = steps.rewritten(source, options, folder, job.progress)
         cpu_inputs = writer.write_cpu_stages(folder, draft.staged, draft.verifier.samples[0])
         libraries = aside.submit(compile_cpu_stages, folder, cpu_inputs, options.host)
         draft = steps.quantized(draft, job.progress)
-        if options.recover is not None:
-            checkpoint = checkpoint_path(job.output, source.normalized, options, source.samples)
+        if checkpoint is not None:
             draft = steps.recovered(draft, checkpoint, job.progress)
         written = steps.written(draft, folder, job.progress)
         enforce(accuracy := job.measure(written))

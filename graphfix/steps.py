@@ -8,6 +8,8 @@ from pathlib import Path
 
 import onnx
 
+from graphfix.backends.ethos_n.safe_forms import make_safe
+from graphfix.backends.tflite.writer import to_tflite
 from graphfix.build_folder import Build, packed, writer
 from graphfix.build_folder.manifest import Manifest
 from graphfix.data.samples import Calibration, load_samples
@@ -138,10 +140,13 @@ def recovered(draft: Draft, checkpoint: Path, progress: Progress) -> Draft:
 def written(draft: Draft, folder: Path, progress: Progress) -> Written:
     progress("writing and verifying", 0.85)
     network, verifier = draft.staged.network, draft.verifier
-    entries, delivered = writer.write_models(folder, draft.staged, draft.integer, draft.target.float16_opset)
+    graphs = {name: to_tflite(stage) for name, stage in draft.integer.items()}
+    if draft.target.compiler != "vela":
+        graphs = {name: make_safe(graph) for name, graph in graphs.items()}
+    entries, delivered = writer.write_models(folder, draft.staged, draft.integer, graphs, draft.target.float16_opset)
     if draft.options.weight_bits < 8:
-        filters = {name: each for stage in draft.integer.values() for name, each in stage.filters.items()}
-        packed.write_packed(folder / packed.FILE_NAME, filters)
+        bits = {name: each.bits for stage in draft.integer.values() for name, each in stage.filters.items()}
+        packed.write_packed(folder / packed.FILE_NAME, list(graphs.values()), bits)
     manifest = writer.describe(draft.source.given, network, entries, draft.options)
     is_opaque = any(map(is_custom, network.nodes))
     writer.write_samples(folder, manifest, verifier.samples[0], has_custom_head=is_opaque)

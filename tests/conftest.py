@@ -1,3 +1,4 @@
+import functools
 import os
 from pathlib import Path
 
@@ -36,6 +37,20 @@ def tvmc():
     if not _TVMC:
         pytest.skip("needs GRAPHFIX_TVMC to name a tvmc with the Ethos-N codegen")
     return _TVMC
+
+
+@pytest.fixture(scope="session")
+def driver_for(tmp_path_factory):
+    """Gives Arm's Support Library of a release, or skips the test."""
+    from support.arm import Driver, sdk_variable
+
+    @functools.cache
+    def driver(release):
+        if not (sdk := os.environ.get(sdk_variable(release))):
+            pytest.skip(f"needs {sdk_variable(release)} to name Arm's Support Library of driver stack {release}")
+        return Driver.build(release, Path(sdk), tmp_path_factory.mktemp("client"))
+
+    return driver
 
 
 @pytest.fixture(scope="session")

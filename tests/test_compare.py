@@ -1,30 +1,20 @@
 """`graphfix compare`, on files written as rtvm writes them."""
 
-import io
 import json
 import shutil
 import tarfile
-import warnings
-import zipfile
 
 import numpy as np
 import pytest
 from support.builds import build
 from support.commands import graphfix
 from support.graphs import Net
+from support.miscompiled_nets import CASES, FIRST_RELEASE
+from support.rtvm import rtvm_saves
 
 from graphfix.backends.rtvm import name_outputs
 
 FUNCTION = "tvmgen_default_ethos_n_main_0"
-
-
-def rtvm_saves(path, arrays):
-    """It appends, even under a name that is there, and marks int8 with a type that NumPy cannot read."""
-    with zipfile.ZipFile(path, "a") as archive, warnings.catch_warnings(action="ignore"):
-        for name, values in arrays.items():
-            np.save(content := io.BytesIO(), values)
-            archive.writestr(f"{name}.npy", content.getvalue().replace(b"'|i1'", b"'<?1'", 1))
-    return path
 
 
 def expected(folder, stage="npu"):
@@ -199,3 +189,13 @@ def test_the_real_compilers_outputs_are_named_in_the_manifests_order(tvmc, tmp_p
     shapes = graph["attrs"]["shape"][1]
     named = [(graph["nodes"][node]["name"], shapes[graph["node_row_ptr"][node]]) for node, _, _ in graph["heads"]]
     assert named == [(port["port"], port["shape"]) for port in built.manifest["stages"][0]["outputs"]]
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_an_earlier_build_with_a_miscompiled_form_gets_a_warning(name, tmp_path):
+    folder = build(CASES[name].model(), tmp_path).folder
+    assert "Warning" not in compare(folder, folder / "npu_expected.npz")[1]
+    shutil.copy(FIRST_RELEASE / f"{name}.tflite", folder / "npu.tflite")
+    status, text = compare(folder, folder / "npu_expected.npz")
+    (warning,) = (line for line in text.splitlines() if CASES[name].form in line)
+    assert (status, f"driver stack {CASES[name].driver}" in warning) == (0, True)

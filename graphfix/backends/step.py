@@ -17,3 +17,6 @@ class Step:
     """What to type to do it by hand."""
     estimates: dict[str, int] = field(default_factory=dict)
     """The compiler's own, such as "cycles"."""
+    driver: str | None = None
+    """The release of the driver stack that compiled it, as read from the result."""
+    warnings: list[str] = field(default_factory=list)

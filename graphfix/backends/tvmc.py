@@ -12,9 +12,11 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphfix.backends.child_process import run_child
+from graphfix.backends.ethos_n.compiled_network import driver_release, network_in
 from graphfix.backends.rtvm import name_outputs
 from graphfix.backends.step import Step
 from graphfix.errors import GraphfixError
+from graphfix.targets.ethos_n.variant import DRIVERS
 
 AARCH64_COMPILER = "aarch64-linux-gnu-g++"
 AARCH64_TRIPLE = "aarch64-linux-gnu"
@@ -58,7 +60,13 @@ def tvmc_arguments(source: str, result: str, npu: Mapping[str, str], host: str) 
 
 
 def compile_stage(
-    tvmc: list[str] | None, npu: Mapping[str, str], host: str, timeout: float, source: Path, destination: Path
+    tvmc: list[str] | None,
+    npu: Mapping[str, str],
+    host: str,
+    driver: str,
+    timeout: float,
+    source: Path,
+    destination: Path,
 ) -> Step:
     """Writes the .tar beside `source`. Fails unless the whole stage became one NPU function, as planned."""
     result = source.with_suffix(".tar")
@@ -75,8 +83,28 @@ def compile_stage(
             f"CPU kernels{kernels}, but the plan was one NPU function; does --driver match its driver stack?"
         )
     name_outputs(result)
-    board = "this host" if host == "native" else host
-    return Step(result.name, "compiled", f"1 Ethos-N function and no CPU kernel, for {board}")
+    board, found = "this host" if host == "native" else host, read_driver(result)
+    detail = f"1 Ethos-N function and no CPU kernel, for {board}, by driver stack {found or 'of an unknown release'}"
+    return Step(result.name, "compiled", detail, driver=found, warnings=_driver_warnings(driver, found))
+
+
+def read_driver(archive: Path) -> str | None:
+    with tarfile.open(archive) as tar:
+        module = tar.extractfile("mod.so") if "mod.so" in tar.getnames() else None
+        network = network_in(module.read()) if module else None
+    return driver_release(network) if network else None
+
+
+def _driver_warnings(chosen: str, found: str | None) -> list[str]:
+    """A build for one driver is also checked against each later one."""
+    checked = tuple(release for release in DRIVERS if release >= chosen) or DRIVERS
+    if found is not None and found.endswith(checked):
+        return []
+    used = f"driver stack {found}" if found else "a driver stack that graphfix cannot identify"
+    return [
+        f"tvmc compiled with {used}, and builds for --driver {chosen} are checked against {' and '.join(checked)} "
+        "only; check this one on the board with `graphfix selftest`"
+    ]
 
 
 def read_offload(archive: Path) -> Offload:

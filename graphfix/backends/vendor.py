@@ -20,7 +20,8 @@ def find_vendor(target: Target, options: Options) -> Vendor:
     settings, timeout = target.compiler_options, options.tvmc_timeout
     match target.compiler:
         case "tvm-ethos-n":
-            return partial(tvmc.compile_stage, tvmc.find_tvmc(options.tvmc), settings, options.host, timeout)
+            command = tvmc.find_tvmc(options.tvmc)
+            return partial(tvmc.compile_stage, command, settings, options.host, options.driver, timeout)
         case "vela":
             return partial(vela.compile_stage, settings, timeout)
         case "trtexec":

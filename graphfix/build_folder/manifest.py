@@ -102,6 +102,10 @@ class Manifest:
     def preprocess(self) -> Preprocess:
         return _known_fields(Preprocess, self.preprocessing)
 
+    @property
+    def is_for_ethos_n(self) -> bool:
+        return self.target == "ethos-n78"
+
     def _check(self) -> None:
         self.preprocess.describe()
         known = {entry.name for entry in self.inputs}

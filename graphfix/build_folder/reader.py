@@ -10,6 +10,7 @@ import numpy as np
 import onnx
 
 from graphfix.backends.litert import Simulator
+from graphfix.backends.tflite.graph import Graph
 from graphfix.build_folder.manifest import Manifest, PortEntry, StageEntry
 from graphfix.data.inputs import Feeds, InputSpec
 from graphfix.errors import GraphfixError
@@ -72,6 +73,14 @@ class Stages:
         """int8 NHWC in and out, by port, as on a board."""
         results = self._simulators[stage.name].run([arrays[port.port] for port in stage.inputs])
         return {port.port: result for port, result in zip(stage.outputs, results, strict=True)}
+
+
+def read_stage(folder: Path, stage: StageEntry) -> Graph:
+    """An NPU stage's file."""
+    path = folder / stage.file
+    if not path.is_file():
+        raise GraphfixError(f"the build is incomplete: {path} is missing")
+    return Graph.read(path.read_bytes(), str(path))
 
 
 def to_ports(ports: Sequence[PortEntry], values: Feeds) -> Feeds:

@@ -12,7 +12,8 @@ import numpy as np
 import onnx
 
 from graphfix.backends.float16 import to_float16
-from graphfix.backends.tflite_writer import Port, write_tflite
+from graphfix.backends.tflite import graph as tflite
+from graphfix.backends.tflite.writer import nhwc_tensors
 from graphfix.build_folder.manifest import Manifest, PortEntry, StageEntry, TensorEntry
 from graphfix.build_folder.npz import save_arrays
 from graphfix.build_folder.reader import Stages, from_ports, to_ports
@@ -32,7 +33,11 @@ _MACHINE_OPTIONS = ("tvmc", "tvmc_timeout", "preprocess")
 
 
 def write_models(
-    folder: Path, staged: Staged, integer: Mapping[str, IntegerStage], float16_opset: int | None
+    folder: Path,
+    staged: Staged,
+    integer: Mapping[str, IntegerStage],
+    graphs: Mapping[str, tflite.Graph],
+    float16_opset: int | None,
 ) -> tuple[list[StageEntry], Network]:
     """Each stage's files and `model.onnx`. Returns the stages' entries, and the whole network in Q/DQ form."""
     entries, nodes, whole = [], [], staged.network
@@ -43,11 +48,11 @@ def write_models(
         save(model, folder / f"{stage.name}.onnx")
         nodes += network.nodes
         if stage.name in integer:
-            tflite, file = write_tflite(integer[stage.name]), f"{stage.name}.tflite"
-            (folder / file).write_bytes(tflite.content)
-            entries.append(
-                StageEntry(stage.name, "npu", file, _ports("input", tflite.inputs), _ports("output", tflite.outputs))
-            )
+            graph, file = graphs[stage.name], f"{stage.name}.tflite"
+            (folder / file).write_bytes(graph.to_bytes())
+            inputs = _ports("input", graph.inputs, network.inputs, integer[stage.name].network)
+            outputs = _ports("output", graph.outputs, network.outputs, integer[stage.name].network)
+            entries.append(StageEntry(stage.name, "npu", file, inputs, outputs))
         else:
             entries.append(
                 StageEntry(
@@ -118,18 +123,14 @@ def write_samples(folder: Path, manifest: Manifest, feeds: Feeds, *, has_custom_
     save_arrays(folder / "expected_output.npz", {entry.name: values[entry.name] for entry in manifest.outputs})
 
 
-def _ports(stem: str, ports: Sequence[Port]) -> list[PortEntry]:
-    return [
-        PortEntry(
-            port.tensor,
-            f"{stem}_{index}",
-            list(port.shape),
-            port.layout,
-            port.grid.scale,
-            port.grid.zero_point,
-        )
-        for index, port in enumerate(ports)
-    ]
+def _ports(stem: str, ports: Sequence[tflite.Tensor], tensors: Sequence[Tensor], network: Network) -> list[PortEntry]:
+    """Ports past the last of `tensors` stand for nothing in the model."""
+    nhwc, entries = nhwc_tensors(network), []
+    for index, port in enumerate(ports):
+        name = tensors[index].name if index < len(tensors) else None
+        layout = "NHWC" if name in nhwc else "NCHW"
+        entries.append(PortEntry(name, f"{stem}_{index}", list(port.shape), layout, port.grid.scale, port.zero_point))
+    return entries
 
 
 def _tensors(tensors: Sequence[Tensor]) -> list[TensorEntry]:

@@ -9,13 +9,13 @@ import sys
 import traceback
 from collections.abc import Sequence
 
-from graphfix.cli import compare, infer, lint, passes, profile, rewrite, rule, run, sensitivity, targets
+from graphfix.cli import compare, infer, lint, passes, profile, rewrite, rule, run, selftest, sensitivity, targets
 from graphfix.cli import eval as eval_command
 from graphfix.cli.defaults import Commands, add_settings_flags, parse_with_settings
 from graphfix.errors import GraphfixError, TooMuchLost
 from graphfix.report.lint_text import printable
 
-_COMMANDS = (run, lint, profile, sensitivity, rewrite, infer, compare, eval_command, rule, passes, targets)
+_COMMANDS = (run, lint, profile, sensitivity, rewrite, infer, compare, selftest, eval_command, rule, passes, targets)
 FAILED = 1
 ERROR = 2
 INTERRUPTED = 130

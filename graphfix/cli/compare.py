@@ -3,14 +3,16 @@
 from __future__ import annotations
 
 import argparse
-from collections.abc import Iterator
+import shlex
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphfix.errors import GraphfixError
 
 if TYPE_CHECKING:
-    from graphfix.board import Comparison
+    from graphfix.board import Comparison, PortCheck, Tolerance
+    from graphfix.selftest.check import Outcome
 
 DIFFERS = 1
 
@@ -20,11 +22,18 @@ def add_parser(subparsers: Any) -> None:
         "compare",
         help="check what a board returned",
         description="Check what rtvm returned for a build's sample input against the simulated output, then run the "
-        "CPU head on it. Exits 0 if it is within the tolerances, 1 if it is not, and 2 if it cannot be checked.",
+        "CPU head on it. For a kit from `graphfix selftest`, name the first form or source layer that differs. "
+        "Exits 0 if it is within the tolerances, 1 if it is not, and 2 if it cannot be checked.",
         epilog="example: graphfix compare build board_output.npz",
     )
-    parser.add_argument("build", type=Path, help="a folder that `graphfix run` wrote")
-    parser.add_argument("files", type=Path, nargs="+", metavar="NPZ", help="rtvm's output: one file for each NPU stage")
+    parser.add_argument("build", type=Path, help="a folder that `graphfix run` or `graphfix selftest` wrote")
+    parser.add_argument(
+        "files",
+        type=Path,
+        nargs="+",
+        metavar="NPZ",
+        help="rtvm's output: one file for each NPU stage, or a kit's folder of results",
+    )
     for flag, default, what in (("--mean-steps", 6, "mean"), ("--max-steps", 32, "largest")):
         meaning = f"the {what} difference allowed in an output, in int8 steps (default: {default})"
         parser.add_argument(flag, type=float, default=default, metavar="N", help=meaning)
@@ -33,7 +42,15 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from graphfix.board import Tolerance, compare
+    from graphfix.board import Tolerance
+    from graphfix.selftest.kit import is_kit
+
+    tolerance = Tolerance(args.mean_steps, args.max_steps)
+    return _compare_kit(args, tolerance) if is_kit(args.build) else _compare_build(args, tolerance)
+
+
+def _compare_build(args: argparse.Namespace, tolerance: Tolerance) -> int:
+    from graphfix.board import compare
     from graphfix.build_folder.manifest import Manifest
     from graphfix.build_folder.npz import save_arrays
     from graphfix.ir.files import refuse_overwriting
@@ -41,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
 
     if args.output:
         refuse_overwriting(args.output, *args.files, *(args.build / name for name in Manifest.read(args.build).files))
-    result = compare(args.build, args.files, Tolerance(args.mean_steps, args.max_steps))
+    result = compare(args.build, args.files, tolerance)
     print(f"Tolerance for each output, in int8 steps: {args.mean_steps:g} on average, {args.max_steps:g} at most")
     for line in _lines(result):
         print(printable(line))
@@ -59,14 +76,71 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _lines(result: Comparison) -> Iterator[str]:
-    for check in result.ports:
-        yield (
-            f"  {'ok  ' if check.passed else 'FAIL'} {check.stage} {check.port.port} {check.port.shape}: "
-            f"mean {check.mean_steps:.2f}, most {check.max_steps}, {check.equal_share:.1%} equal"
-        )
+    yield from map(_port_line, result.ports)
     if result.outputs:
         yield "The model's outputs, finished on this CPU (agreement with the expected ones; 1 is equal):"
     for name, values in result.outputs.items():
         score = f"{result.agreement[name]:.3f}" if name in result.agreement else "not comparable"
         yield f"  {name} {list(values.shape)}: {score}"
+    yield from _blank_notes(result.ports)
     yield from (f"Note: {note}" for note in [*result.notes, *result.missing])
+    yield from (f"Warning: {warning}" for warning in result.warnings)
+
+
+def _port_line(check: PortCheck) -> str:
+    return (
+        f"  {'ok  ' if check.passed else 'FAIL'} {check.stage} {check.port.port} {check.port.shape}: "
+        f"mean {check.mean_steps:.2f}, most {check.max_steps}, {check.equal_share:.1%} equal"
+    )
+
+
+def _blank_notes(checks: Sequence[PortCheck]) -> Iterator[str]:
+    if blank := [f"{check.stage} {check.port.port}" for check in checks if check.is_blank]:
+        others = f", as are {len(blank) - 1} more" if len(blank) > 1 else ""
+        yield (
+            f"Note: {blank[0]} is one value throughout{others}; a TVM runtime built without USE_ETHOSN_HW "
+            "skips the NPU and reports no error"
+        )
+
+
+def _compare_kit(args: argparse.Namespace, tolerance: Tolerance) -> int:
+    from graphfix.report.lint_text import printable
+    from graphfix.selftest.check import FORM_STEPS, check_kit
+
+    if args.output:
+        raise GraphfixError("-o saves a model's outputs, and a self-test kit has none")
+    outcomes = check_kit(args.build, args.files, tolerance)
+    print(
+        f"Tolerance in int8 steps: {FORM_STEPS} for a form; "
+        f"{tolerance.mean_steps:g} on average and {tolerance.max_steps:g} at most for a prefix"
+    )
+    for line in _kit_lines(outcomes):
+        print(printable(line))
+    if any(each.differs for each in outcomes):
+        return DIFFERS
+    if missing := [each.test.name for each in outcomes if not each.ports]:
+        raise GraphfixError(f"the check is incomplete: {len(missing)} tests have no result, first {missing[0]}")
+    print("Matches: every test is within the tolerance")
+    return 0
+
+
+def _kit_lines(outcomes: Sequence[Outcome]) -> Iterator[str]:
+    from graphfix.selftest.check import first_difference, suspects
+
+    for each in outcomes:
+        if each.ports:
+            worst = max(each.ports, key=lambda check: (not check.passed, check.max_steps))
+            yield f"{_port_line(worst)}; {each.test.subject}"
+        else:
+            yield f"  none {each.test.name}: no result; {each.test.subject}"
+    yield from _blank_notes([check for each in outcomes for check in each.ports])
+    if form := first_difference(outcomes, "form"):
+        yield f"DIFFERS: the first form is {form.test.subject} ({form.test.name})"
+    if prefix := first_difference(outcomes, "prefix"):
+        layers = suspects(outcomes, prefix)
+        if len(layers) == 1:
+            yield f"DIFFERS: the first source layer is {layers[0]} ({prefix.test.name})"
+        else:
+            yield f"DIFFERS: first at or before source layer {layers[-1]} ({prefix.test.name})"
+            yield f"It is one of {len(layers)} layers. To narrow it down:"
+            yield "  graphfix selftest BUILD -o KIT " + shlex.join(["--between", layers[0], layers[-1]])

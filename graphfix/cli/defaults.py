@@ -14,7 +14,7 @@ from graphfix.spelling import suggestion
 Commands = Mapping[str, argparse.ArgumentParser]
 
 # Left in a file, these would act on every call.
-_ONLY_FLAGS = ("help", "config", "no-config", "update-baseline")
+_ONLY_FLAGS = ("help", "config", "no-config", "update-baseline", "between")
 # These mean something else to each command.
 _ONLY_IN_TABLES = ("output", "json", "all")
 _PATHS = ("PATH", "FILE", "FOLDER")

@@ -45,9 +45,9 @@ def is_clipped_at_once(network: Network, tensor: Tensor) -> bool:
 
 
 def moves_zero_point(network: Network, node: Node) -> bool:
-    """Whether this adds one number just before convolutions, which TVM does by relabelling the bytes.
+    """Whether this adds one number just before convolutions, and so can keep the integers and change the zero point.
 
-    Anywhere else that relabelling is a trap: ahead of a Concat, for one, Arm's compiler fails on it.
+    The convolutions' biases take the fraction of a step that is left over.
     """
     operands = split_operands(node) if kind(node) == "Add" else None
     if operands is None or operands[1].size != 1 or per_channel(operands[1], operands[0]) is None:

@@ -63,7 +63,7 @@ def report(
         passes=passes,
         stages=sizes,
         compiles=compiles,
-        warnings=[*data.warnings, *warnings],
+        warnings=[*data.warnings, *warnings, *dict.fromkeys(text for step in compiles for text in step.warnings)],
         suggestions=suggest(options, calibration, passes, nodes, agreement),
         nodes=nodes,
         recovery=recovery,
@@ -78,18 +78,23 @@ def report(
 
 
 def describe_nodes(stages: Sequence[Stage], reasons: Mapping[str, Reason]) -> list[NodeReport]:
-    return [
-        NodeReport(
-            node.name,
-            stage.network.ledger.origin(node),
-            kind(node),
-            stage.name,
-            macs(node),
-            *((reasons[node.name].text, reasons[node.name].code) if node.name in reasons else (None, None)),
-        )
-        for stage in stages
-        for node in stage.network.nodes
-    ]
+    reports = []
+    for stage in stages:
+        for node in stage.network.nodes:
+            reason = reasons.get(node.name)
+            reports.append(
+                NodeReport(
+                    name=node.name,
+                    source=stage.network.ledger.origin(node),
+                    op=kind(node),
+                    stage=stage.name,
+                    macs=macs(node),
+                    reason=reason.text if reason else None,
+                    rule=reason.code if reason else None,
+                    outputs=[tensor.name for tensor in node.outputs],
+                )
+            )
+    return reports
 
 
 def describe_stage(stage: Stage, target: Target) -> StageReport:

@@ -6,11 +6,11 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 
-import flatbuffers
 import numpy as np
-from ai_edge_litert import schema_py_generated as schema
 
+from graphfix.backends.ethos_n.split_parts import rotation_of
 from graphfix.backends.litert import Simulator
+from graphfix.backends.tflite.graph import Graph
 from graphfix.build_folder.manifest import StageEntry
 from graphfix.build_folder.npz import load_arrays
 from graphfix.data.inputs import Feeds
@@ -52,23 +52,20 @@ def _rounded_tensors(stage: Network) -> list[Tensor]:
 
 def _int8_tensors(folder: Path, stage: StageEntry, tensors: Sequence[Tensor]) -> Iterator[tuple[str, np.ndarray]]:
     """In NCHW. They are made outputs, since LiteRT keeps inner tensors only with kernels that round differently."""
-    model = schema.ModelT.InitFromPackedBuf((folder / stage.file).read_bytes())
-    graph, ports = model.subgraphs[0], {port.port: port.name for port in stage.outputs if port.onnx_layout == "NCHW"}
-    stored: dict[str, int] = {}
-    for index, label in enumerate(tensor.name.decode() for tensor in graph.tensors):
-        stored.setdefault(ports.get(label) or label.partition(":")[2], index)  # Any but a port is called INDEX:NAME.
-    indices = {}
+    graph = Graph.read((folder / stage.file).read_bytes(), stage.file)
+    ports = {port.port: port.name for port in stage.outputs if port.onnx_layout == "NCHW"}
+    stored = {ports.get(tensor.name) or rotation_of(tensor)[0]: tensor for tensor in graph.producers}
+    found = {}
     for tensor in tensors:
         is_fused = tensor.name not in stored and clip_bounds(tensor.inputs[0]) is not None
         if (name := (tensor.inputs[0].inputs[0] if is_fused else tensor).name) in stored:
-            indices[tensor.name] = stored[name]
-    graph.outputs = list(dict.fromkeys([*indices.values(), *graph.outputs]))
-    builder = flatbuffers.Builder()
-    builder.Finish(model.Pack(builder), b"TFL3")
+            found[tensor.name] = stored[name]
+    exposed = Graph(graph.operators, graph.inputs, list(dict.fromkeys([*found.values(), *graph.outputs])))
     inputs = load_arrays(folder / f"{stage.name}_input.npz")
-    results = Simulator(bytes(builder.Output()), stage.file).run([inputs[port.port] for port in stage.inputs])
-    by_index = dict(zip(graph.outputs, results, strict=True))
-    return ((name, by_index[index].transpose(TO_NCHW)) for name, index in indices.items())
+    results = Simulator(exposed.to_bytes(), stage.file).run([inputs[port.port] for port in stage.inputs])
+    by_tensor = dict(zip(exposed.outputs, results, strict=True))
+    for name, kept in found.items():
+        yield name, np.roll(by_tensor[kept].transpose(TO_NCHW), rotation_of(kept)[1], axis=1)
 
 
 def _pixels(values: np.ndarray) -> np.ndarray:

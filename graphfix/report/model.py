@@ -37,6 +37,8 @@ class NodeReport:
     reason: str | None
     """Why it runs on the CPU."""
     rule: str | None
+    outputs: list[str] = field(default_factory=list)
+    """The tensors that it computes."""
 
 
 @dataclass(frozen=True)

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import hashlib
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import fields
+from dataclasses import dataclass, fields, replace
 from importlib.metadata import version
 from pathlib import Path
 
@@ -16,10 +16,28 @@ from graphfix.ir.convert import from_onnx
 from graphfix.ir.network import Network
 from graphfix.options import Options
 from graphfix.partition.stages import Stage
+from graphfix.plan import Plan
 from graphfix.quantize.stage import IntegerStage
 from graphfix.train.record import Recovery
 
 _NO_EFFECT_ON_TRAINING = ("recover", "max_drop", "dump_after", "tvmc", "tvmc_timeout", "host", "optimize")
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    options: Options
+    """Those that rebuild the network that it trains."""
+
+
+def find_checkpoint(output: Path, model: onnx.ModelProto, options: Options, data: Calibration) -> Checkpoint:
+    """The one that this run resumes, or will write."""
+    path = checkpoint_path(output, model, options, data)
+    if options.plan is not None:
+        return Checkpoint(path, options)
+    if path.exists():  # From the first release, which folded no stem unless a plan said so.
+        return Checkpoint(path, replace(options, plan=Plan()))
+    return Checkpoint(path.with_suffix(".2.pt"), options)
 
 
 def checkpoint_path(output: Path, model: onnx.ModelProto, options: Options, data: Calibration) -> Path:

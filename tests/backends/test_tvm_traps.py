@@ -6,7 +6,7 @@ from support import tempting_nets
 from support.builds import build
 from support.tflite_forms import RESIZE, TRAPS, Tflite, traps_in
 
-from graphfix.backends.tflite_file import TfliteFile
+from graphfix.backends.tflite.file import TfliteFile
 from graphfix.ir.scales import Grid
 
 GRID, MOVED = Grid(0.1, 0), Grid(0.1, -10)

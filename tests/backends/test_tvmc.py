@@ -16,6 +16,25 @@ def test_archive_is_delivered_and_the_part_is_always_named(project):
     )
 
 
+@pytest.mark.parametrize(
+    ("chosen", "command_stream", "found", "warns"),
+    [
+        ("23.02", (3, 1), "22.11 or 23.02", False),
+        ("23.02", (8, 0), "25.03", False),
+        ("25.03", (3, 1), "22.11 or 23.02", True),
+        ("23.02", (6, 0), "23.08", True),
+        ("23.02", None, None, True),
+    ],
+)
+def test_the_driver_in_the_result_is_reported(chosen, command_stream, found, warns, project):
+    tvmc = compiling_to(project.folder, NPU_FUNCTION, command_stream=command_stream)
+    code, out, _ = project.run("--tvmc", tvmc, "--driver", chosen)
+    report = json.loads((project.build / "report.json").read_text())
+    assert (code, report["compiles"][0]["driver"]) == (0, found)
+    assert f"driver stack {found or 'of an unknown release'}" in " ".join(out.split())
+    assert any("graphfix selftest" in warning for warning in report["warnings"]) == warns
+
+
 def test_aarch64_host_cross_compiles(project):
     assert project.run("--tvmc", compiling_to(project.folder, NPU_FUNCTION), "--host", "aarch64")[0] == 0
     assert "--target-llvm-mtriple aarch64-linux-gnu" in (project.folder / "arguments.txt").read_text()

@@ -41,6 +41,15 @@ def test_mixing_before_upsampling_is_exact(upsampled_first):
     assert "Concat" not in apply(pyramid(upsampled_first), MixBeforeUpsampling()).assert_exact().ops
 
 
+@pytest.mark.parametrize(
+    ("side", "options", "folds"), [(160, {}, True), (8, {}, False), (160, {"plan": Plan()}, False)]
+)
+def test_without_a_plan_the_stem_is_folded_where_that_is_faster(side, options, folds):
+    net = Net()
+    model = net.model(net.conv(net.Relu(net.conv(net.input(1, 3, side, side), 16, 3, 2)), 16))
+    assert ("fold-stem" in plan(model, **options).assert_exact_and_supported().changed_by) == folds
+
+
 @pytest.mark.ethos_n
 @pytest.mark.parametrize("model", [stem(*STEMS[0]), stem(*STEMS[1]), pyramid(True)], ids=["3x3", "7x7", "pyramid"])
 def test_speedups_compile(model, tvmc, tmp_path):

@@ -9,6 +9,7 @@ import numpy as np
 import onnx
 
 import graphfix
+from graphfix.backends.tflite.graph import Graph
 from support.graphs import random_feeds, run_onnx
 from support.rewriting import relative_error
 
@@ -42,6 +43,9 @@ class Built:
 
     def tflites(self):
         return [path.read_bytes() for path in sorted(self.folder.glob("*.tflite"))]
+
+    def graphs(self):
+        return list(map(Graph.read, self.tflites()))
 
     def run(self, feeds):
         return graphfix.open_build(self.folder).run(feeds)

@@ -3,6 +3,7 @@
 import io
 import json
 import shlex
+import struct
 import tarfile
 
 NPU_FUNCTION = "tvmgen_default_ethos_n_main_0"
@@ -15,13 +16,23 @@ def script(folder, body, name="tvmc"):
     return str(path)
 
 
-def compiling_to(folder, *functions, name="tvmc"):
+def compiling_to(folder, *functions, name="tvmc", command_stream=(3, 1)):
     """One that writes an archive whose graph calls these functions, and logs its arguments to arguments.txt."""
     nodes = [{"op": "null"}, *({"op": "tvm_op", "attrs": {"func_name": function}} for function in functions)]
-    content = json.dumps({"nodes": nodes}).encode()
+    files = {"mod.json": json.dumps({"nodes": nodes}).encode(), "mod.so": _module(command_stream)}
     with tarfile.open(folder / "result.tar", "w") as archive:
-        member = tarfile.TarInfo("mod.json")
-        member.size = len(content)
-        archive.addfile(member, io.BytesIO(content))
+        for file, content in files.items():
+            member = tarfile.TarInfo(file)
+            member.size = len(content)
+            archive.addfile(member, io.BytesIO(content))
     log, result = (shlex.quote(str(folder / file)) for file in ("arguments.txt", "result.tar"))
     return script(folder, f'echo "$TOPHUB_LOCATION $*" > {log}\ncp {result} "$4"', name)
+
+
+def _module(command_stream):
+    """With the start of a compiled network whose command stream has this version, or with no network."""
+    if command_stream is None:
+        return b"ELF"
+    commands = b"ENCS" + struct.pack("<3I", *command_stream, 0)
+    network = b"ENCN" + struct.pack("<5I", 1, 0, 0, 0, len(commands)) + commands
+    return b"ELF" + struct.pack("<Q", len(network)) + network

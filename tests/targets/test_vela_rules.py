@@ -5,7 +5,7 @@ from support.graphs import random_feeds
 from support.single_operators import single_operator
 
 import graphfix
-from graphfix.backends.tflite_writer import write_tflite
+from graphfix.backends.tflite.writer import to_tflite
 from graphfix.backends.vela import cpu_operators
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.normalize import normalize
@@ -42,7 +42,7 @@ def test_lint_refuses_just_what_vela_leaves_on_the_cpu(target, tmp_path, capfd):
     for seed, model, codes in models_for(target):
         network = from_onnx(normalize(model))
         stage = quantize(network, {"npu": network}, random_feeds(model))["npu"]
-        (path := tmp_path / "one.tflite").write_bytes(write_tflite(stage).content)
+        (path := tmp_path / "one.tflite").write_bytes(to_tflite(stage).to_bytes())
         refused.append(vela_refuses(path, target, capfd))
         if refused[-1] != bool(codes):
             attributes = dict(network.nodes[0].attrs)

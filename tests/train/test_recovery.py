@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -16,6 +17,7 @@ from support.training import residual_net, smooth_samples
 
 import graphfix
 from graphfix.errors import GraphfixError
+from graphfix.passes import FoldStem
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.torch
@@ -114,6 +116,19 @@ def test_another_run_neither_resumes_nor_removes_the_checkpoint(tmp_path, other)
     before = path.read_bytes()
     assert recover(tmp_path, recover=2, **other).report.recovery.resumed_at_step == 0
     assert path.read_bytes() == before
+
+
+def test_a_checkpoint_of_the_first_release_resumes_with_its_unfolded_stem(tmp_path):
+    net = Net()
+    model = net.model(net.conv(net.silu(net.conv(net.input(1, 3, 160, 160), 16, 3, 2)), 16))
+    samples = smooth_samples(model)
+    with mock.patch.object(FoldStem, "apply"), pytest.raises(GraphfixError, match="--max-drop"):
+        recover(tmp_path, model, samples, recover=2, max_drop=0)
+    (path,) = tmp_path.glob("build.recovery-*.2.pt")
+    path.rename(path.with_name(path.name.replace(".2.pt", ".pt")))
+    resumed, fresh = (recover(tmp_path, model, samples, recover=3).report for _ in range(2))
+    assert (resumed.recovery.resumed_at_step, fresh.recovery.resumed_at_step) == (2, 0)
+    assert ["Reshape" in {node.op for node in report.nodes} for report in (resumed, fresh)] == [False, True]
 
 
 def test_a_damaged_or_newer_checkpoint_is_refused_and_kept(tmp_path):

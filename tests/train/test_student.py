@@ -8,7 +8,7 @@ from support.graphs import Net
 from support.training import quantized_stages, residual_net, smooth_samples
 
 from graphfix.backends.litert import Simulator
-from graphfix.backends.tflite_writer import write_tflite
+from graphfix.backends.tflite.writer import to_tflite
 from graphfix.data.preprocess import Preprocess
 from graphfix.data.samples import load_samples
 from graphfix.ir.runtime import input_specs
@@ -37,19 +37,21 @@ BLOCKS = {
 }
 
 
+def quantized_inputs(graph, feeds):
+    return [port.grid.quantize(feeds[port.name]).transpose(0, 2, 3, 1) for port in graph.inputs]
+
+
 def steps_apart(student, weights, feeds):
     """For all the values of the one NPU stage's outputs."""
     student.load(weights, rounded=True)
     with torch.no_grad():
         got = student.run(feeds)
     (stage,) = student.export(weights).values()
-    file = write_tflite(stage)
-    inputs = [port.grid.quantize(feeds[port.tensor]).transpose(0, 2, 3, 1) for port in file.inputs]
-    results = zip(file.outputs, Simulator(file.content, "npu").run(inputs), strict=True)
+    graph = to_tflite(stage)
+    results = Simulator(graph.to_bytes(), "npu").run(quantized_inputs(graph, feeds))
     gaps = [
-        port.grid.quantize(got[port.tensor].numpy()).astype(int) - steps.transpose(0, 3, 1, 2)
-        for port, steps in results
-        if port.tensor
+        port.grid.quantize(got[tensor.name].numpy()).astype(int) - steps.transpose(0, 3, 1, 2)
+        for tensor, port, steps in zip(stage.network.outputs, graph.outputs, results, strict=False)
     ]
     return np.abs(np.concatenate([gap.ravel() for gap in gaps]))
 
@@ -63,8 +65,7 @@ def inner_tensors(content, image):
     litert.allocate_tensors()
     litert.set_tensor(litert.get_input_details()[0]["index"], np.ascontiguousarray(image))
     litert.invoke()
-    # Names are "index:name", and a padded copy comes after the tensor whose name it shares.
-    named = [(detail["name"].partition(":")[2], detail["index"]) for detail in reversed(details)]
+    named = [(detail["name"].partition(":")[2], detail["index"]) for detail in details]  # Names are "index:name".
     return {name: litert.get_tensor(index) for name, index in named if name}.items()
 
 
@@ -72,16 +73,16 @@ def compare_each_layer(student, weights, feeds):
     """On the file's own inputs to it: end to end, a value rounded the other way changes how all later ones round."""
     student.load(weights, rounded=True)
     module = student.modules[0]
-    file, grids = write_tflite(student.export(weights)["npu"]), module.stage.grids
-    inputs = [port.grid.quantize(feeds[port.tensor]).transpose(0, 2, 3, 1) for port in file.inputs]
+    graph, grids = to_tflite(student.export(weights)["npu"]), module.stage.grids
+    inputs = quantized_inputs(graph, feeds)
     in_file = {
         name: torch.tensor(grids[name].dequantize(steps)).permute(0, 3, 1, 2)
-        for name, steps in inner_tensors(file.content, *inputs)
+        for name, steps in inner_tensors(graph.to_bytes(), *inputs)
         if name in grids
     }
     values = {
-        port.tensor: torch.tensor(port.grid.dequantize(x)).permute(0, 3, 1, 2)
-        for port, x in zip(file.inputs, inputs, strict=True)
+        port.name: torch.tensor(port.grid.dequantize(x)).permute(0, 3, 1, 2)
+        for port, x in zip(graph.inputs, inputs, strict=True)
     }
     for name, tensor in module.network.tensors().items():
         if name in in_file and is_clipped_at_once(module.network, tensor):  # There, saturation is the Clip.

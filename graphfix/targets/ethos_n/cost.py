@@ -21,7 +21,7 @@ _DMA_BYTES_PER_CYCLE = 16
 _SHORTEST_STRIPE = 2500
 _MACS_PER_GROUP = 8
 _CYCLES_PER_PATCH = {
-    **{"copy": 6, "interleave": 13, "Add": 15, "LeakyRelu": 37, "Sigmoid": 41, "Tanh": 41, "GlobalAveragePool": 37},
+    **{"copy": 6, "interleave": 13, "Add": 35, "LeakyRelu": 37, "Sigmoid": 41, "Tanh": 41, "GlobalAveragePool": 37},
     **{"AveragePool": 97, "MaxPool": 37, "MaxPool 2x2": 13, "MaxPool 1-D": 40, "Mul": 0},
 }
 """A patch is 4x4 pixels of one channel on each PLE lane."""
@@ -75,11 +75,9 @@ class _Estimate:
 
     def _lower(self, node: Node) -> None:
         source, result = variables(node)[0], node.outputs[0]
-        operands = split_operands(node) if node.op == "Add" else None
-        is_relabelling = operands is not None and operands[1].size == 1 and all(r.op == "Conv" for r in result.outputs)
         if conv := Filter.of(node):
             self._convolve(node, conv)
-        elif is_relabelling or node.op == "Transpose" or (clip_bounds(node) and self._open_pass(source)):
+        elif node.op == "Transpose" or (clip_bounds(node) and self._open_pass(source)):
             self._stored[result.name] = self._bytes_of(source)
         elif node.op == "Concat":
             self._concatenate(node)

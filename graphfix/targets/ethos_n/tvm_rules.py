@@ -4,8 +4,9 @@ from __future__ import annotations
 
 from graphfix.ir.nodes import Node, variables
 from graphfix.ir.resizes import repeats_pixels
+from graphfix.ir.windows import Window
 from graphfix.targets.base import Rule, Violation
-from graphfix.targets.export_rules import is_free_transpose, tflite_padding
+from graphfix.targets.export_rules import is_free_transpose, shape_text, tflite_padding
 
 
 def _not_offloaded(node: Node) -> Violation | None:
@@ -20,6 +21,11 @@ def _resize(node: Node) -> Violation | None:
     if repeats_pixels(node, 2):
         return None
     return Violation(f"a {node.attrs.get('mode', 'nearest')} resize", "each pixel repeated twice on both axes")
+
+
+def _square_pool(node: Node) -> Violation | None:
+    kernel = Window.of(node).kernel
+    return None if kernel[0] == kernel[1] else Violation(f"kernel {shape_text(kernel)}", "a square one")
 
 
 TVM_RULES = (
@@ -47,6 +53,15 @@ TVM_RULES = (
         summary="TFLite pools and deconvolutions have only VALID and SAME padding, and TVM folds no Pad into them.",
         ops=("MaxPool", "AveragePool", "ConvTranspose"),
         check=tflite_padding,
+        fix="lower-max-pool",
+    ),
+    Rule(
+        code="TV104",
+        name="oblong-pool",
+        origin="tvm",
+        summary="TVM swaps a pool's height and width as it hands them over, so the two must be equal.",
+        ops=("MaxPool",),
+        check=_square_pool,
         fix="lower-max-pool",
     ),
 )

@@ -1,0 +1,1 @@
+"""Arm's compiler for the Ethos-N, and what it makes of a stage."""

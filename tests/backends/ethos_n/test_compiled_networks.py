@@ -1,0 +1,78 @@
+"""What Arm's library compiles is the stage that graphfix wrote. `--seeds N` tries more networks."""
+
+import tarfile
+
+import pytest
+from support import tempting_nets
+from support.arm import RELEASES, releases_for
+from support.builds import build
+from support.moving_nets import moving_net
+from support.mutations import lost_mutations
+from support.random_nets import options_for, random_net
+
+from graphfix import GraphfixError
+from graphfix.backends.ethos_n.compiled_network import driver_release, network_in
+from graphfix.backends.ethos_n.support_library import SupportLibrary
+from graphfix.backends.tflite.graph import Graph
+
+pytestmark = pytest.mark.ethos_n
+both_kinds = pytest.mark.parametrize("make", [random_net, moving_net])
+
+
+def pytest_generate_tests(metafunc):
+    if "seed" in metafunc.fixturenames:
+        metafunc.parametrize("seed", range(metafunc.config.getoption("--seeds")))
+
+
+@both_kinds
+def test_random_net_reads_back(make, seed, driver_for, tmp_path):
+    options = options_for(seed)
+    drivers = list(map(driver_for, releases_for(options["driver"])))
+    for graph in build(make(seed), tmp_path, **options).graphs():
+        for driver in drivers:
+            driver.read_back(graph)
+
+
+@pytest.mark.parametrize("options", [{}, {"symmetric": True}, {"activation_bits": 4, "weight_bits": 4}], ids=str)
+@pytest.mark.parametrize("name", tempting_nets.NAMES)
+def test_tempting_net_reads_back(name, options, driver_for, tmp_path):
+    drivers = list(map(driver_for, RELEASES))
+    for graph in build(tempting_nets.tempting_net(name), tmp_path, **tempting_nets.OPTIONS, **options).graphs():
+        for driver in drivers:
+            driver.read_back(graph)
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_demo_reads_back(release, driver_for, demo_build):
+    driver_for(release).read_back(Graph.read((demo_build / "npu.tflite").read_bytes()))
+
+
+@both_kinds
+def test_no_mutation_is_lost(make, driver_for, tmp_path):
+    drivers = list(map(driver_for, RELEASES))
+    (graph,) = build(make(1), tmp_path).graphs()
+    lost, counts = lost_mutations(graph, drivers)
+    assert lost == []
+    assert counts["kept"] > 10 * counts["refused"]
+
+
+@pytest.mark.parametrize("release", RELEASES)
+def test_the_release_is_read_from_the_compiled_network(release, driver_for, tmp_path):
+    driver = driver_for(release)
+    assert driver_release(driver.compile(*build(random_net(1), tmp_path).graphs())).endswith(release)
+
+
+@both_kinds
+@pytest.mark.parametrize("number", range(3))
+def test_tvm_compiles_the_same_bytes_as_the_client(make, number, tvmc, driver_for, tmp_path):
+    """So what the other tests show of the client's networks holds for TVM's."""
+    driver = driver_for("23.02")
+    built = build(make(number), tmp_path, tvmc=tvmc, resize="keep")
+    with tarfile.open(built.folder / "npu.tar") as archive:
+        assert network_in(archive.extractfile("mod.so").read()) == driver.compile(built.graphs()[0])
+    assert built.report.compiles[0].driver.endswith("23.02")
+
+
+def test_a_folder_without_the_library_is_refused(tmp_path):
+    with pytest.raises(GraphfixError, match="does not hold Arm's Support Library"):
+        SupportLibrary.build(tmp_path, tmp_path)

@@ -1,0 +1,51 @@
+"""Arm's real Support Library, for the tests that check what it compiles."""
+
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import graphfix
+from graphfix.backends.ethos_n.support_library import SupportLibrary
+from graphfix.targets.ethos_n.variant import Variant
+from support.read_back import command_stream, op_graph
+
+RELEASES = ("23.02", "25.03")
+_SECONDS = 1800
+_STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror")
+
+
+def sdk_variable(release):
+    return f"GRAPHFIX_TEST_SDK_{release.replace('.', '_')}"
+
+
+def releases_for(driver):
+    """Those on which a build for `--driver` must be right."""
+    return RELEASES[RELEASES.index(driver) :]
+
+
+@dataclass(frozen=True)
+class Driver:
+    release: str
+    library: SupportLibrary
+
+    @classmethod
+    def build(cls, release, sdk, folder):
+        return cls(release, SupportLibrary.build(sdk, folder, _STRICT))
+
+    def compile(self, graph, **options):
+        with tempfile.TemporaryDirectory() as folder:
+            return self.library.compile(graph, _variant(options), Path(folder), _SECONDS).content
+
+    def read_back(self, graph, **options):
+        """Raises `Miscompiled` unless the compiled network is the one that `graph` means."""
+        with tempfile.TemporaryDirectory() as folder:
+            is_cascading = self.release != "23.02"
+            compiled = self.library.compile(graph, _variant(options), Path(folder), _SECONDS, debug=is_cascading)
+            if is_cascading:
+                op_graph.read_back(graph, compiled, Path(folder))
+            else:
+                command_stream.read_back(graph, compiled.content, compiled.input_ports, compiled.output_ports)
+
+
+def _variant(options):
+    return Variant.chosen_by(graphfix.Options(**options))

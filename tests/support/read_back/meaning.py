@@ -1,0 +1,194 @@
+"""The steps that a TFLite stage asks of the NPU, and the labels that each must read."""
+
+import hashlib
+import math
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from graphfix.backends.tflite.graph import ACTIVATIONS, CONVOLUTIONS, POOLS, RESIZE
+from support.read_back.steps import FULL_RANGE, Clamp, Mce, Ple, differences, ple_step
+
+UNWRITTEN = 0
+_WIDEST_UPSAMPLING_KERNEL = 7
+_SIGMOID_UNIT = math.log2(math.e) * 256
+
+
+class Miscompiled(AssertionError):
+    pass
+
+
+@dataclass(frozen=True)
+class _Meant:
+    step: object
+    shape: tuple
+    first_label: int
+    origin: str
+
+
+def _digest(*inputs):
+    return tuple((labels.shape, hashlib.sha1(np.ascontiguousarray(labels)).digest()) for labels in inputs)
+
+
+def _labels(first, shape):
+    return np.arange(first, first + math.prod(shape), dtype=np.uint32).reshape(shape)
+
+
+def _copying(source, result, **fields):
+    """The compiler copies with weights of 2 at a scale of 1/2."""
+    step = Mce("depthwise", "uint8", (1, 1), (1, 1), (0, 0), "OFF", source.zero_point, result.zero_point, 0, 0.0)
+    return replace(step, multiplier=source.grid.scale / result.grid.scale / 2, **fields)
+
+
+class Meaning:
+    def __init__(self, graph):
+        self._graph, self._next_label = graph, UNWRITTEN + 1
+        self._by_inputs, self._interleaved, self._origin = {}, {}, ""
+        self.constants = {}
+        self._labels = {tensor: self._fresh(tensor.shape) for tensor in graph.inputs}
+        for operator in graph.operators:
+            self._origin = f"{operator.code} for {operator.outputs[0].name}"
+            self._add(operator)
+        self.inputs = [self._labels[tensor] for tensor in graph.inputs]
+        self.outputs = [self._labels[tensor] for tensor in graph.outputs]
+        del self._labels
+
+    def run_mce(self, step, bounds, labels, shape, *, is_winograd=False):
+        """The labels of a compiled pass's result. Raises if no operator of the stage asks for that pass."""
+        if step.stride != (1, 1):
+            labels = self._interleaved.get(_digest(labels), labels[:, :0])
+        is_copy = step.weights == "uint8" and step.upsample == "OFF" and step.multiplier == 0.5
+        if not is_copy or step.input_zero_point != step.output_zero_point:
+            labels = self._match(step, [labels], shape, is_winograd)
+        return labels if bounds == FULL_RANGE else self._match(Clamp(bounds), [labels], labels.shape)
+
+    def run_ple(self, step, inputs, shape):
+        if step.kernel == "PASSTHROUGH":
+            return inputs[0]
+        if step.kernel == "INTERLEAVE_2X2_2_2":  # It lays an image out for a strided convolution.
+            result = self._fresh(shape)
+            self._interleaved[_digest(result)] = inputs[0]
+            return result
+        return self._match(step, inputs, shape)
+
+    def _match(self, step, inputs, shape, is_winograd=False):
+        problems = []
+        for meant in self._by_inputs.get((type(step), _digest(*inputs)), ()):
+            wanted = meant.step
+            if is_winograd:  # It works in pieces of 3.
+                wanted = replace(wanted, kernel=tuple(n if n == 1 else -(-n // 3) * 3 for n in wanted.kernel))
+            found = differences(step, wanted) + [f"shape {shape}, not {meant.shape}"] * (tuple(shape) != meant.shape)
+            if not found:
+                return _labels(meant.first_label, shape)
+            problems.append((len(found), f"{meant.origin} is compiled with {'; '.join(found)}"))
+        raise Miscompiled(min(problems)[1] if problems else f"a pass reads the wrong values: {step}")
+
+    def _fresh(self, shape):
+        self._next_label += math.prod(shape)
+        return _labels(self._next_label - math.prod(shape), shape)
+
+    def _expect(self, step, inputs, shape):
+        """Steps that cannot be told apart get the same labels."""
+        known = self._by_inputs.setdefault((type(step), _digest(*inputs)), [])
+        for meant in known:
+            if meant.shape == tuple(shape) and not differences(step, meant.step):
+                return _labels(meant.first_label, shape)
+        known.append(_Meant(step, tuple(shape), self._next_label, self._origin))
+        return self._fresh(shape)
+
+    def _clamp(self, labels, bounds):
+        return labels if bounds == FULL_RANGE else self._expect(Clamp(bounds), [labels], labels.shape)
+
+    def _of(self, tensor):
+        if tensor.is_constant and tensor.values.tobytes() not in self.constants:
+            self.constants[tensor.values.tobytes()] = self._fresh(tensor.shape)
+        if tensor.is_constant:
+            return self.constants[tensor.values.tobytes()].reshape(tensor.shape)
+        return self._labels[tensor]
+
+    def _add(self, operator):
+        if operator.code == "PAD":
+            return
+        source, result = self._graph.image_of(operator), operator.outputs[0]
+        labels = self._labels[source]
+        if operator.code == "SPLIT_V":
+            ends = np.cumsum([part.shape[operator.axis] for part in operator.outputs])
+            self._labels.update(zip(operator.outputs, np.split(labels, ends[:-1], operator.axis), strict=True))
+        elif operator.code in (*ACTIVATIONS, "QUANTIZE"):
+            labels = self._clamp(labels, operator.clamp(source.grid))
+            if source.grid != result.grid:
+                labels = self._expect(_copying(source, result), [labels], result.shape)
+            self._labels[result] = labels
+        else:
+            self._labels[result] = self._clamp(self._compute(operator, source, labels), operator.clamp(result.grid))
+
+    def _compute(self, operator, source, labels):
+        code, result = operator.code, operator.outputs[0]
+        if code == "CONCATENATION":
+            return np.concatenate(list(map(self._of, operator.inputs)), operator.axis)
+        if code == "RESHAPE" or operator.moves_zero_point:
+            return labels.reshape(result.shape)
+        if code in CONVOLUTIONS:
+            return self._convolve(operator, source, labels)
+        if code in POOLS:
+            return self._pool(operator, labels)
+        if code == RESIZE:
+            return self._expect(_copying(source, result, upsample="NEAREST_NEIGHBOUR"), [labels], result.shape)
+        if code == "DEPTH_TO_SPACE":
+            step = _copying(source, result, operation="dense", kernel=(2, 2), pad=(1, 1), upsample="TRANSPOSE")
+            return self._expect(step, [labels], result.shape)
+        inputs = operator.inputs if code == "ADD" else [source]
+        kernel, multipliers = _ple_kernel(operator, inputs)
+        step = ple_step(kernel, [tensor.zero_point for tensor in inputs], result.zero_point, multipliers)
+        return self._expect(step, list(map(self._of, inputs)), result.shape)
+
+    def _convolve(self, operator, source, labels):
+        result, window = operator.outputs[0], self._graph.window(operator)
+        step = Mce(
+            operation="depthwise" if operator.code == "DEPTHWISE_CONV_2D" else "dense",
+            weights="int8",
+            kernel=window.kernel,
+            stride=window.strides,
+            pad=window.pads[:2],
+            upsample="OFF",
+            input_zero_point=source.zero_point,
+            output_zero_point=result.zero_point,
+            bias=int(operator.bias.values[0]),
+            multiplier=source.grid.scale * operator.weights.grid.scale / result.grid.scale,
+        )
+        if operator.code == "TRANSPOSE_CONV":  # Zeros between the pixels, then a convolution with the flipped kernel.
+            step = replace(step, stride=(1, 1), pad=tuple(window.kernel[a] - 1 - window.pads[a] for a in (0, 1)))
+            if max(window.kernel) > _WIDEST_UPSAMPLING_KERNEL:
+                doubled = (1, 2 * source.shape[1], 2 * source.shape[2], source.shape[3])
+                labels = self._expect(_copying(source, source, upsample="TRANSPOSE"), [labels], doubled)
+            else:
+                step = replace(step, upsample="TRANSPOSE")
+        return self._expect(step, [labels], result.shape)
+
+    def _pool(self, operator, labels):
+        window, shape = self._graph.window(operator), operator.outputs[0].shape
+        if operator.code == "AVERAGE_POOL_2D":
+            is_mean = window.kernel == window.size and not any(window.pads)
+            kernel = "MEAN_XY_{}X{}".format(*window.size) if is_mean else "AVGPOOL_3X3_1_1_UDMA"
+            return self._expect(Ple(kernel), [labels], shape)
+        if window.strides == (2, 2):
+            parity = "ODD" if window.size[0] % 2 else "EVEN"
+            kernels = {(1, 1): "DOWNSAMPLE_2X2", (2, 2): "MAXPOOL_2X2_2_2", (3, 3): f"MAXPOOL_3X3_2_2_{parity}"}
+            return self._expect(Ple(kernels[window.kernel]), [labels], shape)
+        for axis, direction, after in ((1, "x", (1, labels.shape[1], *shape[2:])), (0, "y", shape)):
+            if window.kernel[axis] > 1:
+                step = Ple("MAXPOOL1D", window=(direction, window.kernel[axis], window.pads[axis]))
+                labels = self._expect(step, [labels], after)
+        return labels
+
+
+def _ple_kernel(operator, inputs):
+    result, scale = operator.outputs[0], inputs[0].grid.scale
+    ratios = [tensor.grid.scale / result.grid.scale for tensor in inputs]
+    if operator.code == "ADD":
+        return "ADDITION" if all(tensor.grid == result.grid for tensor in inputs) else "ADDITION_RESCALE", ratios
+    if operator.code == "LEAKY_RELU":
+        return "LEAKY_RELU", [ratios[0], ratios[0] * operator.options.alpha]
+    if operator.code == "MEAN":
+        return "MEAN_XY_{}X{}".format(*inputs[0].shape[1:3]), []
+    return "SIGMOID", [scale * _SIGMOID_UNIT * {"LOGISTIC": 1, "TANH": 2}[operator.code]]
