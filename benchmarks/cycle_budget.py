@@ -1,8 +1,8 @@
 """Builds the most accurate plan of the search's ladder that fits a number of cycles, and scores it.
 
-    python benchmarks/cycle_budget.py yolo11n.onnx --calib images/ --data val/ --cycles 3.6e6 [--ask COMMAND] [FLAG...]
+    python benchmarks/cycle_budget.py yolo11n.onnx --calib images/ --data val/ --cycles 3.6e6 [--sdk FOLDER] [FLAG...]
 
-The budget is in graphfix's own estimate for driver 25.03. The labels in --data only score the result. With --ask it
+The budget is in graphfix's own estimate for driver 25.03. The labels in --data only score the result. With --sdk it
 prints Arm's estimate too; see arm_estimator.py. Other flags, such as --recover, go to `graphfix run`.
 """
 
@@ -42,15 +42,15 @@ def main() -> int:
     parser.add_argument("model", type=Path)
     parser.add_argument("--calib", required=True, type=Path)
     parser.add_argument("--cycles", required=True, type=float)
-    parser.add_argument("--ask", metavar="COMMAND")
+    parser.add_argument("--sdk", type=Path, metavar="FOLDER")
     parser.add_argument("-o", "--output", type=Path, default=Path("build/cycle-budget"))
     args, flags = parser.parse_known_args()
     args.output.parent.mkdir(parents=True, exist_ok=True)
     (plan := args.output.with_suffix(".json")).write_text(plan_within(args.cycles, args.model, args.calib), "utf-8")
     paths = [args.model, "--calib", args.calib, "--plan", plan, "-o", args.output]
     status = cli.main(["run", *map(str, paths), "--driver", "25.03", *flags])
-    if args.ask and status != cli.ERROR:
-        print(f"Arm's estimate: {arm_cycles(args.ask, args.output):,} cycles")
+    if args.sdk and status != cli.ERROR:
+        print(f"Arm's estimate: {arm_cycles(args.sdk, args.output):,} cycles")
     return status
 
 

@@ -35,6 +35,7 @@ ZOO = {
     "yolo11n_dynamic": Entry("--input-shape 1,3,640,640", None),
     "yolo11n_pose": Entry(),
     "yolov5n": Entry(),
+    "yolox_nano": Entry("--bgr --scale 1", None),
     "yolov3_mobilenetv2_nano": Entry(f"--fit stretch {ANCHORS}"),
     "simplepose_nano": Entry(f"--fit crop {IMAGENET}"),
     "efficientnet_lite0": Entry("--fit crop --scale 1 --mean 127 --std 128", "imagenet_sample"),

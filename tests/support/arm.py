@@ -5,7 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import graphfix
-from graphfix.backends.ethos_n.support_library import SupportLibrary
+from graphfix.backends.ethos_n.support_library import SupportLibrary, estimated_cycles
+from graphfix.build_folder.manifest import Manifest
+from graphfix.build_folder.reader import read_stage
 from graphfix.targets.ethos_n.variant import Variant
 from support.read_back import command_stream, op_graph
 
@@ -23,6 +25,13 @@ def releases_for(driver):
     return RELEASES[RELEASES.index(driver) :]
 
 
+def stages_of(folder):
+    """A build's NPU stages, and the options that say which NPU it is for."""
+    manifest = Manifest.read(folder)
+    graphs = [read_stage(folder, stage) for stage in manifest.stages if stage.device == "npu"]
+    return graphs, {key: manifest.options[key] for key in ("driver", "tops", "ple_ratio", "sram")}
+
+
 @dataclass(frozen=True)
 class Driver:
     release: str
@@ -37,7 +46,10 @@ class Driver:
             return self.library.compile(graph, _variant(options), Path(folder), _SECONDS).content
 
     def read_back(self, graph, **options):
-        """Raises `Miscompiled` unless the compiled network is the one that `graph` means."""
+        """Raises `Miscompiled` unless the compiled network is the one that `graph` means.
+
+        Returns Arm's estimate of its cycles, which only the cascading compiler gives.
+        """
         with tempfile.TemporaryDirectory() as folder:
             is_cascading = self.release != "23.02"
             compiled = self.library.compile(graph, _variant(options), Path(folder), _SECONDS, debug=is_cascading)
@@ -45,6 +57,7 @@ class Driver:
                 op_graph.read_back(graph, compiled, Path(folder))
             else:
                 command_stream.read_back(graph, compiled.content, compiled.input_ports, compiled.output_ports)
+            return estimated_cycles(Path(folder))
 
 
 def _variant(options):

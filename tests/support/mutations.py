@@ -1,6 +1,7 @@
 """Changes one thing in a stage. If LiteRT's result changes and the compiled bytes do not, the compiler lost it."""
 
 from collections import Counter
+from copy import deepcopy
 from dataclasses import replace
 
 import networkx as nx
@@ -57,7 +58,7 @@ def mutations(graph):
 
 
 def _copy(graph):
-    return Graph.read(graph.to_bytes())
+    return deepcopy(graph)
 
 
 def _grid_groups(graph):
