@@ -53,7 +53,7 @@ def compile(
     """Do all that `graphfix run` does. Check the report's `status`: a collapsed model is still written."""
     options, scoring = options or Options(), scoring or EvalOptions()
     calib, data = (None if path is None else Path(path) for path in (calib, data))
-    target = get_target(options)
+    target = get_target(options, for_a_build=True)
     if options.optimize == "speed" and target.cost_model is None:
         raise GraphfixError(f"--optimize speed needs a cost model, and the target {target} has none")
     if options.recover is not None:

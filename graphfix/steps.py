@@ -84,7 +84,7 @@ class Written:
 
 def rewritten(source: Source, options: Options, folder: Path, progress: Progress) -> Draft:
     progress("rewriting", 0.1)
-    target, network = get_target(options), from_onnx(source.normalized)
+    target, network = get_target(options, for_a_build=True), from_onnx(source.normalized)
     parameters, scheme = sum(map(parameter_count, network.nodes)), _scheme(network, options, target)
     fixed = with_fixed_inputs(source.model, options.input_shapes)
     verifier = Verifier(fixed, network, source.samples.check, is_generated=source.samples.origin == "generated")

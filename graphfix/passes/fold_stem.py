@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 from itertools import takewhile
-from typing import Literal
 
 import numpy as np
 
@@ -23,31 +22,14 @@ class FoldStem(Pass):
     """Read neighbouring pixels of the input as the channels of one, for a first convolution of stride 2.
 
     The NPU spends as long on 3 channels as on `lanes`. In NHWC the folding is a reshape, which moves nothing.
-    With `when="faster"`, it is done only if the target's cost model finds that it saves 1% or more.
+    A build with no plan does this last, where the cost model finds it faster.
     """
 
     name = "fold-stem"
     fidelity = Fidelity.EXACT
     lanes: int = 16
-    when: Literal["always", "faster"] = "always"
 
     def apply(self, context: Context) -> None:
-        if self.when == "always" or self._is_faster(context):
-            self._fold(context)
-
-    def _is_faster(self, context: Context) -> bool:
-        # A cost model knows only the NPU's nodes, so the trial ends at the first other one.
-        nodes = list(takewhile(context.is_supported, context.network.nodes))
-        if not nodes:
-            return False
-        stem = context.network.extract(nodes)
-        trial = Context(stem.copy(), is_supported=context.is_supported)
-        self._fold(trial)
-        if not trial.rewritten or not all(map(context.is_supported, trial.network.nodes)):
-            return False
-        return context.cost(trial.network) < (1 - _LEAST_SAVING) * context.cost(stem)
-
-    def _fold(self, context: Context) -> None:
         network = context.network
         for image in network.inputs:
             node = network.sole_consumer(image)
@@ -66,6 +48,27 @@ class FoldStem(Pass):
         if context.rewritten:
             network.tidy()
             LowerConv().apply(context)
+
+
+@dataclass(frozen=True)
+class FoldStemIfFaster(FoldStem):
+    """The same, if the target's cost model finds that it saves 1% or more."""
+
+    def apply(self, context: Context) -> None:
+        if self._is_faster(context):
+            super().apply(context)
+
+    def _is_faster(self, context: Context) -> bool:
+        # A cost model knows only the NPU's nodes, so the trial ends at the first other one.
+        nodes = list(takewhile(context.is_supported, context.network.nodes))
+        if not nodes:
+            return False
+        stem = context.network.extract(nodes)
+        trial = Context(stem.copy(), is_supported=context.is_supported)
+        super().apply(trial)
+        if not trial.rewritten or not all(map(context.is_supported, trial.network.nodes)):
+            return False
+        return context.cost(trial.network) < (1 - _LEAST_SAVING) * context.cost(stem)
 
 
 def _with_width(build: Builder, image: Tensor, width: int) -> Tensor:

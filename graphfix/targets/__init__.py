@@ -28,13 +28,13 @@ def target_names() -> list[str]:
     return list(dict.fromkeys([*BUILT_IN, *(entry.name for entry in plugins.offered("targets"))]))
 
 
-def get_target(options: Options) -> Target:
+def get_target(options: Options, *, for_a_build: bool = False) -> Target:
     """The target that the options name, with the rules of plug-ins and the passes that the options choose."""
     target = options.target if isinstance(options.target, Target) else _named_target(options.target, options)
     for code, count in Counter(rule.code for rule in target.rules).items():
         if count > 1:
             raise GraphfixError(f"the target {target} has {count} rules with the code {code}")
-    return with_chosen_passes(target, options)
+    return with_chosen_passes(target, options, for_a_build=for_a_build)
 
 
 def base_target(name: str, options: Options | None = None) -> Target:

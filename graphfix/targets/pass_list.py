@@ -13,6 +13,7 @@ from graphfix.errors import GraphfixError
 from graphfix.ir.pattern import Pattern
 from graphfix.options import ALL_PASSES, DEFAULT_PASSES, Options
 from graphfix.passes.base import Fidelity, Pass, Rewrite
+from graphfix.passes.fold_stem import FoldStem, FoldStemIfFaster
 from graphfix.spelling import suggestion
 from graphfix.targets.base import Target
 
@@ -52,7 +53,7 @@ def make_pass(wanted: str | Pass | type[Pass], target: Target) -> Pass:
     return wanted
 
 
-def with_chosen_passes(target: Target, options: Options) -> Target:
+def with_chosen_passes(target: Target, options: Options, *, for_a_build: bool = False) -> Target:
     """Any of the target's preparing passes that are chosen run first, since the CPU head is found after them."""
     own = [*target.prepare, *target.passes]
     prepare, body = list(target.prepare), list(target.passes)
@@ -68,6 +69,9 @@ def with_chosen_passes(target: Target, options: Options) -> Target:
                 f"the plan's rewrite {name!r} is not one of {target}'s: {', '.join(speedups) or 'none'}"
             )
     body += [step for name, step in speedups.items() if name in options.choices.rewrites]
+    # Not for a model that is saved in float: the passes of a later build would undo the folding, at a cost.
+    if for_a_build and options.plan is None and DEFAULT_PASSES in options.passes:
+        body += [FoldStemIfFaster(step.lanes) for step in target.speedups if isinstance(step, FoldStem)]
     _check_known(options.skip, [*own, *prepare, *body])
     prepare, body = ([step for step in steps if step.name not in options.skip] for steps in (prepare, body))
     dumps = [name for name in options.dump_after if name != ALL_PASSES]

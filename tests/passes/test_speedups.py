@@ -42,12 +42,16 @@ def test_mixing_before_upsampling_is_exact(upsampled_first):
 
 
 @pytest.mark.parametrize(
-    ("side", "options", "folds"), [(160, {}, True), (8, {}, False), (160, {"plan": Plan()}, False)]
+    ("side", "options", "folds"),
+    [(160, {}, True), (8, {}, False), (160, {"plan": Plan()}, False), (160, {"skip": ["fold-stem"]}, False)],
 )
-def test_without_a_plan_the_stem_is_folded_where_that_is_faster(side, options, folds):
+def test_a_build_with_no_plan_folds_the_stem_where_that_is_faster(side, options, folds, tmp_path):
     net = Net()
     model = net.model(net.conv(net.Relu(net.conv(net.input(1, 3, side, side), 16, 3, 2)), 16))
-    assert ("fold-stem" in plan(model, **options).assert_exact_and_supported().changed_by) == folds
+    built = build(model, tmp_path, **options)
+    assert ("Reshape" in {node.op for node in built.report.nodes}, built.cpu_ops) == (folds, [])
+    assert built.error() < 0.04
+    assert "Reshape" not in plan(model, **options).ops
 
 
 @pytest.mark.ethos_n

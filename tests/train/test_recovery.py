@@ -17,7 +17,7 @@ from support.training import residual_net, smooth_samples
 
 import graphfix
 from graphfix.errors import GraphfixError
-from graphfix.passes import FoldStem
+from graphfix.passes.fold_stem import FoldStemIfFaster
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.torch
@@ -122,7 +122,7 @@ def test_a_checkpoint_of_the_first_release_resumes_with_its_unfolded_stem(tmp_pa
     net = Net()
     model = net.model(net.conv(net.silu(net.conv(net.input(1, 3, 160, 160), 16, 3, 2)), 16))
     samples = smooth_samples(model)
-    with mock.patch.object(FoldStem, "apply"), pytest.raises(GraphfixError, match="--max-drop"):
+    with mock.patch.object(FoldStemIfFaster, "apply"), pytest.raises(GraphfixError, match="--max-drop"):
         recover(tmp_path, model, samples, recover=2, max_drop=0)
     (path,) = tmp_path.glob("build.recovery-*.2.pt")
     path.rename(path.with_name(path.name.replace(".2.pt", ".pt")))

@@ -71,7 +71,5 @@ def _passes(options: Options, variant: Variant) -> list[Pass]:
         None if variant.is_cascading else passes.PadConcatChannels(limits.CHANNEL_MULTIPLE),
         # Again, since the lowerings above made convolutions that can take in what was left.
         passes.FoldAffine(),
-        # A plan lists its own rewrites for speed.
-        passes.FoldStem(limits.CHANNEL_MULTIPLE, "faster") if options.plan is None else None,
     ]
     return [step for step in steps if step is not None]
