@@ -1,4 +1,4 @@
-"""Graphs on which other converters have gone wrong. Test number N is row N of ../shared/CASES.md."""
+"""Graphs on which other converters have gone wrong. Test number N is row N of ../shared/CASES.md's first table."""
 
 import json
 
@@ -20,7 +20,8 @@ INT8_ERROR = 0.04
 
 
 def test_every_row_has_a_test(shared):
-    rows = [line for line in (shared / "CASES.md").read_text("utf-8").splitlines() if line.startswith("| ")][1:]
+    first_table = (shared / "CASES.md").read_text("utf-8").partition("\n## ")[0]
+    rows = [line for line in first_table.splitlines() if line.startswith("| ")][1:]
     tested = {int(name.split("_")[1]) for name in globals() if name.startswith("test_") and name[5].isdigit()}
     assert tested == set(range(1, len(rows) + 1))
 
