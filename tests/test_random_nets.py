@@ -7,7 +7,7 @@ from support.random_nets import options_for, random_net
 from support.rewriting import plan
 from support.tflite_forms import traps_in
 
-ONCE_WRONG = (28, 98, 184, 195)
+ONCE_WRONG = (28, 98, 158, 184, 195)
 
 
 def pytest_generate_tests(metafunc):

@@ -52,7 +52,12 @@ class Session:
             options.add_session_config_entry("session.x64quantprecision", "1")
         try:
             self._session = ort.InferenceSession(
-                model.SerializeToString() + extra.SerializeToString(), options, ["CPUExecutionProvider"]
+                model.SerializeToString() + extra.SerializeToString(),
+                options,
+                ["CPUExecutionProvider"],
+                disabled_optimizers=[
+                    "ConvAddActivationFusion"
+                ],  # It removes a Conv's result even if that is an output.
             )
         except Exception as error:  # onnxruntime's exceptions share no base class.
             raise GraphfixError(f"onnxruntime cannot load the model: {_first_line(error)}") from error
