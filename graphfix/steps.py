@@ -8,7 +8,7 @@ from pathlib import Path
 
 import onnx
 
-from graphfix.backends.ethos_n.safe_forms import make_safe
+from graphfix.backends.ethos_n.safe_forms import make_safe, with_grids_stated
 from graphfix.backends.tflite.writer import to_tflite
 from graphfix.build_folder import Build, packed, writer
 from graphfix.build_folder.manifest import Manifest
@@ -140,9 +140,9 @@ def recovered(draft: Draft, checkpoint: Path, progress: Progress) -> Draft:
 def written(draft: Draft, folder: Path, progress: Progress) -> Written:
     progress("writing and verifying", 0.85)
     network, verifier = draft.staged.network, draft.verifier
-    graphs = {name: to_tflite(stage) for name, stage in draft.integer.items()}
-    if draft.target.compiler != "vela":
-        graphs = {name: make_safe(graph) for name, graph in graphs.items()}
+    # Vela needs no QUANTIZE after an input, but it schedules YOLO11n 5% slower on the U85 without.
+    finish = with_grids_stated if draft.target.compiler == "vela" else make_safe
+    graphs = {name: finish(to_tflite(stage)) for name, stage in draft.integer.items()}
     entries, delivered = writer.write_models(folder, draft.staged, draft.integer, graphs, draft.target.float16_opset)
     if draft.options.weight_bits < 8:
         bits = {name: each.bits for stage in draft.integer.values() for name, each in stage.filters.items()}
