@@ -52,9 +52,7 @@ class Stages:
         self._simulators: dict[str, Simulator] = {}
         self._sessions: dict[str, onnx.ModelProto | Session] = {}
         for stage in stages:
-            path = folder / stage.file
-            if not path.is_file():
-                raise GraphfixError(f"the build is incomplete: {path} is missing")
+            path = _stage_path(folder, stage)
             if stage.device == "npu":
                 self._simulators[stage.name] = Simulator(path.read_bytes(), str(path))
             else:  # Not yet a session: a head with custom operators must not stop the stages before it.
@@ -77,10 +75,15 @@ class Stages:
 
 def read_stage(folder: Path, stage: StageEntry) -> Graph:
     """An NPU stage's file."""
+    path = _stage_path(folder, stage)
+    return Graph.read(path.read_bytes(), str(path))
+
+
+def _stage_path(folder: Path, stage: StageEntry) -> Path:
     path = folder / stage.file
     if not path.is_file():
         raise GraphfixError(f"the build is incomplete: {path} is missing")
-    return Graph.read(path.read_bytes(), str(path))
+    return path
 
 
 def to_ports(ports: Sequence[PortEntry], values: Feeds) -> Feeds:

@@ -41,10 +41,8 @@ def run(args: argparse.Namespace) -> int:
     from graphfix.targets import get_target
 
     options = option_flags.options_from(args)
-    target, network = (
-        get_target(options, for_a_build=True),
-        from_onnx(normalize(load(args.model), options.input_shapes)),
-    )
+    target = get_target(options, for_a_build=True)
+    network = from_onnx(normalize(load(args.model), options.input_shapes))
     staged = into_stages(rewrite(network, target, options.cut), target)
     if not staged.npu_stages:
         raise GraphfixError(f"no part of this model can go to the {target.accelerator}; `graphfix lint` says why")

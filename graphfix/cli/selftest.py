@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from graphfix.options import Options
+from graphfix.options import Options, choices
 
 COMPILE_FAILED = 1
 
@@ -39,7 +39,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--tvmc-timeout", type=float, default=Options.tvmc_timeout, metavar="SECONDS", help="for each compile"
     )
-    parser.add_argument("--host", choices=("native", "aarch64"), help="the board's CPU (default: the build's)")
+    parser.add_argument("--host", choices=choices("host"), help="the board's CPU (default: the build's)")
     parser.set_defaults(handler=run)
 
 

@@ -55,9 +55,8 @@ class Session:
                 model.SerializeToString() + extra.SerializeToString(),
                 options,
                 ["CPUExecutionProvider"],
-                disabled_optimizers=[
-                    "ConvAddActivationFusion"
-                ],  # It removes a Conv's result even if that is an output.
+                # It removes a Conv's result even if that is an output.
+                disabled_optimizers=["ConvAddActivationFusion"],
             )
         except Exception as error:  # onnxruntime's exceptions share no base class.
             raise GraphfixError(f"onnxruntime cannot load the model: {_first_line(error)}") from error

@@ -13,6 +13,7 @@ from graphfix.backends.litert import Simulator
 from graphfix.backends.tflite.graph import Graph
 from graphfix.build_folder.manifest import StageEntry
 from graphfix.build_folder.npz import load_arrays
+from graphfix.build_folder.reader import read_stage
 from graphfix.data.inputs import Feeds
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Tensor, clip_bounds, kind
@@ -52,7 +53,7 @@ def _rounded_tensors(stage: Network) -> list[Tensor]:
 
 def _int8_tensors(folder: Path, stage: StageEntry, tensors: Sequence[Tensor]) -> Iterator[tuple[str, np.ndarray]]:
     """In NCHW. They are made outputs, since LiteRT keeps inner tensors only with kernels that round differently."""
-    graph = Graph.read((folder / stage.file).read_bytes(), stage.file)
+    graph = read_stage(folder, stage)
     ports = {port.port: port.name for port in stage.outputs if port.onnx_layout == "NCHW"}
     stored = {ports.get(tensor.name) or rotation_of(tensor)[0]: tensor for tensor in graph.producers}
     found = {}

@@ -9,13 +9,13 @@ from dataclasses import replace
 import numpy as np
 
 from graphfix.backends.ethos_n.copies import copy
+from graphfix.backends.ethos_n.miscompiles import is_unaligned
 from graphfix.backends.ethos_n.safe_forms import with_grids_stated
 from graphfix.backends.tflite.graph import CONVOLUTIONS, POOLS, RESIZE, Graph, Operator, Tensor
 
 _PERIOD = 16
 """A side shrinks by a multiple of this, which keeps its parity and its alignment to the NPU's blocks."""
 _AXES = {1: "rows", 2: "columns", 3: "channels"}
-_BLOCK = {1: 8, 2: 8, 3: 16}
 
 
 def smallest_of_each_form(graphs: Iterable[Graph]) -> dict[str, tuple[Graph, Operator]]:
@@ -40,8 +40,7 @@ def form_of(graph: Graph, operator: Operator) -> str:
             traits.append("pads {} {} {} {}".format(*window.pads))
     elif code in ("CONCATENATION", "SPLIT_V"):
         traits.append(f"of {_AXES[operator.axis]}")
-        parts = operator.inputs if code == "CONCATENATION" else operator.outputs
-        if any(part.shape[operator.axis] % _BLOCK[operator.axis] for part in parts):
+        if is_unaligned(operator):
             traits.append("unaligned")
     elif operator.moves_zero_point:
         traits.append("of a scalar")

@@ -38,6 +38,12 @@ def read_count(graph: Graph, tensor: Tensor) -> int:
     return graph.outputs.count(tensor) + sum(len(reader.outputs) for reader in graph.readers[tensor])
 
 
+def is_unaligned(operator: Operator) -> bool:
+    """Whether a part of a split or a concatenation ends inside a block."""
+    parts = operator.inputs if operator.code == "CONCATENATION" else operator.outputs
+    return any(part.shape[operator.axis] % _BRICK_GROUP[operator.axis] for part in parts)
+
+
 def _is_requantize(operator: Operator) -> bool:
     """TVM follows a clip on its own with a requantize."""
     return operator.code == "QUANTIZE" or operator.code in ACTIVATIONS
@@ -93,9 +99,7 @@ def _is_second_requantize(graph: Graph, operator: Operator) -> bool:
 def _is_move_after_an_unaligned_split(graph: Graph, operator: Operator) -> bool:
     # NetworkToGraphConverter.cpp declares the move's result NHWCB, whatever the layout of what it reads.
     split = graph.producers.get(operator.sources[0])
-    if not operator.moves_zero_point or split is None or split.code != "SPLIT_V":
-        return False
-    return any(part.shape[split.axis] % _BRICK_GROUP[split.axis] for part in split.outputs)
+    return operator.moves_zero_point and split is not None and split.code == "SPLIT_V" and is_unaligned(split)
 
 
 def _is_concatenation_across_another(graph: Graph, operator: Operator) -> bool:

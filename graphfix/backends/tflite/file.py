@@ -48,9 +48,6 @@ class TfliteFile:
         index = len(self._buffers) - 1
         return self._tensor(f"constant_{index}", values.shape, values.dtype.name, index, quantization)
 
-    def indices(self, values: Any) -> int:
-        return self.constant(np.array(values, np.int32))
-
     def operator(
         self,
         code: str,
