@@ -1,0 +1,142 @@
+"""A program written against commit 059acab keeps working."""
+
+import json
+import shutil
+import sys
+import types
+from dataclasses import replace
+from pathlib import Path
+
+import onnx
+import pytest
+from support import surface
+from support.builds import build
+from support.commands import graphfix, relu, sandwich, silu
+
+import graphfix as gf
+
+RELEASED = Path(__file__).with_name("059acab")
+NAMES, FLAGS, WORDS = (json.loads((RELEASED / f"{stem}.json").read_bytes()) for stem in ("names", "flags", "words"))
+
+
+def assert_takes_the_same_calls(before, now):
+    positional = [each for each in before if each[1].startswith("POSITIONAL")]
+    assert now[: len(positional)] == positional
+    assert all(each in now for each in before)
+    assert all(default != "required" for name, kind, default in now if [name, kind, default] not in before)
+
+
+@pytest.mark.parametrize("path", NAMES)
+def test_each_name_keeps_its_members_and_parameters(path):
+    now = surface.describe(path)
+    for member, parameters in NAMES[path].items():
+        assert member in now
+        if parameters is not None:
+            assert_takes_the_same_calls(parameters, now[member])
+
+
+def test_what_was_exported_still_is():
+    exported = [path for path in NAMES if path.startswith(("graphfix:", "graphfix.passes:", "graphfix.testing:"))]
+    assert set(exported) <= set(surface.exported_paths())
+
+
+def test_each_flag_takes_what_it_took():
+    flags = surface.flags()
+    for key, before in FLAGS.items():
+        command, name = key.split()
+        now = flags[command][name]
+        assert (now["nargs"], now["repeats"]) == (before["nargs"], before["repeats"]), key
+        assert before["required"] or not now["required"], key
+        assert now["choices"] is None or set(before["choices"]) <= set(now["choices"]), key
+    for command in {key.split()[0] for key in FLAGS}:
+        assert all(f"{command} {name}" in FLAGS for name, flag in flags[command].items() if flag["required"])
+
+
+def test_targets_rules_and_passes_keep_their_names():
+    assert [gf.base_target(name).name for name in WORDS["targets"]] == WORDS["targets"]
+    rules = [line.split()[:2] for line in graphfix("rule").out.splitlines()]
+    assert [rule for rule in WORDS["rules"] if rule not in rules] == []
+    assert {getattr(gf.passes, kind).name: kind for kind in WORDS["passes"].values()} == WORDS["passes"]
+
+
+def run_as_module(path, monkeypatch):
+    module = types.ModuleType("sample")
+    monkeypatch.setitem(sys.modules, "sample", module)
+    exec(compile(path.read_text("utf-8"), path, "exec"), vars(module))
+    return module
+
+
+def manual_pages():
+    for page in sorted((RELEASED / "manual").iterdir()):
+        marks = [pytest.mark.torch] if "import torch" in page.read_text("utf-8") else []
+        yield pytest.param(page, id=page.stem, marks=marks)
+
+
+@pytest.mark.parametrize("page", list(manual_pages()))
+def test_the_python_in_its_manual_runs(page, tmp_path, monkeypatch, models, request):
+    monkeypatch.chdir(tmp_path)
+    shutil.copytree(models, "models")
+    if "open_build" in page.read_text("utf-8"):
+        shutil.copytree(request.getfixturevalue("demo_build"), "build")
+    for name, test in vars(run_as_module(page, monkeypatch)).items():
+        if name.startswith("test_"):
+            test()
+
+
+def test_its_example_plug_in_builds(tmp_path, monkeypatch):
+    target = run_as_module(RELEASED / "plug_in.txt", monkeypatch).acme_lite(gf.Options())
+    built = build(sandwich(silu), tmp_path, target=target)
+    assert ([step.status for step in built.report.compiles], len(built.tflites())) == (["skipped"], 1)
+    assert built.error() < 0.2
+
+
+def test_built_in_targets_still_tell_their_compiler():
+    described = [
+        (target.compiler, dict(target.compiler_options), target.deconv_scales, target.float16_opset, target.accelerator)
+        for target in map(gf.base_target, ("ethos-n78", "ethos-u65", "jetson-tx2"))
+    ]
+    assert described == [
+        ("tvm-ethos-n", {"variant": "n78", "tops": "8", "ple_ratio": "2"}, "tensor", None, "NPU"),
+        ("vela", {"accelerator-config": "ethos-u65-256"}, "channel", None, "NPU"),
+        ("trtexec", {}, "tensor", 11, "GPU"),
+    ]
+
+
+def from_scratch(base, **fields):
+    return gf.Target(name="mine", description="", rules=base.rules, prepare=base.prepare, passes=base.passes, **fields)
+
+
+@pytest.mark.parametrize("make", [from_scratch, replace])
+def test_a_target_names_its_compiler_and_its_options(make, tmp_path):
+    options = {"variant": "n78", "tops": "4"}
+    target = make(gf.base_target("ethos-u55"), compiler="tvm-ethos-n", compiler_options=options)
+    (step,) = build(sandwich(relu), tmp_path, target=target, host="aarch64").report.compiles
+    assert "tvmc compile" in step.command
+    assert "--target-ethos-n-tops 4 --target-llvm-mtriple aarch64" in step.command
+
+
+@pytest.mark.parametrize("make", [from_scratch, replace])
+def test_a_target_asks_for_float16(make, tmp_path):
+    built = build(sandwich(relu), tmp_path, target=make(gf.base_target("jetson-tx2"), compiler=None, float16_opset=12))
+    model = built.onnx("gpu")
+    assert (model.opset_import[0].version, model.graph.initializer[0].data_type) == (12, onnx.TensorProto.FLOAT16)
+    assert [(step.status, step.command) for step in built.report.compiles] == [("skipped", None)]
+
+
+def test_tvmc_serves_a_target_that_was_made_without_it(tmp_path):
+    with pytest.raises(gf.GraphfixError, match="'no-such-tvmc' does not exist"):
+        build(sandwich(relu), tmp_path, target=replace(gf.base_target("ethos-n78"), name="mine"), tvmc="no-such-tvmc")
+
+
+def test_a_pass_reads_where_a_node_came_from():
+    origins = []
+
+    class Look(gf.Pass):
+        name, fidelity = "look", gf.Fidelity.EXACT
+
+        def apply(self, context):
+            origins.extend(map(context.network.ledger.origin, context.network.nodes))
+
+    model = sandwich(silu)
+    gf.run(model, ["silu-to-leaky-relu(mode=plain)", Look()])
+    assert set(origins) < {node.name for node in model.graph.node}
