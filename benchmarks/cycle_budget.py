@@ -16,10 +16,10 @@ from arm_estimator import arm_cycles
 
 import graphfix
 from graphfix import cli
+from graphfix.driver.search.ladder import Ladder
+from graphfix.driver.steps import Source
 from graphfix.ir.convert import from_onnx
-from graphfix.optimize.ladder import Ladder
-from graphfix.planning import into_stages, rewrite
-from graphfix.steps import Source
+from graphfix.partition.rewriting import into_stages, rewrite
 from graphfix.targets import get_target
 
 

@@ -10,21 +10,21 @@ from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
     from graphfix import passes, testing
-    from graphfix.api import run
-    from graphfix.build_folder import Build, open_build
-    from graphfix.build_folder.packed import load_weights
+    from graphfix.artifact import Build, open_build
+    from graphfix.artifact.packed import load_weights
+    from graphfix.config.options import Options
     from graphfix.data.preprocess import Preprocess
+    from graphfix.driver.api import run
+    from graphfix.driver.lint import lint
+    from graphfix.driver.pipeline import compile
+    from graphfix.driver.retraining import from_torch, to_torch
     from graphfix.errors import GraphfixError
     from graphfix.ir.builder import Builder
     from graphfix.ir.files import load, save
     from graphfix.ir.nodes import Node, Tensor
     from graphfix.ir.pattern import Match, op
-    from graphfix.linting.check import lint
     from graphfix.linting.finding import Finding
-    from graphfix.options import Options
     from graphfix.passes.base import Context, Fidelity, Pass, Rewrite
-    from graphfix.pipeline import compile
-    from graphfix.retraining import from_torch, to_torch
     from graphfix.targets import base_target
     from graphfix.targets.base import Rule, Target, Violation
 
@@ -61,7 +61,7 @@ __all__ = [
 ]
 
 _HOMES = {
-    "Build": "build_folder",
+    "Build": "artifact",
     "Builder": "ir.builder",
     "Context": "passes.base",
     "Fidelity": "passes.base",
@@ -69,7 +69,7 @@ _HOMES = {
     "GraphfixError": "errors",
     "Match": "ir.pattern",
     "Node": "ir.nodes",
-    "Options": "options",
+    "Options": "config.options",
     "Pass": "passes.base",
     "Preprocess": "data.preprocess",
     "Rewrite": "passes.base",
@@ -78,16 +78,16 @@ _HOMES = {
     "Tensor": "ir.nodes",
     "Violation": "targets.base",
     "base_target": "targets",
-    "compile": "pipeline",
-    "from_torch": "retraining",
-    "lint": "linting.check",
+    "compile": "driver.pipeline",
+    "from_torch": "driver.retraining",
+    "lint": "driver.lint",
     "load": "ir.files",
-    "load_weights": "build_folder.packed",
+    "load_weights": "artifact.packed",
     "op": "ir.pattern",
-    "open_build": "build_folder",
-    "run": "api",
+    "open_build": "artifact",
+    "run": "driver.api",
     "save": "ir.files",
-    "to_torch": "retraining",
+    "to_torch": "driver.retraining",
 }
 _MODULES = ("passes", "testing")
 

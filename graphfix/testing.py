@@ -6,13 +6,13 @@ import numpy as np
 import onnx
 from onnx import numpy_helper
 
-from graphfix.api import Passes, run_with_outcomes
+from graphfix.config.options import Options
 from graphfix.data.inputs import Feeds
+from graphfix.driver.api import Passes, run_with_outcomes
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.agreement import largest_relative_error
 from graphfix.ir.files import ModelSource, load
 from graphfix.ir.runtime import open_model
-from graphfix.options import Options
 from graphfix.passes.base import Fidelity
 
 __all__ = ["assert_rewrites", "assert_same_outputs", "assert_unchanged", "op_types", "parse"]

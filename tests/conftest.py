@@ -73,3 +73,8 @@ def project(tmp_path):
     from support.project import Project
 
     return Project(tmp_path)
+
+
+@pytest.fixture
+def in_scratch_folder(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)

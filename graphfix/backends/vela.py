@@ -11,8 +11,8 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
+from graphfix.backends.base import Step
 from graphfix.backends.child_process import run_child
-from graphfix.backends.step import Step
 from graphfix.errors import GraphfixError
 
 

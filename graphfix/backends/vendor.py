@@ -6,9 +6,11 @@ from collections.abc import Callable
 from functools import partial
 from pathlib import Path
 
-from graphfix.backends import trtexec, tvmc, vela
-from graphfix.backends.step import Step
-from graphfix.options import Options
+from graphfix.backends import tensorrt as trtexec
+from graphfix.backends import vela
+from graphfix.backends.base import Step
+from graphfix.backends.ethos_n import tvmc
+from graphfix.config.options import Options
 from graphfix.targets.base import Target
 
 Vendor = Callable[[Path, Path], Step]

@@ -13,7 +13,7 @@ from graphfix.cli import compare, infer, lint, passes, profile, rewrite, rule, r
 from graphfix.cli import eval as eval_command
 from graphfix.cli.defaults import Commands, add_settings_flags, parse_with_settings
 from graphfix.errors import GraphfixError, TooMuchLost
-from graphfix.report.lint_text import printable
+from graphfix.linting.text import printable
 
 _COMMANDS = (run, lint, profile, sensitivity, rewrite, infer, compare, selftest, eval_command, rule, passes, targets)
 FAILED = 1

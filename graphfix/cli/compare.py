@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any
 from graphfix.errors import GraphfixError
 
 if TYPE_CHECKING:
-    from graphfix.board import Comparison, PortCheck, Tolerance
-    from graphfix.selftest.check import Outcome
+    from graphfix.artifact.compare import Comparison, PortCheck, Tolerance
+    from graphfix.artifact.selftest.check import Outcome
 
 DIFFERS = 1
 
@@ -42,19 +42,19 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from graphfix.board import Tolerance
-    from graphfix.selftest.kit import is_kit
+    from graphfix.artifact.compare import Tolerance
+    from graphfix.artifact.selftest.kit import is_kit
 
     tolerance = Tolerance(args.mean_steps, args.max_steps)
     return _compare_kit(args, tolerance) if is_kit(args.build) else _compare_build(args, tolerance)
 
 
 def _compare_build(args: argparse.Namespace, tolerance: Tolerance) -> int:
-    from graphfix.board import compare
-    from graphfix.build_folder.manifest import Manifest
-    from graphfix.build_folder.npz import save_arrays
+    from graphfix.artifact.compare import compare
+    from graphfix.artifact.manifest import Manifest
+    from graphfix.artifact.npz import save_arrays
     from graphfix.ir.files import refuse_overwriting
-    from graphfix.report.lint_text import printable
+    from graphfix.linting.text import printable
 
     if args.output:
         refuse_overwriting(args.output, *args.files, *(args.build / name for name in Manifest.read(args.build).files))
@@ -104,8 +104,8 @@ def _blank_notes(checks: Sequence[PortCheck]) -> Iterator[str]:
 
 
 def _compare_kit(args: argparse.Namespace, tolerance: Tolerance) -> int:
-    from graphfix.report.lint_text import printable
-    from graphfix.selftest.check import FORM_STEPS, check_kit
+    from graphfix.artifact.selftest.check import FORM_STEPS, check_kit
+    from graphfix.linting.text import printable
 
     if args.output:
         raise GraphfixError("-o saves a model's outputs, and a self-test kit has none")
@@ -125,7 +125,7 @@ def _compare_kit(args: argparse.Namespace, tolerance: Tolerance) -> int:
 
 
 def _kit_lines(outcomes: Sequence[Outcome]) -> Iterator[str]:
-    from graphfix.selftest.check import first_difference, suspects
+    from graphfix.artifact.selftest.check import first_difference, suspects
 
     for each in outcomes:
         if each.ports:

@@ -7,9 +7,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
+from graphfix.config.messages import suggestion
+from graphfix.config.settings import Settings, find_settings, read_settings
 from graphfix.errors import GraphfixError
-from graphfix.settings import Settings, find_settings, read_settings
-from graphfix.spelling import suggestion
 
 Commands = Mapping[str, argparse.ArgumentParser]
 

@@ -97,7 +97,7 @@ def run(args: argparse.Namespace) -> int:
 
 def _open(path: Path) -> tuple[Runner, Preprocess | None]:
     if path.is_dir():
-        from graphfix.build_folder import open_build
+        from graphfix.artifact import open_build
 
         build = open_build(path)
         return build, build.preprocess

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 from graphfix.errors import GraphfixError
 
 if TYPE_CHECKING:
-    from graphfix.build_folder import Build
+    from graphfix.artifact import Build
     from graphfix.data.inputs import Feeds
 
 
@@ -32,9 +32,9 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from graphfix.build_folder import open_build
-    from graphfix.build_folder.manifest import Manifest
-    from graphfix.build_folder.npz import save_arrays
+    from graphfix.artifact import open_build
+    from graphfix.artifact.manifest import Manifest
+    from graphfix.artifact.npz import save_arrays
     from graphfix.ir.files import refuse_overwriting
 
     build, source = open_build(args.build), args.input or args.build / "sample_input.npz"
@@ -50,7 +50,7 @@ def run(args: argparse.Namespace) -> int:
 
 
 def _feeds(build: Build, source: Path) -> Feeds:
-    from graphfix.build_folder.npz import load_arrays
+    from graphfix.artifact.npz import load_arrays
     from graphfix.data.images import prepare, read_image
 
     if source.suffix.lower() in (".npy", ".npz"):

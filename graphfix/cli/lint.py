@@ -13,11 +13,11 @@ from typing import TYPE_CHECKING, Any
 
 from graphfix.cli import option_flags
 from graphfix.errors import GraphfixError
+from graphfix.linting import text as lint_text
 from graphfix.linting.finding import SEVERITIES, Finding, is_at_least
-from graphfix.report import lint_text
 
 if TYPE_CHECKING:
-    from graphfix.options import Options
+    from graphfix.config.options import Options
     from graphfix.targets.base import Rule
 
 FOUND, UNCHECKED = 1, 2
@@ -78,8 +78,8 @@ def _skip_last_collection() -> None:
 
 
 def _lint_files(args: argparse.Namespace) -> int:
+    from graphfix.driver.lint import lint
     from graphfix.linting.baseline import Baseline
-    from graphfix.linting.check import lint
     from graphfix.linting.model_rules import all_rules
     from graphfix.linting.selection import Selection
     from graphfix.targets import get_target
@@ -131,13 +131,13 @@ def _report(
         return lint_text.as_text(findings) + totals
     if style == "github":
         return [*lint_text.as_github(findings), *map(lint_text.github_failure, failures, failures.values()), *totals]
-    from graphfix.report import lint_json
+    from graphfix.linting import machine as lint_json
 
     return [lint_json.as_json(findings) if style == "json" else lint_json.as_sarif(findings, rules, failures)]
 
 
 def _fix(source: Path, output: Path, options: Options, files: Sequence[str]) -> None:
-    from graphfix.api import rewrite_file
+    from graphfix.driver.api import rewrite_file
     from graphfix.ir.files import refuse_overwriting
 
     refuse_overwriting(output, *map(Path, files))

@@ -8,7 +8,7 @@ from dataclasses import fields, replace
 from typing import Any
 
 from graphfix.cli.image_flags import add_image_flags, preprocess_from
-from graphfix.options import Options, choices, flag
+from graphfix.config.options import Options, choices, flag
 
 _DEFAULTS = Options()
 

@@ -34,9 +34,9 @@ def run(args: argparse.Namespace) -> int:
     from graphfix.ir.convert import from_onnx
     from graphfix.ir.files import load
     from graphfix.ir.normalize import normalize
-    from graphfix.planning import into_stages, rewrite
+    from graphfix.linting.text import printable
+    from graphfix.partition.rewriting import into_stages, rewrite
     from graphfix.report.assemble import describe_stage
-    from graphfix.report.lint_text import printable
     from graphfix.report.profile import profile
     from graphfix.targets import get_target
 

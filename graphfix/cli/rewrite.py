@@ -29,9 +29,9 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from graphfix.api import rewrite_file
+    from graphfix.driver.api import rewrite_file
     from graphfix.evaluate import agreement
-    from graphfix.report.lint_text import printable
+    from graphfix.linting.text import printable
 
     output = args.output or args.model.parent / f"{args.model.stem}.rewritten.onnx"
     result = rewrite_file(args.model, output, option_flags.options_from(args), args.calib and Path(args.calib))

@@ -34,9 +34,9 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> int:
     from rich.console import Console
 
-    from graphfix import pipeline
-    from graphfix.allocator import keep_freed_memory
+    from graphfix.cli.allocator import keep_freed_memory
     from graphfix.cli.progress import progress_bar
+    from graphfix.driver import pipeline
     from graphfix.report.terminal import summary
 
     keep_freed_memory()

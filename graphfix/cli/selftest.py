@@ -7,7 +7,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
-from graphfix.options import Options, choices
+from graphfix.config.options import Options, choices
 
 COMPILE_FAILED = 1
 
@@ -44,9 +44,9 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
+    from graphfix.artifact.selftest.write import KitOptions, write_kit
     from graphfix.cli.progress import progress_bar
-    from graphfix.report.lint_text import printable
-    from graphfix.selftest.write import KitOptions, write_kit
+    from graphfix.linting.text import printable
 
     options = KitOptions(args.prefixes, args.between, args.tvmc, args.tvmc_timeout, args.host)
     with progress_bar() as progress:

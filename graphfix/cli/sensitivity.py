@@ -36,13 +36,13 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from graphfix import plan
     from graphfix.cli.progress import progress_bar
+    from graphfix.config import plan
+    from graphfix.driver.search.sensitivity import sweep
+    from graphfix.driver.steps import Source
     from graphfix.ir.files import load, refuse_overwriting, write_whole
-    from graphfix.optimize.sensitivity import sweep
-    from graphfix.report.lint_text import printable
+    from graphfix.linting.text import printable
     from graphfix.report.sensitivity import as_csv, as_svg
-    from graphfix.steps import Source
 
     options = option_flags.options_from(args)
     options = replace(options, prune=options.prune or _USUAL_RATIO, plan=replace(options.choices, prune={}))

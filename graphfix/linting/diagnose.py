@@ -7,13 +7,13 @@ from dataclasses import dataclass, replace
 
 import onnx
 
+from graphfix.config.options import Options, flag
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.nodes import kind, macs
 from graphfix.linting.blocks import Block, find_blocks
 from graphfix.linting.fates import Fate, plan
 from graphfix.linting.finding import SEVERITIES, Finding
 from graphfix.linting.model_rules import EMPTY_NPU, MIXED_RANGES, NO_NPU_STAGE
-from graphfix.options import Options, flag
 from graphfix.passes.base import Fidelity, Pass
 from graphfix.targets import get_target
 from graphfix.targets.base import Rule, Target, Violation

@@ -13,8 +13,8 @@ from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import CONVOLUTIONS, Node, consumers, kind, macs, producer, variables
 from graphfix.partition.head import is_custom
 from graphfix.partition.placement import Placement, place
+from graphfix.partition.rewriting import rewrite
 from graphfix.passes.base import Context, Fidelity, Pass
-from graphfix.planning import rewrite
 from graphfix.targets.base import Rule, Target, Violation
 
 Refusals = list[tuple[Rule, Violation]]

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from fnmatch import fnmatchcase
 
+from graphfix.config.messages import suggestion
 from graphfix.errors import GraphfixError
 from graphfix.linting.finding import Finding
-from graphfix.spelling import suggestion
 from graphfix.targets.base import Rule
 
 _EVERY_RULE = "ALL"

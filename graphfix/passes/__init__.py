@@ -1,34 +1,34 @@
 """Graph rewrites, one a file. Each is a frozen dataclass whose fields are its options."""
 
-from graphfix.passes.attention_to_conv import AttentionToConv
-from graphfix.passes.dense_to_conv import DenseToConv
-from graphfix.passes.drop_no_ops import DropNoOps
-from graphfix.passes.equalize_channels import EqualizeChannels
-from graphfix.passes.expand_activations import ExpandActivations
-from graphfix.passes.fold_affine import FoldAffine
-from graphfix.passes.fold_gather import FoldGather
-from graphfix.passes.fold_pad import FoldPad
-from graphfix.passes.fold_qdq import FoldQdq
-from graphfix.passes.fold_stem import FoldStem
-from graphfix.passes.integer_ops import QLinearToQdq, UndoDynamicQuantization
-from graphfix.passes.lower_average_pool import LowerAveragePool
-from graphfix.passes.lower_broadcast import LowerBroadcast
-from graphfix.passes.lower_conv import LowerConv
-from graphfix.passes.lower_deconv import LowerDeconv
-from graphfix.passes.lower_groups import LowerGroups
-from graphfix.passes.lower_max_pool import LowerMaxPool
-from graphfix.passes.lower_resize import LowerResize, UnalignCorners
-from graphfix.passes.mix_before_upsampling import MixBeforeUpsampling
-from graphfix.passes.pad_channels import AlignChannels, PadConcatChannels
-from graphfix.passes.piecewise_linear import LowerPiecewiseLinear
-from graphfix.passes.plain_windows import UnpadDeconv, UnpadMaxPool
-from graphfix.passes.prune import PruneChannels
-from graphfix.passes.resize_to_deconv import ResizeToDeconv
-from graphfix.passes.separable import MakeSeparable
-from graphfix.passes.silu_to_leaky_relu import SiluToLeakyRelu
-from graphfix.passes.sink_layout import SinkLayout
-from graphfix.passes.static_gates import StaticGates
-from graphfix.passes.trace_movement import TraceMovement
+from graphfix.passes.approximate.attention_to_conv import AttentionToConv
+from graphfix.passes.approximate.silu_to_leaky_relu import SiluToLeakyRelu
+from graphfix.passes.approximate.static_gates import StaticGates
+from graphfix.passes.canonicalize.dense_to_conv import DenseToConv
+from graphfix.passes.canonicalize.drop_no_ops import DropNoOps
+from graphfix.passes.canonicalize.fold_gather import FoldGather
+from graphfix.passes.canonicalize.fold_qdq import FoldQdq
+from graphfix.passes.canonicalize.integer_ops import QLinearToQdq, UndoDynamicQuantization
+from graphfix.passes.canonicalize.sink_layout import SinkLayout
+from graphfix.passes.canonicalize.trace_movement import TraceMovement
+from graphfix.passes.compress.prune import PruneChannels
+from graphfix.passes.compress.separable import MakeSeparable
+from graphfix.passes.legalize.expand_activations import ExpandActivations
+from graphfix.passes.legalize.fold_pad import FoldPad
+from graphfix.passes.legalize.lower_average_pool import LowerAveragePool
+from graphfix.passes.legalize.lower_broadcast import LowerBroadcast
+from graphfix.passes.legalize.lower_conv import LowerConv
+from graphfix.passes.legalize.lower_deconv import LowerDeconv
+from graphfix.passes.legalize.lower_groups import LowerGroups
+from graphfix.passes.legalize.lower_max_pool import LowerMaxPool
+from graphfix.passes.legalize.lower_resize import LowerResize, UnalignCorners
+from graphfix.passes.legalize.pad_channels import AlignChannels, PadConcatChannels
+from graphfix.passes.legalize.piecewise_linear import LowerPiecewiseLinear
+from graphfix.passes.legalize.plain_windows import UnpadDeconv, UnpadMaxPool
+from graphfix.passes.legalize.resize_to_deconv import ResizeToDeconv
+from graphfix.passes.optimize.equalize_channels import EqualizeChannels
+from graphfix.passes.optimize.fold_affine import FoldAffine
+from graphfix.passes.optimize.fold_stem import FoldStem
+from graphfix.passes.optimize.mix_before_upsampling import MixBeforeUpsampling
 
 __all__ = [
     "AlignChannels",

@@ -13,9 +13,9 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from graphfix.data.inputs import Feeds
+from graphfix.fitting.refit import Moments
 from graphfix.ir.filters import Filter
 from graphfix.ir.nodes import Node
-from graphfix.passes.refit import Moments
 from graphfix.quantize.stage import IntegerStage
 from graphfix.quantize.weights import quantize_filter
 

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from graphfix.backends.step import Step
+from graphfix.backends.base import Step
+from graphfix.config.options import Options
 from graphfix.data.samples import Calibration
 from graphfix.evaluate.agreement import COLLAPSED, DEGRADED
 from graphfix.ir.nodes import element_count, kind, macs
-from graphfix.options import Options
 from graphfix.partition.placement import Reason
 from graphfix.partition.stages import Stage
 from graphfix.report.model import (

@@ -8,12 +8,12 @@ from pathlib import Path
 
 import numpy as np
 
+from graphfix.artifact.manifest import StageEntry
+from graphfix.artifact.npz import load_arrays
+from graphfix.artifact.reader import read_stage
 from graphfix.backends.ethos_n.split_parts import rotation_of
-from graphfix.backends.litert import Simulator
 from graphfix.backends.tflite.graph import Graph
-from graphfix.build_folder.manifest import StageEntry
-from graphfix.build_folder.npz import load_arrays
-from graphfix.build_folder.reader import read_stage
+from graphfix.backends.tflite.simulator import Simulator
 from graphfix.data.inputs import Feeds
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Tensor, clip_bounds, kind

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from graphfix.passes.runner import Outcome
 
 if TYPE_CHECKING:
-    from graphfix.backends.step import Step
+    from graphfix.backends.base import Step
     from graphfix.data.inputs import Feeds
     from graphfix.report.profile import Profile
     from graphfix.train.record import Recovery

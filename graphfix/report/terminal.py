@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from graphfix.report.lint_text import printable
+from graphfix.linting.text import printable
 from graphfix.report.model import PAGE_NAME, Report, Size
 
 _MOST_ROWS = 4

@@ -7,9 +7,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
-from graphfix import plugins
+from graphfix.config import plugins
+from graphfix.config.options import Options
 from graphfix.errors import GraphfixError
-from graphfix.options import Options
 from graphfix.targets.base import Rule, Target
 from graphfix.targets.ethos_n import ethos_n78
 from graphfix.targets.ethos_u import MACS, ethos_u

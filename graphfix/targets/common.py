@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from graphfix import passes
+from graphfix.config.options import Options
 from graphfix.ir.nodes import Node
-from graphfix.options import Options
 from graphfix.passes.base import Pass
 from graphfix.targets.base import Rule, Violation
 

@@ -8,10 +8,10 @@ from __future__ import annotations
 import numpy as np
 
 from graphfix import passes
+from graphfix.config.options import Options
 from graphfix.ir.nodes import Node, constant, kind, parameter, static_shape, variables
 from graphfix.ir.resizes import sampling
 from graphfix.ir.windows import explicit_pads
-from graphfix.options import Options
 from graphfix.targets import common
 from graphfix.targets.base import Target, Violation
 from graphfix.targets.common import vendor_rule as _rule

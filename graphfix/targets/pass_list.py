@@ -8,13 +8,14 @@ from collections.abc import Iterable, Sequence
 from dataclasses import fields, is_dataclass, replace
 from typing import Any, Literal, get_args, get_origin, get_type_hints
 
-from graphfix import passes, plugins
+from graphfix import passes
+from graphfix.config import plugins
+from graphfix.config.messages import suggestion
+from graphfix.config.options import ALL_PASSES, DEFAULT_PASSES, Options
 from graphfix.errors import GraphfixError
 from graphfix.ir.pattern import Pattern
-from graphfix.options import ALL_PASSES, DEFAULT_PASSES, Options
 from graphfix.passes.base import Fidelity, Pass, Rewrite
-from graphfix.passes.fold_stem import FoldStem, FoldStemIfFaster
-from graphfix.spelling import suggestion
+from graphfix.passes.optimize.fold_stem import FoldStem, FoldStemIfFaster
 from graphfix.targets.base import Target
 
 BUILT_IN_PASSES: dict[str, type[Pass]] = {(kind := getattr(passes, name)).name: kind for name in passes.__all__}

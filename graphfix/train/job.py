@@ -10,13 +10,13 @@ from pathlib import Path
 
 import onnx
 
-from graphfix.budget import Budget
+from graphfix.config.budget import Budget
+from graphfix.config.options import Options
+from graphfix.config.plan import Plan
 from graphfix.data.samples import Calibration
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.network import Network
-from graphfix.options import Options
 from graphfix.partition.stages import Stage
-from graphfix.plan import Plan
 from graphfix.quantize.stage import IntegerStage
 from graphfix.train.record import Recovery
 

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 import torch
 
-from graphfix.budget import Budget
+from graphfix.config.budget import Budget
 from graphfix.data.samples import Calibration
 from graphfix.evaluate.agreement import agreement
 from graphfix.ir.network import Network

@@ -11,7 +11,7 @@ from graphfix.ir.convert import from_onnx
 from graphfix.ir.nodes import macs
 from graphfix.ir.normalize import normalize
 from graphfix.partition.placement import place
-from graphfix.planning import rewrite
+from graphfix.partition.rewriting import rewrite
 from graphfix.targets import get_target
 
 ZOO = [

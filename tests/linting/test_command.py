@@ -114,7 +114,7 @@ def test_a_folder_is_searched_but_for_hidden_and_fixed_files(tmp_path):
 def test_a_crash_is_not_mistaken_for_findings(mixed, monkeypatch, capsys):
     from graphfix.cli import main
 
-    monkeypatch.setattr("graphfix.linting.check.diagnose", lambda *_: 1 / 0)
+    monkeypatch.setattr("graphfix.driver.lint.diagnose", lambda *_: 1 / 0)
     assert main(["lint", str(mixed)]) == 2
     assert "ZeroDivisionError" in capsys.readouterr().err
 

@@ -5,9 +5,9 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import graphfix
+from graphfix.artifact.manifest import Manifest
+from graphfix.artifact.reader import read_stage
 from graphfix.backends.ethos_n.support_library import SupportLibrary, estimated_cycles
-from graphfix.build_folder.manifest import Manifest
-from graphfix.build_folder.reader import read_stage
 from graphfix.targets.ethos_n.variant import Variant
 from support.read_back import command_stream, op_graph
 

@@ -9,8 +9,8 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from graphfix import GraphfixError
-from graphfix.backends.litert import Simulator
 from graphfix.backends.tflite.graph import CONVOLUTIONS, POOLS, RESIZE, Graph
+from graphfix.backends.tflite.simulator import Simulator
 
 _KEEP_THE_GRID = (*POOLS, RESIZE, "CONCATENATION", "SPLIT_V", "RESHAPE", "PAD", "MEAN", "DEPTH_TO_SPACE")
 _HAVE_A_FIXED_GRID = ("LOGISTIC", "TANH")

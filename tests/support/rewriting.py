@@ -5,13 +5,13 @@ from dataclasses import dataclass
 import numpy as np
 import onnx
 
+from graphfix.config.options import Options
 from graphfix.ir.convert import from_onnx, to_onnx
 from graphfix.ir.normalize import normalize
-from graphfix.options import Options
 from graphfix.partition.placement import place
+from graphfix.partition.rewriting import rewrite
 from graphfix.partition.stages import cut_into_stages
 from graphfix.passes.runner import run_passes
-from graphfix.planning import rewrite
 from graphfix.targets import get_target
 from support.graphs import op_types, random_feeds, run_onnx
 

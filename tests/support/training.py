@@ -2,12 +2,12 @@
 
 import numpy as np
 
+from graphfix.config.options import Options
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.normalize import normalize
-from graphfix.options import Options
 from graphfix.partition.placement import place
+from graphfix.partition.rewriting import rewrite
 from graphfix.partition.stages import cut_into_stages
-from graphfix.planning import rewrite
 from graphfix.quantize.calibrate import quantize
 from graphfix.targets import get_target
 from support.graphs import Net

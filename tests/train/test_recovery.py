@@ -17,7 +17,7 @@ from support.training import residual_net, smooth_samples
 
 import graphfix
 from graphfix.errors import GraphfixError
-from graphfix.passes.fold_stem import FoldStemIfFaster
+from graphfix.passes.optimize.fold_stem import FoldStemIfFaster
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.torch

@@ -7,7 +7,7 @@ from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from support.graphs import Net
 from support.training import quantized_stages, residual_net, smooth_samples
 
-from graphfix.backends.litert import Simulator
+from graphfix.backends.tflite.simulator import Simulator
 from graphfix.backends.tflite.writer import to_tflite
 from graphfix.data.preprocess import Preprocess
 from graphfix.data.samples import load_samples

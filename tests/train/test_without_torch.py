@@ -5,8 +5,8 @@ import sys
 import pytest
 
 import graphfix
-from graphfix.budget import Budget
 from graphfix.cli import main
+from graphfix.config.budget import Budget
 from graphfix.errors import GraphfixError
 
 

@@ -8,7 +8,7 @@ from typing import Literal
 
 import numpy as np
 
-from graphfix.build_folder import Build
+from graphfix.artifact import Build
 from graphfix.data.inputs import InputSpec
 from graphfix.evaluate.decoders import named_decoder, recognise
 from graphfix.evaluate.labels.names import names_in_metadata, read_names

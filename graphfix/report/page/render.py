@@ -9,7 +9,7 @@ import jinja2
 from markupsafe import Markup
 
 from graphfix.evaluate.agreement import COLLAPSED, DEGRADED
-from graphfix.report.lint_text import printable
+from graphfix.linting.text import printable
 from graphfix.report.model import Report
 from graphfix.report.page import charts
 from graphfix.report.page.blocks import Block

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from graphfix import passes
-from graphfix.options import Options
+from graphfix.config.options import Options
 from graphfix.passes.base import Pass
 from graphfix.targets import common
 from graphfix.targets.base import Target

@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+from graphfix.config.options import Options
 from graphfix.errors import GraphfixError
-from graphfix.options import Options
 
 DRIVERS = ("23.02", "25.03")
 

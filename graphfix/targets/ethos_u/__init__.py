@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from graphfix import passes
+from graphfix.config.options import Options
 from graphfix.errors import GraphfixError
-from graphfix.options import Options
 from graphfix.passes.base import Pass
 from graphfix.targets import common
 from graphfix.targets.base import Target

@@ -14,7 +14,7 @@ from graphfix.backends.ethos_n.safe_forms import make_safe
 
 
 def plain_and_safe(model, folder, **options):
-    with mock.patch("graphfix.steps.make_safe", lambda graph: graph):
+    with mock.patch("graphfix.driver.steps.make_safe", lambda graph: graph):
         (plain,) = build(model, folder, **options).graphs()
     return plain, make_safe(plain)
 

@@ -1,0 +1,166 @@
+"""Checks what a board returned against what the build's simulation expects."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+
+from graphfix.artifact.manifest import Manifest, PortEntry, StageEntry
+from graphfix.artifact.npz import load_arrays
+from graphfix.artifact.reader import Stages, from_ports, read_stage
+from graphfix.backends.ethos_n.miscompiles import find_miscompiles
+from graphfix.backends.ethos_n.rtvm import read_outputs
+from graphfix.data.inputs import Feeds
+from graphfix.errors import GraphfixError
+from graphfix.evaluate.agreement import agreement
+
+
+@dataclass(frozen=True)
+class Tolerance:
+    """In int8 steps, for each output."""
+
+    mean_steps: float
+    max_steps: float
+
+    def __post_init__(self) -> None:
+        for name, steps in vars(self).items():
+            if not 0 <= steps < math.inf:
+                raise GraphfixError(f"--{name.replace('_', '-')} must be 0 or more, not {steps:g}")
+
+
+@dataclass(frozen=True)
+class PortCheck:
+    stage: str
+    port: PortEntry
+    mean_steps: float
+    max_steps: int
+    equal_share: float
+    passed: bool
+    is_blank: bool
+    """Whether it is one value throughout, and should not be."""
+
+
+@dataclass
+class Comparison:
+    ports: list[PortCheck] = field(default_factory=list)
+    notes: list[str] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    missing: list[str] = field(default_factory=list)
+    """Why some outputs of a stage that was given could not be checked."""
+    outputs: Feeds = field(default_factory=dict)
+    """The model's, from the board's values. Empty if the CPU stages could not run."""
+    agreement: dict[str, float] = field(default_factory=dict)
+    """Of those with the expected ones."""
+
+
+def compare(folder: Path, files: Sequence[Path], tolerance: Tolerance) -> Comparison:
+    """Each file holds the outputs of one NPU stage, run on that stage's sample input."""
+    manifest, result = Manifest.read(folder), Comparison()
+    stages = [stage for stage in manifest.stages if stage.device == "npu"]
+    if not stages:
+        raise GraphfixError(f"{folder} is built for {manifest.target}, and has no int8 NPU stage to compare")
+    if manifest.is_for_ethos_n:
+        result.warnings = [text for stage in stages for text in _miscompile_warnings(folder, stage)]
+    returned: dict[str, Feeds] = {}
+    for path in files:
+        arrays, runs = read_outputs(path)
+        stage = _stage_of(path, arrays, stages)
+        if stage.name in returned:
+            raise GraphfixError(f"{path} is a second file for stage {stage.name}; give one for each NPU stage")
+        result.ports += check_ports(folder, stage.name, stage.outputs, path, arrays, tolerance)
+        returned[stage.name] = by_port = _by_port(arrays, stage.outputs)
+        if runs > 1:
+            result.notes.append(f"{path} holds {runs} runs, because rtvm appends to its output; the last is checked")
+        if len(by_port) < len(stage.outputs):
+            result.missing.append(
+                f"{path} holds only the last of the {len(stage.outputs)} outputs of {stage.name}, which is all that "
+                "rtvm saves from a .tar compiled by hand; build with --tvmc, which names each output for it"
+            )
+    if others := [stage.name for stage in stages if stage.name not in returned]:
+        result.notes.append(f"not checked, and simulated instead, because no file was given: {', '.join(others)}")
+    if not result.missing:
+        _finish_on_the_cpu(result, folder, manifest, returned)
+    return result
+
+
+def _miscompile_warnings(folder: Path, stage: StageEntry) -> list[str]:
+    return [
+        f"{stage.file} has {each.form} ({len(operators)}x, first for {operators[0].outputs[0].name}), which driver "
+        f"stack {each.driver} can miscompile: {each.effect}. Build the model again with this graphfix"
+        for each, operators in find_miscompiles(read_stage(folder, stage)).items()
+    ]
+
+
+def _stage_of(path: Path, arrays: Feeds, stages: Sequence[StageEntry]) -> StageEntry:
+    """By the file's name, or else by its shapes."""
+    named = [stage for stage in stages if re.match(rf"{re.escape(stage.name)}(?!_?\d)(\W|_|$)", path.stem)]
+    fitting = [stage for stage in stages if not _mismatch(arrays, stage.outputs)]
+    for candidates in (stages, named, fitting):
+        if len(candidates) == 1:
+            return candidates[0]
+    problem = f"fits the stages {', '.join(s.name for s in fitting)}" if fitting else "fits no NPU stage of this build"
+    raise GraphfixError(f"{path} {problem}; start its name with its stage's, as in {stages[-1].name}_output.npz")
+
+
+def _by_port(arrays: Feeds, outputs: Sequence[PortEntry]) -> Feeds:
+    """Under other names than the ports', a whole set goes by its numbers, and a lone array is the last output."""
+    ports = [port.port for port in outputs]
+    if arrays.keys() & set(ports):
+        return {port: arrays[port] for port in ports} if arrays.keys() >= set(ports) else {}
+    names = sorted(arrays, key=lambda name: list(map(int, re.findall(r"\d{1,9}", name))))
+    if len(names) not in (1, len(ports)):
+        return {}
+    return {port: arrays[name] for port, name in zip(ports[-len(names) :], names, strict=True)}
+
+
+def _mismatch(arrays: Feeds, outputs: Sequence[PortEntry]) -> str | None:
+    by_port = _by_port(arrays, outputs)
+    if not by_port:
+        held, needed = ", ".join(map(repr, arrays)), ", ".join(port.port for port in outputs)
+        return f"it holds {held}, but the outputs are {needed}"
+    for port in (port for port in outputs if port.port in by_port):
+        values = by_port[port.port]
+        if (values.dtype.name, list(values.shape)) != (port.dtype, port.shape):
+            return f"{port.port} must be {port.dtype} {port.shape} (NHWC), not {values.dtype.name} {list(values.shape)}"
+    return None
+
+
+def check_ports(
+    folder: Path, stem: str, outputs: Sequence[PortEntry], path: Path, arrays: Feeds, tolerance: Tolerance
+) -> list[PortCheck]:
+    """Of the `arrays` read from `path`, against `folder`'s expected outputs for the network called `stem`."""
+    if problem := _mismatch(arrays, outputs):
+        raise GraphfixError(f"{path} is not the output of {stem}.tar: {problem}")
+    got, wanted = _by_port(arrays, outputs), load_arrays(folder / f"{stem}_expected.npz")
+    if problem := _mismatch(wanted, outputs):
+        raise GraphfixError(f"{folder / stem}_expected.npz is damaged: {problem}")
+    checks = []
+    for port in (port for port in outputs if port.port in got):
+        steps = np.abs(got[port.port].astype(np.int16) - wanted[port.port])
+        mean, largest = float(steps.mean()), int(steps.max())
+        # An output of little range could be within any tolerance without having been computed at all.
+        is_blank = _is_flat(got[port.port]) and not _is_flat(wanted[port.port]) and largest > 1
+        passed = mean <= tolerance.mean_steps and largest <= tolerance.max_steps and not is_blank
+        checks.append(PortCheck(stem, port, mean, largest, float(np.mean(steps == 0)), passed, is_blank))
+    return checks
+
+
+def _is_flat(values: np.ndarray) -> bool:
+    return bool(values.min() == values.max())
+
+
+def _finish_on_the_cpu(result: Comparison, folder: Path, manifest: Manifest, returned: dict[str, Feeds]) -> None:
+    if "expected_output.npz" not in manifest.files:
+        result.notes.append("the CPU head was skipped: it has custom operators, which onnxruntime cannot run")
+        return
+    runner, values = Stages(folder, manifest.stages), load_arrays(folder / "sample_input.npz")
+    for stage in manifest.stages:
+        on_board = returned.get(stage.name)
+        values |= from_ports(stage.outputs, on_board) if on_board else runner.run(stage, values)
+    result.outputs = {entry.name: values[entry.name] for entry in manifest.outputs}
+    result.agreement = agreement([load_arrays(folder / "expected_output.npz")], [result.outputs])

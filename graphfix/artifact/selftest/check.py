@@ -1,0 +1,69 @@
+"""Checks what a board returned for a kit, and finds the first form and the first layer that differ."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphfix.artifact.compare import PortCheck, Tolerance, check_ports
+from graphfix.artifact.selftest.kit import KitTest, read_index
+from graphfix.backends.ethos_n.rtvm import read_outputs
+from graphfix.errors import GraphfixError
+
+FORM_STEPS = 2
+"""A form rounds once or twice, and the NPU may round each time the other way."""
+
+
+@dataclass(frozen=True)
+class Outcome:
+    test: KitTest
+    ports: list[PortCheck]
+    """Empty if the board returned nothing for it."""
+
+    @property
+    def differs(self) -> bool:
+        return not all(check.passed for check in self.ports)
+
+
+def check_kit(kit: Path, results: Sequence[Path], tolerance: Tolerance) -> list[Outcome]:
+    """`results` are files named after the tests, or folders of such. `tolerance` is for the prefixes."""
+    tests = read_index(kit)
+    files = _by_test(results, [test.name for test in tests])
+    outcomes = []
+    for test in tests:
+        ports = []
+        if test.name in files:
+            allowed = Tolerance(FORM_STEPS, FORM_STEPS) if test.kind == "form" else tolerance
+            arrays, _ = read_outputs(files[test.name])
+            ports = check_ports(kit, test.name, test.outputs, files[test.name], arrays, allowed)
+        outcomes.append(Outcome(test, ports))
+    return outcomes
+
+
+def first_difference(outcomes: Sequence[Outcome], kind: str) -> Outcome | None:
+    return next((each for each in outcomes if each.test.kind == kind and each.differs), None)
+
+
+def suspects(outcomes: Sequence[Outcome], failed: Outcome) -> list[str]:
+    """The layers of a prefix that no shorter prefix shows to be right."""
+    earlier = [each for each in outcomes[: outcomes.index(failed)] if each.ports and not each.differs]
+    cleared = {layer for each in earlier if each.test.stage == failed.test.stage for layer in each.test.layers}
+    return [layer for layer in failed.test.layers if layer not in cleared] or [failed.test.subject]
+
+
+def _by_test(results: Sequence[Path], names: Sequence[str]) -> dict[str, Path]:
+    files: dict[str, Path] = {}
+    for given in results:
+        if not given.exists():
+            raise GraphfixError(f"{given} does not exist")
+        if given.is_dir():
+            found = [path for name in names if (path := given / f"{name}.npz").exists()]
+        else:
+            found = [given] if given.stem in names else []
+        if not found:
+            raise GraphfixError(f"{given} holds no result of this kit; run.sh writes results/{names[0]}.npz and so on")
+        for path in found:
+            if files.setdefault(path.stem, path) != path:
+                raise GraphfixError(f"{path} is a second result for {path.stem}")
+    return files

@@ -1,0 +1,49 @@
+"""The kit's two shell scripts. They hold only names that graphfix made up."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from graphfix.backends.ethos_n.tvmc import tvmc_arguments
+
+_RUN = """\
+#!/bin/sh
+# Runs every test with rtvm, or with $RTVM, and leaves the outputs in results/.
+cd "$(dirname "$0")" || exit 2
+mkdir -p results
+status=0
+for test in {names}; do
+    # rtvm appends to an output that exists.
+    rm -rf model "results/$test.npz" && mkdir model
+    if tar -xf "$test.tar" -C model &&
+        ${{RTVM:-rtvm}} --model=model --device=cpu --input="${{test}}_input.npz" --output="results/$test.npz" \\
+            >"results/$test.log" 2>&1; then
+        echo "ran $test"
+    else
+        echo "$test did not run: it has no .tar, or results/$test.log says why"
+        status=1
+    fi
+done
+rm -rf model
+exit $status
+"""
+_COMPILE = """\
+#!/bin/sh
+# Compiles every test with tvmc, or with $TVMC.
+cd "$(dirname "$0")" || exit 2
+export TOPHUB_LOCATION=NONE
+status=0
+for test in {names}; do
+    ${{TVMC:-tvmc}} compile "$test.tflite" -o "$test.tar" {flags} || status=1
+done
+exit $status
+"""
+
+
+def write_scripts(folder: Path, names: Sequence[str], npu: Mapping[str, str], host: str) -> None:
+    flags = shlex.join(tvmc_arguments("", "", npu, host)[4:])
+    for file, template in (("run.sh", _RUN), ("compile.sh", _COMPILE)):
+        (folder / file).write_bytes(template.format(names=" ".join(names), flags=flags).encode())
+        (folder / file).chmod(0o755)

@@ -1,0 +1,193 @@
+"""Writes a self-test kit from a build."""
+
+from __future__ import annotations
+
+import json
+import os
+import shutil
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import dataclass
+from itertools import takewhile
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+
+from graphfix.artifact.manifest import Manifest, PortEntry, StageEntry
+from graphfix.artifact.npz import load_arrays, save_arrays
+from graphfix.artifact.reader import read_stage
+from graphfix.artifact.selftest import forms, prefixes
+from graphfix.artifact.selftest.kit import KitTest, write_index
+from graphfix.artifact.selftest.scripts import write_scripts
+from graphfix.backends.base import Step
+from graphfix.backends.ethos_n import tvmc
+from graphfix.backends.tflite.graph import Graph, Tensor
+from graphfix.backends.tflite.simulator import Simulator
+from graphfix.config.messages import suggestion
+from graphfix.config.options import Options
+from graphfix.errors import GraphfixError
+from graphfix.targets import get_target
+
+
+@dataclass(frozen=True)
+class KitOptions:
+    prefixes: int
+    between: Sequence[str] | None
+    """The first and the last source layer that may end a prefix. With these, the kit has no forms."""
+    tvmc: str | None
+    tvmc_timeout: float
+    host: str | None
+
+
+@dataclass(frozen=True)
+class _Stage:
+    name: str
+    graph: Graph
+    sample: dict[Tensor, np.ndarray]
+    layers: list[prefixes.Layer]
+
+
+@dataclass(frozen=True)
+class _Network:
+    kind: Literal["form", "prefix"]
+    subject: str
+    stage: str
+    graph: Graph
+    inputs: list[np.ndarray]
+    layers: list[str]
+
+
+def write_kit(
+    build: Path, output: Path, options: KitOptions, progress: Callable[[str, float], None]
+) -> list[tuple[KitTest, Step]]:
+    """Each test, and what became of its compile."""
+    if options.prefixes < 0 or options.tvmc_timeout <= 0:
+        raise GraphfixError("--prefixes must be 0 or more, and --tvmc-timeout more than 0")
+    manifest, command = Manifest.read(build), tvmc.find_tvmc(options.tvmc)
+    if not manifest.is_for_ethos_n:
+        raise GraphfixError(f"{build} is built for {manifest.target}; the self-test is for the Ethos-N78")
+    part = Options(**{key: manifest.options[key] for key in ("driver", "tops", "ple_ratio", "sram")})
+    npu, host = get_target(part).compiler_options, options.host or manifest.options["host"]
+    sources = _source_layers(build)
+    stages = [_read(build, entry, sources) for entry in manifest.stages if entry.device == "npu"]
+    networks = {"form": [] if options.between else list(_forms(stages)), "prefix": list(_prefixes(stages, options))}
+    named = {f"{kind}_{n:03}": each for kind, group in networks.items() for n, each in enumerate(group, 1)}
+    results: list[tuple[KitTest, Step]] = []
+    with _new_folder(output) as folder:
+        for name, network in named.items():
+            progress(name, len(results) / len(named))
+            test, source = _write_test(folder, name, network), folder / f"{name}.tflite"
+            try:
+                step = tvmc.compile_stage(command, npu, host, part.driver, options.tvmc_timeout, source, output)
+            except GraphfixError as error:
+                if not results:  # The first is the simplest, so the fault is the toolchain's.
+                    raise
+                source.with_suffix(".tar").unlink(missing_ok=True)
+                step = Step(f"{name}.tar", "failed", str(error))
+            results.append((test, step))
+        write_index(folder, [test for test, _ in results])
+        write_scripts(folder, list(named), npu, host)
+    return results
+
+
+def _source_layers(build: Path) -> dict[str, str]:
+    """The source node that each tensor stands for. Empty if the build's report does not say."""
+    path = build / "report.json"
+    try:
+        nodes = json.loads(path.read_bytes())["nodes"] if path.exists() else []
+        return {tensor: node["source"] for node in nodes for tensor in node.get("outputs", ())}
+    except (OSError, KeyError, TypeError, ValueError) as error:
+        raise GraphfixError(f"{path} is damaged: {error}") from error
+
+
+def _read(build: Path, entry: StageEntry, sources: Mapping[str, str]) -> _Stage:
+    graph = read_stage(build, entry)
+    arrays = load_arrays(build / f"{entry.name}_input.npz")
+    if {name: list(values.shape) for name, values in arrays.items()} != {p.port: p.shape for p in entry.inputs}:
+        raise GraphfixError(f"the build's {entry.name}_input.npz is not an input of {entry.file}")
+    sample = {tensor: arrays[port.port] for tensor, port in zip(graph.inputs, entry.inputs, strict=True)}
+    for tensor, port in zip(graph.outputs, entry.outputs, strict=True):
+        tensor.name = port.name or tensor.name
+    by_own_name = {tensor.name: tensor.name for tensor, maker in graph.producers.items() if maker.code != "PAD"}
+    layers = prefixes.layers_of(graph, sources) or prefixes.layers_of(graph, by_own_name)
+    return _Stage(entry.name, graph, sample, layers)
+
+
+def _forms(stages: Sequence[_Stage]) -> Iterator[_Network]:
+    """Each gets the values that its operator sees in the real network, for which its grids were chosen."""
+    for form, (graph, operator) in forms.smallest_of_each_form(stage.graph for stage in stages).items():
+        stage = next(stage for stage in stages if stage.graph is graph)
+        operands, tiny = forms.operands(graph, operator), forms.tiny_network(graph, operator)
+        seen = _simulate(stage, operands)
+        inputs = [forms.middle(seen[tensor], port.shape) for tensor, port in zip(operands, tiny.inputs, strict=True)]
+        yield _Network("form", form, stage.name, tiny, inputs, [])
+
+
+def _simulate(stage: _Stage, tensors: Sequence[Tensor]) -> dict[Tensor, np.ndarray]:
+    if not (computed := [tensor for tensor in tensors if tensor not in stage.sample]):
+        return stage.sample
+    part = stage.graph.part(computed)
+    results = Simulator(part.to_bytes(), stage.name).run([stage.sample[tensor] for tensor in part.inputs])
+    return stage.sample | dict(zip(computed, results, strict=True))
+
+
+def _prefixes(stages: Sequence[_Stage], options: KitOptions) -> Iterator[_Network]:
+    layers = [layer for stage in stages for layer in stage.layers]
+    allowed = _between(layers, *options.between) if options.between else layers
+    chosen = prefixes.spread(allowed, max(options.prefixes, 1) if options.between else options.prefixes)
+    for stage in stages:
+        own = [layer for layer in stage.layers if layer in chosen]
+        if own and options.between:  # So that a fault before the range is not blamed on it.
+            needed = stage.graph.part([layer.result for layer in own]).producers
+            earlier = list(takewhile(lambda layer: layer not in allowed, stage.layers))
+            own += prefixes.last_layers(stage.graph, [layer for layer in earlier if layer.result in needed])
+        elif chosen and not options.between:  # So that every layer is in some prefix.
+            own += prefixes.last_layers(stage.graph, stage.layers)
+        ends = {layer.result: layer.name for layer in own}
+        for result in (tensor for tensor in stage.graph.producers if tensor in ends):
+            graph = prefixes.prefix(stage.graph, result)
+            held = [layer.name for layer in stage.layers if layer.result in graph.producers]
+            inputs = [stage.sample[tensor] for tensor in graph.inputs]
+            yield _Network("prefix", ends[result], stage.name, graph, inputs, held)
+
+
+def _between(layers: Sequence[prefixes.Layer], first: str, last: str) -> Sequence[prefixes.Layer]:
+    names = [layer.name for layer in layers]
+    for name in (first, last):
+        if name not in names:
+            hint = suggestion(name, names, "`graphfix compare` prints the names to give")
+            raise GraphfixError(f"no NPU stage of this build has the layer {name!r}; {hint}")
+    start, end = sorted((names.index(first), names.index(last)))
+    return layers[start : end + 1]
+
+
+def _write_test(folder: Path, name: str, network: _Network) -> KitTest:
+    content = network.graph.to_bytes()
+    expected = Simulator(content, name).run(network.inputs)
+    (folder / f"{name}.tflite").write_bytes(content)
+    for role, stem, arrays in (("input", "input", network.inputs), ("expected", "output", expected)):
+        by_port = {f"{stem}_{index}": np.ascontiguousarray(values) for index, values in enumerate(arrays)}
+        save_arrays(folder / f"{name}_{role}.npz", by_port)
+    ports = [
+        PortEntry(None, f"output_{index}", list(tensor.shape), "NHWC", tensor.grid.scale, tensor.zero_point)
+        for index, tensor in enumerate(network.graph.outputs)
+    ]
+    return KitTest(name, network.kind, network.subject, network.stage, network.layers, ports)
+
+
+@contextmanager
+def _new_folder(output: Path) -> Iterator[Path]:
+    """An earlier kit may hold a board's results, so none is replaced."""
+    if output.exists() and (not output.is_dir() or any(output.iterdir())):
+        raise GraphfixError(f"{output} exists and is not an empty folder; choose another for the kit")
+    place = output.resolve()
+    staging = place.with_name(f".{place.name}.{os.getpid()}.partial")
+    try:
+        staging.mkdir(parents=True)
+        yield staging
+        staging.replace(place)
+    except OSError as error:
+        raise GraphfixError(f"cannot write the kit to {output}: {error.strerror}") from error
+    finally:
+        shutil.rmtree(staging, ignore_errors=True)

@@ -1,0 +1,1 @@
+"""Native libraries for the CPU stages."""

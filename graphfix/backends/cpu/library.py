@@ -1,0 +1,69 @@
+"""Has apache-tvm compile the CPU stages, and checks the libraries against onnxruntime."""
+
+from __future__ import annotations
+
+import json
+import shutil
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+
+import numpy as np
+
+from graphfix.backends.base import Step
+from graphfix.backends.child_process import run_child
+from graphfix.backends.ethos_n.tvmc import AARCH64_COMPILER, AARCH64_TRIPLE
+from graphfix.data.inputs import Feeds
+from graphfix.errors import GraphfixError
+from graphfix.ir.runtime import open_model
+
+_TOLERANCE = 1e-3
+"""Relative, with an absolute floor of a hundredth of that times the output's largest value."""
+_TIMEOUT = 900.0
+
+
+def compile_cpu_stages(folder: Path, samples: Mapping[str, Feeds | None], host: str) -> list[Step]:
+    """`samples` has an input for each stage, by stem. A stage that TVM cannot compile keeps only its ONNX file."""
+    compiler = AARCH64_COMPILER if host == "aarch64" else "g++"
+    if not samples or shutil.which(compiler) is None:
+        return [Step(f"{stem}.so", "skipped", f"{compiler} is not installed") for stem in samples]
+    checked = {stem: feeds for stem, feeds in samples.items() if feeds is not None and host == "native"}
+    for stem, feeds in checked.items():
+        np.savez(folder / f"{stem}.check.npz", *feeds.values())
+    worker = [sys.executable, "-P", str(Path(__file__).with_name("relax_worker.py"))]
+    try:
+        output = run_child(
+            "apache-tvm",
+            [*worker, AARCH64_TRIPLE * (host == "aarch64"), compiler, *samples],
+            folder,
+            _TIMEOUT,
+        )
+        errors = {
+            e["stem"]: e["error"] for e in map(json.loads, (x for x in output.splitlines() if x.startswith('{"stem"')))
+        }
+    except GraphfixError as error:
+        errors = dict.fromkeys(samples, str(error))
+    steps = []
+    for stem in samples:
+        library, problem = folder / f"{stem}.so", errors[stem]
+        if problem is None and stem in checked:
+            problem = _difference(folder, stem, checked[stem])
+        (folder / f"{stem}.check.npz").unlink(missing_ok=True)
+        if problem is None:
+            detail = "agrees with onnxruntime" if stem in checked else f"for {host}; not run here"
+            steps.append(Step(library.name, "compiled", detail))
+        else:
+            library.unlink(missing_ok=True)
+            steps.append(Step(library.name, "failed", f"{problem}; use {stem}.onnx"))
+    return steps
+
+
+def _difference(folder: Path, stem: str, feeds: Feeds) -> str | None:
+    expected = open_model(folder / f"{stem}.onnx").run(feeds)
+    with np.load(folder / f"{stem}.check.npz") as stored:
+        results = [stored[name] for name in stored.files]
+    for (name, wanted), got in zip(expected.items(), results, strict=True):
+        floor = _TOLERANCE / 100 * np.abs(wanted[np.isfinite(wanted)].astype(np.float64)).max(initial=1e-6)
+        if got.shape != wanted.shape or not np.allclose(got, wanted, _TOLERANCE, floor, equal_nan=True):
+            return f"the library's {name!r} differs from onnxruntime's"
+    return None

@@ -1,0 +1,119 @@
+"""Compiles a TFLite stage with the user's Ethos-N tvmc, and reads back what was really offloaded."""
+
+from __future__ import annotations
+
+import json
+import os
+import shlex
+import shutil
+import tarfile
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+from graphfix.backends.base import Step
+from graphfix.backends.child_process import run_child
+from graphfix.backends.ethos_n.compiled_network import driver_release, network_in
+from graphfix.backends.ethos_n.rtvm import name_outputs
+from graphfix.errors import GraphfixError
+from graphfix.targets.ethos_n.variant import DRIVERS
+
+AARCH64_COMPILER = "aarch64-linux-gnu-g++"
+AARCH64_TRIPLE = "aarch64-linux-gnu"
+
+
+@dataclass(frozen=True)
+class Offload:
+    npu_functions: int
+    cpu_kernels: list[str]
+
+
+def find_tvmc(command: str | None) -> list[str] | None:
+    """The words of `command`, or else of GRAPHFIX_TVMC, with paths made absolute. None if neither is set."""
+    command = command or os.environ.get("GRAPHFIX_TVMC", "").strip()
+    if not command:
+        return None
+    try:
+        words = [command] if Path(command).is_file() else shlex.split(command)
+    except (ValueError, OSError) as error:
+        raise GraphfixError(f"cannot read the tvmc command {command!r}: {error}") from error
+    if not words:
+        raise GraphfixError("the tvmc command is empty")
+    program = shutil.which(Path(words[0]).expanduser() if "~" in words[0] else words[0])
+    if program is None:
+        raise GraphfixError(f"the tvmc command {words[0]!r} does not exist, or is not executable")
+    # It runs inside the build folder. Links stay unresolved, or a venv's python would lose its venv.
+    return [
+        str(Path(program).absolute()),
+        *(str(Path(w).absolute()) if Path(w).is_file() else w for w in words[1:]),
+    ]
+
+
+def tvmc_arguments(source: str, result: str, npu: Mapping[str, str], host: str) -> list[str]:
+    arguments = ["compile", source, "-o", result, "--target", "ethos-n,llvm"]
+    for key, value in npu.items():
+        arguments += [f"--target-ethos-n-{key}", value]
+    if host == "aarch64":
+        arguments += ["--target-llvm-mtriple", AARCH64_TRIPLE, "--target-llvm-mattr", "+neon"]
+        arguments += ["--cross-compiler", AARCH64_COMPILER]
+    return arguments
+
+
+def compile_stage(
+    tvmc: list[str] | None,
+    npu: Mapping[str, str],
+    host: str,
+    driver: str,
+    timeout: float,
+    source: Path,
+    destination: Path,
+) -> Step:
+    """Writes the .tar beside `source`. Fails unless the whole stage became one NPU function, as planned."""
+    result = source.with_suffix(".tar")
+    if tvmc is None:
+        arguments = tvmc_arguments(str(destination / source.name), str(destination / result.name), npu, host)
+        command = shlex.join(["TOPHUB_LOCATION=NONE", "tvmc", *arguments])
+        return Step(result.name, "skipped", "this step did not run: no --tvmc or GRAPHFIX_TVMC", command)
+    run_child("tvmc", [*tvmc, *tvmc_arguments(source.name, result.name, npu, host)], source.parent, timeout)
+    offload = read_offload(result)
+    if offload.npu_functions != 1 or offload.cpu_kernels:
+        kernels = f" ({', '.join(offload.cpu_kernels[:3])})" if offload.cpu_kernels else ""
+        raise GraphfixError(
+            f"tvmc compiled {source.name} to {offload.npu_functions} NPU functions and {len(offload.cpu_kernels)} "
+            f"CPU kernels{kernels}, but the plan was one NPU function; does --driver match its driver stack?"
+        )
+    name_outputs(result)
+    board, found = "this host" if host == "native" else host, read_driver(result)
+    detail = f"1 Ethos-N function and no CPU kernel, for {board}, by driver stack {found or 'of an unknown release'}"
+    return Step(result.name, "compiled", detail, driver=found, warnings=_driver_warnings(driver, found))
+
+
+def read_driver(archive: Path) -> str | None:
+    with tarfile.open(archive) as tar:
+        module = tar.extractfile("mod.so") if "mod.so" in tar.getnames() else None
+        network = network_in(module.read()) if module else None
+    return driver_release(network) if network else None
+
+
+def _driver_warnings(chosen: str, found: str | None) -> list[str]:
+    """A build for one driver is also checked against each later one."""
+    checked = tuple(release for release in DRIVERS if release >= chosen) or DRIVERS
+    if found is not None and found.endswith(checked):
+        return []
+    used = f"driver stack {found}" if found else "a driver stack that graphfix cannot identify"
+    return [
+        f"tvmc compiled with {used}, and builds for --driver {chosen} are checked against {' and '.join(checked)} "
+        "only; check this one on the board with `graphfix selftest`"
+    ]
+
+
+def read_offload(archive: Path) -> Offload:
+    """tvmc exits 0 when it falls back to the CPU, so only the compiled graph tells."""
+    try:
+        with tarfile.open(archive) as tar:
+            nodes = json.load(tar.extractfile("mod.json"))["nodes"]  # type: ignore[arg-type]
+        calls = [node["attrs"]["func_name"] for node in nodes if node["op"] == "tvm_op"]
+    except (OSError, tarfile.TarError, KeyError, ValueError) as error:
+        raise GraphfixError(f"tvmc exited 0, but {archive.name} is missing or holds no compiled graph") from error
+    on_npu = [name for name in calls if "ethos_n_main_" in name]
+    return Offload(len(on_npu), [name for name in calls if name not in on_npu and name != "__nop"])

@@ -1,0 +1,32 @@
+"""Builds a TensorRT engine with trtexec, where there is one: an engine works only on the GPU that built it."""
+
+from __future__ import annotations
+
+import os
+import shlex
+import shutil
+from pathlib import Path
+
+from graphfix.backends.base import Step
+from graphfix.backends.child_process import run_child
+from graphfix.errors import GraphfixError
+
+_JETPACK_FOLDER = "/usr/src/tensorrt/bin"
+_WORKSPACE_MIB = 1024
+
+
+def compile_stage(timeout: float, source: Path, destination: Path) -> Step:
+    result = source.with_suffix(".engine")
+    program = shutil.which("trtexec", path=os.pathsep.join([*os.get_exec_path(), _JETPACK_FOLDER]))
+    if program is None:
+        command = shlex.join(["trtexec", *_arguments(destination / source.name)])
+        return Step(result.name, "skipped", "this step did not run: there is no trtexec here", command)
+    run_child("trtexec", [str(Path(program).absolute()), *_arguments(Path(source.name))], source.parent, timeout)
+    if not result.is_file():
+        raise GraphfixError(f"trtexec exited 0, but wrote no {result.name}")
+    return Step(result.name, "compiled", "for this machine's GPU")
+
+
+def _arguments(model: Path) -> list[str]:
+    engine = model.with_suffix(".engine")
+    return [f"--onnx={model}", f"--saveEngine={engine}", "--explicitBatch", "--fp16", f"--workspace={_WORKSPACE_MIB}"]

@@ -1,5 +1,0 @@
-"""The folder that a build delivers: writing it whole, and running what it holds."""
-
-from graphfix.build_folder.reader import Build, open_build
-
-__all__ = ["Build", "open_build"]

@@ -1,0 +1,1 @@
+"""What a user chooses: options, plans, settings files and plug-ins."""

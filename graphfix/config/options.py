@@ -1,0 +1,137 @@
+"""Everything that a user can choose about a build."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, fields
+from typing import TYPE_CHECKING, Literal, get_args, get_origin, get_type_hints
+
+from graphfix.config.budget import Budget
+from graphfix.config.plan import Plan
+from graphfix.data.preprocess import Preprocess
+from graphfix.errors import GraphfixError
+
+if TYPE_CHECKING:
+    from graphfix.passes.base import Pass
+    from graphfix.targets.base import Target
+
+DEFAULT_PASSES = "default"
+ALL_PASSES = "all"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """Each field is the `graphfix run` flag of the same name."""
+
+    target: str | Target = "ethos-n78"
+    driver: str = "23.02"
+    tops: int = 8
+    ple_ratio: int = 2
+    sram: int | None = None
+    """In KiB; None for the variant's usual size."""
+    macs: int | None = None
+
+    silu: Literal["fit", "fine", "clip", "plain", "keep"] = "fit"
+    resize: Literal["deconv", "keep"] = "deconv"
+    attention: Literal["conv", "cpu"] = "conv"
+    gates: Literal["cpu", "static"] = "cpu"
+    align: int | None = None
+    cut: str | Sequence[str] = "late"
+    """"late", "neck", or the names of the last tensors that the NPU computes."""
+    input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    passes: Sequence[str | Pass] = (DEFAULT_PASSES,)
+    """The passes to run, in order. "default" stands for the target's own."""
+    skip: Sequence[str] = ()
+    dump_after: Sequence[str] = ()
+    plan: str | os.PathLike[str] | Plan | None = None
+    """A file is read at once."""
+    optimize: Literal["none", "speed"] = "none"
+
+    prune: float | None = None
+    prune_by: Literal["data", "l1"] = "data"
+    prune_for: Literal["parameters", "skip-memory"] = "parameters"
+    separable: bool = False
+    pointwise_groups: int = 1
+    weight_bits: int = 8
+    activation_bits: int = 8
+    region: Sequence[str] = ()
+    """Where the two above apply: "encoder", "decoder" or patterns of node names. Everywhere if empty."""
+
+    preprocess: Preprocess = field(default_factory=Preprocess)
+    calib_count: int = 200
+    seed: int = 0
+    ranges: Literal["minmax", "percentile", "mse"] = "percentile"
+    symmetric: bool = False
+    recover: str | int | None = None
+    """How long to train: a time such as "30m", or a number of steps."""
+    max_drop: float | None = None
+
+    tvmc: str | None = None
+    tvmc_timeout: float = 3600.0
+    host: Literal["native", "aarch64"] = "native"
+
+    def __post_init__(self) -> None:
+        for name in ("passes", "skip", "dump_after", "region"):
+            given = getattr(self, name)
+            object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
+        if isinstance(self.plan, str | os.PathLike):
+            object.__setattr__(self, "plan", Plan.read(self.plan))
+        if self.choices.cut is not None:
+            if self.cut != "late" and list(self.cut) != list(self.choices.cut):
+                raise GraphfixError("--cut and the plan name different cuts; remove one of them")
+            object.__setattr__(self, "cut", self.choices.cut)
+        for option in fields(self):
+            allowed, value = choices(option.name), getattr(self, option.name)
+            if allowed and value not in allowed:
+                raise GraphfixError(f"{flag(option.name)} is {value!r}; choose from {', '.join(allowed)}")
+        for name in ("align", "calib_count", "tvmc_timeout", "pointwise_groups"):
+            if getattr(self, name) is not None and getattr(self, name) <= 0:
+                raise GraphfixError(f"{flag(name)} must be above 0, not {getattr(self, name)}")
+        if self.recover is not None:
+            Budget.parse(self.recover)
+        if self.max_drop is not None and not 0 <= self.max_drop <= 100:
+            raise GraphfixError(f"--max-drop must be from 0 to 100 points, not {self.max_drop}")
+        if self.seed < 0:
+            raise GraphfixError(f"--seed must be 0 or more, not {self.seed}")
+        if self.optimize == "speed" and (self.max_drop is None or self.plan is not None):
+            raise GraphfixError("--optimize speed makes a plan, so it needs --max-drop POINTS and takes no --plan")
+        self._check_compression()
+
+    def _check_compression(self) -> None:
+        if self.prune is not None and not 0 <= self.prune < 1:
+            raise GraphfixError(f"--prune takes the share to remove, from 0 to below 1, not {self.prune:g}")
+        if self.prune and self.choices.prune:
+            raise GraphfixError("--prune and the plan both say how much to prune; remove one of them")
+        for name in ("weight_bits", "activation_bits"):
+            if getattr(self, name) not in range(2, 9):
+                raise GraphfixError(f"{flag(name)} must be from 2 to 8, not {getattr(self, name)}")
+        if self.region and not self.is_low_bit:
+            raise GraphfixError("--region says where --weight-bits and --activation-bits apply; give one of them")
+        if self.pointwise_groups > 1 and not self.separable:
+            raise GraphfixError("--pointwise-groups needs --separable")
+
+    @property
+    def choices(self) -> Plan:
+        """The plan, or an empty one."""
+        return self.plan if isinstance(self.plan, Plan) else Plan()
+
+    @property
+    def is_low_bit(self) -> bool:
+        return min(self.weight_bits, self.activation_bits) < 8
+
+    @property
+    def changes_layers(self) -> bool:
+        return bool(self.prune or self.choices.prune or self.separable)
+
+
+_HINTS = get_type_hints(Options, localns={"Pass": object, "Target": object})  # Both lie above this module.
+
+
+def choices(name: str) -> tuple[str, ...]:
+    """The words that an option takes; none where it takes a number or free text."""
+    return get_args(_HINTS[name]) if get_origin(_HINTS[name]) is Literal else ()
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")

@@ -1,0 +1,89 @@
+"""The plan file: choices made site by site, which a user can edit and replay."""
+
+from __future__ import annotations
+
+import json
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, field, fields
+from pathlib import Path
+from typing import Any
+
+from graphfix.config.messages import suggestion
+from graphfix.errors import GraphfixError
+
+FILE_NAME = "plan.json"
+FORMAT = "graphfix-plan"
+FORMAT_VERSION = 1
+_MODES = {
+    "activations": ("clip", "fit", "fine", "plain", "keep"),
+    "resizes": ("deconv", "keep"),
+    "attention": ("conv", "cpu"),
+}
+
+
+@dataclass(frozen=True)
+class Plan:
+    """Sites go by the name of a source node. One that is not listed follows the flags."""
+
+    cut: str | Sequence[str] | None = None
+    rewrites: Sequence[str] = ()
+    """The target's passes for speed that are switched on."""
+    attention: Mapping[str, str] = field(default_factory=dict)
+    resizes: Mapping[str, str] = field(default_factory=dict)
+    activations: Mapping[str, str] = field(default_factory=dict)
+    prune: Mapping[str, float] = field(default_factory=dict)
+    """The share of each layer's channels to remove."""
+
+    def to_json(self) -> str:
+        content = {"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(self)}
+        return json.dumps(content, indent=1, ensure_ascii=False) + "\n"
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> Plan:
+        try:
+            return cls._parse(json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats))
+        except OSError as error:
+            raise GraphfixError(f"cannot read the plan {path}: {error.strerror}") from error
+        except (ValueError, RecursionError) as error:
+            raise GraphfixError(f"{path} is not valid JSON: {error}") from error
+        except GraphfixError as error:
+            raise GraphfixError(f"{path}: {error}") from error
+
+    @classmethod
+    def _parse(cls, content: Any) -> Plan:
+        if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
+            raise GraphfixError(f'it is not a plan: it lacks "format": "{FORMAT}"')
+        if (version := content.pop("format_version", None)) != FORMAT_VERSION:
+            raise GraphfixError(f"it has format version {version}; this graphfix reads {FORMAT_VERSION}")
+        names = [each.name for each in fields(cls)]
+        for key, value in content.items():
+            if key not in names:
+                raise GraphfixError(f"unknown key {key!r}; {suggestion(key, names, 'choose from ' + ', '.join(names))}")
+            if key in ("cut", "rewrites"):
+                is_names = isinstance(value, list) and all(isinstance(name, str) for name in value)
+                if not is_names and (key == "rewrites" or value not in (None, "late", "neck")):
+                    raise GraphfixError(
+                        f"{key} takes {'late, neck or ' * (key == 'cut')}a list of names, not {value!r}"
+                    )
+            else:
+                _check_sites(key, value)
+        return cls(**content)
+
+
+def _check_sites(key: str, sites: Any) -> None:
+    if not isinstance(sites, dict):
+        raise GraphfixError(f"{key} takes an object with one entry for each node, not {sites!r}")
+    for name, choice in sites.items():
+        if key in _MODES and choice not in _MODES[key]:
+            raise GraphfixError(f"{key}: {name!r} is {choice!r}; choose from {', '.join(_MODES[key])}")
+        if key not in _MODES and not (type(choice) in (int, float) and 0 <= choice < 1):
+            raise GraphfixError(f"{key}: {name!r} is {choice!r}; give a share from 0 to below 1")
+
+
+def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    content: dict[str, Any] = {}
+    for key, value in pairs:
+        if content.setdefault(key, value) != value:
+            raise GraphfixError(f"{key!r} is given twice, with different values")
+    return content

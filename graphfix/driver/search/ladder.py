@@ -1,0 +1,137 @@
+"""Orders plans from the fastest to the most accurate."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import onnx
+
+from graphfix.config.options import Options
+from graphfix.config.plan import Plan
+from graphfix.data.inputs import Feeds
+from graphfix.driver.search.probe import Probe
+from graphfix.fitting.activations import hinge_fit
+from graphfix.fitting.activations.hinge_fit import MODES
+from graphfix.ir.builder import Builder
+from graphfix.ir.convert import from_onnx
+from graphfix.ir.network import Network
+from graphfix.ir.nodes import element_count, kind, macs, producer
+from graphfix.partition.rewriting import Staged, into_stages, rewrite
+from graphfix.passes import AttentionToConv, ResizeToDeconv, SiluToLeakyRelu
+from graphfix.passes.approximate.silu_to_leaky_relu import build_hinge, refused_activations, site_fitters, site_name
+from graphfix.passes.base import Context
+from graphfix.targets import get_target
+
+CPU_MACS_PER_CYCLE = 4
+"""What a small CPU is taken to do in one NPU cycle. Each value that it reads or writes takes one more."""
+
+
+@dataclass(frozen=True)
+class _Upgrade:
+    table: str
+    site: str
+    mode: str
+    worth: float
+    """The output error that it removes, for each cycle that it adds."""
+
+
+class Ladder:
+    """`plans[0]` is the fastest, and each next one makes the one change that buys the most accuracy for its time."""
+
+    def __init__(
+        self, model: onnx.ModelProto, options: Options, samples: Sequence[Feeds], progress: Callable[[float], None]
+    ) -> None:
+        self._model, self._options, self._samples, self._progress = model, options, samples, progress
+        self._target = get_target(options)
+        self.plans = [self._fastest()]
+        for step in sorted([*self._activations(), *self._attention()], key=lambda step: -step.worth):
+            self.plans.append(_with(self.plans[-1], step.table, step.site, step.mode))
+        if options.cut == "late":
+            self.plans.append(replace(self.plans[-1], cut="neck"))
+
+    def _staged(self, plan: Plan) -> Staged:
+        """With no data, so its structure alone counts."""
+        options = replace(self._options, plan=plan, optimize="none", prune=None)
+        target = get_target(options)
+        return into_stages(rewrite(from_onnx(self._model), target, options.cut), target)
+
+    def time(self, plan: Plan) -> float:
+        """Estimated, in NPU cycles, with the CPU stages."""
+        total = 0.0
+        for stage in self._staged(plan).stages:
+            network = stage.network
+            if stage.device == "npu":
+                total += self._target.cost(network)
+            else:
+                total += sum(map(macs, network.nodes)) / CPU_MACS_PER_CYCLE
+                total += sum(map(element_count, [*network.inputs, *network.outputs]))
+        return total
+
+    def _fastest(self) -> Plan:
+        """The choices that cost no accuracy go by time alone."""
+        sites = {outcome.name: outcome.rewritten for outcome in self._staged(Plan()).outcomes}
+        plan = Plan(
+            cut=self._options.cut,
+            attention=dict.fromkeys(sites.get(AttentionToConv.name, ()), "conv"),
+            activations=dict.fromkeys(
+                sites.get(SiluToLeakyRelu.name, ()) if self._options.silu in MODES else (), "clip"
+            ),
+        )
+        sources = {node.name for node in self._model.graph.node}
+        for site in (site for site in sites.get(ResizeToDeconv.name, ()) if site in sources):
+            plan = min((_with(plan, "resizes", site, mode) for mode in ("deconv", "keep")), key=self.time)
+        for step in self._target.speedups:
+            plan = min(plan, replace(plan, rewrites=[*plan.rewrites, step.name]), key=self.time)
+        return plan
+
+    def _activations(self) -> Iterator[_Upgrade]:
+        """Each site's harm is measured with a clip. For the finer modes it shrinks as the fit's own error does."""
+        if not self.plans[0].activations:
+            return
+        probe = Probe(self._model, self._target, self._options, self._samples, SiluToLeakyRelu)
+        body, stages = probe.body, self._staged(self.plans[0]).npu_stages.values()
+        sites = refused_activations(Context(body, is_supported=self._target.supports))
+        for at, (site, fitter) in enumerate(zip(sites, site_fitters(body, sites, self._samples), strict=True)):
+            self._progress(at / len(sites))
+            hinges, changed = {mode: fitter.fit(mode) for mode in MODES}, body.copy()
+            tensors, name = changed.tensors(), site_name(body, site)
+            clipped = build_hinge(Builder(changed, site.nodes[-1]), tensors[site.source.name], hinges["clip"])
+            changed.replace(tensors[site.result.name], clipped)
+            own = [hinge_fit.errors(hinge, fitter.points).mean() + 1e-12 for hinge in hinges.values()]
+            harm, worth = probe.error(changed) / own[0], float("inf")
+            cycles = [sum(self._cycles_with(stage, name, mode) for stage in stages) for mode in MODES]
+            for step, mode in enumerate(MODES[1:]):
+                gain = harm * (own[step] - own[step + 1]) / max(cycles[step + 1] - cycles[step], 1)
+                if gain > 0:
+                    worth = min(worth, gain)  # So that "fine" never comes before "fit".
+                    yield _Upgrade("activations", name, mode, worth)
+
+    def _cycles_with(self, stage: Network, site: str, mode: str) -> float:
+        """Of a stage of clips, if this one had the operators of another mode."""
+        stage = stage.copy()
+        for node in [n for n in stage.nodes if kind(n) == "Relu" and stage.ledger.origin(n) == site]:
+            build, maker = Builder(stage, node), producer(node.inputs[0])
+            result = build.op("Relu", node.inputs[0])
+            if mode != "clip":
+                result = build.op("LeakyRelu", result)
+            if mode == "fine" and maker is not None:
+                result = build.op("Add", result, build.op("Relu", build.like(maker, *maker.inputs)[0]))
+            stage.replace(node.outputs[0], result)
+        stage.tidy()
+        return self._target.cost(stage)
+
+    def _attention(self) -> Iterator[_Upgrade]:
+        fastest = self.plans[0]
+        if not fastest.attention:
+            return
+        probe = Probe(self._model, self._target, self._options, self._samples, AttentionToConv)
+        for site in fastest.attention:
+            changed = probe.body.copy()
+            AttentionToConv("cpu", {site: "conv"}).apply(Context(changed, self._samples))
+            added = self.time(_with(fastest, "attention", site, "cpu")) - self.time(fastest)
+            yield _Upgrade("attention", site, "cpu", probe.error(changed) / max(added, 1))
+
+
+def _with(plan: Plan, table: str, site: str, mode: str) -> Plan:
+    return replace(plan, **{table: {**getattr(plan, table), site: mode}})  # type: ignore[arg-type]

@@ -1,0 +1,45 @@
+"""Prunes each layer alone, by 10% to 90%, to find how much each can give up."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import onnx
+
+from graphfix.config.options import Options
+from graphfix.data.inputs import Feeds
+from graphfix.driver.search.probe import Probe
+from graphfix.errors import GraphfixError
+from graphfix.passes import PruneChannels
+from graphfix.passes.compress.prune.budget import share_out
+from graphfix.passes.compress.prune.pruner import Pruner
+from graphfix.report.sensitivity import RATIOS, LayerSensitivity
+from graphfix.targets import get_target
+
+
+def sweep(
+    model: onnx.ModelProto, options: Options, samples: Sequence[Feeds], progress: Callable[[str, float], None]
+) -> list[LayerSensitivity]:
+    """`model` is normalized. The next layers are refitted to each loss, as they are at the start of a recovery."""
+    target = get_target(options)
+    step = next((step for step in target.passes if isinstance(step, PruneChannels)), None)
+    if step is None:
+        raise GraphfixError(f"the target {target} does not prune with these options")
+    probe = Probe(model, target, options, samples, PruneChannels)
+    pruner = Pruner(probe.body, samples, step.multiple, step.criterion, refit=True)
+    if not pruner.layers:
+        raise GraphfixError(f"no layer of this model has more than {step.multiple} channels that are free to go")
+    rows, curves = [], []
+    for index, layer in enumerate(pruner.layers):
+        progress("sweeping the layers", index / len(pruner.layers))
+        counts = sorted({layer.next_count(layer.size), *map(layer.count_after, RATIOS)} - {layer.size})
+        errors = {count: probe.error(pruner.with_one_masked(index, count)) for count in counts} | {layer.size: 0.0}
+        rows.append([errors[layer.count_after(ratio)] for ratio in RATIOS])
+        rising = np.maximum.accumulate(list(errors.values())[::-1])[::-1]
+        curves.append(np.interp(np.arange(layer.size + 1), list(errors), rising))
+    kept = share_out(pruner, curves, step.ratio, step.aim)
+    return [
+        LayerSensitivity(layer.name, layer.size, round(1 - count / layer.size, 5), row)
+        for layer, count, row in zip(pruner.layers, kept, rows, strict=True)
+    ]

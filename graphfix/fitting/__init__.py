@@ -1,0 +1,1 @@
+"""Regressions and activation fits, which passes and the quantizer call."""

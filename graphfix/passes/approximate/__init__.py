@@ -1,0 +1,1 @@
+"""Passes that replace what a target lacks with something close to it."""

@@ -1,0 +1,98 @@
+"""Tries out and carries out the removal of channels."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from graphfix.fitting.refit import PIXELS_PER_SAMPLE, Moments, border_share
+from graphfix.ir.builder import Builder
+from graphfix.ir.channels import Role, channel_classes, rearrange, role
+from graphfix.ir.filters import Filter
+from graphfix.ir.network import Network
+from graphfix.passes.compress.prune.layers import find_layers, rank_by_data, rank_by_norm
+
+if TYPE_CHECKING:
+    from graphfix.data.inputs import Feeds
+
+_MOMENT_SAMPLES = 192
+_TRIAL_SAMPLES = 8
+
+
+class Pruner:
+    """`counts` say how many classes each of `layers` keeps."""
+
+    def __init__(
+        self, network: Network, samples: Sequence[Feeds], multiple: int, criterion: str, *, refit: bool
+    ) -> None:
+        self.network, self.classes = network, channel_classes(network)
+        self.layers = find_layers(network, self.classes, multiple)
+        self._convs = [(n, conv) for n in network.nodes if role(n) is Role.MIXES and (conv := Filter.of(n))]
+        self.trial_samples = list(samples[-_TRIAL_SAMPLES:])
+        self._refit, by_data = refit and bool(samples), criterion == "data" and bool(samples)
+        self._moments = self._measure(samples[:_MOMENT_SAMPLES]) if self._refit or by_data else {}
+        self._ranks = [
+            rank_by_data(layer, self.classes, self._convs, self._moments)
+            if by_data
+            else rank_by_norm(layer, self.classes, self._convs)
+            for layer in self.layers
+        ]
+
+    def _measure(self, samples: Sequence[Feeds]) -> dict[str, Moments]:
+        from graphfix.ir.runtime import observe, pixel_sample
+
+        shared = {(node.inputs[0].name, conv.group): Moments(conv.group) for node, conv in self._convs}
+        for seed, seen in enumerate(observe(self.network, [name for name, _ in shared], samples)):
+            for (name, _), sums in shared.items():
+                sums.add(pixel_sample(seen[name], PIXELS_PER_SAMPLE // 4, seed))
+        return {node.name: shared[node.inputs[0].name, conv.group] for node, conv in self._convs}
+
+    def error_curves(self) -> list[np.ndarray]:
+        """For each layer, the outputs' error by the count kept: its own loss, scaled by one trial at half its size."""
+        curves = [np.append(np.cumsum(adds[::-1])[::-1], 0) / (adds.sum() + 1e-30) for _, adds in self._ranks]
+        if not self.trial_samples:
+            return curves
+        wanted = self._outputs(self.network)
+        for index, (layer, curve) in enumerate(zip(self.layers, curves, strict=True)):
+            count = min(layer.count_after(0.5), layer.next_count(layer.size))
+            pairs = zip(wanted, self._outputs(self.with_one_masked(index, count)), strict=True)
+            error = np.mean([np.mean((got - exact) ** 2) / (exact.var() + 1e-30) for exact, got in pairs])
+            curve *= np.nan_to_num(error, nan=1.0) / (curve[count] + 1e-30)
+        return curves
+
+    def _outputs(self, network: Network) -> list[np.ndarray]:
+        from graphfix.ir.runtime import observe
+
+        names = [tensor.name for tensor in network.outputs if tensor.dtype == np.float32]
+        seen = list(observe(network, names, self.trial_samples))
+        return [np.concatenate([each[name].ravel() for each in seen]) for name in names]
+
+    def with_one_masked(self, layer: int, count: int) -> Network:
+        """A copy in which nothing reads the rest of that layer."""
+        network = self.network.copy()
+        self._mask(network, self._ranks[layer][0][count:])
+        return network
+
+    def removed_classes(self, counts: Sequence[int]) -> np.ndarray:
+        tails = [order[count:] for (order, _), count in zip(self._ranks, counts, strict=True)]
+        return np.concatenate([np.zeros(0, int), *tails])
+
+    def remove(self, counts: Sequence[int]) -> None:
+        removed = self.removed_classes(counts)
+        if self._refit:
+            self._mask(self.network, removed)
+        kept = {name: ~np.isin(labels, removed) for name, labels in self.classes.items()}
+        rearrange(self.network, {name: np.flatnonzero(mask) for name, mask in kept.items() if not mask.all()})
+
+    def _mask(self, network: Network, removed: np.ndarray) -> None:
+        nodes = {node.name: node for node in network.nodes}
+        for own, conv in self._convs:
+            is_kept, node = ~np.isin(self.classes[own.inputs[0].name], removed), nodes[own.name]
+            if not is_kept.all():
+                if self._refit:
+                    conv = self._moments[own.name].masked(is_kept).corrected(conv, border_share(own, conv))
+                conv, build = replace(conv, weights=conv.weights * conv.over_inputs(is_kept)), Builder(network, node)
+                node.inputs = [node.inputs[0], build.constant(conv.stored_weights()), build.constant(conv.offsets)]

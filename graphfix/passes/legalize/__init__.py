@@ -1,0 +1,1 @@
+"""Exact passes that write what a target refuses with what it takes."""

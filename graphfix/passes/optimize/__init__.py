@@ -1,0 +1,1 @@
+"""Exact passes that make a network faster, or better suited to int8."""
