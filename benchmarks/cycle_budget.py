@@ -16,7 +16,7 @@ from arm_estimator import arm_cycles
 
 import graphfix
 from graphfix import cli
-from graphfix.driver.search.ladder import Ladder
+from graphfix.driver.search.upgrades import Upgrades
 from graphfix.driver.steps import Source
 from graphfix.ir.convert import from_onnx
 from graphfix.partition.rewriting import into_stages, rewrite
@@ -32,7 +32,7 @@ def plan_within(cycles: float, model: Path, calib: Path) -> str:
         staged = into_stages(rewrite(from_onnx(source.normalized), target), target)
         return sum(map(target.cost, staged.npu_stages.values()))
 
-    plans = Ladder(source.normalized, options, source.samples.fit, lambda done: None).plans
+    plans = Upgrades(source.normalized, options, source.samples.fit, lambda done: None).plans
     on_npu = [plan for plan in plans if plan.cut == "late" and "cpu" not in plan.attention.values()]
     return on_npu[max(bisect_right(on_npu, cycles, key=estimate) - 1, 0)].to_json()
 

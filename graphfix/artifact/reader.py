@@ -15,8 +15,8 @@ from graphfix.backends.tflite.simulator import Simulator
 from graphfix.data.inputs import Feeds, InputSpec
 from graphfix.errors import GraphfixError
 from graphfix.ir.files import load
+from graphfix.ir.quant_params import QuantParams
 from graphfix.ir.runtime import Session, checked_feeds
-from graphfix.ir.scales import Grid
 from graphfix.ir.windows import TO_NCHW, TO_NHWC
 
 
@@ -89,7 +89,7 @@ def _stage_path(folder: Path, stage: StageEntry) -> Path:
 def to_ports(ports: Sequence[PortEntry], values: Feeds) -> Feeds:
     arrays = {}
     for port in ports:
-        steps = Grid(port.scale, port.zero_point).quantize(values[port.name or ""])
+        steps = QuantParams(port.scale, port.zero_point).quantize(values[port.name or ""])
         arrays[port.port] = np.ascontiguousarray(steps if port.onnx_layout == "NHWC" else steps.transpose(TO_NHWC))
     return arrays
 
@@ -99,5 +99,5 @@ def from_ports(ports: Sequence[PortEntry], arrays: Feeds) -> Feeds:
     for port in ports:
         if port.name is not None:
             steps = arrays[port.port] if port.onnx_layout == "NHWC" else arrays[port.port].transpose(TO_NCHW)
-            values[port.name] = Grid(port.scale, port.zero_point).dequantize(np.ascontiguousarray(steps))
+            values[port.name] = QuantParams(port.scale, port.zero_point).dequantize(np.ascontiguousarray(steps))
     return values

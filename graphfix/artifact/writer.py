@@ -63,7 +63,7 @@ def write_models(
                     _tensors(network.outputs),
                 )
             )
-    quantized = assemble(nodes, whole.inputs, whole.outputs, whole.ledger)
+    quantized = assemble(nodes, whole.inputs, whole.outputs, whole.provenance)
     is_one_gpu_stage = [entry.device for entry in entries] == ["gpu"]
     save(
         to_float16(whole, float16_opset) if float16_opset and is_one_gpu_stage else to_onnx(quantized),
@@ -97,7 +97,7 @@ def describe(source: ModelSource, whole: Network, stages: list[StageEntry], opti
         options={key: value for key, value in asdict(options).items() if key not in _MACHINE_OPTIONS}
         | {"target": str(options.target), "passes": list(map(str, options.passes))},
         preprocessing=asdict(options.preprocess),
-        metadata={entry.key: entry.value for entry in whole.ledger.header.metadata_props},
+        metadata={entry.key: entry.value for entry in whole.provenance.header.metadata_props},
         inputs=_tensors(whole.inputs),
         outputs=_tensors(whole.outputs),
         stages=stages,
@@ -129,7 +129,7 @@ def _ports(stem: str, ports: Sequence[tflite.Tensor], tensors: Sequence[Tensor],
     for index, port in enumerate(ports):
         name = tensors[index].name if index < len(tensors) else None
         layout = "NHWC" if name in nhwc else "NCHW"
-        entries.append(PortEntry(name, f"{stem}_{index}", list(port.shape), layout, port.grid.scale, port.zero_point))
+        entries.append(PortEntry(name, f"{stem}_{index}", list(port.shape), layout, port.params.scale, port.zero_point))
     return entries
 
 

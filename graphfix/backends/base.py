@@ -7,7 +7,7 @@ from typing import Literal
 
 
 @dataclass(frozen=True)
-class Step:
+class Compilation:
     """What became of one compile. A step that did not run says why."""
 
     file: str

@@ -13,7 +13,7 @@ from graphfix.ir.builder import Builder
 from graphfix.ir.convert import to_onnx
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, axis_of, parameter
-from graphfix.ir.normalize import sort_nodes
+from graphfix.ir.runnable import sort_nodes
 
 _IR_VERSION = 6
 _STAY_FLOAT32 = [

@@ -7,7 +7,7 @@ import shlex
 import shutil
 from pathlib import Path
 
-from graphfix.backends.base import Step
+from graphfix.backends.base import Compilation
 from graphfix.backends.child_process import run_child
 from graphfix.errors import GraphfixError
 
@@ -15,16 +15,16 @@ _JETPACK_FOLDER = "/usr/src/tensorrt/bin"
 _WORKSPACE_MIB = 1024
 
 
-def compile_stage(timeout: float, source: Path, destination: Path) -> Step:
+def compile_stage(timeout: float, source: Path, destination: Path) -> Compilation:
     result = source.with_suffix(".engine")
     program = shutil.which("trtexec", path=os.pathsep.join([*os.get_exec_path(), _JETPACK_FOLDER]))
     if program is None:
         command = shlex.join(["trtexec", *_arguments(destination / source.name)])
-        return Step(result.name, "skipped", "this step did not run: there is no trtexec here", command)
+        return Compilation(result.name, "skipped", "this step did not run: there is no trtexec here", command)
     run_child("trtexec", [str(Path(program).absolute()), *_arguments(Path(source.name))], source.parent, timeout)
     if not result.is_file():
         raise GraphfixError(f"trtexec exited 0, but wrote no {result.name}")
-    return Step(result.name, "compiled", "for this machine's GPU")
+    return Compilation(result.name, "compiled", "for this machine's GPU")
 
 
 def _arguments(model: Path) -> list[str]:

@@ -11,12 +11,12 @@ from collections.abc import Mapping
 from importlib.util import find_spec
 from pathlib import Path
 
-from graphfix.backends.base import Step
+from graphfix.backends.base import Compilation
 from graphfix.backends.child_process import run_child
 from graphfix.errors import GraphfixError
 
 
-def compile_stage(settings: Mapping[str, str], timeout: float, source: Path, destination: Path) -> Step:
+def compile_stage(settings: Mapping[str, str], timeout: float, source: Path, destination: Path) -> Compilation:
     """Writes NAME_vela.tflite beside `source`. Fails unless every operator went to the NPU, as planned."""
     result, flags = (
         f"{source.stem}_vela.tflite",
@@ -24,7 +24,9 @@ def compile_stage(settings: Mapping[str, str], timeout: float, source: Path, des
     )
     if find_spec("ethosu") is None:
         command = shlex.join(["vela", str(destination / source.name), *flags, "--output-dir", str(destination)])
-        return Step(result, "skipped", "this step did not run: Vela is not installed; it is the extra `vela`", command)
+        return Compilation(
+            result, "skipped", "this step did not run: Vela is not installed; it is the extra `vela`", command
+        )
     with tempfile.TemporaryDirectory(dir=source.parent) as folder:
         command_line = [sys.executable, "-P", "-m", "ethosu.vela", source.name, *flags, "--output-dir", folder]
         on_cpu = cpu_operators(run_child("Vela", command_line, source.parent, timeout))
@@ -39,7 +41,7 @@ def compile_stage(settings: Mapping[str, str], timeout: float, source: Path, des
     cycles = round(float(summary["cycles_total"]))
     used = "".join(f", {kib:,.0f} KiB of {area.replace('_', ' ')}" for area, kib in areas.items() if kib)
     detail = f"no CPU operator; Vela estimates {cycles / 1e6:.2f} M cycles{used}"
-    return Step(result, "compiled", detail, estimates={"cycles": cycles, **memory})
+    return Compilation(result, "compiled", detail, estimates={"cycles": cycles, **memory})
 
 
 def cpu_operators(output: str) -> int:

@@ -8,12 +8,12 @@ from pathlib import Path
 
 from graphfix.backends import tensorrt as trtexec
 from graphfix.backends import vela
-from graphfix.backends.base import Step
+from graphfix.backends.base import Compilation
 from graphfix.backends.ethos_n import tvmc
 from graphfix.config.options import Options
 from graphfix.targets.base import Target
 
-Vendor = Callable[[Path, Path], Step]
+Vendor = Callable[[Path, Path], Compilation]
 """Takes a stage's file in the staging folder, and the folder that it will move to, for a command to name."""
 
 
@@ -28,4 +28,4 @@ def find_vendor(target: Target, options: Options) -> Vendor:
             return partial(vela.compile_stage, settings, timeout)
         case "trtexec":
             return partial(trtexec.compile_stage, timeout)
-    return lambda source, _: Step(source.name, "skipped", "this target names no compiler that graphfix drives")
+    return lambda source, _: Compilation(source.name, "skipped", "this target names no compiler that graphfix drives")

@@ -12,7 +12,7 @@ from graphfix.errors import GraphfixError
 
 if TYPE_CHECKING:
     from graphfix.artifact.compare import Comparison, PortCheck, Tolerance
-    from graphfix.artifact.selftest.check import Outcome
+    from graphfix.artifact.selftest.check import TestResult
 
 DIFFERS = 1
 
@@ -124,7 +124,7 @@ def _compare_kit(args: argparse.Namespace, tolerance: Tolerance) -> int:
     return 0
 
 
-def _kit_lines(outcomes: Sequence[Outcome]) -> Iterator[str]:
+def _kit_lines(outcomes: Sequence[TestResult]) -> Iterator[str]:
     from graphfix.artifact.selftest.check import first_difference, suspects
 
     for each in outcomes:

@@ -8,7 +8,7 @@ import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from graphfix.data.inputs import InputSpec, image_tensor
-from graphfix.data.preprocess import Placement, Preprocess
+from graphfix.data.preprocess import ImageTransform, Preprocess
 from graphfix.errors import GraphfixError
 
 # Pillow has no HEIC decoder, but such photos are listed so that skipping them is reported.
@@ -52,14 +52,14 @@ def _rgb(image: Image.Image) -> np.ndarray:
     return np.asarray(image.convert("RGB"))
 
 
-def prepare(picture: np.ndarray, spec: InputSpec, preprocess: Preprocess) -> tuple[np.ndarray, Placement]:
+def prepare(picture: np.ndarray, spec: InputSpec, preprocess: Preprocess) -> tuple[np.ndarray, ImageTransform]:
     """The tensor for a whole picture, and where the picture lies in it."""
     placement = preprocess.placement((picture.shape[1], picture.shape[0]), spec.size)
     resample = _smooth_crop if preprocess.fit == "crop" else warp
     return image_tensor(resample(picture, placement, spec.size), spec, preprocess), placement
 
 
-def warp(picture: np.ndarray, placement: Placement, size: tuple[int, int]) -> np.ndarray:
+def warp(picture: np.ndarray, placement: ImageTransform, size: tuple[int, int]) -> np.ndarray:
     """Bilinear resampling with no antialiasing, as in OpenCV, which detectors are trained with."""
     values = picture
     inside = []
@@ -80,7 +80,7 @@ def warp(picture: np.ndarray, placement: Placement, size: tuple[int, int]) -> np
     return pixels
 
 
-def _smooth_crop(picture: np.ndarray, placement: Placement, size: tuple[int, int]) -> np.ndarray:
+def _smooth_crop(picture: np.ndarray, placement: ImageTransform, size: tuple[int, int]) -> np.ndarray:
     """Antialiased, as in torchvision, which classifiers are trained with."""
     corner = -np.array(placement.offset) / placement.scale
     far_corner = np.minimum(corner + np.array(size) / placement.scale, picture.shape[1::-1])

@@ -12,7 +12,7 @@ CROP_FRACTION = 0.875
 
 
 @dataclass(frozen=True)
-class Placement:
+class ImageTransform:
     """Where a picture lies in the model's input: input = picture * scale + offset, as (x, y)."""
 
     scale: tuple[float, float]
@@ -56,15 +56,15 @@ class Preprocess:
     def has_default_scaling(self) -> bool:
         return (self.scale, set(self.mean), set(self.std)) == (Preprocess.scale, {0}, {1})
 
-    def placement(self, picture: tuple[int, int], canvas: tuple[int, int]) -> Placement:
+    def placement(self, picture: tuple[int, int], canvas: tuple[int, int]) -> ImageTransform:
         """Where a picture of this (width, height) lands in an input of that (width, height)."""
         ratios = canvas[0] / picture[0], canvas[1] / picture[1]
         if self.fit == "stretch":
-            return Placement(ratios, (0, 0))
+            return ImageTransform(ratios, (0, 0))
         ratio = min(ratios) if self.fit == "letterbox" else max(ratios) / CROP_FRACTION
         width, height = (max(1, round(side * ratio)) for side in picture)
         offset = (canvas[0] - width) // 2, (canvas[1] - height) // 2
-        return Placement((width / picture[0], height / picture[1]), offset)
+        return ImageTransform((width / picture[0], height / picture[1]), offset)
 
 
 def _per_channel(name: str, given: object) -> tuple[float, ...]:

@@ -20,7 +20,7 @@ from graphfix.ir.runtime import open_model
 from graphfix.report.model import Accuracy
 
 
-class Gate:
+class AccuracyCheck:
     def __init__(self, model: onnx.ModelProto, options: Options, data: Path | None, scoring: EvalOptions) -> None:
         """Looks at `data` at once, so that a mistake in it shows before the build and not after."""
         self._model, self._options, self._data, self._scoring = model, options, data, scoring

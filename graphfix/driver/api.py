@@ -21,7 +21,8 @@ from graphfix.errors import GraphfixError
 from graphfix.ir.convert import from_onnx, to_onnx
 from graphfix.ir.files import ModelSource, load, refuse_overwriting, save
 from graphfix.ir.network import Network
-from graphfix.ir.normalize import normalize, with_fixed_inputs
+from graphfix.ir.normalize import normalize
+from graphfix.ir.runnable import with_fixed_inputs
 from graphfix.ir.runtime import checked_feeds, input_specs
 from graphfix.partition import rewriting as planning
 from graphfix.passes.base import Fidelity, Pass

@@ -14,20 +14,20 @@ from threadpoolctl import threadpool_limits
 from graphfix.artifact import packed, writer
 from graphfix.artifact.manifest import FILE_NAME
 from graphfix.artifact.staging import check_destination, staged
-from graphfix.backends.base import Step
+from graphfix.backends.base import Compilation
 from graphfix.backends.cpu.library import compile_cpu_stages
 from graphfix.backends.vendor import Vendor, find_vendor
 from graphfix.config import plan
 from graphfix.config.options import Options
 from graphfix.driver import steps
-from graphfix.driver.accuracy import Gate, enforce
-from graphfix.driver.search.ladder import Ladder
+from graphfix.driver.accuracy import AccuracyCheck, enforce
 from graphfix.driver.search.speed import candidates
+from graphfix.driver.search.upgrades import Upgrades
 from graphfix.driver.steps import Draft, Progress, Source, Written
 from graphfix.errors import GraphfixError, TooMuchLost
 from graphfix.evaluate.options import EvalOptions
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.files import ModelSource, load
-from graphfix.ir.filters import Filter
 from graphfix.ir.nodes import macs, parameter_count
 from graphfix.report import assemble
 from graphfix.report.layers import layer_errors
@@ -64,7 +64,7 @@ def compile(
     check_destination(Path(output), inputs)
     progress("reading the model", 0.0)
     model = load(source)
-    gate = Gate(model, options, data, scoring)
+    gate = AccuracyCheck(model, options, data, scoring)
     job = _Job(Source.read(source, model, calib, options), Path(output), inputs, gate, vendor, scoring, progress)
 
     # The matrices here are small, and BLAS threads that spin for each other stall on a busy machine.
@@ -82,7 +82,7 @@ class _Job:
     source: Source
     output: Path
     inputs: list[Path]
-    gate: Gate
+    gate: AccuracyCheck
     vendor: Vendor
     scoring: EvalOptions
     progress: Progress
@@ -142,8 +142,10 @@ def _choices(job: _Job, options: Options) -> Iterator[tuple[Options, Search | No
         on_cpu = [node for stage in draft.staged.stages if stage.device == "cpu" for node in stage.network.nodes]
         return accuracy.metric, Trial(cycles, sum(map(macs, on_cpu)), accuracy.build, accuracy.drop)
 
-    ladder = Ladder(source.normalized, replay, source.samples.fit, lambda done: job.progress("measuring sites", done))
-    for choices, search in candidates(ladder.plans, trial, options.max_drop, recovers=options.recover is not None):
+    upgrades = Upgrades(
+        source.normalized, replay, source.samples.fit, lambda done: job.progress("measuring sites", done)
+    )
+    for choices, search in candidates(upgrades.plans, trial, options.max_drop, recovers=options.recover is not None):
         yield replace(replay, plan=choices), search
         replay = replace(replay, recover=None)
 
@@ -152,13 +154,13 @@ def _report(
     draft: Draft,
     written: Written,
     folder: Path,
-    compiles: list[Step],
+    compiles: list[Compilation],
     accuracy: Accuracy | None,
     layers: list[LayerError],
     search: Search | None,
 ) -> Report:
     network, weights = draft.staged.network, folder / packed.FILE_NAME
-    learned = [node for node in network.nodes if not ((conv := Filter.of(node)) and conv.only_copies)]
+    learned = [node for node in network.nodes if not ((conv := Convolution.of(node)) and conv.only_copies)]
     packed_bytes = weights.stat().st_size if weights.exists() else None
     return assemble.report(
         written.manifest.source["name"],

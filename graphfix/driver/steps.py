@@ -10,7 +10,7 @@ import onnx
 
 from graphfix.artifact import Build, packed, writer
 from graphfix.artifact.manifest import Manifest
-from graphfix.backends.ethos_n.safe_forms import make_safe, with_grids_stated
+from graphfix.backends.ethos_n.safe_forms import make_safe, with_qparams_stated
 from graphfix.backends.tflite.writer import to_tflite
 from graphfix.config.options import Options
 from graphfix.data.samples import Calibration, load_samples
@@ -21,8 +21,9 @@ from graphfix.ir.convert import from_onnx
 from graphfix.ir.files import ModelSource
 from graphfix.ir.network import Network, assemble
 from graphfix.ir.nodes import parameter_count
-from graphfix.ir.normalize import normalize, with_fixed_inputs
+from graphfix.ir.normalize import normalize
 from graphfix.ir.regions import nodes_in
+from graphfix.ir.runnable import with_fixed_inputs
 from graphfix.ir.runtime import input_specs
 from graphfix.partition.head import is_custom
 from graphfix.partition.placement import Placement
@@ -131,7 +132,7 @@ def recovered(draft: Draft, checkpoint: Path, progress: Progress) -> Draft:
     )
     if floats := {n.name: n for stage in trained.values() if isinstance(stage, Network) for n in stage.nodes}:
         whole = staged.network
-        whole = assemble([floats.get(n.name, n) for n in whole.nodes], whole.inputs, whole.outputs, whole.ledger)
+        whole = assemble([floats.get(n.name, n) for n in whole.nodes], whole.inputs, whole.outputs, whole.provenance)
         staged = into_stages(replace(staged, network=whole), draft.target)
     integer = draft.integer | {name: stage for name, stage in trained.items() if isinstance(stage, IntegerStage)}
     return replace(draft, staged=staged, integer=integer, recovery=recovery)
@@ -141,11 +142,11 @@ def written(draft: Draft, folder: Path, progress: Progress) -> Written:
     progress("writing and verifying", 0.85)
     network, verifier = draft.staged.network, draft.verifier
     # Vela needs no QUANTIZE after an input, but it schedules YOLO11n 5% slower on the U85 without.
-    finish = with_grids_stated if draft.target.compiler == "vela" else make_safe
+    finish = with_qparams_stated if draft.target.compiler == "vela" else make_safe
     graphs = {name: finish(to_tflite(stage)) for name, stage in draft.integer.items()}
     entries, delivered = writer.write_models(folder, draft.staged, draft.integer, graphs, draft.target.float16_opset)
     if draft.options.weight_bits < 8:
-        bits = {name: each.bits for stage in draft.integer.values() for name, each in stage.filters.items()}
+        bits = {name: each.bits for stage in draft.integer.values() for name, each in stage.convolutions.items()}
         packed.write_packed(folder / packed.FILE_NAME, list(graphs.values()), bits)
     manifest = writer.describe(draft.source.given, network, entries, draft.options)
     is_opaque = any(map(is_custom, network.nodes))

@@ -17,7 +17,7 @@ from graphfix.ir.runtime import Session
 from graphfix.partition.head import is_custom
 from graphfix.passes.base import Fidelity
 from graphfix.passes.runner import Outcome
-from graphfix.report.model import Example, PassReport
+from graphfix.report.model import CheckedSample, PassReport
 
 EXACT_TOLERANCE = 1e-3
 """Of an output's largest value. Float rounding stays far below it, and a wrong rewrite far above."""
@@ -48,7 +48,7 @@ class Verifier:
         self.samples = list(samples)
         self.passes: list[PassReport] = []
         self.warnings: list[str] = []
-        self.examples: list[Example] = []
+        self.examples: list[CheckedSample] = []
         """A few of the samples that the finished build was checked on."""
         self.is_partial = comparable_part(normalized) is not None
         """Whether comparisons stop short of the model's outputs."""
@@ -79,7 +79,7 @@ class Verifier:
 
     def final_agreement(self, run_build: Callable[[Feeds], Feeds], quantized: Network) -> dict[str, float]:
         results = comparable_outputs(quantized, self.samples) if self.is_partial else list(map(run_build, self.samples))
-        self.examples = list(map(Example, self.samples, self.expected, results[:_EXAMPLES]))
+        self.examples = list(map(CheckedSample, self.samples, self.expected, results[:_EXAMPLES]))
         return self._agreement(self.expected, results)
 
 

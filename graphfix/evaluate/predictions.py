@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from graphfix.data.preprocess import Placement
+from graphfix.data.preprocess import ImageTransform
 from graphfix.errors import GraphfixError
 
 Task = Literal["detection", "keypoints", "classification", "depth"]
@@ -32,7 +32,7 @@ class Objects:
     keypoints: np.ndarray | None = None  # [n, joints, 3]: x, y, confidence
     class_count: int | None = None
 
-    def in_picture(self, placement: Placement, size: tuple[int, int]) -> "Objects":
+    def in_picture(self, placement: ImageTransform, size: tuple[int, int]) -> "Objects":
         corners = (self.boxes.reshape(-1, 2) - placement.offset) / placement.scale
         keypoints = None if self.keypoints is None else points_in_picture(self.keypoints, placement)
         return replace(self, boxes=corners.clip(0, size).reshape(-1, 4), keypoints=keypoints)
@@ -72,7 +72,7 @@ def task_of(prediction: Prediction) -> Task:
     return "detection" if prediction.keypoints is None else "keypoints"
 
 
-def points_in_picture(points: np.ndarray, placement: Placement) -> np.ndarray:
+def points_in_picture(points: np.ndarray, placement: ImageTransform) -> np.ndarray:
     return (points - (*placement.offset, 0)) / (*placement.scale, 1)
 
 

@@ -9,7 +9,7 @@ from PIL import Image
 
 from graphfix.data.images import prepare, warp
 from graphfix.data.inputs import Feeds, InputSpec, image_tensor
-from graphfix.data.preprocess import Placement, Preprocess
+from graphfix.data.preprocess import ImageTransform, Preprocess
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.decoders import named_decoder, recognise
 from graphfix.evaluate.options import EvalOptions
@@ -76,13 +76,13 @@ class Predictor:
         """Run a single-person model on a padded crop around this box."""
         size = np.array(self.input.size)
         scale = (size / np.maximum(box[2:] - box[:2], 1)).min() / PERSON_PADDING
-        placement = Placement((scale, scale), tuple(size / 2 - (box[:2] + box[2:]) / 2 * scale))
+        placement = ImageTransform((scale, scale), tuple(size / 2 - (box[:2] + box[2:]) / 2 * scale))
         crop = warp(picture, placement, self.input.size)
         joints = self.on_feeds({self.input.name: image_tensor(crop, self.input, self.preprocess)})
         assert isinstance(joints, Joints)
         return Joints(points_in_picture(joints.keypoints, placement)).as_objects(box.tolist())
 
-    def _map_in_picture(self, values: np.ndarray, placement: Placement, size: tuple[int, int]) -> np.ndarray:
+    def _map_in_picture(self, values: np.ndarray, placement: ImageTransform, size: tuple[int, int]) -> np.ndarray:
         """Resample a map of the input to the picture. What the model never saw is NaN."""
         x, y = np.array(values.shape[::-1]) / self.input.size
         (scale_x, scale_y), (left, top) = placement.scale, placement.offset

@@ -9,7 +9,7 @@ import numpy as np
 _RARE_LOGIT = -6.0
 """A channel that is below this in most places says whether something is there."""
 _EVEN, _ANY_GRID, _OWN_GRID = 0.2, 0.3, 0.5
-"""Shares of the pixels: anywhere, near any find, and near a find on the grid of the map's own size."""
+"""Shares of the pixels: anywhere, near any detection, and near one on the grid of the map's own size."""
 
 
 class Focus:
@@ -17,18 +17,18 @@ class Focus:
 
     def __init__(self, outputs: Iterable[np.ndarray], seed: int) -> None:
         self._seed = seed
-        self._finds: dict[tuple[int, ...], np.ndarray] = {}
+        self._detections: dict[tuple[int, ...], np.ndarray] = {}
         self._chosen: dict[tuple[int, ...], np.ndarray] = {}
         for maps in (np.nan_to_num(x[0]) for x in outputs if x.ndim == 4 and min(x.shape[2:]) > 2):
             if (is_rare := np.median(maps[:, ::2, ::2], axis=(1, 2)) < _RARE_LOGIT).any():
                 scores = (1 + np.tanh(maps[is_rare].max(axis=0).astype(np.float64) / 2)) / 2
-                self._finds[scores.shape] = np.maximum(scores, self._finds.get(scores.shape, 0))
+                self._detections[scores.shape] = np.maximum(scores, self._detections.get(scores.shape, 0))
 
     def sample(self, values: np.ndarray, count: int) -> np.ndarray:
         """[channels, at most `count`], at the same places for maps of one size. An empty image gives fewer."""
         from graphfix.ir.runtime import pixel_sample
 
-        if not self._finds:
+        if not self._detections:
             return pixel_sample(values, count, self._seed)
         size = values.shape[2:]
         if (key := (*size, count)) not in self._chosen:
@@ -42,11 +42,11 @@ class Focus:
     def _shares(self, size: tuple[int, ...]) -> np.ndarray:
         from scipy.ndimage import uniform_filter, zoom
 
-        shares, found = np.full(size, _EVEN / np.prod(size)), sum(scores.sum() for scores in self._finds.values())
-        for scores in self._finds.values():
+        shares, found = np.full(size, _EVEN / np.prod(size)), sum(scores.sum() for scores in self._detections.values())
+        for scores in self._detections.values():
             near = zoom(uniform_filter(scores, 3), np.divide(size, scores.shape), order=1).clip(0)
             shares += _ANY_GRID * near / (near.sum() + 1e-30) * scores.sum() / (found + 1)
-        if (own := self._finds.get(size)) is not None:
+        if (own := self._detections.get(size)) is not None:
             own = own + uniform_filter(own, 3).clip(0)
             shares += _OWN_GRID * own / (own.sum() + 1)
         return shares

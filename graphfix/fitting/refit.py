@@ -16,7 +16,7 @@ import numpy as np
 from graphfix.fitting.focus import Focus
 from graphfix.ir.builder import Builder
 from graphfix.ir.convert import to_onnx
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Node, variables
 
@@ -59,20 +59,20 @@ def absorb_errors(before: Network, network: Network, samples: Sequence[Feeds]) -
 
 def _first_convolutions_after_changes(
     before: Network, network: Network
-) -> tuple[list[tuple[Node, Filter]], frozenset[str]]:
+) -> tuple[list[tuple[Node, Convolution]], frozenset[str]]:
     """And the tensors that no change reaches without passing a convolution."""
     kept, changed = {node.name for node in before.nodes}, set[str]()
     readers = []
     for node in network.nodes:
         reads_change = any(tensor.name in changed for tensor in variables(node))
-        if node.name in kept and (conv := Filter.of(node)):
+        if node.name in kept and (conv := Convolution.of(node)):
             readers += [(node, conv)] if reads_change and conv.weights.shape[1] <= _WIDEST_GROUP else []
         elif reads_change or node.name not in kept:
             changed.update(tensor.name for tensor in node.outputs)
     return readers, frozenset(network.tensors().keys() - changed)
 
 
-def border_share(node: Node, conv: Filter) -> float:
+def border_share(node: Node, conv: Convolution) -> float:
     """Of the taps that read padding, where a constant moved into the bias is wrong."""
     if conv.transposed:
         return 1e6  # Its outputs have unequal taps everywhere.
@@ -125,7 +125,7 @@ class Moments:
         solution = np.linalg.solve(gram + penalty[:, :, None] * np.eye(width + 1), cross)
         return solution if np.isfinite(solution).all() else np.zeros_like(solution)
 
-    def corrected(self, conv: Filter, border_share: float) -> Filter:
+    def corrected(self, conv: Convolution, border_share: float) -> Convolution:
         solution, width = self.solve(border_share), conv.weights.shape[1]
         weights = conv.weights.reshape(self._groups, -1, width, conv.weights[0, 0].size)
         mixed = weights + solution[:, None, :-1].astype(np.float32) @ weights

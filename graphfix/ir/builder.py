@@ -25,7 +25,7 @@ class Builder:
 
     def __init__(self, network: Network, source: Node) -> None:
         self._network = network
-        self._origin = network.ledger.origin(source)
+        self._origin = network.provenance.origin(source)
         self._made: list[Node] = []
 
     def op(self, op_type: str, *inputs: Operand, **attributes: Any) -> Tensor:
@@ -36,11 +36,11 @@ class Builder:
         self, op_type: str, inputs: Sequence[Operand], output_count: int, attributes: dict[str, Any]
     ) -> list[Tensor]:
         """A standard operator with several outputs."""
-        ledger = self._network.ledger
-        name = ledger.unique(f"{self._origin}/{op_type}")
-        ledger.origins[name] = self._origin
+        provenance = self._network.provenance
+        name = provenance.unique(f"{self._origin}/{op_type}")
+        provenance.origins[name] = self._origin
         operands = [self._tensor(value) for value in inputs]
-        outputs = [gs.Variable(ledger.unique(f"{name}:{index}")) for index in range(output_count)]
+        outputs = [gs.Variable(provenance.unique(f"{name}:{index}")) for index in range(output_count)]
         plain = {key: np.asarray(v).tolist() if isinstance(v, _NUMERIC) else v for key, v in attributes.items()}
         node = gs.Node(op_type, name, plain, operands, outputs)
         self._made.append(node)
@@ -52,7 +52,7 @@ class Builder:
         array = np.asarray(values)
         if array.dtype.kind == "f":
             array = array.astype(np.float32, copy=False)
-        return gs.Constant(self._network.ledger.unique(f"{self._origin}/constant"), array)
+        return gs.Constant(self._network.provenance.unique(f"{self._origin}/constant"), array)
 
     def split(self, tensor: Tensor, axis: int, sizes: Sequence[int]) -> list[Tensor]:
         if len(sizes) == 1:
@@ -86,7 +86,7 @@ class Builder:
         present = [tensor for tensor in node.inputs if tensor.name]
         if any(tensor.dtype is None for tensor in present):
             return
-        header = self._network.ledger.header
+        header = self._network.provenance.header
         opset = next(entry.version for entry in header.opset_import if entry.domain in ("", "ai.onnx"))
         small = {
             t.name: t.values
@@ -99,7 +99,7 @@ class Builder:
             for t in node.inputs
         ]
         question = repr((node.op, opset, node.attrs, operands, len(node.outputs)))
-        answers = self._network.ledger.inferred
+        answers = self._network.provenance.inferred
         if question not in answers:
             answers[question] = _ask_onnx(node, opset, small)
         for output, (dtype, shape) in zip(node.outputs, answers[question], strict=True):

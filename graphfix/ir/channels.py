@@ -16,7 +16,7 @@ import numpy as np
 import onnx_graphsurgeon as gs
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter, take
+from graphfix.ir.convolution import Convolution, take
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import CONVOLUTIONS, Node, Tensor, axis_of, constant, is_feature_map, kind, parameter, variables
 
@@ -52,7 +52,7 @@ def role(node: Node) -> Role:
     tensors = [*variables(node), *node.outputs]
     if not all(is_feature_map(tensor) for tensor in tensors):
         return Role.OPAQUE
-    if conv := Filter.of(node):
+    if conv := Convolution.of(node):
         return Role.KEEPS if conv.is_depthwise else Role.MIXES
     if kind(node) == "Gather":
         indices = parameter(node, 1)
@@ -134,7 +134,7 @@ def rearrange(network: Network, layouts: Mapping[str, np.ndarray]) -> None:
 
     def new_form(build: Builder, tensor: Tensor) -> Tensor:
         if tensor.name in layouts and tensor.name not in changed:
-            changed[tensor.name] = Filter.selecting(layouts[tensor.name], tensor.shape[1]).apply(build, tensor)
+            changed[tensor.name] = Convolution.selecting(layouts[tensor.name], tensor.shape[1]).apply(build, tensor)
         return changed.get(tensor.name, tensor)
 
     replaced: list[tuple[Builder, Tensor, Tensor]] = []
@@ -156,7 +156,7 @@ def rearrange(network: Network, layouts: Mapping[str, np.ndarray]) -> None:
         if not network.is_used(old):
             continue
         if old.name in layouts:
-            new = Filter.selecting(_positions(old, layouts), len(layouts[old.name])).apply(build, new)
+            new = Convolution.selecting(_positions(old, layouts), len(layouts[old.name])).apply(build, new)
         network.replace(old, new)
 
 
@@ -174,11 +174,11 @@ def _positions(tensor: Tensor, layouts: Mapping[str, np.ndarray]) -> np.ndarray:
 def _rebuild_mixing(
     build: Builder, node: Node, changed: Mapping[str, Tensor], layouts: Mapping[str, np.ndarray]
 ) -> Tensor:
-    conv, image, result = Filter.of(node), node.inputs[0], node.outputs[0]
+    conv, image, result = Convolution.of(node), node.inputs[0], node.outputs[0]
     assert conv is not None
     if image.name in changed and image.name in layouts:
         conv = conv.take_inputs(np.split(layouts[image.name], conv.group)[0])
-    if result.name in layouts:  # Not `take_outputs`: halfway through, a grouped filter can look depthwise.
+    if result.name in layouts:  # Not `take_outputs`: halfway through, a grouped convolution can look depthwise.
         layout = layouts[result.name]
         conv = replace(conv, weights=take(conv.weights, layout, 0), bias=take(conv.offsets, layout, 0))
     return conv.apply(build, changed.get(image.name, image))
@@ -197,7 +197,7 @@ def _rebuild(
         return build.like(node, inputs[0], _positions(node.inputs[0], layouts)[node.inputs[1].values[layout]])
     if node.op == "BatchNormalization":
         return build.like(node, inputs[0], *(take(tensor.values, layout, 0) for tensor in inputs[1:]))
-    if conv := Filter.of(node):
+    if conv := Convolution.of(node):
         return [conv.take_outputs(layout).apply(build, inputs[0])]
     shape = [result.shape[0], len(layout), *result.shape[2:]]
     if node.op == "Reshape":

@@ -9,8 +9,8 @@ import onnx
 import onnx_graphsurgeon as gs
 from onnx import helper, numpy_helper
 
-from graphfix.ir.network import Ledger, Network
-from graphfix.ir.scales import Grid
+from graphfix.ir.network import Network, Provenance
+from graphfix.ir.quant_params import QuantParams
 
 _HEADER_FIELDS = ("ir_version", "producer_name", "producer_version", "domain", "model_version", "doc_string")
 _SCALE, _ZERO_POINT = "SCALE_TENSOR", "ZERO_POINT_TENSOR"
@@ -39,17 +39,17 @@ def from_onnx(model: onnx.ModelProto) -> Network:
     """An editable copy of a model."""
     working = onnx.ModelProto()
     working.CopyFrom(model)
-    ledger = Ledger(_header(model))
-    name_nodes(working.graph, ledger)
-    _read_annotations(working.graph, ledger)
+    provenance = Provenance(_header(model))
+    name_nodes(working.graph, provenance)
+    _read_annotations(working.graph, provenance)
     _lift_constant_nodes(working.graph)
     for node in working.graph.node:
         if any(True for _ in subgraphs(node)):
-            ledger.control_flow[node.name] = onnx.NodeProto.FromString(node.SerializeToString())
+            provenance.control_flow[node.name] = onnx.NodeProto.FromString(node.SerializeToString())
             node.input.extend(captured_names(node))
             node.ClearField("attribute")
     working.ClearField("functions")
-    network = Network(gs.import_onnx(working), ledger)
+    network = Network(gs.import_onnx(working), provenance)
     network.tidy()
     _unshare_constants(network)
     return network
@@ -57,16 +57,16 @@ def from_onnx(model: onnx.ModelProto) -> Network:
 
 def to_onnx(network: Network, *, annotate: bool = False) -> onnx.ModelProto:
     """The network as a model. `annotate` records the scales it came with, in ONNX's own field for them."""
-    network.graph.name = network.ledger.header.graph.name or "graph"
+    network.graph.name = network.provenance.header.graph.name or "graph"
     model = gs.export_onnx(network.graph, do_type_check=False)
     for name in (*_HEADER_FIELDS, "opset_import", "metadata_props", "functions"):
         model.ClearField(name)
-    model.MergeFrom(network.ledger.header)
+    model.MergeFrom(network.provenance.header)
     for node in model.graph.node:
-        if node.name in network.ledger.control_flow:
-            node.CopyFrom(network.ledger.control_flow[node.name])
+        if node.name in network.provenance.control_flow:
+            node.CopyFrom(network.provenance.control_flow[node.name])
     if annotate:
-        _write_annotations(model.graph, network.ledger)
+        _write_annotations(model.graph, network.provenance)
     return model
 
 
@@ -80,23 +80,23 @@ def _header(model: onnx.ModelProto) -> onnx.ModelProto:
     return header
 
 
-def _reserve_tensor_names(graph: onnx.GraphProto, ledger: Ledger) -> None:
+def _reserve_tensor_names(graph: onnx.GraphProto, provenance: Provenance) -> None:
     names = [value.name for value in graph.input] + [value.name for value in graph.initializer]
-    ledger.names.update(dict.fromkeys(names, 0))
+    provenance.names.update(dict.fromkeys(names, 0))
     for node in graph.node:
-        ledger.names.update(dict.fromkeys(node.output, 0))
+        provenance.names.update(dict.fromkeys(node.output, 0))
         for inner in subgraphs(node):
-            _reserve_tensor_names(inner, ledger)
+            _reserve_tensor_names(inner, provenance)
 
 
-def name_nodes(graph: onnx.GraphProto, ledger: Ledger) -> None:
-    """Give unnamed and repeated nodes names of their own, and enter every name in the ledger."""
-    _reserve_tensor_names(graph, ledger)
-    ledger.names.update(dict.fromkeys((node.name for node in graph.node), 0))
+def name_nodes(graph: onnx.GraphProto, provenance: Provenance) -> None:
+    """Give unnamed and repeated nodes names of their own, and reserve every name."""
+    _reserve_tensor_names(graph, provenance)
+    provenance.names.update(dict.fromkeys((node.name for node in graph.node), 0))
     taken = {""}
     for node in graph.node:
         if node.name in taken:
-            node.name = ledger.unique(f"{node.name or node.op_type}:{next(filter(None, node.output), '')}")
+            node.name = provenance.unique(f"{node.name or node.op_type}:{next(filter(None, node.output), '')}")
         taken.add(node.name)
 
 
@@ -110,35 +110,35 @@ def _lift_constant_nodes(graph: onnx.GraphProto) -> None:
 
 def _unshare_constants(network: Network) -> None:
     """Give each use its own constant: graphsurgeon unlinks a reader in time linear in their number."""
-    ledger = network.ledger
+    provenance = network.provenance
     constants = {t.name: t for node in network.nodes for t in node.inputs if isinstance(t, gs.Constant)}
     for shared in constants.values():
-        if len(shared.outputs) == 1 or any(node.name in ledger.control_flow for node in shared.outputs):
+        if len(shared.outputs) == 1 or any(node.name in provenance.control_flow for node in shared.outputs):
             continue
         for reader in list(shared.outputs)[:-1]:
             index = next(i for i, tensor in enumerate(reader.inputs) if tensor is shared)
-            reader.inputs[index] = gs.Constant(ledger.unique(shared.name), shared.values)
+            reader.inputs[index] = gs.Constant(provenance.unique(shared.name), shared.values)
 
 
-def _read_annotations(graph: onnx.GraphProto, ledger: Ledger) -> None:
+def _read_annotations(graph: onnx.GraphProto, provenance: Provenance) -> None:
     stored = {value.name: value for value in graph.initializer}
     for annotation in graph.quantization_annotation:
         fields = {entry.key: stored.get(entry.value) for entry in annotation.quant_parameter_tensor_names}
         scale, zero_point = fields.get(_SCALE), fields.get(_ZERO_POINT)
         if scale is not None and annotation.tensor_name in stored:
-            ledger.weight_scales[annotation.tensor_name] = numpy_helper.to_array(scale)
+            provenance.weight_scales[annotation.tensor_name] = numpy_helper.to_array(scale)
         elif scale is not None and zero_point is not None and zero_point.data_type == onnx.TensorProto.INT8:
-            ledger.grids[annotation.tensor_name] = Grid(
+            provenance.qparams[annotation.tensor_name] = QuantParams(
                 numpy_helper.to_array(scale).item(), numpy_helper.to_array(zero_point).item()
             )
 
 
-def _write_annotations(graph: onnx.GraphProto, ledger: Ledger) -> None:
-    entries = {name: {_SCALE: scales} for name, scales in ledger.weight_scales.items()}
-    for name, grid in ledger.grids.items():
+def _write_annotations(graph: onnx.GraphProto, provenance: Provenance) -> None:
+    entries = {name: {_SCALE: scales} for name, scales in provenance.weight_scales.items()}
+    for name, params in provenance.qparams.items():
         entries[name] = {
-            _SCALE: np.array(grid.scale, np.float32),
-            _ZERO_POINT: np.array(grid.zero_point, np.int8),
+            _SCALE: np.array(params.scale, np.float32),
+            _ZERO_POINT: np.array(params.zero_point, np.int8),
         }
     present = {name for node in graph.node for name in [*node.input, *node.output]}
     for name in sorted(present & entries.keys()):

@@ -11,14 +11,14 @@ import onnx_graphsurgeon as gs
 
 from graphfix.errors import GraphfixError
 from graphfix.ir.nodes import Node, Tensor, consumers, producer, static_shape
-from graphfix.ir.scales import Grid
+from graphfix.ir.quant_params import QuantParams
 
 gs.logger.G_LOGGER.severity = gs.logger.G_LOGGER.CRITICAL  # It logs to standard output.
 
 
 @dataclass
-class Ledger:
-    """Facts kept by name. The parts of a cut network share one ledger, so their names never clash."""
+class Provenance:
+    """Where names and nodes came from. The parts of a cut network share one, so their names never clash."""
 
     header: onnx.ModelProto
     """The model without its graph: opsets, metadata and functions."""
@@ -28,8 +28,8 @@ class Ledger:
     """For each node that a pass made, the source node that it stands for."""
     control_flow: dict[str, onnx.NodeProto] = field(default_factory=dict)
     """Nodes with subgraphs, as loaded. In the graph, the tensors they capture are extra inputs."""
-    grids: dict[str, Grid] = field(default_factory=dict)
-    """Activation grids that came with the model."""
+    qparams: dict[str, QuantParams] = field(default_factory=dict)
+    """Activations' quantization parameters that came with the model."""
     weight_scales: dict[str, np.ndarray] = field(default_factory=dict)
     """Symmetric weight scales that came with the model: one, or one for each output channel."""
     inferred: dict[str, list] = field(default_factory=dict)
@@ -54,11 +54,16 @@ class Network:
     what a tensor holds gives it a new name. Arrays are shared, so never edit one in place.
     """
 
-    def __init__(self, graph: gs.Graph, ledger: Ledger) -> None:
+    def __init__(self, graph: gs.Graph, ledger: Provenance) -> None:
         self.graph = graph
-        self.ledger = ledger
+        self.provenance = ledger
         self.edit_count = 0
         self._output_names = {tensor.name for tensor in graph.outputs}
+
+    @property
+    def ledger(self) -> Provenance:
+        """`provenance`, under the name that passes written for commit 059acab use."""
+        return self.provenance
 
     @property
     def nodes(self) -> list[Node]:
@@ -96,14 +101,14 @@ class Network:
             raise GraphfixError(f"{old.name!r} has shape {static_shape(old)}, but its replacement {static_shape(new)}")
         self.edit_count += 1
         former = producer(old)
-        is_fresh = bool(new.inputs) and not self.is_used(new) and new.name not in self.ledger.grids
+        is_fresh = bool(new.inputs) and not self.is_used(new) and new.name not in self.provenance.qparams
         if is_fresh or self.must_keep_name(old):
             if former is not None:
-                self._swap_output(former, old, gs.Variable(self.ledger.unique(old.name), old.dtype, old.shape))
+                self._swap_output(former, old, gs.Variable(self.provenance.unique(old.name), old.dtype, old.shape))
             if is_fresh:
                 self._swap_output(new.inputs[0], new, old)
             else:
-                gs.Node("Identity", self.ledger.unique(f"{old.name}/Identity"), inputs=[new], outputs=[old])
+                gs.Node("Identity", self.provenance.unique(f"{old.name}/Identity"), inputs=[new], outputs=[old])
         else:
             for reader in consumers(old):
                 reader.inputs = [new if tensor is old else tensor for tensor in reader.inputs]
@@ -121,11 +126,11 @@ class Network:
         copier.outputs.clear()
         copier.inputs.clear()
         self._swap_output(source.inputs[0], source, copy)
-        if source.name in self.ledger.grids:
-            self.ledger.grids[copy.name] = self.ledger.grids[source.name]
+        if source.name in self.provenance.qparams:
+            self.provenance.qparams[copy.name] = self.provenance.qparams[source.name]
 
     def must_keep_name(self, tensor: Tensor) -> bool:
-        return self.is_output(tensor) or any(n.name in self.ledger.control_flow for n in tensor.outputs)
+        return self.is_output(tensor) or any(n.name in self.provenance.control_flow for n in tensor.outputs)
 
     @staticmethod
     def _swap_output(node: Node, old: Tensor, new: Tensor) -> None:
@@ -175,13 +180,15 @@ class Network:
             for tensor in read
             if tensor.name and not isinstance(tensor, gs.Constant) and tensor.name not in computed
         }
-        return assemble(nodes, list(inputs.values()), outputs, self.ledger)
+        return assemble(nodes, list(inputs.values()), outputs, self.provenance)
 
     def copy(self) -> Network:
-        return assemble(self.nodes, self.inputs, self.outputs, self.ledger)
+        return assemble(self.nodes, self.inputs, self.outputs, self.provenance)
 
 
-def assemble(nodes: Iterable[Node], inputs: Sequence[Tensor], outputs: Sequence[Tensor], ledger: Ledger) -> Network:
+def assemble(
+    nodes: Iterable[Node], inputs: Sequence[Tensor], outputs: Sequence[Tensor], provenance: Provenance
+) -> Network:
     """Copy nodes, which may come from several networks, and link them by tensor name."""
     copies: dict[str, Tensor] = {}
 
@@ -200,7 +207,7 @@ def assemble(nodes: Iterable[Node], inputs: Sequence[Tensor], outputs: Sequence[
         gs.Node(n.op, n.name, dict(n.attrs), [copy(t) for t in n.inputs], [copy(t) for t in n.outputs], n.domain)
         for n in nodes
     ]
-    return Network(gs.Graph(linked, [copy(t) for t in inputs], [copy(t) for t in outputs]), ledger)
+    return Network(gs.Graph(linked, [copy(t) for t in inputs], [copy(t) for t in outputs]), provenance)
 
 
 def upstream(tensors: Sequence[Tensor], stop: frozenset[str] = frozenset()) -> list[Node]:

@@ -11,16 +11,15 @@ from onnx import TensorProto, helper, numpy_helper, version_converter
 
 from graphfix.errors import GraphfixError
 from graphfix.ir.constant_folding import fold_constants
-from graphfix.ir.convert import captured_names, name_nodes, subgraphs
+from graphfix.ir.convert import subgraphs
 from graphfix.ir.files import check_tensor_sizes
-from graphfix.ir.input_shapes import InputShapes, fix_input_shapes
-from graphfix.ir.network import Ledger
+from graphfix.ir.input_shapes import InputShapes
+from graphfix.ir.runnable import STANDARD_DOMAINS, forget_shapes, with_fixed_inputs
 
 OLDEST_OPSET = 7
 WORKING_OPSET = 17
 _TRUE_CEIL_MODE_OPSET = 22
 """Runtimes drop a pool's window that starts beyond the image, but ONNX's shapes count it until this opset."""
-_STANDARD = ("", "ai.onnx")
 # These keep their constant inputs: the first two carry scales, and the rest are not functions of them.
 _NEVER_FOLDED = (
     "QuantizeLinear",
@@ -38,41 +37,6 @@ _ONNX_ERRORS = (
     RuntimeError,
     ValueError,
 )
-
-
-def with_fixed_inputs(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -> onnx.ModelProto:
-    """A sorted copy with fixed input shapes and the source's own operators: the reference for every check."""
-    fixed = onnx.ModelProto()
-    fixed.CopyFrom(model)
-    graph = fixed.graph
-    stored = {weight.name for weight in graph.initializer}
-    real_inputs = [value for value in graph.input if value.name not in stored]
-    graph.ClearField("input")
-    graph.input.extend(real_inputs)
-    graph.name = graph.name or "graph"
-    fixed.ir_version = max(fixed.ir_version, 4)
-    sort_nodes(graph)
-    name_nodes(graph, Ledger(onnx.ModelProto()))  # onnxruntime refuses a repeated name.
-    _mend_spatial_flags(graph)
-    fix_input_shapes(fixed, input_shapes or {})
-    check_tensor_sizes(fixed)
-    _forget_shapes(graph)  # Stale ones are common after hand edits.
-    return fixed
-
-
-def _forget_shapes(graph: onnx.GraphProto) -> None:
-    """All but those that no schema can infer."""
-    opaque = {name for node in graph.node if node.domain not in _STANDARD for name in node.output}
-    declared = [value for value in graph.value_info if value.name in opaque]
-    graph.ClearField("value_info")
-    graph.value_info.extend(declared)
-    inputs = {value.name: value for value in graph.input}
-    for value in graph.output:
-        if value.name in inputs:
-            value.type.CopyFrom(inputs[value.name].type)
-        elif value.name not in opaque and value.type.HasField("tensor_type"):
-            for dim in value.type.tensor_type.shape.dim:
-                dim.Clear()
 
 
 def normalize(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -> onnx.ModelProto:
@@ -98,48 +62,8 @@ def normalize(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -
     return model
 
 
-def sort_nodes(graph: onnx.GraphProto) -> None:
-    known = {"", *(value.name for value in graph.input), *(weight.name for weight in graph.initializer)}
-    maker: dict[str, int] = {}
-    for index, node in enumerate(graph.node):
-        for name in filter(None, node.output):
-            if maker.setdefault(name, index) != index or name in known:
-                raise GraphfixError(f"the tensor {name!r} is defined twice")
-    edges = []
-    for index, node in enumerate(graph.node):
-        for name in [*node.input, *captured_names(node)]:
-            if name in maker:
-                edges.append((maker[name], index))
-            elif name not in known:
-                raise GraphfixError(f"node {node.name or node.op_type!r} reads {name!r}, which nothing produces")
-    for value in graph.output:
-        if value.name not in maker and value.name not in known:
-            raise GraphfixError(f"nothing produces the output {value.name!r}")
-    if all(before < after for before, after in edges):
-        return
-    import networkx as nx
-
-    order = nx.DiGraph(edges)
-    order.add_nodes_from(range(len(graph.node)))
-    if not nx.is_directed_acyclic_graph(order):
-        node = graph.node[nx.find_cycle(order)[0][0]]
-        raise GraphfixError(f"the graph has a cycle through node {node.name or node.op_type!r}")
-    nodes = [graph.node[index] for index in nx.lexicographical_topological_sort(order)]
-    graph.ClearField("node")
-    graph.node.extend(nodes)
-
-
-def _mend_spatial_flags(graph: onnx.GraphProto) -> None:
-    """MXNet wrote `spatial=0` on BatchNormalizations that have one scale a channel, which is `spatial=1`."""
-    vectors = {weight.name for weight in graph.initializer if len(weight.dims) == 1}
-    for node in graph.node:
-        for attribute in node.attribute:
-            if (node.op_type, attribute.name) == ("BatchNormalization", "spatial") and node.input[1] in vectors:
-                attribute.i = 1
-
-
 def _upgrade(model: onnx.ModelProto) -> onnx.ModelProto:
-    opset = next((entry.version for entry in model.opset_import if entry.domain in _STANDARD), None)
+    opset = next((entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS), None)
     if opset is None:
         model.opset_import.add(domain="", version=WORKING_OPSET)
     elif not OLDEST_OPSET <= opset <= onnx.defs.onnx_opset_version():
@@ -149,8 +73,8 @@ def _upgrade(model: onnx.ModelProto) -> onnx.ModelProto:
     elif opset < (wanted := _TRUE_CEIL_MODE_OPSET if any(map(_may_overshoot, model.graph.node)) else WORKING_OPSET):
         # The converter would trip over its own shapes in the last step, which changes no operator's form.
         model = version_converter.convert_version(model, min(wanted, _TRUE_CEIL_MODE_OPSET - 1))
-        next(entry for entry in model.opset_import if entry.domain in _STANDARD).version = wanted
-        _forget_shapes(model.graph)
+        next(entry for entry in model.opset_import if entry.domain in STANDARD_DOMAINS).version = wanted
+        forget_shapes(model.graph)
         if opset < 11:
             _keep_early_resize_meaning(model.graph)
     needed = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
@@ -160,8 +84,8 @@ def _upgrade(model: onnx.ModelProto) -> onnx.ModelProto:
 
 def _check_input_counts(model: onnx.ModelProto) -> None:
     """Shape inference lets these through. ONNX's checker would not, but it also refuses models that run."""
-    opset = next(entry.version for entry in model.opset_import if entry.domain in _STANDARD)
-    standard = [node for node in model.graph.node if node.domain in _STANDARD]
+    opset = next(entry.version for entry in model.opset_import if entry.domain in STANDARD_DOMAINS)
+    standard = [node for node in model.graph.node if node.domain in STANDARD_DOMAINS]
     known = {op_type for op_type in {node.op_type for node in standard} if onnx.defs.has(op_type, opset)}
     least = {op_type: onnx.defs.get_schema(op_type, opset).min_input for op_type in known}
     for node in standard:

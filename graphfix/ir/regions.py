@@ -15,7 +15,7 @@ def decoder(network: Network) -> set[str]:
     origins, decoded = set[str](), set[str]()
     for node in network.nodes:
         if _upsamples(network, node) or any(tensor.name in decoded for tensor in variables(node)):
-            origins.add(network.ledger.origin(node))
+            origins.add(network.provenance.origin(node))
             decoded.update(tensor.name for tensor in node.outputs)
     return origins
 
@@ -32,7 +32,7 @@ def _upsamples(network: Network, node: Node) -> bool:
 
 def skip_connections(network: Network) -> list[Tensor]:
     """The encoder's feature maps that wait for the decoder to join them with its own."""
-    inside, origin = decoder(network), network.ledger.origin
+    inside, origin = decoder(network), network.provenance.origin
     held = {}
     for node in (node for node in network.nodes if origin(node) in inside):
         early = [t for t in variables(node) if not t.inputs or origin(t.inputs[0]) not in inside]
@@ -43,7 +43,7 @@ def skip_connections(network: Network) -> list[Tensor]:
 
 def nodes_in(network: Network, regions: Sequence[str]) -> frozenset[str]:
     """The source nodes in any of these: "encoder", "decoder", or a name in which * is any text."""
-    every = {network.ledger.origin(node) for node in network.nodes}
+    every = {network.provenance.origin(node) for node in network.nodes}
     named = {"decoder": decoder(network), "encoder": every - decoder(network)}
     chosen: set[str] = set()
     for region in regions:

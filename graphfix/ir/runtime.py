@@ -17,7 +17,7 @@ from graphfix.ir.convert import to_onnx
 from graphfix.ir.files import ModelSource, load
 from graphfix.ir.input_shapes import InputShapes
 from graphfix.ir.network import Network, upstream
-from graphfix.ir.normalize import with_fixed_inputs
+from graphfix.ir.runnable import with_fixed_inputs
 
 ort.disable_telemetry_events()
 

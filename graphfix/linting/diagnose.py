@@ -1,4 +1,4 @@
-"""Turns the fate of each node into findings."""
+"""Turns the trace of each node into findings."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ import onnx
 from graphfix.config.options import Options, flag
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.nodes import kind, macs
-from graphfix.linting.blocks import Block, find_blocks
-from graphfix.linting.fates import Fate, plan
 from graphfix.linting.finding import SEVERITIES, Finding
+from graphfix.linting.groups import NodeGroup, find_groups
 from graphfix.linting.model_rules import EMPTY_NPU, MIXED_RANGES, NO_NPU_STAGE
+from graphfix.linting.tracing import NodeTrace, trace_build
 from graphfix.passes.base import Fidelity, Pass
 from graphfix.targets import get_target
 from graphfix.targets.base import Rule, Target, Violation
@@ -40,24 +40,24 @@ def diagnose(model: onnx.ModelProto, file: str | None, target: Target, options: 
     """`model` is normalized, and `target` is what `options` make."""
     network, cut = from_onnx(model), options.cut
     sources = [_Source(file, node.name, kind(node), macs(node)) for node in network.nodes]
-    blocks = find_blocks(network)
+    groups = find_groups(network)
     mixed = {node.name: MIXED_RANGES.check(node) for node in network.nodes if kind(node) in MIXED_RANGES.ops}
-    built = plan(network, target, cut)
+    built = trace_build(network, target, cut)
     unused = [row for row in _OPTIONAL_PASSES if getattr(options, row[0]) == row[1]]
     switches = {name: f"{flag(option)} {value}" for option, _, value, name in unused}
-    at_best = built.fates
-    if unused and any(fate.left and not fate.converts_input for fate in built.fates.values()):
+    at_best = built.traces
+    if unused and any(trace.left and not trace.converts_input for trace in built.traces.values()):
         boldest = replace(options, **{option: value for option, _, value, _ in unused})  # type: ignore[arg-type]
-        at_best = plan(from_onnx(model), get_target(boldest), cut).fates
+        at_best = trace_build(from_onnx(model), get_target(boldest), cut).traces
 
-    by_node = {s.name: list(_findings(s, built.fates[s.name], at_best[s.name], switches)) for s in sources}
-    for block in blocks:
-        _merge(by_node, block)
+    by_node = {s.name: list(_findings(s, built.traces[s.name], at_best[s.name], switches)) for s in sources}
+    for group in groups:
+        _merge(by_node, group)
     for source in sources:
         if violation := mixed.get(source.name):
             warning = replace(_error(source, MIXED_RANGES, violation), severity="warning")
             by_node[source.name].append(
-                replace(warning, placement="head") if built.fates[source.name].in_head else warning
+                replace(warning, placement="head") if built.traces[source.name].in_head else warning
             )
     findings = [finding for source in sources for finding in by_node[source.name]]
     is_refused = all(device == "cpu" for device, _ in built.placement.stages)
@@ -85,52 +85,52 @@ def _error(source: _Source, rule: Rule, violation: Violation) -> Finding:
     )
 
 
-def _findings(source: _Source, fate: Fate, at_best: Fate, switches: dict[str, str]) -> Iterator[Finding]:
-    if fate.left:
-        yield from _left_on_cpu(source, fate, at_best, switches)
+def _findings(source: _Source, trace: NodeTrace, at_best: NodeTrace, switches: dict[str, str]) -> Iterator[Finding]:
+    if trace.left:
+        yield from _left_on_cpu(source, trace, at_best, switches)
         return
-    for index, (rule, violation) in enumerate(fate.refusals):
+    for index, (rule, violation) in enumerate(trace.refusals):
         note = replace(_error(source, rule, violation), severity="note", macs=0 if index else source.macs)
-        if fate.menders:
-            mender = _chief_mender(fate, rule)
-            is_exact = mender.fidelity is Fidelity.EXACT
-            yield replace(note, severity="note" if is_exact else "warning", fix=mender.name, placement="mended")
+        if trace.fixes:
+            fix = _chief_fix(trace, rule)
+            is_exact = fix.fidelity is Fidelity.EXACT
+            yield replace(note, severity="note" if is_exact else "warning", fix=fix.name, placement="mended")
         else:
             yield replace(note, placement="head")
 
 
-def _left_on_cpu(source: _Source, fate: Fate, at_best: Fate, switches: dict[str, str]) -> Iterator[Finding]:
-    as_written = {rule.code: violation for rule, violation in fate.refusals}
-    for index, (rule, violation) in enumerate(fate.left):
+def _left_on_cpu(source: _Source, trace: NodeTrace, at_best: NodeTrace, switches: dict[str, str]) -> Iterator[Finding]:
+    as_written = {rule.code: violation for rule, violation in trace.refusals}
+    for index, (rule, violation) in enumerate(trace.left):
         finding = _error(source, rule, as_written.get(rule.code, violation))
-        finding = replace(finding, macs=0 if index else fate.stranded_macs)  # So that the findings' MACs add up.
-        if fate.converts_input:
+        finding = replace(finding, macs=0 if index else trace.stranded_macs)  # So that the findings' MACs add up.
+        if trace.converts_input:
             yield replace(finding, severity="note", placement="input")
-        elif at_best.menders and not at_best.left:
-            names = [step.name for step in at_best.menders]
+        elif at_best.fixes and not at_best.left:
+            names = [step.name for step in at_best.fixes]
             name = next((name for name in names if name in switches), names[0])
             message = f"{finding.message}; stays on the CPU without {switches.get(name) or ' '.join(switches.values())}"
             yield replace(finding, severity="warning", fix=name, message=message)
         else:
-            yield replace(finding, message=f"{finding.message}; {fate.declined}") if fate.declined else finding
+            yield replace(finding, message=f"{finding.message}; {trace.declined}") if trace.declined else finding
 
 
-def _chief_mender(fate: Fate, rule: Rule) -> Pass:
+def _chief_fix(trace: NodeTrace, rule: Rule) -> Pass:
     """An approximate pass if one was needed, since that is the price. Otherwise the one made for this rule."""
-    return min(fate.menders, key=lambda step: (step.fidelity is Fidelity.EXACT, step.name != rule.fix))
+    return min(trace.fixes, key=lambda step: (step.fidelity is Fidelity.EXACT, step.name != rule.fix))
 
 
-def _merge(by_node: dict[str, list[Finding]], block: Block) -> None:
-    members = [finding for name in block.nodes for finding in by_node[name]]
+def _merge(by_node: dict[str, list[Finding]], group: NodeGroup) -> None:
+    members = [finding for name in group.nodes for finding in by_node[name]]
     if not members:
         return
     lead = min(members, key=lambda finding: (SEVERITIES.index(finding.severity), finding.placement != "cpu"))
     names = dict.fromkeys(name for finding in members for name in (finding.node, *finding.related))
-    by_node.update({name: [] for name in block.nodes})
+    by_node.update({name: [] for name in group.nodes})
     by_node[lead.node] = [
         replace(
             lead,
-            message=f"{block.title}: {lead.message}",
+            message=f"{group.title}: {lead.message}",
             macs=sum(finding.macs for finding in members),
             related=tuple(name for name in names if name != lead.node),
         )

@@ -7,8 +7,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from graphfix.errors import GraphfixError
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.elementwise import is_scalar_function
-from graphfix.ir.filters import Filter
 from graphfix.ir.movement import only_moves
 from graphfix.ir.network import Network, downstream, upstream
 from graphfix.ir.nodes import (
@@ -58,9 +58,9 @@ def find_head(network: Network, cut: str | TensorCut) -> dict[str, str]:
     if cut == "neck":
         head = dict.fromkeys(downstream(_branch_starts(layers)), "lies after the neck (--cut neck)") | head
     elif isinstance(cut, TensorCut):
-        after = downstream(node for node in network.nodes if network.ledger.origin(node) in cut.after)
+        after = downstream(node for node in network.nodes if network.provenance.origin(node) in cut.after)
         head = dict.fromkeys(after, "lies after the --cut tensors") | head
-        for node in upstream([n.outputs[0] for n in network.nodes if network.ledger.origin(n) in cut.before]):
+        for node in upstream([n.outputs[0] for n in network.nodes if network.provenance.origin(n) in cut.before]):
             head.pop(node.name, None)
     custom = downstream(filter(is_custom, network.nodes))
     return head | dict.fromkeys(custom, "is or follows a custom operator, which calibration cannot run")
@@ -72,14 +72,14 @@ def is_custom(node: Node) -> bool:
 
 def split_at_head(network: Network, head: dict[str, str]) -> tuple[Network, Network]:
     """The body and the head. Inputs and constants that are outputs too pass through the head."""
-    tail = [node for node in network.nodes if node.name in head]
+    in_head = [node for node in network.nodes if node.name in head]
     body = network.extract([node for node in network.nodes if node.name not in head])
-    return body, network.extract(tail, [t for t in network.outputs if not t.inputs or t.inputs[0].name in head])
+    return body, network.extract(in_head, [t for t in network.outputs if not t.inputs or t.inputs[0].name in head])
 
 
 def _layers(network: Network) -> list[Node]:
     """The convolutions, but for last ones that only take the expectation of a Softmax."""
-    convs = [node for node in network.nodes if Filter.of(node)]
+    convs = [node for node in network.nodes if Convolution.of(node)]
     has_successor = {node.name for node in upstream([conv.inputs[0] for conv in convs])}
 
     def reads_softmax(node: Node) -> bool:

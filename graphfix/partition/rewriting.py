@@ -60,10 +60,10 @@ def rewrite(
         outcomes.append(outcome)
         after_pass(outcome, network.copy)
     head = find_head(network, sides)
-    body, tail = split_at_head(network, head)
+    body, after = split_at_head(network, head)
 
     def whole() -> Network:
-        return assemble([*body.nodes, *tail.nodes], network.inputs, network.outputs, network.ledger)
+        return assemble([*body.nodes, *after.nodes], network.inputs, network.outputs, network.provenance)
 
     for outcome in run_passes(body, target.passes, samples, target.supports, target.cost):
         outcomes.append(outcome)

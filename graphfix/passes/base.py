@@ -59,7 +59,7 @@ class Context:
     def check_sites(self, chosen: Iterable[str], found: Collection[str]) -> None:
         """Refuse a plan for another model. A choice at a node where there is none to make is recorded."""
         for name in chosen:
-            if name not in found and name not in self.network.ledger.names:
+            if name not in found and name not in self.network.provenance.names:
                 raise GraphfixError(f"the plan names {name!r}, which this model lacks")
             if name not in found:
                 self.declined[name] = "the plan names it, but there is nothing to choose there"
@@ -67,7 +67,7 @@ class Context:
     @contextmanager
     def editing(self, node: Node) -> Iterator[Builder]:
         """Edit the graph around one node. Records the change or the refusal, and names the node in errors."""
-        origin = self.network.ledger.origin(node)
+        origin = self.network.provenance.origin(node)
         build, edits = Builder(self.network, node), self.network.edit_count
         try:
             yield build

@@ -13,7 +13,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphfix.data.inputs import Feeds
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Node
 from graphfix.quantize.stage import IntegerStage
 from graphfix.quantize.weights import bias_steps
@@ -32,17 +32,17 @@ def correct_biases(
     return {name: _corrected(stage, means) for name, stage in stages.items()}
 
 
-def _layers(stage: IntegerStage) -> list[tuple[Node, Filter]]:
-    return [(node, conv) for node in stage.network.nodes if (conv := Filter.of(node)) and not conv.only_copies]
+def _layers(stage: IntegerStage) -> list[tuple[Node, Convolution]]:
+    return [(node, conv) for node in stage.network.nodes if (conv := Convolution.of(node)) and not conv.only_copies]
 
 
 def _corrected(stage: IntegerStage, means: Mapping[str, list[np.ndarray]]) -> IntegerStage:
-    filters = dict(stage.filters)
+    convolutions = dict(stage.convolutions)
     for node, conv in _layers(stage):
-        integer = filters[node.outputs[0].name]
+        integer = convolutions[node.outputs[0].name]
         lost = replace(conv, weights=conv.weights - integer.as_float(conv).weights)
         error = lost.response_to(np.mean(means[node.inputs[0].name], axis=0))
         error /= math.prod(conv.strides) if conv.transposed else 1
         bias = bias_steps(integer.bias * integer.bias_scales + error, integer.bias_scales)
-        filters[node.outputs[0].name] = replace(integer, bias=bias)
-    return replace(stage, filters=filters)
+        convolutions[node.outputs[0].name] = replace(integer, bias=bias)
+    return replace(stage, convolutions=convolutions)

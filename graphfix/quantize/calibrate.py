@@ -38,6 +38,6 @@ def quantize(
     if scheme.weight_bits < 8:
         integer = round_jointly(integer, lambda names: observe(whole, names, samples[:_LOW_BIT_SAMPLES]))
         return correct_biases(integer, lambda names: observe(whole, names, samples[:_LOW_BIT_SAMPLES]))
-    if whole.ledger.grids:  # A model that came with scales was tuned, or trained, with its biases as they are.
+    if whole.provenance.qparams:  # A model that came with scales was tuned, or trained, with its biases as they are.
         return integer
     return correct_biases(integer, lambda names: observe(whole, names, samples[:_BIAS_SAMPLES]))

@@ -14,10 +14,10 @@ from numpy.lib.stride_tricks import sliding_window_view
 
 from graphfix.data.inputs import Feeds
 from graphfix.fitting.refit import Moments
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Node
 from graphfix.quantize.stage import IntegerStage
-from graphfix.quantize.weights import quantize_filter
+from graphfix.quantize.weights import quantize_convolution
 
 _PATCHES_PER_SAMPLE = 256
 _MOST_TAPS = 2304
@@ -39,27 +39,30 @@ def round_jointly(
             moments.add(_patches(seen[node.inputs[0].name], conv, rng))
     rounded = {}
     for name, stage in stages.items():
-        filters = dict(stage.filters)
+        convolutions = dict(stage.convolutions)
         for node, conv, moments in layers[name]:
             source, result = node.inputs[0].name, node.outputs[0].name
-            plain = filters[result]
+            plain = convolutions[result]
             weights, scales = _rounded(conv, moments.covariances(), plain.scales, plain.bits)
-            chosen, ends = replace(plain.as_float(conv), weights=weights), (stage.grids[source], stage.grids[result])
-            filters[result] = quantize_filter(chosen, *ends, scales, bits=plain.bits)
-        rounded[name] = replace(stage, filters=filters)
+            chosen, ends = (
+                replace(plain.as_float(conv), weights=weights),
+                (stage.qparams[source], stage.qparams[result]),
+            )
+            convolutions[result] = quantize_convolution(chosen, *ends, scales, bits=plain.bits)
+        rounded[name] = replace(stage, convolutions=convolutions)
     return rounded
 
 
-def _layers(stage: IntegerStage) -> list[tuple[Node, Filter]]:
+def _layers(stage: IntegerStage) -> list[tuple[Node, Convolution]]:
     return [
         (node, conv)
         for node in stage.network.nodes
-        if (conv := Filter.of(node)) and not conv.transposed and conv.weights[0].size <= _MOST_TAPS
-        if stage.filters[node.outputs[0].name].bits < 8
+        if (conv := Convolution.of(node)) and not conv.transposed and conv.weights[0].size <= _MOST_TAPS
+        if stage.convolutions[node.outputs[0].name].bits < 8
     ]
 
 
-def _patches(image: np.ndarray, conv: Filter, rng: np.random.Generator) -> np.ndarray:
+def _patches(image: np.ndarray, conv: Convolution, rng: np.random.Generator) -> np.ndarray:
     """[channels x height x width, patches], in the order of a filter's weights."""
     top, left, bottom, right = conv.pads
     padded = np.pad(image[0], ((0, 0), (top, bottom), (left, right)))
@@ -70,7 +73,7 @@ def _patches(image: np.ndarray, conv: Filter, rng: np.random.Generator) -> np.nd
     return np.moveaxis(patches, 1, -1).reshape(-1, len(places))
 
 
-def _rounded(conv: Filter, covariance: np.ndarray, start: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
+def _rounded(conv: Convolution, covariance: np.ndarray, start: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
     """The rounded weights and their scales. `covariance` is [groups, taps, taps]."""
     groups, taps = covariance.shape[:2]
     weights = conv.weights.reshape(groups, -1, taps)

@@ -6,7 +6,7 @@ from typing import Literal
 
 import numpy as np
 
-from graphfix.ir.scales import INT8_STEPS, freak_limit
+from graphfix.ir.quant_params import INT8_STEPS, outlier_limit
 
 Method = Literal["minmax", "percentile", "mse"]
 
@@ -45,7 +45,7 @@ class Histogram:
         if method == "minmax" or self.low == self.high:
             return self.low, self.high
         low, high = self._clipped(method, steps)
-        limit = freak_limit(self._peaks) or np.inf
+        limit = outlier_limit(self._peaks) or np.inf
         return max(low, -limit), min(high, limit)
 
     def _clipped(self, method: Method, steps: int) -> tuple[float, float]:

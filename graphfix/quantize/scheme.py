@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, clip_bounds
 from graphfix.quantize.ranges import Method
@@ -25,9 +25,9 @@ class Scheme:
     outside_region: frozenset[str] = frozenset()
     """The source nodes that keep 8 bits."""
 
-    def bits_of_weights(self, network: Network, node: Node, conv: Filter) -> int:
-        """Filters that a pass made up, such as a mean or a bilinear blur, have nothing to learn and keep 8."""
-        if self.weight_bits == 8 or network.ledger.origin(node) in self.outside_region or conv.only_copies:
+    def bits_of_weights(self, network: Network, node: Node, conv: Convolution) -> int:
+        """Weights that a pass made up, such as a mean or a bilinear blur, have nothing to learn and keep 8."""
+        if self.weight_bits == 8 or network.provenance.origin(node) in self.outside_region or conv.only_copies:
             return 8
         is_one_kernel = conv.is_depthwise and np.linalg.matrix_rank(conv.weights.reshape(conv.output_count, -1)) < 2
         return 8 if is_one_kernel or _is_small_end(network, conv) else self.weight_bits
@@ -40,13 +40,13 @@ class Scheme:
         return {
             node.outputs[0].name: 2**self.activation_bits - 1
             for node in (network.nodes if self.activation_bits < 8 else ())
-            if clip_bounds(node) in ((0, np.inf), (0, 6)) and network.ledger.origin(node) not in self.outside_region
+            if clip_bounds(node) in ((0, np.inf), (0, 6)) and network.provenance.origin(node) not in self.outside_region
         }
 
 
-def _is_small_end(network: Network, conv: Filter) -> bool:
+def _is_small_end(network: Network, conv: Convolution) -> bool:
     """A layer that reads or writes an image has few weights, and no other layer can make up for their errors."""
     if min(conv.input_count, conv.output_count) > _IMAGE_CHANNELS:
         return False
-    total = sum(each.weights.size for each in map(Filter.of, network.nodes) if each)
+    total = sum(each.weights.size for each in map(Convolution.of, network.nodes) if each)
     return conv.weights.size < _NEGLIGIBLE_SHARE * total

@@ -1,8 +1,8 @@
-"""Which tensors must lie on the same int8 grid, because an operator passes their bytes on unchanged."""
+"""Which tensors must share their quantization parameters, because an operator passes their bytes on unchanged."""
 
 from __future__ import annotations
 
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import (
     Node,
@@ -28,20 +28,20 @@ _PASSES_BYTES = (
 _REQUANTIZES = ("Conv", "ConvTranspose", "Add", "LeakyRelu")
 
 
-def keeps_grid(network: Network, node: Node) -> bool:
-    """Whether the node's outputs share the grid of its first input."""
-    if conv := Filter.of(node):
+def keeps_qparams(network: Network, node: Node) -> bool:
+    """Whether the node's outputs share the parameters of its first input."""
+    if conv := Convolution.of(node):
         maker = producer(node.inputs[0])
         return conv.only_copies and not (maker is not None and moves_zero_point(network, maker))
     return kind(node) in _PASSES_BYTES
 
 
 def is_clipped_at_once(network: Network, tensor: Tensor) -> bool:
-    """Whether the tensor's producer can round straight onto the grid of the Relu or Clip that alone reads it."""
+    """Whether the tensor's producer can quantize straight to the range of the Relu or Clip that alone reads it."""
     maker, reader = producer(tensor), network.sole_consumer(tensor)
-    if maker is None or reader is None or clip_bounds(reader) is None or tensor.name in network.ledger.grids:
+    if maker is None or reader is None or clip_bounds(reader) is None or tensor.name in network.provenance.qparams:
         return False
-    return kind(maker) in _REQUANTIZES and not keeps_grid(network, maker)
+    return kind(maker) in _REQUANTIZES and not keeps_qparams(network, maker)
 
 
 def moves_zero_point(network: Network, node: Node) -> bool:
@@ -53,6 +53,6 @@ def moves_zero_point(network: Network, node: Node) -> bool:
     if operands is None or operands[1].size != 1 or per_channel(operands[1], operands[0]) is None:
         return False
     result = node.outputs[0]
-    if network.is_output(result) or result.name in network.ledger.grids:
+    if network.is_output(result) or result.name in network.provenance.qparams:
         return False
     return all(kind(reader) == "Conv" for reader in consumers(result))

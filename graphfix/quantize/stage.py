@@ -11,15 +11,15 @@ import numpy as np
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, kind, per_channel, producer, split_operands
-from graphfix.ir.scales import Grid
-from graphfix.quantize.grids import Range, assign_grids
+from graphfix.ir.quant_params import QuantParams
+from graphfix.quantize.assignment import Range, assign_qparams
 from graphfix.quantize.ranges import Histogram
 from graphfix.quantize.scheme import Scheme
-from graphfix.quantize.sharing import is_clipped_at_once, keeps_grid, moves_zero_point
-from graphfix.quantize.weights import IntegerFilter, quantize_filter
+from graphfix.quantize.sharing import is_clipped_at_once, keeps_qparams, moves_zero_point
+from graphfix.quantize.weights import IntegerConvolution, quantize_convolution
 
 
 @dataclass(frozen=True)
@@ -27,8 +27,8 @@ class IntegerStage:
     """A network whose every node is one integer operator. An Identity requantizes."""
 
     network: Network
-    grids: dict[str, Grid]
-    filters: dict[str, IntegerFilter]
+    qparams: dict[str, QuantParams]
+    convolutions: dict[str, IntegerConvolution]
     """By the name of each convolution's output."""
     notes: list[str]
     levels: dict[str, int] = field(default_factory=dict)
@@ -54,16 +54,16 @@ def _as_conv(network: Network, node: Node) -> None:
         following = split_operands(reader) if reader is not None and kind(reader) == "Add" else None
         if reader is not None and following is not None and (term := per_channel(following[1], result)) is not None:
             result, offset = reader.outputs[0], term
-    conv = Filter(gain.astype(np.float32).reshape(-1, 1, 1, 1), offset, group=len(gain))
+    conv = Convolution(gain.astype(np.float32).reshape(-1, 1, 1, 1), offset, group=len(gain))
     network.replace(result, conv.apply(Builder(network, node), operands[0]))
 
 
 def tensors_to_observe(network: Network) -> list[str]:
-    """Those whose values are new. All others share a grid with one of these."""
+    """Those whose values are new. All others share their parameters with one of these."""
     computed = [
         node.outputs[0]
         for node in network.nodes
-        if node.op != "Concat" and not keeps_grid(network, node) and not is_clipped_at_once(network, node.outputs[0])
+        if node.op != "Concat" and not keeps_qparams(network, node) and not is_clipped_at_once(network, node.outputs[0])
     ]
     return [tensor.name for tensor in [*network.inputs, *computed]]
 
@@ -93,43 +93,46 @@ def collect_ranges(
 
 def quantize_stage(network: Network, ranges: dict[str, Range], scheme: Scheme) -> IntegerStage:
     levels = scheme.rectified_levels(network)
-    grids, notes = assign_grids(network, ranges, levels, symmetric=scheme.symmetric)
+    qparams, notes = assign_qparams(network, ranges, levels, symmetric=scheme.symmetric)
     for node in network.live_nodes():
-        if moves_zero_point(network, node) and not _is_relabelling(node, grids):
+        if moves_zero_point(network, node) and not _is_relabelling(node, qparams):
             _as_conv(network, node)
     network.tidy()
-    filters = {}
+    convolutions = {}
     for node in network.nodes:
-        if conv := Filter.of(node):
+        if conv := Convolution.of(node):
             source, result = node.inputs[0], node.outputs[0]
-            conv = _with_rounding_of_move(network, conv, producer(source), grids)
+            conv = _with_rounding_of_move(network, conv, producer(source), qparams)
             bits = scheme.bits_of_weights(network, node, conv)
-            given = network.ledger.weight_scales.get(node.inputs[1].name) if bits == 8 else None
+            given = network.provenance.weight_scales.get(node.inputs[1].name) if bits == 8 else None
             by_channel = scheme.deconvs_by_channel or not conv.transposed
-            ends = grids[source.name], grids[result.name]
-            filters[result.name] = quantize_filter(conv, *ends, given, bits=bits, by_channel=by_channel)
-    return IntegerStage(network, grids, filters, notes, levels)
+            ends = qparams[source.name], qparams[result.name]
+            convolutions[result.name] = quantize_convolution(conv, *ends, given, bits=bits, by_channel=by_channel)
+    return IntegerStage(network, qparams, convolutions, notes, levels)
 
 
-def moved_amount(node: Node, grids: dict[str, Grid]) -> float:
+def moved_amount(node: Node, qparams: dict[str, QuantParams]) -> float:
     """What a move of the zero point really adds: a whole number of steps."""
-    source = next(tensor for tensor in node.inputs if tensor.name in grids)
-    before, after = grids[source.name], grids[node.outputs[0].name]
+    source = next(tensor for tensor in node.inputs if tensor.name in qparams)
+    before, after = qparams[source.name], qparams[node.outputs[0].name]
     return (before.zero_point - after.zero_point) * before.scale
 
 
-def _is_relabelling(node: Node, grids: dict[str, Grid]) -> bool:
+def _is_relabelling(node: Node, qparams: dict[str, QuantParams]) -> bool:
     operands = split_operands(node)
     assert operands is not None
-    step = grids[operands[0].name].scale
+    step = qparams[operands[0].name].scale
     return (
-        step == grids[node.outputs[0].name].scale and abs(moved_amount(node, grids) - operands[1].item()) < 0.51 * step
+        step == qparams[node.outputs[0].name].scale
+        and abs(moved_amount(node, qparams) - operands[1].item()) < 0.51 * step
     )
 
 
-def _with_rounding_of_move(network: Network, conv: Filter, maker: Node | None, grids: dict[str, Grid]) -> Filter:
+def _with_rounding_of_move(
+    network: Network, conv: Convolution, maker: Node | None, qparams: dict[str, QuantParams]
+) -> Convolution:
     """The bias takes the fraction of a step that the move before it leaves out."""
     if maker is None or not moves_zero_point(network, maker) or (operands := split_operands(maker)) is None:
         return conv
-    rest = np.full(conv.input_count, operands[1].item() - moved_amount(maker, grids))
+    rest = np.full(conv.input_count, operands[1].item() - moved_amount(maker, qparams))
     return replace(conv, bias=conv.offsets + conv.response_to(rest))

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from graphfix.ir.filters import Filter
-from graphfix.ir.scales import INT8_MAX, INT8_MIN, Grid
+from graphfix.ir.convolution import Convolution
+from graphfix.ir.quant_params import INT8_MAX, INT8_MIN, QuantParams
 
 _LARGEST_BIAS = 2**30
 """Half of int32, which leaves the other half for the sum of products."""
@@ -20,8 +20,8 @@ _COPY_SCALE = 1 / 64
 
 
 @dataclass(frozen=True)
-class IntegerFilter:
-    """`steps` is in the axis order of `Filter.weights`. `scales` has one entry, or one an output channel."""
+class IntegerConvolution:
+    """`steps` is in the axis order of `Convolution.weights`. `scales` has one entry, or one an output channel."""
 
     steps: np.ndarray
     scales: np.ndarray
@@ -30,19 +30,25 @@ class IntegerFilter:
     bits: int = 8
     """That the steps fit in, as signed numbers."""
 
-    def after(self, source: Grid) -> IntegerFilter:
-        """The same filter, for an input on another grid."""
+    def after(self, source: QuantParams) -> IntegerConvolution:
+        """The same convolution, for an input with another scale."""
         bias_scales = self.scales * np.float32(source.scale)
         return replace(self, bias=bias_steps(self.bias * self.bias_scales, bias_scales), bias_scales=bias_scales)
 
-    def as_float(self, conv: Filter) -> Filter:
+    def as_float(self, conv: Convolution) -> Convolution:
         weights = self.steps * self.scales[:, None, None, None]
         return replace(conv, weights=weights, bias=self.bias.astype(np.float32) * self.bias_scales)
 
 
-def quantize_filter(
-    conv: Filter, source: Grid, result: Grid, given: np.ndarray | None = None, *, bits: int = 8, by_channel: bool = True
-) -> IntegerFilter:
+def quantize_convolution(
+    conv: Convolution,
+    source: QuantParams,
+    result: QuantParams,
+    given: np.ndarray | None = None,
+    *,
+    bits: int = 8,
+    by_channel: bool = True,
+) -> IntegerConvolution:
     """Symmetric. `given` scales stay where they fit; below 8 bits they always do, and the weights are clipped."""
     largest = np.abs(conv.weights).max(axis=(1, 2, 3)).astype(np.float64)
     scales = np.where(largest > 0, largest, largest.max() or 1.0) / INT8_MAX
@@ -55,7 +61,7 @@ def quantize_filter(
         scales, lowest = np.broadcast_to(given, scales.shape).astype(np.float64), INT8_MIN
     elif conv.only_copies:
         scales = np.full(len(scales), _COPY_SCALE)
-    if bits < 8:  # The grids leave room for 8-bit steps, and these are coarser.
+    if bits < 8:  # The activations' scales leave room for 8-bit steps, and these are coarser.
         scales = np.minimum(scales, _LARGEST_MULTIPLIER * result.scale / source.scale)
     scales = np.maximum(scales, np.abs(conv.offsets) / (source.scale * _LARGEST_BIAS))
     scales = np.maximum(scales, _SMALLEST_MULTIPLIER * result.scale / source.scale)
@@ -64,7 +70,7 @@ def quantize_filter(
         scales = ((scales.view(np.uint32) + 0x8000) & 0xFFFF0000).view(np.float32)
     steps = np.clip(np.rint(conv.weights / scales[:, None, None, None]), lowest, highest).astype(np.int8)
     bias_scales = scales * np.float32(source.scale)
-    return IntegerFilter(steps, scales, bias_steps(conv.offsets, bias_scales), bias_scales, bits)
+    return IntegerConvolution(steps, scales, bias_steps(conv.offsets, bias_scales), bias_scales, bits)
 
 
 def _closest_scales(rows: np.ndarray, lowest: int, highest: int) -> np.ndarray:

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import Literal
 
-from graphfix.backends.base import Step
+from graphfix.backends.base import Compilation
 from graphfix.config.options import Options
 from graphfix.data.samples import Calibration
 from graphfix.evaluate.agreement import COLLAPSED, DEGRADED
@@ -41,7 +41,7 @@ def report(
     reasons: Mapping[str, Reason],
     passes: list[PassReport],
     agreement: dict[str, float],
-    compiles: list[Step],
+    compiles: list[Compilation],
     warnings: Sequence[str],
     recovery: Recovery | None,
     accuracy: Accuracy | None,
@@ -85,7 +85,7 @@ def describe_nodes(stages: Sequence[Stage], reasons: Mapping[str, Reason]) -> li
             reports.append(
                 NodeReport(
                     name=node.name,
-                    source=stage.network.ledger.origin(node),
+                    source=stage.network.provenance.origin(node),
                     op=kind(node),
                     stage=stage.name,
                     macs=macs(node),

@@ -19,7 +19,7 @@ from graphfix.ir.network import Network
 from graphfix.ir.nodes import Tensor, clip_bounds, kind
 from graphfix.ir.runtime import observe, pixel_sample
 from graphfix.ir.windows import TO_NCHW
-from graphfix.quantize.grids import lowest_that_matters
+from graphfix.quantize.assignment import lowest_that_matters
 from graphfix.quantize.stage import IntegerStage, tensors_to_observe
 from graphfix.report.model import LayerError
 
@@ -39,9 +39,9 @@ def layer_errors(
     for entry in (entry for entry in entries if entry.name in integer):
         for name, steps in _int8_tensors(folder, entry, rounded[entry.name]):
             if steps.shape == tuple(tensors[name].shape):
-                node, grid, exact = tensors[name].inputs[0], integer[entry.name].grids[name], wanted[name]
-                total, own = (_relative(exact, grid.dequantize(s)) for s in (_pixels(steps), grid.quantize(exact)))
-                errors.append(LayerError(node.name, whole.ledger.origin(node), kind(node), entry.name, total, own))
+                node, params, exact = tensors[name].inputs[0], integer[entry.name].qparams[name], wanted[name]
+                total, own = (_relative(exact, params.dequantize(s)) for s in (_pixels(steps), params.quantize(exact)))
+                errors.append(LayerError(node.name, whole.provenance.origin(node), kind(node), entry.name, total, own))
     return errors
 
 

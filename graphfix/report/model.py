@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal
 from graphfix.passes.runner import Outcome
 
 if TYPE_CHECKING:
-    from graphfix.backends.base import Step
+    from graphfix.backends.base import Compilation
     from graphfix.data.inputs import Feeds
     from graphfix.report.profile import Profile
     from graphfix.train.record import Recovery
@@ -140,7 +140,7 @@ class Size:
 
 
 @dataclass(frozen=True)
-class Example:
+class CheckedSample:
     """One held-back sample, and what each model made of it. Only `report.html` shows these."""
 
     inputs: Feeds
@@ -159,7 +159,7 @@ class Report:
     calibration: CalibrationReport
     passes: list[PassReport]
     stages: list[StageReport]
-    compiles: list[Step]
+    compiles: list[Compilation]
     warnings: list[str]
     suggestions: list[str]
     nodes: list[NodeReport]

@@ -52,7 +52,7 @@ def profile(whole: Network, stages: Mapping[str, Network], target: Target) -> Pr
     for name, network in stages.items():
         costs = target.cost_model(network) if target.cost_model else {}
         for node, live in zip(network.nodes, _live_elements(network), strict=True):
-            cost, source = costs.get(node.name), network.ledger.origin(node)
+            cost, source = costs.get(node.name), network.provenance.origin(node)
             cycles, traffic = (cost.cycles, cost.dram_bytes) if cost else (None, None)
             layers.append(LayerCost(node.name, source, kind(node), name, macs(node), cycles, traffic, width * live))
     return Profile(

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import torch
 
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import clip_bounds, is_feature_map, kind
 from graphfix.train.stages import FloatStage
@@ -22,8 +22,8 @@ def candidates(source: Network, student: Student) -> dict[str, str]:
     makers, found = {node.name: node for node in source.nodes}, {}
     for network in (module.network for module in student.modules if isinstance(module, FloatStage)):
         for node in network.nodes:
-            own, maker = node.outputs[0], makers.get(network.ledger.origin(node))
-            is_layer = Filter.of(node) is not None or kind(node) in ("Add", "Mul", "LeakyRelu", "HardSwish")
+            own, maker = node.outputs[0], makers.get(network.provenance.origin(node))
+            is_layer = Convolution.of(node) is not None or kind(node) in ("Add", "Mul", "LeakyRelu", "HardSwish")
             is_activated = any(
                 clip_bounds(reader) or kind(reader) in ("LeakyRelu", "Sigmoid") for reader in own.outputs
             )

@@ -11,7 +11,7 @@ import torch
 
 from graphfix.errors import GraphfixError
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network, assemble
 from graphfix.ir.nodes import MATRIX_PRODUCTS, Node, kind, optional_input, variables
 from graphfix.train.operators import Operator, operator_for
@@ -47,11 +47,11 @@ class GraphModule(torch.nn.Module):
             operator = operator_for(node)
             if operator is None:
                 raise GraphfixError(
-                    f"node {network.ledger.origin(node)!r} cannot be trained through: "
+                    f"node {network.provenance.origin(node)!r} cannot be trained through: "
                     f"graphfix has no torch version of this {kind(node)}"
                 )
             self.operators[node.name] = operator
-            if node.name in trained and (conv := Filter.of(node)) and optional_input(node, 2) is None:
+            if node.name in trained and (conv := Convolution.of(node)) and optional_input(node, 2) is None:
                 node.inputs = [*node.inputs[:2], Builder(network, node).constant(conv.offsets)]
             for position, tensor in enumerate(node.inputs):
                 if isinstance(tensor, gs.Constant) and tensor.name not in self._attributes:
@@ -107,7 +107,7 @@ class GraphModule(torch.nn.Module):
         own = {node.name: node for node in self.network.nodes}
         whole = self._fixed.whole
         nodes = [own.get(node.name, node) for node in whole.nodes]
-        network = assemble(nodes, whole.inputs, whole.outputs, whole.ledger)
+        network = assemble(nodes, whole.inputs, whole.outputs, whole.provenance)
         for tensor in (tensor for node in network.nodes for tensor in node.inputs):
             values = self.constant(tensor.name) if tensor.name in self._attributes else None
             if isinstance(values, torch.nn.Parameter):
@@ -119,7 +119,7 @@ class GraphModule(torch.nn.Module):
 
 def has_weights(node: Node) -> bool:
     """Whether the node is a layer to train. One that only copies values is exact as it is."""
-    conv = Filter.of(node)
+    conv = Convolution.of(node)
     return not conv.only_copies if conv else kind(node) in MATRIX_PRODUCTS
 
 
@@ -137,4 +137,4 @@ def runnable_part(network: Network, head: Collection[str]) -> Network:
 
 def leading_part(network: Network, nodes: Sequence[Node]) -> Network:
     """These nodes alone, still taking all the network's inputs in their order."""
-    return assemble(nodes, network.inputs, network.extract(nodes).outputs, network.ledger)
+    return assemble(nodes, network.inputs, network.extract(nodes).outputs, network.provenance)

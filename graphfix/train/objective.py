@@ -15,17 +15,17 @@ from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import static_shape
 from graphfix.ir.runtime import Session, pixel_sample
 from graphfix.ir.windows import pair
+from graphfix.train.detections import DetectionTable, divergence
 from graphfix.train.features import Feature, candidates
 from graphfix.train.module import Values, has_weights
 from graphfix.train.stages import FloatStage
 from graphfix.train.student import Student
-from graphfix.train.table import Table, divergence
 
 _NUDGE = 0.1
 _PIXELS = 1024
 _DIMMEST = 0.05
 _LEAST_HEAT = 0.01
-"""So that the faint finds of an empty image are not blown up."""
+"""So that the faint detections of an empty image are not blown up."""
 
 
 class Objective:
@@ -42,7 +42,7 @@ class Objective:
         seen = [{name: targets[name].copy() for name in self.outputs} for targets in map(self._teacher.run, samples)]
         ends_in_scores = any(node.op in ("Sigmoid", "Softmax") for node in student.modules[-1].network.nodes)
         stacks = {name: np.stack([each[name] for each in seen]) for name in self.outputs}
-        recognise = Table.recognise if ends_in_scores else Table.recognise_logits
+        recognise = DetectionTable.recognise if ends_in_scores else DetectionTable.recognise_logits
         self.tables = {name: table for name, stack in stacks.items() if (table := recognise(stack))}
         self._is_raw = not ends_in_scores
         self._probabilities = {n for n, x in stacks.items() if ends_in_scores and x.min() >= 0 and x.max() <= 1}
@@ -90,15 +90,15 @@ class Objective:
     def _focus(self, got: Values, wanted: Values) -> torch.Tensor:
         """A weight for each place in the image, about half of it on what the source finds.
 
-        A gradient traces each find back to its pixel of the head's inputs, whatever the head's layout.
+        A gradient traces each detection back to its pixel of the head's inputs, whatever the head's layout.
         """
         even = torch.ones(1, 1, 1, 1, device=self._student.device)
         names = self.tables if self._is_raw else [t.name for t in self._student.modules[-1].network.inputs]
         maps = [x for x in map(got.__getitem__, names) if x.ndim == 4 and x.requires_grad]
         if not (self.tables and maps):
             return even
-        finds = [table.finds(got[name], wanted[name]) for name, table in self.tables.items()]
-        traced = torch.autograd.grad(finds, maps, retain_graph=True, materialize_grads=True)
+        detections = [table.detections(got[name], wanted[name]) for name, table in self.tables.items()]
+        traced = torch.autograd.grad(detections, maps, retain_graph=True, materialize_grads=True)
         size = max(x.shape[2:] for x in maps)
         heat = torch.stack([functional.interpolate(x.abs().sum(1, keepdim=True), size) for x in traced]).sum(0)
         return even + heat / (heat.mean() + _LEAST_HEAT)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Node, axis_of, clip_bounds, is_feature_map, kind, parameter, static_shape, variables
 from graphfix.ir.resizes import repeats_pixels, source_positions
 from graphfix.ir.windows import Window, explicit_pads
@@ -101,7 +101,7 @@ def _padded(x: torch.Tensor, pads: tuple[int, ...], value: float = 0.0) -> torch
 
 
 def _convolution(node: Node) -> Operator | None:
-    conv = Filter.of(node)
+    conv = Convolution.of(node)
     if conv is None:
         return None
     if conv.transposed:
@@ -123,7 +123,7 @@ def _convolution(node: Node) -> Operator | None:
     )
 
 
-def _repeats_pixels(conv: Filter) -> bool:
+def _repeats_pixels(conv: Convolution) -> bool:
     copies = np.eye(conv.output_count)[:, :, None, None] * np.ones(conv.strides)
     return not any(conv.pads) and conv.dilations == (1, 1) and np.array_equal(conv.weights, copies)
 

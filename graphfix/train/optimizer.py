@@ -30,8 +30,10 @@ class Optimizer:
     over output channels and over input channels, as in SOAP (Vyas et al., 2024).
     """
 
-    def __init__(self, start: Weights, levels: Sequence[Levels], threads: Executor, weight_vigour: float = 1) -> None:
-        self._weight_rate = WEIGHT_RATE * weight_vigour
+    def __init__(
+        self, start: Weights, levels: Sequence[Levels], threads: Executor, weight_rate_factor: float = 1
+    ) -> None:
+        self._weight_rate = WEIGHT_RATE * weight_rate_factor
         self._threads = threads
         self._spreads = [level.spreads for level in levels]
         self._sizes = [_size(weights, level) for weights, level in zip(start[::2], levels, strict=False)]

@@ -24,7 +24,7 @@ from graphfix.train.objective import Objective
 from graphfix.train.optimizer import Optimizer
 from graphfix.train.record import Check, Recovery
 from graphfix.train.student import Student, Trained, Weights
-from graphfix.train.team import BATCH, Team, joined
+from graphfix.train.workers import BATCH, Workers, joined
 
 _ROUNDS_FROM = 0.6
 """The share of the run after which it trains on rounded weights and activations."""
@@ -34,10 +34,10 @@ _LOW_BIT_SETTLES_FROM = 0.85
 """With few bits it rounds from the start, and each weight that flips matters more."""
 _FEATURE_WEIGHT = 8.0
 """Features give a far less noisy gradient than outputs do, which matters most while the rate is high."""
-_COMPRESSED_VIGOUR, _LOW_BIT_VIGOUR = 1.5, 4.0
+_COMPRESSED_RATE_FACTOR, _LOW_BIT_RATE_FACTOR = 1.5, 4.0
 """A pruned network has further to go, and a low-bit weight must move far before it changes at all."""
 _WARM_UP_STEPS = 12
-_BOLD_STEPS = 50
+_FULL_RATE_STEPS = 50
 _CHECKS = 8
 _LONGEST_UNSAVED_SECONDS = 300
 _SIZING_SAMPLES = 16
@@ -56,28 +56,28 @@ def distil(
     progress: Callable[[str, float], None],
 ) -> tuple[Trained, Recovery] | None:
     """The best stages by the held-back samples, if training helped. None on all processes but the first."""
-    with joined() as team:
-        trainer = _Trainer(source, Student(stages, integer, team.device), data, team, seed, is_compressed)
-        if (content := team.from_first(checkpoint.read(checkpoint_path) if team.rank == 0 else None)) is not None:
+    with joined() as workers:
+        trainer = _Trainer(source, Student(stages, integer, workers.device), data, workers, seed, is_compressed)
+        if (content := workers.from_first(checkpoint.read(checkpoint_path) if workers.rank == 0 else None)) is not None:
             trainer.resume(trainer.state.resumed(content, checkpoint_path))
         resumed_at = trainer.state.step
         trainer.train(budget, checkpoint_path, progress)
-    if team.rank:
+    if workers.rank:
         return None
     state = trainer.state
     history = [Check(int(row["step"]), row["seconds"], row["error"], row["agreement"]) for row in state.history]
     record = Recovery(
-        state.step, round(state.seconds, 1), team.device.type, team.size, resumed_at, state.best_step, history
+        state.step, round(state.seconds, 1), workers.device.type, workers.size, resumed_at, state.best_step, history
     )
     return {} if state.best is None else trainer.student.export(state.best), record
 
 
 class _Trainer:
     def __init__(
-        self, source: Network, student: Student, data: Calibration, team: Team, seed: int, is_compressed: bool
+        self, source: Network, student: Student, data: Calibration, workers: Workers, seed: int, is_compressed: bool
     ) -> None:
-        self._vigour = _COMPRESSED_VIGOUR if is_compressed else 1.0
-        self.student, self._team, self._seed, self._held_back = student, team, seed, list(data.check)
+        self._rate_factor = _COMPRESSED_RATE_FACTOR if is_compressed else 1.0
+        self.student, self._workers, self._seed, self._held_back = student, workers, seed, list(data.check)
         sizing = list(data.fit[:_SIZING_SAMPLES])
         self._objective = Objective(source, student, sizing)
         self._augmenter = Augmenter(data.fit, mosaics=bool(self._objective.tables))
@@ -88,8 +88,8 @@ class _Trainer:
         self._expected = [{name: seen[name].clone() for name in names} for seen in targets]
         start = student.starting_weights()
         self._batch = BATCH * _rounds(source, start)
-        weight_vigour = _LOW_BIT_VIGOUR if student.is_low_bit else 1
-        self._optimizer = Optimizer(start, student.levels(sizing), team.threads, weight_vigour)
+        weight_rate_factor = _LOW_BIT_RATE_FACTOR if student.is_low_bit else 1
+        self._optimizer = Optimizer(start, student.levels(sizing), workers.threads, weight_rate_factor)
         self.state = TrainingState(start, _copy(start), self._optimizer.states)
         self._untrained_error, score = self._measure()
         self._least_error = self._untrained_error
@@ -111,7 +111,7 @@ class _Trainer:
             error = self._least_error / self._untrained_error
             progress(f"recovering: step {state.step}, error {error:.0%}", done)
             self._step(done)
-            state.seconds = self._team.from_first(time.monotonic() - started)
+            state.seconds = self._workers.from_first(time.monotonic() - started)
             done = budget.share_spent(state.step, state.seconds)
             is_due = int(done * _CHECKS) > int(checked_share * _CHECKS)
             if is_due or state.seconds - checked_seconds > _LONGEST_UNSAVED_SECONDS:
@@ -126,24 +126,24 @@ class _Trainer:
             state.weights = _copy(state.average)
         state.is_settling = settles
         self.student.load(state.weights, rounded=is_low_bit or done >= _ROUNDS_FROM)
-        each = self._team.threads.map(self._gradients, range(self._batch))
-        gradients = self._team.average([functools.reduce(torch.add, parts) for parts in zip(*each, strict=True)])
+        each = self._workers.threads.map(self._gradients, range(self._batch))
+        gradients = self._workers.average([functools.reduce(torch.add, parts) for parts in zip(*each, strict=True)])
         state.step += 1
-        rate = min(state.step / _WARM_UP_STEPS, _boldness(state.step)) * (1 - done) * self._vigour
+        rate = min(state.step / _WARM_UP_STEPS, _rate_decay(state.step)) * (1 - done) * self._rate_factor
         self._optimizer.step(state.weights, gradients, state.step, rate, keep_steps=state.is_settling)
         for average, weights in zip(state.average, state.weights, strict=True):
             average.lerp_(weights, min(12 / state.step, 1))
 
     def _gradients(self, slot: int) -> Weights:
         """For one new sample. Of unit length, so that a crowded image counts for no more than the rest."""
-        feeds = self._augmenter.draw(np.random.default_rng([self._seed, self.state.step, self._team.rank, slot]))
-        gradients = self.student.gradients(self._objective.loss(feeds, _FEATURE_WEIGHT * _boldness(self.state.step)))
+        feeds = self._augmenter.draw(np.random.default_rng([self._seed, self.state.step, self._workers.rank, slot]))
+        gradients = self.student.gradients(self._objective.loss(feeds, _FEATURE_WEIGHT * _rate_decay(self.state.step)))
         length = float(torch.stack([gradient.norm() for gradient in gradients]).norm())
         return [gradient / length if 0 < length < np.inf else torch.zeros_like(gradient) for gradient in gradients]
 
     def _check(self, path: Path) -> None:
         state = self.state
-        if self._team.rank == 0:
+        if self._workers.rank == 0:
             error, score = self._offer(state.average, state.step)
             relative = round(error / self._untrained_error, 4)
             state.history.append(
@@ -151,7 +151,7 @@ class _Trainer:
             )
             state.save(path)
         # Rounding differs between machines, so their copies would drift apart.
-        state.weights = self._team.average(state.weights)
+        state.weights = self._workers.average(state.weights)
 
     def _offer(self, weights: Weights, step: int) -> tuple[float, float]:
         self.student.load(weights, rounded=True)
@@ -163,7 +163,7 @@ class _Trainer:
     def _measure(self) -> tuple[float, float]:
         """The loaded weights' error and agreement on the held-back samples."""
         names = self._objective.outputs
-        got = list(self._team.threads.map(torch.no_grad()(lambda x: self.student.run(x, names)), self._held_back))
+        got = list(self._workers.threads.map(torch.no_grad()(lambda x: self.student.run(x, names)), self._held_back))
         error = sum(map(self._objective.output_error, got, self._expected))
         wanted, actual = (
             [{n: each[n].cpu().numpy() for n in names} for each in side] for side in (self._expected, got)
@@ -177,9 +177,9 @@ def _rounds(source: Network, weights: Weights) -> int:
     return int(np.clip(_MACS_FOR_A_WEIGHT * count / sum(map(macs, source.nodes)), 1, 4)) if count > 10**6 else 1
 
 
-def _boldness(step: int) -> float:
+def _rate_decay(step: int) -> float:
     """A longer run gathers more noise, so it needs smaller steps. Its length is not known under a time budget."""
-    return (_BOLD_STEPS / max(step, _BOLD_STEPS)) ** 0.4
+    return (_FULL_RATE_STEPS / max(step, _FULL_RATE_STEPS)) ** 0.4
 
 
 def _copy(weights: Weights) -> Weights:

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 
 from graphfix.data.inputs import Feeds
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.partition.stages import Stage
 from graphfix.quantize.stage import IntegerStage
@@ -18,7 +18,7 @@ from graphfix.train.module import GraphModule, Values, runnable_part
 from graphfix.train.stages import FloatStage, IntegerModule, State
 
 Weights = list[torch.Tensor]
-"""Each trained layer's weights, in the axis order of `Filter`, and its bias. Then any learned steps."""
+"""Each trained layer's weights, in the axis order of `Convolution`, and its bias. Then any learned steps."""
 Trained = dict[str, IntegerStage | Network]
 
 
@@ -50,7 +50,7 @@ class Student:
         for each in self.modules:
             each.to(device)
         starts = [module.starting_state() for module in self._trained.values()]
-        self._filters = [conv for filters, _ in starts for conv in filters]
+        self._convolutions = [conv for convolutions, _ in starts for conv in convolutions]
         self._steps = [steps for _, steps in starts]
         self._parameters = [module.constant(name) for module in self._trained.values() for name in module.operands]
         for weights in self._parameters[::2]:
@@ -61,7 +61,9 @@ class Student:
         return any(self._steps)
 
     def starting_weights(self) -> Weights:
-        return self._tensors(self._filters) + [torch.tensor(x, device=self.device) for own in self._steps for x in own]
+        return self._tensors(self._convolutions) + [
+            torch.tensor(x, device=self.device) for own in self._steps for x in own
+        ]
 
     def _states(self, weights: Sequence[torch.Tensor]) -> Iterator[tuple[FloatStage, State]]:
         layers, steps = iter(weights), iter(weights[len(self._parameters) :])
@@ -73,9 +75,9 @@ class Student:
         """`rounded` computes as the TFLite files would with these weights."""
         loaded: Weights = []
         for module, state in self._states(weights):
-            filters = module.prepare(state, rounded=rounded)
+            convolutions = module.prepare(state, rounded=rounded)
             own = [tensor for layer in zip(state.weights, state.biases, strict=True) for tensor in layer]
-            loaded += own if filters is None else self._tensors(filters)
+            loaded += own if convolutions is None else self._tensors(convolutions)
         for parameter, values in zip(self._parameters, self._swap_transposed(loaded), strict=True):
             parameter.data.copy_(values)
 
@@ -122,13 +124,15 @@ class Student:
         self.load(weights, rounded=True)
         return dict(zip(self._trained, (module.export(state) for module, state in self._states(weights)), strict=True))
 
-    def _tensors(self, filters: Sequence[Filter]) -> Weights:
-        return [torch.tensor(values, device=self.device) for conv in filters for values in (conv.weights, conv.offsets)]
+    def _tensors(self, convolutions: Sequence[Convolution]) -> Weights:
+        return [
+            torch.tensor(values, device=self.device) for conv in convolutions for values in (conv.weights, conv.offsets)
+        ]
 
     def _swap_transposed(self, tensors: Sequence[torch.Tensor]) -> Weights:
-        """Between `Filter`'s axis order and ONNX's, either way."""
+        """Between `Convolution`'s axis order and ONNX's, either way."""
         swapped = list(tensors)
-        for index, conv in enumerate(self._filters):
+        for index, conv in enumerate(self._convolutions):
             if conv.transposed:
                 swapped[2 * index] = tensors[2 * index].unflatten(0, (conv.group, -1)).transpose(1, 2).flatten(0, 1)
         return swapped

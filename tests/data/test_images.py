@@ -7,7 +7,7 @@ from PIL import Image
 from graphfix.cli.image_flags import add_image_flags, preprocess_from
 from graphfix.data.images import prepare, read_image
 from graphfix.data.inputs import InputSpec
-from graphfix.data.preprocess import Placement, Preprocess
+from graphfix.data.preprocess import ImageTransform, Preprocess
 from graphfix.errors import GraphfixError
 
 ORANGE = np.full((4, 8, 3), (200, 100, 0), np.uint8)
@@ -26,7 +26,7 @@ def parse(*words):
 def test_letterbox_is_centred_on_grey():
     tensor, placement = prepare(ORANGE, nhwc(16, 16), Preprocess())
     assert tensor[0, :, 0, 0].tolist() == [114] * 4 + [200] * 8 + [114] * 4
-    assert placement == Placement((2, 2), (0, 4))
+    assert placement == ImageTransform((2, 2), (0, 4))
 
 
 def test_stretch_is_bilinear_without_antialiasing():

@@ -7,8 +7,8 @@ from support.graphs import Net, random_feeds
 
 from graphfix import GraphfixError, Options
 from graphfix.config.plan import Plan
-from graphfix.driver.search.ladder import Ladder
 from graphfix.driver.search.speed import candidates
+from graphfix.driver.search.upgrades import Upgrades
 from graphfix.ir.normalize import normalize
 from graphfix.report.model import Trial
 
@@ -18,7 +18,7 @@ def test_the_first_upgrade_goes_where_the_output_suffers_most():
     x = net.conv(net.input(1, 3, 32, 32), 16, 3)
     faint, loud = (net.Mul(net.conv(net.silu(net.conv(x, 16)), 16), gain) for gain in (0.01, 1.0))
     model = normalize(net.model(net.conv(net.Add(faint, loud), 4)))
-    plans = Ladder(model, Options(), random_feeds(model, 6), lambda done: None).plans
+    plans = Upgrades(model, Options(), random_feeds(model, 6), lambda done: None).plans
     assert [list(each.activations.values()) for each in plans[:2]] == [["clip", "clip"], ["clip", "fit"]]
     assert (list(plans[-2].activations.values()), plans[-1].cut) == (["fine", "fine"], "neck")
 
@@ -26,7 +26,7 @@ def test_the_first_upgrade_goes_where_the_output_suffers_most():
 def test_attention_on_the_cpu_is_a_rung():
     net = Net()
     model = normalize(net.model(net.conv(net.attention(net.conv(net.input(1, 3, 8, 8), 16, 3)), 4)))
-    plans = Ladder(model, Options(), random_feeds(model, 6), lambda done: None).plans
+    plans = Upgrades(model, Options(), random_feeds(model, 6), lambda done: None).plans
     assert [list(each.attention.values()) for each in plans[:2]] == [["conv"], ["cpu"]]
 
 

@@ -35,7 +35,7 @@ def assert_agree(model, options, *, fitted):
     findings = gf.lint(model, options, ignore="GF2")
     target, normalized = get_target(options), normalize(model, options.input_shapes)
     rewritten = rewrite(from_onnx(normalized), target, options.cut, random_feeds(normalized, 1) if fitted else ())
-    placement, origin = place(rewritten.network, target, rewritten.head), rewritten.network.ledger.origin
+    placement, origin = place(rewritten.network, target, rewritten.head), rewritten.network.provenance.origin
     on_cpu = [node for device, nodes in placement.stages if device == "cpu" for node in nodes]
     refused = {origin(node) for node in on_cpu if placement.reasons[node.name].code}
     in_head = Counter(node.op for node in on_cpu if node.name in rewritten.head)

@@ -5,9 +5,9 @@ from support.builds import build
 from support.graphs import Net, run_onnx
 
 import graphfix
-from graphfix.ir.filters import Filter
-from graphfix.ir.scales import Grid
-from graphfix.quantize.weights import quantize_filter
+from graphfix.ir.convolution import Convolution
+from graphfix.ir.quant_params import QuantParams
+from graphfix.quantize.weights import quantize_convolution
 
 
 def encoder_decoder(outputs=8):
@@ -60,8 +60,8 @@ def test_a_small_last_layer_keeps_its_bits(tmp_path):
 
 
 def test_coarse_steps_stay_within_what_can_be_rescaled():
-    conv = Filter(np.full((2, 8, 1, 1), 100, np.float32), None)
-    integer = quantize_filter(conv, Grid(1.0, 0), Grid(0.01, 0), bits=3)
+    conv = Convolution(np.full((2, 8, 1, 1), 100, np.float32), None)
+    integer = quantize_convolution(conv, QuantParams(1.0, 0), QuantParams(0.01, 0), bits=3)
     assert 100 < integer.scales.max() / 0.01 < 256
 
 

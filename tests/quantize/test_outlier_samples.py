@@ -2,7 +2,7 @@ from support.builds import build
 from support.graphs import Net, random_feeds
 
 
-def test_one_freak_sample_sets_no_range(tmp_path):
+def test_one_outlier_sets_no_range(tmp_path):
     net = Net()
     x = net.conv(net.input(1, 3, 8, 8), 16, 3)
     blown_up = net.Mul(net.Relu(net.Sub(net.conv(x, 16), 8.0)), 500.0)  # Zero on all but a loud input.

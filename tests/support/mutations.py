@@ -12,8 +12,8 @@ from graphfix import GraphfixError
 from graphfix.backends.tflite.graph import CONVOLUTIONS, POOLS, RESIZE, Graph
 from graphfix.backends.tflite.simulator import Simulator
 
-_KEEP_THE_GRID = (*POOLS, RESIZE, "CONCATENATION", "SPLIT_V", "RESHAPE", "PAD", "MEAN", "DEPTH_TO_SPACE")
-_HAVE_A_FIXED_GRID = ("LOGISTIC", "TANH")
+_KEEP_QPARAMS = (*POOLS, RESIZE, "CONCATENATION", "SPLIT_V", "RESHAPE", "PAD", "MEAN", "DEPTH_TO_SPACE")
+_HAVE_FIXED_QPARAMS = ("LOGISTIC", "TANH")
 _ZERO_POINT_STEP, _SCALE_FACTOR = 23, np.float32(1.25)
 
 
@@ -43,10 +43,10 @@ def lost_mutations(graph, drivers, **options):
 
 def mutations(graph):
     """Each with a label. Every one starts from a fresh copy."""
-    for index, group in enumerate(_grid_groups(graph)):
+    for index, group in enumerate(_qparams_groups(graph)):
         for what, change in (("zero point", _move_zero_point), ("scale", _widen_scale)):
             mutant = _copy(graph)
-            change(_grid_groups(mutant)[index])
+            change(_qparams_groups(mutant)[index])
             _restate_constants(mutant)
             yield f"the {what} of {group[0].name}", mutant
     for index, operator in enumerate(graph.operators):
@@ -61,15 +61,15 @@ def _copy(graph):
     return deepcopy(graph)
 
 
-def _grid_groups(graph):
+def _qparams_groups(graph):
     """Tensors that must share a scale and a zero point, less those that an operator fixes."""
     links = nx.Graph()
     links.add_nodes_from(graph.readers)
     for operator in graph.operators:
         source, result = operator.sources[0], operator.outputs[0]
-        if operator.code in _KEEP_THE_GRID or (operator.code == "QUANTIZE" and source.grid == result.grid):
+        if operator.code in _KEEP_QPARAMS or (operator.code == "QUANTIZE" and source.params == result.params):
             nx.add_path(links, [*operator.sources, *operator.outputs])
-    fixed = {operator.outputs[0] for operator in graph.operators if operator.code in _HAVE_A_FIXED_GRID}
+    fixed = {operator.outputs[0] for operator in graph.operators if operator.code in _HAVE_FIXED_QPARAMS}
     groups = [group for group in nx.connected_components(links) if not group & fixed]
     return [[tensor for tensor in graph.readers if tensor in group] for group in groups]
 
@@ -127,7 +127,7 @@ def _swap_source(graph, operator):
     source = operator.sources[-1]
     earlier = graph.operators[: graph.operators.index(operator)]
     known = [*graph.inputs, *(tensor for maker in earlier if maker.code != "PAD" for tensor in maker.outputs)]
-    twins = [t for t in known if t is not source and (t.shape, t.grid) == (source.shape, source.grid)]
+    twins = [t for t in known if t is not source and (t.shape, t.params) == (source.shape, source.params)]
     if not twins or graph.image_of(operator) is not operator.sources[0]:
         return False
     operator.inputs[operator.inputs.index(source)] = twins[-1]

@@ -6,7 +6,7 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 _NAMES = {code: name for name, code in vars(schema.BuiltinOperator).items() if name.isupper()}
-_CARRY_NO_GRID = ("MAX_POOL_2D", "AVERAGE_POOL_2D", "RESHAPE", "SPLIT", "SPLIT_V", "DEPTH_TO_SPACE")
+_CARRY_NO_QPARAMS = ("MAX_POOL_2D", "AVERAGE_POOL_2D", "RESHAPE", "SPLIT", "SPLIT_V", "DEPTH_TO_SPACE")
 RESIZE = "RESIZE_NEAREST_NEIGHBOR"
 
 
@@ -72,10 +72,10 @@ class Tflite:
         return np.concatenate([self.scales(x) * self.scales(w) / self.scales(y) for x, w, y in convs])
 
 
-def resize_without_a_grid(file):
-    is_first = any(RESIZE in file.reaches(tensor, _CARRY_NO_GRID) for tensor in file.inputs)
+def resize_without_qparams(file):
+    is_first = any(RESIZE in file.reaches(tensor, _CARRY_NO_QPARAMS) for tensor in file.inputs)
     return is_first or any(
-        {RESIZE, "output"} & file.reaches(op.outputs[0], _CARRY_NO_GRID) for op in file.named(RESIZE)
+        {RESIZE, "output"} & file.reaches(op.outputs[0], _CARRY_NO_QPARAMS) for op in file.named(RESIZE)
     )
 
 
@@ -122,7 +122,7 @@ def resize_with_a_flag(file):
 
 
 TRAPS = (
-    resize_without_a_grid,
+    resize_without_qparams,
     scalar_add_that_is_no_relabelling,
     scalar_add_before_a_concat,
     scalar_mul,

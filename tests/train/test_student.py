@@ -17,9 +17,9 @@ from graphfix.quantize.sharing import is_clipped_at_once
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.torch
 
+from graphfix.train.detections import DetectionTable  # noqa: E402
 from graphfix.train.objective import Objective  # noqa: E402
 from graphfix.train.student import Student  # noqa: E402
-from graphfix.train.table import Table  # noqa: E402
 
 CPU = torch.device("cpu")
 BLOCKS = {
@@ -38,7 +38,7 @@ BLOCKS = {
 
 
 def quantized_inputs(graph, feeds):
-    return [port.grid.quantize(feeds[port.name]).transpose(0, 2, 3, 1) for port in graph.inputs]
+    return [port.params.quantize(feeds[port.name]).transpose(0, 2, 3, 1) for port in graph.inputs]
 
 
 def steps_apart(student, weights, feeds):
@@ -50,7 +50,7 @@ def steps_apart(student, weights, feeds):
     graph = to_tflite(stage)
     results = Simulator(graph.to_bytes(), "npu").run(quantized_inputs(graph, feeds))
     gaps = [
-        port.grid.quantize(got[tensor.name].numpy()).astype(int) - steps.transpose(0, 3, 1, 2)
+        port.params.quantize(got[tensor.name].numpy()).astype(int) - steps.transpose(0, 3, 1, 2)
         for tensor, port, steps in zip(stage.network.outputs, graph.outputs, results, strict=False)
     ]
     return np.abs(np.concatenate([gap.ravel() for gap in gaps]))
@@ -73,15 +73,15 @@ def compare_each_layer(student, weights, feeds):
     """On the file's own inputs to it: end to end, a value rounded the other way changes how all later ones round."""
     student.load(weights, rounded=True)
     module = student.modules[0]
-    graph, grids = to_tflite(student.export(weights)["npu"]), module.stage.grids
+    graph, qparams = to_tflite(student.export(weights)["npu"]), module.stage.qparams
     inputs = quantized_inputs(graph, feeds)
     in_file = {
-        name: torch.tensor(grids[name].dequantize(steps)).permute(0, 3, 1, 2)
+        name: torch.tensor(qparams[name].dequantize(steps)).permute(0, 3, 1, 2)
         for name, steps in inner_tensors(graph.to_bytes(), *inputs)
-        if name in grids
+        if name in qparams
     }
     values = {
-        port.name: torch.tensor(port.grid.dequantize(x)).permute(0, 3, 1, 2)
+        port.name: torch.tensor(port.params.dequantize(x)).permute(0, 3, 1, 2)
         for port, x in zip(graph.inputs, inputs, strict=True)
     }
     for name, tensor in module.network.tensors().items():
@@ -94,7 +94,7 @@ def compare_each_layer(student, weights, feeds):
         for tensor, result in zip(node.outputs, results if node.op == "Split" else [results], strict=True):
             values[tensor.name] = result.detach()
             if tensor.name in in_file:
-                gaps = ((result.detach() - in_file[tensor.name]) / grids[tensor.name].scale).abs()
+                gaps = ((result.detach() - in_file[tensor.name]) / qparams[tensor.name].scale).abs()
                 assert gaps.max() < 1.01, tensor.name
                 # LiteRT's plain kernels round twice, which often shows where the rescaling is near 1.
                 assert gaps.mean() < 0.05 or node.op in ("LeakyRelu", "Identity"), tensor.name
@@ -140,23 +140,23 @@ def test_the_demo_detector_matches_its_exported_file(demo):
 
 def test_a_detectors_scores_are_told_from_its_boxes(demo):
     source, student, samples = demo
-    assert Objective(source, student, samples).tables == {"output0": Table(1, [4, 5, 6], [], [0, 1, 2, 3])}
+    assert Objective(source, student, samples).tables == {"output0": DetectionTable(1, [4, 5, 6], [], [0, 1, 2, 3])}
 
 
 def test_objectness_is_told_from_class_scores_and_plain_maps_are_no_table():
     rng = np.random.default_rng(0)
     rows = rng.uniform(0, 1, (2, 1, 500, 8)) * [640, 640, 90, 90, 1e-4, 0.9, 0.9, 0.9]
-    assert Table.recognise(rows) == Table(2, [4], [5, 6, 7], [0, 1, 2, 3])
-    assert Table.recognise(rng.normal(size=(2, 1, 8, 9, 9))) is None
+    assert DetectionTable.recognise(rows) == DetectionTable(2, [4], [5, 6, 7], [0, 1, 2, 3])
+    assert DetectionTable.recognise(rng.normal(size=(2, 1, 8, 9, 9))) is None
 
 
 def test_the_starting_weights_export_as_the_same_integers():
     model = residual_net()
     _, stages, integer = quantized_stages(model, smooth_samples(model, 4))
     student = Student(stages, integer, CPU)
-    for name, exported in student.export(student.starting_weights())["npu"].filters.items():
-        np.testing.assert_array_equal(exported.steps, integer["npu"].filters[name].steps)
-        np.testing.assert_allclose(exported.bias, integer["npu"].filters[name].bias, atol=1)
+    for name, exported in student.export(student.starting_weights())["npu"].convolutions.items():
+        np.testing.assert_array_equal(exported.steps, integer["npu"].convolutions[name].steps)
+        np.testing.assert_allclose(exported.bias, integer["npu"].convolutions[name].bias, atol=1)
 
 
 def test_nothing_stays_on_the_cpu_when_the_device_is_another():
@@ -172,10 +172,10 @@ def test_nothing_stays_on_the_cpu_when_the_device_is_another():
 
 
 def test_a_raw_darknet_grid_is_recognised_by_its_values():
-    from graphfix.train.table import Table
+    from graphfix.train.detections import DetectionTable
 
     usual = np.array([0, 0, 0.3, -0.2, -9, -3, -10] * 2)[:, None, None]
     outputs = usual + np.random.default_rng(0).normal(size=(4, 1, 14, 6, 6))
-    table = Table.recognise_logits(outputs)
+    table = DetectionTable.recognise_logits(outputs)
     assert (table.presence, table.scores) == ([4, 11], [5, 6, 12, 13])
-    assert Table.recognise_logits(outputs - usual) is None
+    assert DetectionTable.recognise_logits(outputs - usual) is None

@@ -16,7 +16,7 @@ FORM_STEPS = 2
 
 
 @dataclass(frozen=True)
-class Outcome:
+class TestResult:
     test: KitTest
     ports: list[PortCheck]
     """Empty if the board returned nothing for it."""
@@ -26,7 +26,7 @@ class Outcome:
         return not all(check.passed for check in self.ports)
 
 
-def check_kit(kit: Path, results: Sequence[Path], tolerance: Tolerance) -> list[Outcome]:
+def check_kit(kit: Path, results: Sequence[Path], tolerance: Tolerance) -> list[TestResult]:
     """`results` are files named after the tests, or folders of such. `tolerance` is for the prefixes."""
     tests = read_index(kit)
     files = _by_test(results, [test.name for test in tests])
@@ -37,15 +37,15 @@ def check_kit(kit: Path, results: Sequence[Path], tolerance: Tolerance) -> list[
             allowed = Tolerance(FORM_STEPS, FORM_STEPS) if test.kind == "form" else tolerance
             arrays, _ = read_outputs(files[test.name])
             ports = check_ports(kit, test.name, test.outputs, files[test.name], arrays, allowed)
-        outcomes.append(Outcome(test, ports))
+        outcomes.append(TestResult(test, ports))
     return outcomes
 
 
-def first_difference(outcomes: Sequence[Outcome], kind: str) -> Outcome | None:
+def first_difference(outcomes: Sequence[TestResult], kind: str) -> TestResult | None:
     return next((each for each in outcomes if each.test.kind == kind and each.differs), None)
 
 
-def suspects(outcomes: Sequence[Outcome], failed: Outcome) -> list[str]:
+def suspects(outcomes: Sequence[TestResult], failed: TestResult) -> list[str]:
     """The layers of a prefix that no shorter prefix shows to be right."""
     earlier = [each for each in outcomes[: outcomes.index(failed)] if each.ports and not each.differs]
     cleared = {layer for each in earlier if each.test.stage == failed.test.stage for layer in each.test.layers}

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphfix.backends.ethos_n.copies import copy
 from graphfix.backends.ethos_n.miscompiles import is_unaligned
-from graphfix.backends.ethos_n.safe_forms import with_grids_stated
+from graphfix.backends.ethos_n.safe_forms import with_qparams_stated
 from graphfix.backends.tflite.graph import CONVOLUTIONS, POOLS, RESIZE, Graph, Operator, Tensor
 
 _PERIOD = 16
@@ -46,7 +46,7 @@ def form_of(graph: Graph, operator: Operator) -> str:
         traits.append("of a scalar")
     elif code == "ADD" and operator.inputs[1].is_constant:
         traits.append("of a constant")
-    if code in ("ADD", "QUANTIZE") and any(tensor.grid != operator.outputs[0].grid for tensor in operator.inputs):
+    if code in ("ADD", "QUANTIZE") and any(tensor.params != operator.outputs[0].params for tensor in operator.inputs):
         traits.append("rescaling")
     if operator.activation not in (None, code):
         traits.append(f"with {operator.activation}")
@@ -59,7 +59,7 @@ def operands(graph: Graph, operator: Operator) -> list[Tensor]:
 
 
 def tiny_network(graph: Graph, operator: Operator) -> Graph:
-    """The operator with its own weights and grids, on a small image. Its inputs stand for `operands`, in order.
+    """The operator with its own weights and scales, on a small image. Its inputs stand for `operands`, in order.
 
     A copy before and after it lets the compiler fuse and cascade it, as it does inside the real network.
     """
@@ -72,7 +72,7 @@ def tiny_network(graph: Graph, operator: Operator) -> Graph:
     outputs = [replace(small[tensor], name="output") for tensor in operator.outputs]
     before = [copy(port, small[tensor]) for port, tensor in zip(inputs, sources, strict=True)]
     after = [copy(small[tensor], port) for port, tensor in zip(outputs, operator.outputs, strict=True)]
-    return with_grids_stated(Graph([*before, *shrunk, *after], inputs, outputs))
+    return with_qparams_stated(Graph([*before, *shrunk, *after], inputs, outputs))
 
 
 def middle(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:

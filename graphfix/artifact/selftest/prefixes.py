@@ -7,7 +7,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphfix.backends.ethos_n.safe_forms import with_grids_stated
+from graphfix.backends.ethos_n.safe_forms import with_qparams_stated
 from graphfix.backends.ethos_n.split_parts import rotation_of
 from graphfix.backends.tflite.graph import Graph, Tensor
 
@@ -54,4 +54,4 @@ def prefix(graph: Graph, result: Tensor) -> Graph:
     part = graph.part([result])
     # TVM crashes on a split with an unread part.
     unread = [tensor for tensor in part.producers if not part.readers[tensor] and tensor is not result]
-    return with_grids_stated(Graph(part.operators, part.inputs, [*unread, result]))
+    return with_qparams_stated(Graph(part.operators, part.inputs, [*unread, result]))

@@ -20,7 +20,7 @@ from graphfix.artifact.reader import read_stage
 from graphfix.artifact.selftest import forms, prefixes
 from graphfix.artifact.selftest.kit import KitTest, write_index
 from graphfix.artifact.selftest.scripts import write_scripts
-from graphfix.backends.base import Step
+from graphfix.backends.base import Compilation
 from graphfix.backends.ethos_n import tvmc
 from graphfix.backends.tflite.graph import Graph, Tensor
 from graphfix.backends.tflite.simulator import Simulator
@@ -60,7 +60,7 @@ class _Network:
 
 def write_kit(
     build: Path, output: Path, options: KitOptions, progress: Callable[[str, float], None]
-) -> list[tuple[KitTest, Step]]:
+) -> list[tuple[KitTest, Compilation]]:
     """Each test, and what became of its compile."""
     if options.prefixes < 0 or options.tvmc_timeout <= 0:
         raise GraphfixError("--prefixes must be 0 or more, and --tvmc-timeout more than 0")
@@ -73,7 +73,7 @@ def write_kit(
     stages = [_read(build, entry, sources) for entry in manifest.stages if entry.device == "npu"]
     networks = {"form": [] if options.between else list(_forms(stages)), "prefix": list(_prefixes(stages, options))}
     named = {f"{kind}_{n:03}": each for kind, group in networks.items() for n, each in enumerate(group, 1)}
-    results: list[tuple[KitTest, Step]] = []
+    results: list[tuple[KitTest, Compilation]] = []
     with _new_folder(output) as folder:
         for name, network in named.items():
             progress(name, len(results) / len(named))
@@ -84,7 +84,7 @@ def write_kit(
                 if not results:  # The first is the simplest, so the fault is the toolchain's.
                     raise
                 source.with_suffix(".tar").unlink(missing_ok=True)
-                step = Step(f"{name}.tar", "failed", str(error))
+                step = Compilation(f"{name}.tar", "failed", str(error))
             results.append((test, step))
         write_index(folder, [test for test, _ in results])
         write_scripts(folder, list(named), npu, host)
@@ -115,7 +115,7 @@ def _read(build: Path, entry: StageEntry, sources: Mapping[str, str]) -> _Stage:
 
 
 def _forms(stages: Sequence[_Stage]) -> Iterator[_Network]:
-    """Each gets the values that its operator sees in the real network, for which its grids were chosen."""
+    """Each gets the values that its operator sees in the real network, for which its scales were chosen."""
     for form, (graph, operator) in forms.smallest_of_each_form(stage.graph for stage in stages).items():
         stage = next(stage for stage in stages if stage.graph is graph)
         operands, tiny = forms.operands(graph, operator), forms.tiny_network(graph, operator)
@@ -170,7 +170,7 @@ def _write_test(folder: Path, name: str, network: _Network) -> KitTest:
         by_port = {f"{stem}_{index}": np.ascontiguousarray(values) for index, values in enumerate(arrays)}
         save_arrays(folder / f"{name}_{role}.npz", by_port)
     ports = [
-        PortEntry(None, f"output_{index}", list(tensor.shape), "NHWC", tensor.grid.scale, tensor.zero_point)
+        PortEntry(None, f"output_{index}", list(tensor.shape), "NHWC", tensor.params.scale, tensor.zero_point)
         for index, tensor in enumerate(network.graph.outputs)
     ]
     return KitTest(name, network.kind, network.subject, network.stage, network.layers, ports)

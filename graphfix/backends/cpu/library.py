@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphfix.backends.base import Step
+from graphfix.backends.base import Compilation
 from graphfix.backends.child_process import run_child
 from graphfix.backends.ethos_n.tvmc import AARCH64_COMPILER, AARCH64_TRIPLE
 from graphfix.data.inputs import Feeds
@@ -22,11 +22,11 @@ _TOLERANCE = 1e-3
 _TIMEOUT = 900.0
 
 
-def compile_cpu_stages(folder: Path, samples: Mapping[str, Feeds | None], host: str) -> list[Step]:
+def compile_cpu_stages(folder: Path, samples: Mapping[str, Feeds | None], host: str) -> list[Compilation]:
     """`samples` has an input for each stage, by stem. A stage that TVM cannot compile keeps only its ONNX file."""
     compiler = AARCH64_COMPILER if host == "aarch64" else "g++"
     if not samples or shutil.which(compiler) is None:
-        return [Step(f"{stem}.so", "skipped", f"{compiler} is not installed") for stem in samples]
+        return [Compilation(f"{stem}.so", "skipped", f"{compiler} is not installed") for stem in samples]
     checked = {stem: feeds for stem, feeds in samples.items() if feeds is not None and host == "native"}
     for stem, feeds in checked.items():
         np.savez(folder / f"{stem}.check.npz", *feeds.values())
@@ -51,10 +51,10 @@ def compile_cpu_stages(folder: Path, samples: Mapping[str, Feeds | None], host: 
         (folder / f"{stem}.check.npz").unlink(missing_ok=True)
         if problem is None:
             detail = "agrees with onnxruntime" if stem in checked else f"for {host}; not run here"
-            steps.append(Step(library.name, "compiled", detail))
+            steps.append(Compilation(library.name, "compiled", detail))
         else:
             library.unlink(missing_ok=True)
-            steps.append(Step(library.name, "failed", f"{problem}; use {stem}.onnx"))
+            steps.append(Compilation(library.name, "failed", f"{problem}; use {stem}.onnx"))
     return steps
 
 

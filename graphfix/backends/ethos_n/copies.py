@@ -14,7 +14,7 @@ _ONE = 64
 
 
 def copy(source: Tensor, result: Tensor, activation: str | None = None, *, added_steps: int = 0) -> Operator:
-    """Rounds `source` onto the grid of `result`, after adding a number of its own steps."""
+    """Requantizes `source` as `result`, after adding a number of its own steps."""
     channels, scale = source.shape[3], np.float32(1 / _ONE)
     weights = Tensor.constant(np.full((1, 1, 1, channels), _ONE, np.int8), [scale], name=result.name)
     bias = Tensor.constant(np.full(channels, added_steps * _ONE, np.int32), [scale * source.scales[0]])
@@ -27,5 +27,5 @@ def copy(source: Tensor, result: Tensor, activation: str | None = None, *, added
 
 
 def twin(tensor: Tensor, role: str) -> Tensor:
-    """Another tensor of the same shape and grid."""
+    """Another tensor of the same shape and quantization parameters."""
     return replace(tensor, name=f"{tensor.name}/{role}")

@@ -50,7 +50,7 @@ def _is_requantize(operator: Operator) -> bool:
 
 
 def _rescales(operator: Operator) -> bool:
-    return _is_requantize(operator) and operator.sources[0].grid != operator.outputs[0].grid
+    return _is_requantize(operator) and operator.sources[0].params != operator.outputs[0].params
 
 
 def _makers(graph: Graph, tensor: Tensor, through: tuple[str, ...]) -> Iterator[Operator]:

@@ -39,7 +39,7 @@ class _Builder:
 
     def build(self) -> Netlist:
         for tensor in self._graph.inputs:
-            self._operands[tensor] = self._call(tensor, "input", *tensor.shape[1:], *_grid(tensor))
+            self._operands[tensor] = self._call(tensor, "input", *tensor.shape[1:], *_params(tensor))
         for operator in _depth_first(self._graph):
             self._add(operator)
         for tensor in self._graph.outputs:
@@ -60,7 +60,7 @@ class _Builder:
 
     def _operand(self, tensor: Tensor) -> int:
         if tensor.is_constant:
-            return self._call(tensor, "constant", *tensor.shape[1:], *_grid(tensor), self._store(tensor.values))
+            return self._call(tensor, "constant", *tensor.shape[1:], *_params(tensor), self._store(tensor.values))
         return self._operands[tensor]
 
     def _add(self, operator: Operator) -> None:
@@ -69,10 +69,10 @@ class _Builder:
         source, result = self._graph.image_of(operator), operator.outputs[0]
         operand = self._operands[source]
         if operator.code in ACTIVATIONS:
-            operand = self._call(operator, "relu", operand, *operator.clamp(source.grid))
+            operand = self._call(operator, "relu", operand, *operator.clamp(source.params))
         first = self._call(operator, *self._words(operator, operand), results=len(operator.outputs))
         if operator.activation and operator.code not in ACTIVATIONS:
-            first = self._call(operator, "relu", first, *operator.clamp(result.grid))
+            first = self._call(operator, "relu", first, *operator.clamp(result.params))
         self._operands.update({tensor: first + index for index, tensor in enumerate(operator.outputs)})
 
     def _words(self, operator: Operator, source: int) -> tuple[object, ...]:
@@ -81,27 +81,27 @@ class _Builder:
             weights = operator.weights
             stored = map(self._store, (weights.values.transpose(1, 2, 3, 0), operator.bias.values, weights.scales))
             window = _window(self._graph.window(operator))
-            return _CONVOLUTIONS[code], source, *_grid(result), *window, result.shape[3], len(weights.scales), *stored
+            return _CONVOLUTIONS[code], source, *_params(result), *window, result.shape[3], len(weights.scales), *stored
         if code in POOLS:
             return "maxpool" if code == "MAX_POOL_2D" else "avgpool", source, *_window(self._graph.window(operator))
         if code in _PLAIN:
             return _PLAIN[code], source
         if operator.moves_zero_point:
-            return "reinterpret", source, *_grid(result)
+            return "reinterpret", source, *_params(result)
         if code == "ADD":
-            return "add", source, self._operand(operator.inputs[1]), *_grid(result)
+            return "add", source, self._operand(operator.inputs[1]), *_params(result)
         if code == "QUANTIZE" or code in ACTIVATIONS:
-            return "requantize", source, *_grid(result)
+            return "requantize", source, *_params(result)
         if code == "LEAKY_RELU":
-            return "leaky", source, *_grid(result), operator.options.alpha
+            return "leaky", source, *_params(result), operator.options.alpha
         if code == RESIZE:
-            return "resize", source, *_grid(result), *result.shape[1:3]
+            return "resize", source, *_params(result), *result.shape[1:3]
         if code == "RESHAPE":
             return "reshape", source, *result.shape[1:]
         if code == "DEPTH_TO_SPACE":
             return "depth_to_space", source, operator.options.blockSize
         if code == "CONCATENATION":
-            return "concat", *_grid(result), operator.axis, len(operator.inputs), *map(self._operand, operator.inputs)
+            return "concat", *_params(result), operator.axis, len(operator.inputs), *map(self._operand, operator.inputs)
         if code == "SPLIT_V":
             sizes = [part.shape[operator.axis] for part in operator.outputs]
             return "split", source, operator.axis, len(sizes), *sizes
@@ -121,8 +121,8 @@ def _depth_first(graph: Graph) -> list[Operator]:
     return list(done)
 
 
-def _grid(tensor: Tensor) -> tuple[float, int]:
-    return tensor.grid.scale, tensor.grid.zero_point
+def _params(tensor: Tensor) -> tuple[float, int]:
+    return tensor.params.scale, tensor.params.zero_point
 
 
 def _window(window: Window) -> tuple[int, ...]:

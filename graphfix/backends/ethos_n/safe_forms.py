@@ -11,10 +11,10 @@ What remains, and why it is safe:
 - TRANSPOSE_CONV, DEPTH_TO_SPACE and a resize: the same pass, upsampling.
 - LEAKY_RELU, LOGISTIC, TANH, pools, MEAN, and ADD of two different whole tensors: one kernel of the layer engine,
   which is never merged with another.
-- CONCATENATION, SPLIT_V and RESHAPE, on one grid: addresses only. No concatenation feeds one on another axis, and only
-  the first part of a split has several readers.
-- QUANTIZE onto the same grid, of an input or of a resize: 25.03 skips it, which is right after an operator with one
-  result, and 23.02 finds no second QUANTIZE to merge it with.
+- CONCATENATION, SPLIT_V and RESHAPE, with no rescaling: addresses only. No concatenation feeds one on another axis,
+  and only the first part of a split has several readers.
+- QUANTIZE that changes nothing, of an input or of a resize: 25.03 skips it, which is right after an operator with
+  one result, and 23.02 finds no second QUANTIZE to merge it with.
 """
 
 from __future__ import annotations
@@ -27,8 +27,8 @@ from graphfix.backends.ethos_n.copies import copy, twin
 from graphfix.backends.ethos_n.split_parts import without_shared_parts
 from graphfix.backends.tflite.graph import ACTIVATIONS, CONVOLUTIONS, RESIZE, Graph, Operator, Tensor
 
-_STATES_ITS_GRID = (*CONVOLUTIONS, "PAD", "ADD", "QUANTIZE", "LEAKY_RELU", "LOGISTIC", "TANH")
-"""The operators from which TVM learns the grid of the tensor that they read."""
+_STATES_ITS_QPARAMS = (*CONVOLUTIONS, "PAD", "ADD", "QUANTIZE", "LEAKY_RELU", "LOGISTIC", "TANH")
+"""The operators from which TVM learns the scale of the tensor that they read."""
 
 
 def make_safe(graph: Graph) -> Graph:
@@ -37,7 +37,7 @@ def make_safe(graph: Graph) -> Graph:
     for operator in graph.operators:
         for plain in _with_copies_as_arithmetic(operator):
             operators += _with_copies_as_operands(graph, plain)
-    return with_grids_stated(without_shared_parts(Graph(operators, graph.inputs, graph.outputs)))
+    return with_qparams_stated(without_shared_parts(Graph(operators, graph.inputs, graph.outputs)))
 
 
 def _with_copies_as_arithmetic(operator: Operator) -> list[Operator]:
@@ -74,8 +74,8 @@ def _needs_a_copy(graph: Graph, operator: Operator, index: int) -> bool:
     return False
 
 
-def with_grids_stated(graph: Graph) -> Graph:
-    """TVM takes the grid of an input, and of a resize's result, from what reads it. A QUANTIZE tells it."""
+def with_qparams_stated(graph: Graph) -> Graph:
+    """TVM takes the scale of an input, and of a resize's result, from what reads it. A QUANTIZE tells it."""
     stated = {tensor: twin(tensor, "stated") for tensor in graph.inputs if not _input_is_stated(graph, tensor)}
     operators = [Operator("QUANTIZE", [tensor], [result]) for tensor, result in stated.items()]
     for operator in graph.operators:
@@ -94,9 +94,9 @@ def _input_is_stated(graph: Graph, tensor: Tensor) -> bool:
     while len(readers) == 1 and readers[0].code == "RESHAPE":  # TVM looks through these.
         readers = graph.readers[readers[0].outputs[0]]
     # With several readers, TVM would also make several NPU functions.
-    return len(readers) == 1 and readers[0].code in _STATES_ITS_GRID
+    return len(readers) == 1 and readers[0].code in _STATES_ITS_QPARAMS
 
 
 def _resize_is_stated(graph: Graph, result: Tensor) -> bool:
     codes = {reader.code for reader in graph.readers[result]}
-    return result not in graph.outputs and codes <= {*_STATES_ITS_GRID, "CONCATENATION"}
+    return result not in graph.outputs and codes <= {*_STATES_ITS_QPARAMS, "CONCATENATION"}

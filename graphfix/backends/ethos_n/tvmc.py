@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphfix.backends.base import Step
+from graphfix.backends.base import Compilation
 from graphfix.backends.child_process import run_child
 from graphfix.backends.ethos_n.compiled_network import driver_release, network_in
 from graphfix.backends.ethos_n.rtvm import name_outputs
@@ -67,13 +67,13 @@ def compile_stage(
     timeout: float,
     source: Path,
     destination: Path,
-) -> Step:
+) -> Compilation:
     """Writes the .tar beside `source`. Fails unless the whole stage became one NPU function, as planned."""
     result = source.with_suffix(".tar")
     if tvmc is None:
         arguments = tvmc_arguments(str(destination / source.name), str(destination / result.name), npu, host)
         command = shlex.join(["TOPHUB_LOCATION=NONE", "tvmc", *arguments])
-        return Step(result.name, "skipped", "this step did not run: no --tvmc or GRAPHFIX_TVMC", command)
+        return Compilation(result.name, "skipped", "this step did not run: no --tvmc or GRAPHFIX_TVMC", command)
     run_child("tvmc", [*tvmc, *tvmc_arguments(source.name, result.name, npu, host)], source.parent, timeout)
     offload = read_offload(result)
     if offload.npu_functions != 1 or offload.cpu_kernels:
@@ -85,7 +85,7 @@ def compile_stage(
     name_outputs(result)
     board, found = "this host" if host == "native" else host, read_driver(result)
     detail = f"1 Ethos-N function and no CPU kernel, for {board}, by driver stack {found or 'of an unknown release'}"
-    return Step(result.name, "compiled", detail, driver=found, warnings=_driver_warnings(driver, found))
+    return Compilation(result.name, "compiled", detail, driver=found, warnings=_driver_warnings(driver, found))
 
 
 def read_driver(archive: Path) -> str | None:

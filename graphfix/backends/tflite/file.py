@@ -9,7 +9,7 @@ import flatbuffers
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from graphfix.ir.scales import Grid
+from graphfix.ir.quant_params import QuantParams
 
 _TYPES = {"int8": schema.TensorType.INT8, "int32": schema.TensorType.INT32}
 # The first version of each operator that takes int8; 2 for those not listed.
@@ -33,8 +33,8 @@ class TfliteFile:
         self._buffers = [schema.BufferT()]
         self._codes: dict[str, int] = {}
 
-    def activation(self, name: str, shape: Sequence[int], grid: Grid) -> int:
-        return self._tensor(name, shape, "int8", 0, _quantization([grid.scale], grid.zero_point, 0))
+    def activation(self, name: str, shape: Sequence[int], params: QuantParams) -> int:
+        return self._tensor(name, shape, "int8", 0, _quantization([params.scale], params.zero_point, 0))
 
     def constant(
         self,

@@ -13,7 +13,7 @@ from ai_edge_litert import schema_py_generated as schema
 
 from graphfix.backends.tflite.file import TfliteFile
 from graphfix.errors import GraphfixError
-from graphfix.ir.scales import INT8_MAX, INT8_MIN, Grid
+from graphfix.ir.quant_params import INT8_MAX, INT8_MIN, QuantParams
 from graphfix.ir.windows import Window, pads_of, pair
 
 CONVOLUTIONS = ("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
@@ -41,8 +41,8 @@ class Tensor:
     """Empty for a computed tensor."""
 
     @classmethod
-    def computed(cls, name: str, shape: Sequence[int], grid: Grid) -> Tensor:
-        return cls(name, tuple(shape), np.array([grid.scale], np.float32), grid.zero_point)
+    def computed(cls, name: str, shape: Sequence[int], params: QuantParams) -> Tensor:
+        return cls(name, tuple(shape), np.array([params.scale], np.float32), params.zero_point)
 
     @classmethod
     def constant(cls, values: np.ndarray, scales: Any, zero_point: int = 0, *, axis: int = 0, name: str = "") -> Tensor:
@@ -57,8 +57,8 @@ class Tensor:
         return self.values.size > 0
 
     @property
-    def grid(self) -> Grid:
-        return Grid(self.scales[0], self.zero_point)
+    def params(self) -> QuantParams:
+        return QuantParams(self.scales[0], self.zero_point)
 
 
 @dataclass(eq=False)
@@ -85,11 +85,11 @@ class Operator:
         """Whether it adds a scalar. graphfix writes that only where it leaves the integers as they are."""
         return self.code == "ADD" and self.inputs[1].values.size == 1
 
-    def clamp(self, grid: Grid) -> tuple[int, int]:
-        """The activation's bounds as integers of that grid."""
+    def clamp(self, params: QuantParams) -> tuple[int, int]:
+        """The activation's bounds as integers with these parameters."""
         if self.activation is None:
             return INT8_MIN, INT8_MAX
-        return pair(grid.quantize(np.array(ACTIVATIONS[self.activation])))
+        return pair(params.quantize(np.array(ACTIVATIONS[self.activation])))
 
     @property
     def axis(self) -> int:
@@ -145,7 +145,7 @@ class Graph:
             if tensor not in indices and tensor.is_constant:
                 indices[tensor] = file.constant(tensor.values, tensor.scales, tensor.zero_point, tensor.axis)
             elif tensor not in indices:
-                indices[tensor] = file.activation(tensor.name, tensor.shape, tensor.grid)
+                indices[tensor] = file.activation(tensor.name, tensor.shape, tensor.params)
             return indices[tensor]
 
         inputs = list(map(index, self.inputs))

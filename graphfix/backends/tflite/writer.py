@@ -8,12 +8,12 @@ from ai_edge_litert import schema_py_generated as schema
 from graphfix.backends.tflite.graph import ACTIVATIONS, RESIZE, Graph, Operator, Tensor
 from graphfix.errors import GraphfixError
 from graphfix.ir import nodes
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, axis_of, clip_bounds, split_operands
 from graphfix.ir.resizes import sampling
 from graphfix.ir.windows import TO_NCHW, TO_NHWC, Window
-from graphfix.quantize.qdq import constant_grid
+from graphfix.quantize.qdq import constant_qparams
 from graphfix.quantize.sharing import is_clipped_at_once, moves_zero_point
 from graphfix.quantize.stage import IntegerStage, moved_amount
 
@@ -60,7 +60,7 @@ class _Writer:
 
     def _new(self, tensor: nodes.Tensor) -> Tensor:
         shape = tensor.shape if tensor.name in self._nhwc else [tensor.shape[axis] for axis in TO_NHWC]
-        self._tensors[tensor.name] = Tensor.computed(tensor.name, shape, self._stage.grids[tensor.name])
+        self._tensors[tensor.name] = Tensor.computed(tensor.name, shape, self._stage.qparams[tensor.name])
         return self._tensors[tensor.name]
 
     def _emit(self, node: Node, code: str, inputs: list[Tensor], options: object = None) -> None:
@@ -77,25 +77,25 @@ class _Writer:
         return getattr(schema.ActivationFunctionType, _activation_name(result.outputs[0]))
 
     def _saturates(self, clip: Node) -> bool:
-        """Whether rounding onto the clip's grid already does the clipping."""
-        bounds, grid = clip_bounds(clip), self._stage.grids[clip.outputs[0].name]
+        """Whether quantizing to the clip's range already does the clipping."""
+        bounds, params = clip_bounds(clip), self._stage.qparams[clip.outputs[0].name]
         assert bounds is not None
-        slack = grid.scale / 2
-        return bounds not in _ACTIVATION_NAMES or (grid.low > bounds[0] - slack and grid.high < bounds[1] + slack)
+        slack = params.scale / 2
+        return bounds not in _ACTIVATION_NAMES or (params.low > bounds[0] - slack and params.high < bounds[1] + slack)
 
-    def _filter_operands(self, node: Node, order: tuple[int, ...]) -> tuple[Tensor, Tensor]:
+    def _weight_operands(self, node: Node, order: tuple[int, ...]) -> tuple[Tensor, Tensor]:
         name = node.outputs[0].name
-        integer = self._stage.filters[name]
+        integer = self._stage.convolutions[name]
         weights = Tensor.constant(integer.steps.transpose(order), integer.scales, axis=order.index(0), name=name)
         return weights, Tensor.constant(integer.bias, integer.bias_scales)
 
     def _emit_Conv(self, node: Node) -> None:
-        conv, window, source = Filter.of(node), Window.of(node), self._source(node)
+        conv, window, source = Convolution.of(node), Window.of(node), self._source(node)
         assert conv is not None
         if window.tflite_padding is None:  # One PAD for each convolution: TVM leaves a shared one on the CPU.
             top, left, bottom, right = window.pads
             shape = (1, window.size[0] + top + bottom, window.size[1] + left + right, source.shape[3])
-            padded = Tensor.computed(f"{node.outputs[0].name}/padded", shape, source.grid)
+            padded = Tensor.computed(f"{node.outputs[0].name}/padded", shape, source.params)
             sides = Tensor.indices([[0, 0], [top, bottom], [left, right], [0, 0]])
             self._operators.append(Operator("PAD", [source, sides], [padded], schema.PadOptionsT()))
             source = padded
@@ -106,22 +106,22 @@ class _Writer:
         }
         if conv.is_depthwise:
             options = schema.DepthwiseConv2DOptionsT(depthMultiplier=1, **fields)
-            self._emit(node, "DEPTHWISE_CONV_2D", [source, *self._filter_operands(node, (1, 2, 3, 0))], options)
+            self._emit(node, "DEPTHWISE_CONV_2D", [source, *self._weight_operands(node, (1, 2, 3, 0))], options)
         else:
             options = schema.Conv2DOptionsT(**fields)
-            self._emit(node, "CONV_2D", [source, *self._filter_operands(node, (0, 2, 3, 1))], options)
+            self._emit(node, "CONV_2D", [source, *self._weight_operands(node, (0, 2, 3, 1))], options)
 
     def _emit_ConvTranspose(self, node: Node) -> None:
         """Never with a fused activation, which TVM's importer drops."""
-        weights, bias = self._filter_operands(node, (0, 2, 3, 1))
+        weights, bias = self._weight_operands(node, (0, 2, 3, 1))
         shape = Tensor.indices([node.outputs[0].shape[axis] for axis in TO_NHWC])
         options = schema.TransposeConvOptionsT(**_window_fields(Window.of(node)))
         self._emit(node, "TRANSPOSE_CONV", [shape, weights, self._source(node), bias], options)
 
     def _emit_Relu(self, node: Node) -> None:
         source, result = node.inputs[0], node.outputs[0]
-        same_grid = self._stage.grids[source.name] == self._stage.grids[result.name]
-        if source.name in self._fused or (same_grid and self._saturates(node)):
+        same_params = self._stage.qparams[source.name] == self._stage.qparams[result.name]
+        if source.name in self._fused or (same_params and self._saturates(node)):
             self._tensors[result.name] = self._source(node)
         elif self._saturates(node):
             self._emit(node, "QUANTIZE", [self._source(node)])
@@ -137,14 +137,14 @@ class _Writer:
         else:
             left = self._tensors[operands[0].name]
             if moves_zero_point(self._network, node):
-                values = np.array([moved_amount(node, self._stage.grids)], np.float32)
+                values = np.array([moved_amount(node, self._stage.qparams)], np.float32)
                 if not values.any():
                     self._tensors[result.name] = left
                     return
             else:
                 values = np.broadcast_to(operands[1], result.shape).transpose(TO_NHWC)
-            grid = constant_grid(values)
-            right = Tensor.constant(grid.quantize(values), [grid.scale], grid.zero_point)
+            params = constant_qparams(values)
+            right = Tensor.constant(params.quantize(values), [params.scale], params.zero_point)
         self._emit(node, "ADD", [left, right], schema.AddOptionsT(fusedActivationFunction=self._fused_activation(node)))
 
     def _emit_Resize(self, node: Node) -> None:

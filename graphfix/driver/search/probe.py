@@ -30,11 +30,11 @@ class Probe:
         count = next((at for at, step in enumerate(target.passes) if isinstance(step, before)), 0)
         rewritten = rewrite(from_onnx(model), replace(target, passes=target.passes[:count]), options.cut, samples)
         self._whole, self._samples = rewritten.network, list(samples[-SAMPLES:])
-        self.body, self._tail = split_at_head(self._whole, rewritten.head)
+        self.body, self._head = split_at_head(self._whole, rewritten.head)
         self._expected = comparable_outputs(self._whole, self._samples)
 
     def error(self, body: Network) -> float:
         """1 less the worst output's agreement, with this in place of the body."""
         body.tidy()
-        whole = assemble([*body.nodes, *self._tail.nodes], self._whole.inputs, self._whole.outputs, body.ledger)
+        whole = assemble([*body.nodes, *self._head.nodes], self._whole.inputs, self._whole.outputs, body.provenance)
         return 1 - min(agreement(self._expected, comparable_outputs(whole, self._samples)).values(), default=1)

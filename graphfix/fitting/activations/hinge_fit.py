@@ -36,21 +36,30 @@ class Hinge:
     shift: np.ndarray
     gain: np.ndarray
     offset: np.ndarray
-    tail_scale: np.ndarray
-    tail_shift: np.ndarray
+    branch_scale: np.ndarray
+    branch_shift: np.ndarray
     floor: float
     alpha: float
     lift: float
-    tail_top: float = 0.0
+    branch_top: float = 0.0
 
     @classmethod
     def typical(cls, channels: int, slope: float, mode: str) -> Hinge:
         """Close to SiLU and its relatives; where every fit starts."""
-        *own, floor, alpha, lift, tail_top = _TYPICAL[mode]
-        scale, shift, tail_scale, tail_shift = np.outer(own, np.full(channels, slope))
+        *own, floor, alpha, lift, branch_top = _TYPICAL[mode]
+        scale, shift, branch_scale, branch_shift = np.outer(own, np.full(channels, slope))
         gain, offset = np.ones(channels), np.zeros(channels)
         return cls(
-            scale, shift, gain, offset, tail_scale, tail_shift, floor * slope, alpha, lift * slope, tail_top * slope
+            scale,
+            shift,
+            gain,
+            offset,
+            branch_scale,
+            branch_shift,
+            floor * slope,
+            alpha,
+            lift * slope,
+            branch_top * slope,
         )
 
     def __call__(self, x: np.ndarray) -> np.ndarray:
@@ -61,12 +70,12 @@ class Hinge:
         line = self.scale[:, None] * x + self.shift[:, None]
         clipped = np.maximum(line, self.floor)
         bent = np.maximum(clipped, self.alpha * clipped)
-        if self.tail_top:
-            bent += np.clip(self._tail_line(x), 0, self.tail_top)
+        if self.branch_top:
+            bent += np.clip(self._branch_line(x), 0, self.branch_top)
         return line, bent + self.lift
 
-    def _tail_line(self, x: np.ndarray) -> np.ndarray:
-        return self.tail_scale[:, None] * x + self.tail_shift[:, None]
+    def _branch_line(self, x: np.ndarray) -> np.ndarray:
+        return self.branch_scale[:, None] * x + self.branch_shift[:, None]
 
 
 @dataclass(frozen=True)
@@ -103,7 +112,7 @@ def fit(start: Hinge, points: Points, *, free_gain: bool, free_offset: bool) -> 
     for _ in range(_ROUNDS // 2):  # All channels alike first, which finds the layer's overall shape.
         hinge = _step_layer(hinge, points)
     own = ["scale", "shift"] + ["gain"] * free_gain + ["offset"] * free_offset
-    own += ["tail_scale", "tail_shift"] * bool(start.tail_top)
+    own += ["tail_scale", "tail_shift"] * bool(start.branch_top)
     damping = np.full(len(start.scale), 1e-2)
     for _ in range(_ROUNDS):
         hinge, damping = _step_channels(hinge, points, own, damping)
@@ -125,10 +134,10 @@ def _derivatives(hinge: Hinge, x: np.ndarray) -> dict[str, np.ndarray]:
     by["floor"] = gain * hinge.alpha * (line <= hinge.floor)
     if hinge.alpha < 1:
         by |= {"alpha": gain * np.clip(line, hinge.floor, 0), "lift": gain * ones}
-    if hinge.tail_top:
-        tail = hinge._tail_line(x)
-        climbs = gain * ((tail > 0) & (tail < hinge.tail_top))
-        by |= {"tail_scale": climbs * x, "tail_shift": climbs, "tail_top": gain * (tail >= hinge.tail_top)}
+    if hinge.branch_top:
+        branch = hinge._branch_line(x)
+        climbs = gain * ((branch > 0) & (branch < hinge.branch_top))
+        by |= {"tail_scale": climbs * x, "tail_shift": climbs, "tail_top": gain * (branch >= hinge.branch_top)}
     return by
 
 

@@ -10,7 +10,7 @@ import numpy as np
 
 from graphfix.ir.attention import Attention, attention_product, surrounding_feature_maps
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import upstream
 from graphfix.ir.nodes import Tensor
 from graphfix.ir.pattern import Declined
@@ -43,7 +43,7 @@ class AttentionToConv(Pass):
             found = attention_product(network, node)
             if found is None:
                 continue
-            names.append(network.ledger.origin(node))
+            names.append(network.provenance.origin(node))
             if self.sites.get(names[-1], self.mode) == "cpu":
                 continue
             with context.editing(node) as build:
@@ -63,17 +63,17 @@ def _features(build: Builder, attention: Attention) -> Tensor:
 
     def blur(image: Tensor, side: int) -> Tensor:
         half = side // 2
-        box = Filter.depthwise(np.full((side, side), side**-2.0), image.shape[1], pads=(half, half, half, half))
+        box = Convolution.depthwise(np.full((side, side), side**-2.0), image.shape[1], pads=(half, half, half, half))
         return box.apply(build, image)
 
     near, middle = blur(values, 3), blur(values, 7)
     return build.concat([values, near, middle, blur(blur(middle, 9), 9)], 1)
 
 
-def _regress(context: Context, features: Tensor, result: Tensor) -> Filter:
+def _regress(context: Context, features: Tensor, result: Tensor) -> Convolution:
     inputs, outputs = features.shape[1], result.shape[1]
     if not context.samples:
-        return Filter(np.eye(outputs, inputs, dtype=np.float32)[:, :, None, None] / 2)
+        return Convolution(np.eye(outputs, inputs, dtype=np.float32)[:, :, None, None] / 2)
     from graphfix.ir.runtime import observe
 
     both = context.network.extract(upstream([features, result]), [features, result])
@@ -93,7 +93,7 @@ def _regress(context: Context, features: Tensor, result: Tensor) -> Filter:
     # Regression shrinks towards the mean, which lowers every confidence after it. This gives the size back.
     explained = float((solution * cross).sum()) / max(power, 1e-30)
     solution /= max(explained, _LEAST_EXPLAINED)
-    return Filter(solution[:-1].T[:, :, None, None], solution[-1] + mean)
+    return Convolution(solution[:-1].T[:, :, None, None], solution[-1] + mean)
 
 
 def _ridge_solution(gram: np.ndarray, cross: np.ndarray, power: float, samples: int) -> np.ndarray:

@@ -14,7 +14,7 @@ from graphfix.fitting.activations.hinge_fit import MODES, Bins, Hinge, Points
 from graphfix.fitting.refit import absorb_errors
 from graphfix.ir.activations import Activation, smooth_activations
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.movement import only_moves
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Tensor, consumers, kind, producer
@@ -30,7 +30,7 @@ _REFIT_SAMPLES = (24, 100)
 """The fewest and the most. Between the two, half of those given."""
 _PIXELS_PER_SAMPLE = 384
 _LOOK_AHEAD = 200
-_WORTH_A_TAIL = 0.003
+_WORTH_A_BRANCH = 0.003
 """The share of a layer's variance by which its error must fall. A tail seldom removes more than two thirds."""
 
 
@@ -65,8 +65,8 @@ class SiluToLeakyRelu(Pass):
                 hinges = list(threads.map(lambda fitter, pair: self._fit(network, fitter, *pair), fitters, hinged))
             context.curves += [_curve(network, site, hinge) for (site, _), hinge in zip(hinged, hinges, strict=True)]
         remaining = iter(hinges)
-        tailed = [site for (site, _), hinge in zip(hinged, hinges, strict=True) if hinge.tail_top]
-        forks = [(site.source, site_name(network, site)) for site in tailed]
+        branched = [site for (site, _), hinge in zip(hinged, hinges, strict=True) if hinge.branch_top]
+        forks = [(site.source, site_name(network, site)) for site in branched]
         for site, mode in chosen:
             with context.editing(site.nodes[-1]) as build:
                 if mode == "plain":
@@ -81,9 +81,9 @@ class SiluToLeakyRelu(Pass):
 
     def _fit(self, network: Network, fitter: Fitter, site: Activation, mode: str) -> Hinge:
         hinge = fitter.fit(mode)
-        if mode == "fit" and site_name(network, site) not in self.sites and fitter.miss(hinge) > 1.5 * _WORTH_A_TAIL:
+        if mode == "fit" and site_name(network, site) not in self.sites and fitter.miss(hinge) > 1.5 * _WORTH_A_BRANCH:
             finer = fitter.fit("fine")
-            return finer if fitter.miss(hinge) - fitter.miss(finer) > _WORTH_A_TAIL else hinge
+            return finer if fitter.miss(hinge) - fitter.miss(finer) > _WORTH_A_BRANCH else hinge
         return hinge
 
 
@@ -91,8 +91,8 @@ def _repeat_convolutions(network: Network, forks: Sequence[tuple[Tensor, str]]) 
     """A tail that has a convolution of its own needs no pass for its gain, and leaves each clip its own int8 range."""
     for source, site in forks:
         maker = producer(source)
-        branches = [node for node in consumers(source) if network.ledger.origin(node) == site]
-        if maker is not None and Filter.of(maker) and len(branches) == 2:
+        branches = [node for node in consumers(source) if network.provenance.origin(node) == site]
+        if maker is not None and Convolution.of(maker) and len(branches) == 2:
             branches[1].inputs[0] = Builder(network, maker).like(maker, *maker.inputs)[0]
             network.edit_count += 1
 
@@ -106,7 +106,7 @@ def refused_activations(context: Context) -> list[Activation]:
 
 
 def site_name(network: Network, site: Activation) -> str:
-    return network.ledger.origin(site.nodes[-1])
+    return network.provenance.origin(site.nodes[-1])
 
 
 def build_hinge(build: Builder, source: Tensor, hinge: Hinge) -> Tensor:
@@ -115,9 +115,11 @@ def build_hinge(build: Builder, source: Tensor, hinge: Hinge) -> Tensor:
         result, lift = build.op("LeakyRelu", clipped, alpha=float(hinge.alpha)), hinge.lift
     else:  # A clip's own bound would fix its grid, and then each Concat would have to requantize it.
         result, lift = build.op("Relu", build.affine(source, hinge.scale, hinge.shift - hinge.floor)), hinge.floor
-    if hinge.tail_top:
-        tail = build.op("Clip", build.affine(source, hinge.tail_scale, hinge.tail_shift), 0.0, float(hinge.tail_top))
-        result = build.op("Add", result, tail)
+    if hinge.branch_top:
+        branch = build.op(
+            "Clip", build.affine(source, hinge.branch_scale, hinge.branch_shift), 0.0, float(hinge.branch_top)
+        )
+        result = build.op("Add", result, branch)
     return build.affine(result, hinge.gain, hinge.gain * lift + hinge.offset)
 
 
@@ -163,7 +165,7 @@ def _freedom(network: Network, result: Tensor) -> tuple[bool, bool]:
     return free_gain, free_offset
 
 
-def _readers_beyond_carriers(network: Network, result: Tensor) -> Iterator[tuple[str, Filter | None]]:
+def _readers_beyond_carriers(network: Network, result: Tensor) -> Iterator[tuple[str, Convolution | None]]:
     pending, seen = [result], set()
     while pending:
         for reader in consumers(pending.pop()):
@@ -177,7 +179,7 @@ def _readers_beyond_carriers(network: Network, result: Tensor) -> Iterator[tuple
             if carries:
                 pending += reader.outputs
             if not carries or reader.op == "Add":
-                yield kind(reader), Filter.of(reader)
+                yield kind(reader), Convolution.of(reader)
 
 
 def _curve(network: Network, site: Activation, hinge: Hinge) -> Curve:

@@ -44,7 +44,7 @@ class DenseToConv(Rewrite):
         else:
             match.decline("it multiplies several rows that do not form a feature map")
         weights = build.constant(np.ascontiguousarray(matrix).reshape(units, -1, 1, 1))
-        scales = match.network.ledger.weight_scales
+        scales = match.network.provenance.weight_scales
         if match["weights"].name in scales:
             scales[weights.name] = scales[match["weights"].name]
         bias = parameter(node, 2)

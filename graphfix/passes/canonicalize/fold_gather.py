@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, Tensor, axis_of, consumers, is_feature_map, kind, parameter, producer
 from graphfix.passes.base import Context, Fidelity, Pass, sweep_until_stable
@@ -64,7 +64,7 @@ def _visit(context: Context, node: Node) -> None:
 def _select_in_producer(network: Network, build: Builder, source: Tensor, channels: np.ndarray) -> Tensor | None:
     chain = []
     while (maker := producer(source)) is not None and network.sole_consumer(source) is not None:
-        conv = Filter.of(maker)
+        conv = Convolution.of(maker)
         if conv is None and kind(maker) not in _ACTIVATIONS:
             break
         chain.append(maker)
@@ -80,7 +80,7 @@ def _select_in_producer(network: Network, build: Builder, source: Tensor, channe
 
 def _on_channels(build: Builder, node: Node, source: Tensor, channels: np.ndarray) -> Tensor:
     """The node again, computing only these of its output channels."""
-    conv = Filter.of(node)
+    conv = Convolution.of(node)
     return conv.take_outputs(channels).apply(build, source) if conv else build.like(node, source, *node.inputs[1:])[0]
 
 
@@ -88,7 +88,7 @@ def _absorb_in_consumers(network: Network, source: Tensor, result: Tensor, chann
     gather, count = result.inputs[0], source.shape[1]
     is_permutation = np.array_equal(np.sort(channels), np.arange(count))
     for reader in consumers(result):
-        conv, build = Filter.of(reader), Builder(network, reader)
+        conv, build = Convolution.of(reader), Builder(network, reader)
         if conv is not None and not conv.is_depthwise:
             conv = conv.regrouped()
             weights = np.zeros((conv.output_count, count, *conv.kernel), np.float32)
@@ -98,4 +98,4 @@ def _absorb_in_consumers(network: Network, source: Tensor, result: Tensor, chann
             unshuffled = _on_channels(build, reader, source, np.argsort(channels))
             network.replace(reader.outputs[0], build.op("Gather", unshuffled, channels, axis=1))
     if network.is_used(result):
-        network.replace(result, Filter.selecting(channels, count).apply(Builder(network, gather), source))
+        network.replace(result, Convolution.selecting(channels, count).apply(Builder(network, gather), source))

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphfix.ir.builder import Builder
 from graphfix.ir.movement import only_moves
-from graphfix.ir.network import Ledger
+from graphfix.ir.network import Provenance
 from graphfix.ir.nodes import (
     Node,
     Tensor,
@@ -22,19 +22,19 @@ from graphfix.ir.nodes import (
     variables,
 )
 from graphfix.ir.pattern import Match, op
-from graphfix.ir.scales import INT8_MIN, Grid
+from graphfix.ir.quant_params import INT8_MIN, QuantParams
 from graphfix.passes.base import Fidelity, Rewrite
 
-_KEEPS_GRID = ("MaxPool", "Resize", "Concat", "Pad")
+_KEEPS_QPARAMS = ("MaxPool", "Resize", "Concat", "Pad")
 
 
 @dataclass(frozen=True)
 class FoldQdq(Rewrite):
     """Remove Q/DQ pairs, and keep their scales as the parameters of the integer operators to come.
 
-    Weights become floats that lie on their int8 grid. Of several pairs in a row, the first gives the
-    grid. A Relu or Clip that a quantizer had absorbed into its range is put back. The float graph no
-    longer rounds; once it is quantized again, it rounds on the same grids.
+    Weights become floats that int8 holds exactly. Of several pairs in a row, the first gives the
+    parameters. A Relu or Clip that a quantizer had absorbed into its range is put back. The float graph no
+    longer rounds; once it is quantized again, it rounds as before.
     """
 
     name = "fold-qdq"
@@ -42,20 +42,20 @@ class FoldQdq(Rewrite):
     pattern = op("DequantizeLinear", "steps")
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
-        node, ledger = match.node, match.network.ledger
+        node, provenance = match.node, match.network.provenance
         if parameter(node, 1) is None or node.attrs.get("block_size"):
             match.decline("its scale is computed at run time, or set by block")
         steps = _constant_steps(match["steps"])
         if steps is not None:
-            return _dequantized_constant(node, steps, build, ledger)
-        grid = _grid(node, match["steps"])
-        if grid is None:
+            return _dequantized_constant(node, steps, build, provenance)
+        params = _params(node, match["steps"])
+        if params is None:
             match.decline("an activation's scale must be one number, for 8-bit integers")
-        result = _float_form(match, match["steps"], grid, build)
+        result = _float_form(match, match["steps"], params, build)
         takes_name = match.network.must_keep_name(node.outputs[0]) or not match.network.is_used(result)
-        ledger.grids.setdefault(result.name, grid)
+        provenance.qparams.setdefault(result.name, params)
         if takes_name:
-            ledger.grids.setdefault(node.outputs[0].name, grid)
+            provenance.qparams.setdefault(node.outputs[0].name, params)
         return result
 
 
@@ -80,51 +80,51 @@ def _constant_steps(steps: Tensor) -> np.ndarray | None:
     return np.clip(rounded, limits.min, limits.max)
 
 
-def _dequantized_constant(node: Node, steps: np.ndarray, build: Builder, ledger: Ledger) -> Tensor:
+def _dequantized_constant(node: Node, steps: np.ndarray, build: Builder, provenance: Provenance) -> Tensor:
     centred = steps.astype(np.float64) - _along_axis(node, 2, steps.ndim)
     result = build.constant(centred * _along_axis(node, 1, steps.ndim))
     if centred.ndim > 1 and np.abs(centred).max() <= -INT8_MIN:
-        ledger.weight_scales[result.name] = node.inputs[1].values.reshape(-1).astype(np.float32)
+        provenance.weight_scales[result.name] = node.inputs[1].values.reshape(-1).astype(np.float32)
     return result
 
 
-def _grid(node: Node, steps: Tensor) -> Grid | None:
+def _params(node: Node, steps: Tensor) -> QuantParams | None:
     scale, zero_point = parameter(node, 1), parameter(node, 2)
     if scale is None or scale.size != 1 or steps.dtype not in (np.int8, np.uint8):
         return None
     shift = INT8_MIN if steps.dtype == np.uint8 else 0
-    return Grid(scale.item(), (0 if zero_point is None else int(zero_point.item())) + shift)
+    return QuantParams(scale.item(), (0 if zero_point is None else int(zero_point.item())) + shift)
 
 
-def _float_form(match: Match, steps: Tensor, grid: Grid, build: Builder) -> Tensor:
+def _float_form(match: Match, steps: Tensor, params: QuantParams, build: Builder) -> Tensor:
     """The float tensor that these integers stand for."""
     maker = producer(steps)
-    if maker is not None and (only_moves(maker) or kind(maker) in _KEEPS_GRID) and variables(maker):
+    if maker is not None and (only_moves(maker) or kind(maker) in _KEEPS_QPARAMS) and variables(maker):
         if maker.op == "Pad" or (maker.op == "Concat" and len(variables(maker)) < len(maker.inputs)):
             match.decline(f"a {maker.op} puts integer constants into its input")
         inputs = [
-            _float_form(match, t, grid, build) if t.inputs or t in match.network.inputs else t for t in maker.inputs
+            _float_form(match, t, params, build) if t.inputs or t in match.network.inputs else t for t in maker.inputs
         ]
         return build.like(maker, *inputs)[maker.outputs.index(steps)]
     if maker is None or kind(maker) != "QuantizeLinear" or not has_constant_parameters(maker):
         match.decline("its input arrives as integers")
-    if _grid(maker, steps) != grid:
-        match.decline("it reads integers on another grid than they were written on")
+    if _params(maker, steps) != params:
+        match.decline("it reads integers with other parameters than they were written with")
     source = maker.inputs[0]
-    if grid.zero_point == INT8_MIN and _may_be_negative(source, match.network.ledger):
-        # One Clip for all readers of the integers, or the layer before could not round straight onto their grid.
-        bounds = (0.0, float(np.float32(grid.high)))
+    if params.zero_point == INT8_MIN and _may_be_negative(source, match.network.provenance):
+        # One Clip for all readers of the integers, or the layer before could not quantize straight to their range.
+        bounds = (0.0, float(np.float32(params.high)))
         made = (reader.outputs[0] for reader in consumers(source) if clip_bounds(reader) == bounds)
         return next(made, None) or build.op("Clip", source, *bounds)
     return source
 
 
-def _may_be_negative(tensor: Tensor, ledger: Ledger) -> bool:
+def _may_be_negative(tensor: Tensor, provenance: Provenance) -> bool:
     maker = producer(tensor)
-    if maker is None or ledger.grids.get(tensor.name, Grid(1, 0)).zero_point == INT8_MIN:
+    if maker is None or provenance.qparams.get(tensor.name, QuantParams(1, 0)).zero_point == INT8_MIN:
         return False
     if bounds := clip_bounds(maker):
         return bounds[0] < 0
-    if only_moves(maker) or kind(maker) in (*_KEEPS_GRID, "GlobalAveragePool", "AveragePool", "ReduceMean"):
-        return any(_may_be_negative(source, ledger) for source in variables(maker))
+    if only_moves(maker) or kind(maker) in (*_KEEPS_QPARAMS, "GlobalAveragePool", "AveragePool", "ReduceMean"):
+        return any(_may_be_negative(source, provenance) for source in variables(maker))
     return kind(maker) not in ("Sigmoid", "HardSigmoid", "Softmax")

@@ -38,14 +38,14 @@ class QLinearToQdq(Rewrite):
         inputs = list(node.inputs)
         bias = None
         if op_type == "Concat":
-            result_grid, operands = inputs[:2], inputs[2:]
+            result_params, operands = inputs[:2], inputs[2:]
         elif op_type == "Gemm":
-            operands, bias, result_grid = inputs[:6], optional_input(node, 6), inputs[7:]
+            operands, bias, result_params = inputs[:6], optional_input(node, 6), inputs[7:]
         elif op_type == "Conv":
-            operands, result_grid, bias = inputs[:6], inputs[6:8], optional_input(node, 8)
+            operands, result_params, bias = inputs[:6], inputs[6:8], optional_input(node, 8)
         else:
             count = 6 if op_type in ("Add", "Mul", "MatMul") else 3
-            operands, result_grid = inputs[:count], inputs[count:]
+            operands, result_params = inputs[:count], inputs[count:]
         axis = 0 if op_type == "Conv" or node.attrs.get("transB") else 1
         floats = [build.op("DequantizeLinear", *operands[i : i + 3], axis=axis) for i in range(0, len(operands), 3)]
         if bias is not None:
@@ -53,7 +53,7 @@ class QLinearToQdq(Rewrite):
             floats.append(build.op("DequantizeLinear", bias, scale, axis=0))
         attributes = {key: value for key, value in node.attrs.items() if key not in ("channels_last", "opset")}
         result = build.op(op_type, *floats, **attributes)
-        return build.op("QuantizeLinear", result, *result_grid) if result_grid else result
+        return build.op("QuantizeLinear", result, *result_params) if result_params else result
 
 
 @dataclass(frozen=True)

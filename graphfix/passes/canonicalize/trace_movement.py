@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter, crop
+from graphfix.ir.convolution import Convolution, crop
 from graphfix.ir.movement import RESHAPES, only_moves, space_to_depth, trace
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Node, Tensor, axis_of, is_feature_map, kind, static_shape
@@ -91,7 +91,7 @@ class _Selection:
     channels: np.ndarray
     rows: np.ndarray
     columns: np.ndarray
-    geometry: Filter
+    geometry: Convolution
 
 
 def _as_selection(indices: np.ndarray, source: Tensor) -> _Selection | None:
@@ -112,11 +112,11 @@ def _as_selection(indices: np.ndarray, source: Tensor) -> _Selection | None:
         pair((-rows.min(), min(row_step - 1 - bottom, 0))),
         pair((-columns.min(), min(column_step - 1 - right, 0))),
     )
-    geometry = Filter(np.zeros((0, 0, *kernel)), None, pair((row_step, column_step)), pads)
+    geometry = Convolution(np.zeros((0, 0, *kernel)), None, pair((row_step, column_step)), pads)
     return _Selection(channels, rows - rows.min(), columns - columns.min(), geometry)
 
 
-def _one_hot(selection: _Selection, source: Tensor) -> Filter:
+def _one_hot(selection: _Selection, source: Tensor) -> Convolution:
     weights = np.zeros((len(selection.channels), source.shape[1], *selection.geometry.kernel), np.float32)
     weights[np.arange(len(weights)), selection.channels, selection.rows, selection.columns] = 1
     return replace(selection.geometry, weights=weights)
@@ -134,7 +134,7 @@ def _copy(build: Builder, selection: _Selection, source: Tensor) -> Tensor:
 
 def _use_selection(network: Network, build: Builder, selection: _Selection, source: Tensor, result: Tensor) -> None:
     reader, block = network.sole_consumer(result), selection.geometry.strides
-    conv = Filter.of(reader)
+    conv = Convolution.of(reader)
     tiles_the_image = [size * step for size, step in zip(result.shape[2:], block, strict=True)] == list(
         source.shape[2:]
     )

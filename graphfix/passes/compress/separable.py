@@ -9,7 +9,7 @@ import numpy as np
 from graphfix.errors import GraphfixError
 from graphfix.fitting.refit import PIXELS_PER_SAMPLE, Moments
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Node, Tensor
 from graphfix.passes.base import Context, Fidelity, Pass
@@ -34,7 +34,7 @@ class MakeSeparable(Pass):
     def apply(self, context: Context) -> None:
         network, chosen = context.network, []
         for node in network.nodes:
-            conv = Filter.of(node)
+            conv = Convolution.of(node)
             if conv is None or conv.group > 1 or conv.kernel == (1, 1) or conv.only_copies:
                 continue
             if min(conv.input_count, conv.output_count) < _FEWEST_CHANNELS:
@@ -43,12 +43,12 @@ class MakeSeparable(Pass):
             if context.cost(_alone(context, node, pair)) < context.cost(network.extract([node])):
                 chosen.append((node, pair))
             else:
-                context.declined[network.ledger.origin(node)] = "the two layers would be no faster"
+                context.declined[network.provenance.origin(node)] = "the two layers would be no faster"
         for node, pair in _fitted(context, chosen) if context.samples else chosen:
             with context.editing(node) as build:
                 network.replace(node.outputs[0], pair.apply(build, node.inputs[0]))
 
-    def _factorize(self, conv: Filter) -> _Pair:
+    def _factorize(self, conv: Convolution) -> _Pair:
         # A deconvolution mixes first, on the small image, so its kernels go by output channel.
         kernels = conv.weights if conv.transposed else conv.weights.swapaxes(0, 1)
         flat = kernels.reshape(*kernels.shape[:2], -1)
@@ -56,18 +56,18 @@ class MakeSeparable(Pass):
         mixing = np.einsum("cok,ck->co", flat, leading)
         spatial = replace(conv, weights=leading.reshape(-1, 1, *conv.kernel), group=len(kernels))
         if conv.transposed:
-            return _Pair(Filter(mixing[:, :, None, None]), spatial)
+            return _Pair(Convolution(mixing[:, :, None, None]), spatial)
         groups = self.groups if conv.input_count % self.groups == conv.output_count % self.groups == 0 else 1
         order = _shuffled(conv.output_count, groups)
         blocks = mixing.T[order].reshape(groups, -1, groups, conv.input_count // groups)
         weights = np.concatenate([blocks[group, :, group] for group in range(groups)])[:, :, None, None]
-        return _Pair(replace(spatial, bias=None), Filter(weights, conv.offsets[order], group=groups), groups)
+        return _Pair(replace(spatial, bias=None), Convolution(weights, conv.offsets[order], group=groups), groups)
 
 
 @dataclass(frozen=True)
 class _Pair:
-    first: Filter
-    second: Filter
+    first: Convolution
+    second: Convolution
     shuffled_groups: int = 1
 
     def apply(self, build: Builder, image: Tensor) -> Tensor:
@@ -92,7 +92,7 @@ def _alone(context: Context, node: Node, pair: _Pair) -> Network:
 
 
 def _fitted(context: Context, chosen: list[tuple[Node, _Pair]]) -> list[tuple[Node, _Pair]]:
-    """With each pointwise filter that comes last regressed onto the dense layer's output."""
+    """With each pointwise convolution that comes last regressed onto the dense layer's output."""
     from graphfix.ir.runtime import observe, pixel_sample
 
     network = context.network.copy()

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter, crop, repeat_edges
+from graphfix.ir.convolution import Convolution, crop, repeat_edges
 from graphfix.ir.nodes import Node, Tensor, clip_bounds, consumers, is_feature_map, kind, parameter, producer
 from graphfix.ir.pattern import Declined
 from graphfix.ir.windows import Pads, Window, explicit_pads
@@ -57,7 +57,7 @@ def _value(pad: Node) -> float:
 
 
 def _absorb(pad: Node, pads: Pads, reader: Node, build: Builder) -> Tensor | None:
-    source, value, conv = pad.inputs[0], _value(pad), Filter.of(reader)
+    source, value, conv = pad.inputs[0], _value(pad), Convolution.of(reader)
     if conv is None and (kind(reader) not in ("MaxPool", "AveragePool") or len(reader.outputs) > 1):
         return None
     window = Window.of(reader)
@@ -86,10 +86,10 @@ def _standalone(pad: Node, sides: np.ndarray, build: Builder) -> Tensor:
             raise Declined("its padding value is far outside any int8 range")
         result = build.affine(source, offset=-value)
         if any(pads):
-            result = Filter.depthwise(np.ones((1, 1)), count, pads=pads).apply(build, result)
+            result = Convolution.depthwise(np.ones((1, 1)), count, pads=pads).apply(build, result)
         if sides[:, 1].any():
             channels = np.arange(-sides[0, 1], count + sides[1, 1])
-            result = Filter.selecting(channels, count).apply(build, result)
+            result = Convolution.selecting(channels, count).apply(build, result)
         return build.affine(result, offset=value)
     if sides[:, 1].any() or mode not in ("edge", "reflect"):
         raise Declined(f"the NPU has no form of this {mode} padding")

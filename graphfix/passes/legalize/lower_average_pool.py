@@ -9,7 +9,7 @@ from itertools import groupby
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Node, Tensor, is_feature_map
 from graphfix.ir.pattern import Match, op
 from graphfix.ir.windows import Window, pair
@@ -46,9 +46,9 @@ class LowerAveragePool(Rewrite):
             return self._global(build, image)
         kernel, strides = window.kernel, window.strides
         while not any(window.pads) and all(n % 2 == 0 for n in (*kernel, *strides)) and max(kernel) > 2:
-            image = Filter.depthwise(np.full((2, 2), 0.25), channels, (2, 2)).apply(build, image)
+            image = Convolution.depthwise(np.full((2, 2), 0.25), channels, (2, 2)).apply(build, image)
             kernel, strides = pair(n // 2 for n in kernel), pair(n // 2 for n in strides)
-        mean = Filter.depthwise(np.full(kernel, 1 / math.prod(kernel)), channels, strides, window.pads)
+        mean = Convolution.depthwise(np.full(kernel, 1 / math.prod(kernel)), channels, strides, window.pads)
         image = mean.apply(build, image)
         for axis in (0, 1):
             runs = [(gain, len(list(run))) for gain, run in groupby(_border_gains(node, window, axis))]
@@ -63,11 +63,11 @@ class LowerAveragePool(Rewrite):
             height, width = image.shape[2:]
             # Zeros pad an odd side, so keep each step a mean and settle the sum at the end.
             shrink = height * width / (-(-height // 2) * -(-width // 2))
-            halve = Filter.depthwise(np.full((2, 2), 1 / shrink), channels, (2, 2), (0, 0, height % 2, width % 2))
+            halve = Convolution.depthwise(np.full((2, 2), 1 / shrink), channels, (2, 2), (0, 0, height % 2, width % 2))
             image, divisor = halve.apply(build, image), divisor / shrink
         if image.shape[2] == 1:
             return image
-        return Filter.depthwise(np.full(image.shape[2:], 1 / divisor), channels).apply(build, image)
+        return Convolution.depthwise(np.full(image.shape[2:], 1 / divisor), channels).apply(build, image)
 
 
 def _border_gains(node: Node, window: Window, axis: int) -> list[float]:

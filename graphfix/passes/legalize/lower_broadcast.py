@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Tensor, consumers, has_constant_parameters, is_feature_map, kind, variables
 from graphfix.ir.pattern import Match, op
 from graphfix.ir.resizes import source_positions
@@ -47,7 +47,7 @@ def _stretches_to(tensor: Tensor, result: Tensor) -> bool:
 
 def _stretch(build: Builder, image: Tensor, like: Tensor) -> Tensor:
     if image.shape[1] != like.shape[1]:
-        image = Filter.selecting(np.zeros(like.shape[1]), 1).apply(build, image)
+        image = Convolution.selecting(np.zeros(like.shape[1]), 1).apply(build, image)
     for axis in (2, 3):
         size, doublings = like.shape[axis], [image]
         if image.shape[axis] == size:

@@ -9,7 +9,7 @@ from itertools import product
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter, crop
+from graphfix.ir.convolution import Convolution, crop
 from graphfix.ir.nodes import Tensor
 from graphfix.ir.pattern import Match, op
 from graphfix.ir.windows import NO_PADS, Pads, Pair, Window, pads_of, pair
@@ -33,7 +33,7 @@ class LowerConv(Rewrite):
     widest_strided: int = 7
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
-        conv, image = Filter.of(match.node), match["x"]
+        conv, image = Convolution.of(match.node), match["x"]
         if conv is None or not (conv.group == 1 or conv.is_depthwise):
             return None
         if conv.dilations == (1, 1) and conv.strides in ((1, 1), (2, 2)):
@@ -42,7 +42,7 @@ class LowerConv(Rewrite):
                 return None
         return self._lower(build, conv.undilated(), image)
 
-    def _lower(self, build: Builder, conv: Filter, image: Tensor) -> Tensor:
+    def _lower(self, build: Builder, conv: Convolution, image: Tensor) -> Tensor:
         window = conv.window(image)
         if conv.strides not in ((1, 1), (2, 2)):
             stride = 2 if conv.strides[0] % 2 == conv.strides[1] % 2 == 0 else 1
@@ -62,12 +62,12 @@ class LowerConv(Rewrite):
         weights = np.pad(conv.weights, ((0, 0), (0, 0), (0, extra[0]), (0, extra[1])))
         return replace(conv, weights=weights, pads=NO_PADS).apply(build, framed)
 
-    def _sizes(self, conv: Filter) -> list[int]:
+    def _sizes(self, conv: Convolution) -> list[int]:
         if conv.strides == (1, 1):
             return sorted(self.kernel_sizes)
         return sorted(size for size in self.kernel_sizes if conv.is_depthwise < size <= self.widest_strided)
 
-    def _kernels(self, conv: Filter) -> list[Pair]:
+    def _kernels(self, conv: Convolution) -> list[Pair]:
         """The supported kernels that hold this one, smallest first."""
         kernels = [
             (rows, columns)
@@ -76,7 +76,7 @@ class LowerConv(Rewrite):
         ]
         return sorted(kernels, key=lambda kernel: kernel[0] * kernel[1])
 
-    def _grown(self, conv: Filter, image: Tensor) -> Filter | None:
+    def _grown(self, conv: Convolution, image: Tensor) -> Convolution | None:
         """The same function as one supported convolution, by zeros around the weights."""
         window = conv.window(image)
         for kernel in self._kernels(conv):
@@ -88,7 +88,7 @@ class LowerConv(Rewrite):
                     return replace(conv, weights=np.pad(conv.weights, ((0, 0), (0, 0), *margins)), pads=pads)
         return None
 
-    def _sum_of_tiles(self, build: Builder, conv: Filter, image: Tensor) -> Tensor:
+    def _sum_of_tiles(self, build: Builder, conv: Convolution, image: Tensor) -> Tensor:
         pads, widest = conv.window(image).tight_pads, self._sizes(conv)[-1]
         used = np.abs(conv.weights).max(axis=(0, 1)) > 0
         tiles: list[Tensor] = []
@@ -110,7 +110,7 @@ class LowerConv(Rewrite):
             down, across = int(top > 0), int(left > 0)
             kernel = np.zeros((2, 2))
             kernel[1 - down, 1 - across] = 1
-            image = Filter.depthwise(kernel, channels, pads=(1, 1, 1, 1)).apply(build, image)
+            image = Convolution.depthwise(kernel, channels, pads=(1, 1, 1, 1)).apply(build, image)
             top, bottom, left, right = top - down, bottom - (1 - down), left - across, right - (1 - across)
         while max(top, left, bottom, right) > 0:
             down = min(top, reach) if top > 0 else -min(max(bottom, 0), reach)
@@ -118,7 +118,7 @@ class LowerConv(Rewrite):
             half = max(abs(down), abs(across))
             kernel = np.zeros((2 * half + 1, 2 * half + 1))
             kernel[half - down, half - across] = 1
-            image = Filter.depthwise(kernel, channels, pads=(half, half, half, half)).apply(build, image)
+            image = Convolution.depthwise(kernel, channels, pads=(half, half, half, half)).apply(build, image)
             top, bottom, left, right = top - down, bottom + down, left - across, right + across
         return crop(build, image, [-top, -left, -bottom, -right])
 
@@ -126,7 +126,7 @@ class LowerConv(Rewrite):
         """Keep every `steps`-th row and column, from the first."""
         channels = image.shape[1]
         while steps[0] % 2 == steps[1] % 2 == 0:
-            image = self._lower(build, Filter.depthwise(np.ones((1, 1)), channels, (2, 2)), image)
+            image = self._lower(build, Convolution.depthwise(np.ones((1, 1)), channels, (2, 2)), image)
             steps = (steps[0] // 2, steps[1] // 2)
         steps = pair(step if count > 1 else 1 for step, count in zip(steps, size, strict=True))
         height, width = size[0] * steps[0], size[1] * steps[1]

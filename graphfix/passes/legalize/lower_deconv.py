@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter, crop
+from graphfix.ir.convolution import Convolution, crop
 from graphfix.ir.movement import space_to_depth
 from graphfix.ir.nodes import Tensor
 from graphfix.ir.pattern import Match, op
@@ -32,7 +32,7 @@ class LowerDeconv(Rewrite):
     pattern = op("ConvTranspose", "x")
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
-        deconv, image = Filter.of(match.node), match["x"]
+        deconv, image = Convolution.of(match.node), match["x"]
         if deconv is None or _is_basic(deconv):
             return None
         stride = deconv.strides[0]
@@ -46,7 +46,7 @@ class LowerDeconv(Rewrite):
         order = np.arange(stride * stride).reshape(1, 1, stride, stride)
         while order.shape[2] > 1:
             order = space_to_depth(order, 2)
-        conv = Filter(deconv.weights, deconv.offsets, pads=pads_of(row_pads, column_pads), group=deconv.group)
+        conv = Convolution(deconv.weights, deconv.offsets, pads=pads_of(row_pads, column_pads), group=deconv.group)
         phases = [
             replace(conv, weights=extended[:, :, rows[phase // stride]][:, :, :, columns[phase % stride]])
             for phase in order.ravel()
@@ -55,13 +55,13 @@ class LowerDeconv(Rewrite):
             result = build.concat([phase.apply(build, image) for phase in phases], 1)
         else:
             weights = np.concatenate([phase.regrouped().weights for phase in phases])
-            result = Filter(weights, np.tile(conv.offsets, len(phases)), pads=conv.pads).apply(build, image)
+            result = Convolution(weights, np.tile(conv.offsets, len(phases)), pads=conv.pads).apply(build, image)
         for _ in range(_STRIDES.index(stride)):
             result = build.op("DepthToSpace", result, blocksize=2, mode="DCR")
         return crop(build, result, [0, 0, result.shape[2] - height, result.shape[3] - width])
 
 
-def _is_basic(deconv: Filter) -> bool:
+def _is_basic(deconv: Convolution) -> bool:
     geometry = (deconv.kernel, deconv.strides, deconv.pads, deconv.dilations, deconv.group)
     sizes = np.abs(deconv.weights).max(axis=(1, 2, 3))
     return geometry == ((2, 2), (2, 2), NO_PADS, (1, 1), 1) and bool(
@@ -69,7 +69,7 @@ def _is_basic(deconv: Filter) -> bool:
     )
 
 
-def _phase_taps(deconv: Filter, axis: int, size: int, result_size: int) -> tuple[np.ndarray, tuple[int, int]]:
+def _phase_taps(deconv: Convolution, axis: int, size: int, result_size: int) -> tuple[np.ndarray, tuple[int, int]]:
     """For each phase, which of the deconvolution's taps each input neighbour meets; and the Conv's pads.
 
     Output `stride * i + phase` gets input `i + step` through tap `phase + pad - stride * step`.

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Tensor
 from graphfix.ir.pattern import Match, op
 from graphfix.passes.base import Fidelity, Rewrite
@@ -30,7 +30,7 @@ class LowerGroups(Rewrite):
     only_where_unsupported = True
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
-        conv = Filter.of(match.node)
+        conv = Convolution.of(match.node)
         if conv is None or conv.group == 1 or conv.is_depthwise:
             return None
         count = max(parts for parts in range(1, conv.group + 1) if parts == 1 or _splits_well(conv, parts))
@@ -40,6 +40,6 @@ class LowerGroups(Rewrite):
         return build.concat([replace(conv, weights=w, bias=b, group=1).apply(build, x) for x, w, b in parts], 1)
 
 
-def _splits_well(conv: Filter, parts: int) -> bool:
+def _splits_well(conv: Convolution, parts: int) -> bool:
     widths = (conv.input_count // parts, conv.output_count // parts)
     return conv.group % parts == 0 and widths[0] >= _NARROWEST_PART and all(w % _ALIGNMENT == 0 for w in widths)

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter, repeat_edges, repeat_pixels
+from graphfix.ir.convolution import Convolution, repeat_edges, repeat_pixels
 from graphfix.ir.nodes import Tensor, is_feature_map
 from graphfix.ir.pattern import Match, op
 from graphfix.ir.windows import NO_PADS, Window
@@ -66,7 +66,7 @@ class LowerMaxPool(Rewrite):
             return _pool(build, image, last)
         if window.strides == (1, 1):
             return image
-        return Filter.depthwise(np.ones((1, 1)), image.shape[1], window.strides).apply(build, image)
+        return Convolution.depthwise(np.ones((1, 1)), image.shape[1], window.strides).apply(build, image)
 
     def _can_double(self, window: Window) -> bool:
         return 2 * (window.size[1] + window.kernel[1]) <= self.widest_input
@@ -87,6 +87,6 @@ def _pool(build: Builder, image: Tensor, side: int, overhang: int = 0) -> Tensor
 def _max_of_neighbours(build: Builder, image: Tensor, axis: int) -> Tensor:
     """max(a, b) = a + relu(b - a) along one axis, which gets one shorter."""
     shape, channels = ((2, 1), (1, 2))[axis], image.shape[1]
-    first = Filter.depthwise(np.reshape([1, 0], shape), channels).apply(build, image)
-    rise = Filter.depthwise(np.reshape([-1, 1], shape), channels).apply(build, image)
+    first = Convolution.depthwise(np.reshape([1, 0], shape), channels).apply(build, image)
+    rise = Convolution.depthwise(np.reshape([-1, 1], shape), channels).apply(build, image)
     return build.op("Add", first, build.op("Relu", rise))

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter, repeat_edges, repeat_pixels
+from graphfix.ir.convolution import Convolution, repeat_edges, repeat_pixels
 from graphfix.ir.nodes import Tensor
 from graphfix.ir.pattern import Match, op
 from graphfix.ir.resizes import source_positions
@@ -50,7 +50,7 @@ class LowerResize(Rewrite):
         else:
             image = _repeat_by_copies(build, image, rows.factor, columns.factor)
         padded = repeat_edges(build, image, pads_of(rows.pads, columns.pads))
-        blur = Filter.depthwise(np.outer(rows.taps, columns.taps), image.shape[1])
+        blur = Convolution.depthwise(np.outer(rows.taps, columns.taps), image.shape[1])
         return padded if is_nearest else blur.apply(build, padded)
 
 
@@ -100,7 +100,7 @@ def _shrink(match: Match, build: Builder, positions: tuple[np.ndarray, np.ndarra
         taps.append([0.0] * first + ([1 - fraction, fraction] if fraction else [1.0]))
         strides.append(stride)
         pads.append((0, min(len(axis) * stride + len(taps[-1]) - 1 - size, 0)))
-    return Filter.depthwise(np.outer(taps[0], taps[1]), image.shape[1], pair(strides), pads_of(*pads)).apply(
+    return Convolution.depthwise(np.outer(taps[0], taps[1]), image.shape[1], pair(strides), pads_of(*pads)).apply(
         build, image
     )
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphfix.ir.channels import Role, channel_classes, fixed_classes, rearrange, role
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Node, Tensor
 from graphfix.passes.base import Context, Fidelity, Pass
 
@@ -81,14 +81,14 @@ def _pad(context: Context, wanted: list[tuple[Node, Tensor]], multiple: int, *, 
         network.tidy()
         return _pad(context, _parts(context), multiple, may_retry=False)
     for node, _ in tangled:
-        context.declined[network.ledger.origin(node)] = "its channels are tied to others that need another padding"
+        context.declined[network.provenance.origin(node)] = "its channels are tied to others that need another padding"
     layouts = {}
     for name, labels in classes.items():
         if extra[labels].any():
             layouts[name] = np.full(len(labels) + extra[labels].sum(), -1)
             layouts[name][np.arange(len(labels)) + np.cumsum(extra[labels]) - extra[labels]] = np.arange(len(labels))
     mended = [node for node, tensor in wanted if tensor.shape[1] % multiple and tensor.name in layouts]
-    context.rewritten += dict.fromkeys(map(network.ledger.origin, mended))
+    context.rewritten += dict.fromkeys(map(network.provenance.origin, mended))
     rearrange(network, layouts)
 
 
@@ -99,6 +99,6 @@ def _isolate(context: Context, node: Node) -> None:
         def copy(tensor: Tensor) -> Tensor:
             if tensor.dtype != np.float32:
                 return tensor
-            return Filter.selecting(np.arange(tensor.shape[1]), tensor.shape[1]).apply(build, tensor)
+            return Convolution.selecting(np.arange(tensor.shape[1]), tensor.shape[1]).apply(build, tensor)
 
         context.network.replace_outputs(node, [copy(result) for result in build.like(node, *map(copy, node.inputs))])

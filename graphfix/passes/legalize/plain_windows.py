@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter, crop, repeat_edges
+from graphfix.ir.convolution import Convolution, crop, repeat_edges
 from graphfix.ir.nodes import Tensor, is_feature_map
 from graphfix.ir.pattern import Match, op
 from graphfix.ir.windows import NO_PADS, Window
@@ -48,8 +48,8 @@ class UnpadDeconv(Rewrite):
             if not is_feature_map(image) or (attributes["blocksize"], attributes.get("mode", "DCR")) != (2, "DCR"):
                 return None
             copies = np.eye(image.shape[1], dtype=np.float32).reshape(2, 2, -1, image.shape[1]).transpose(2, 3, 0, 1)
-            return Filter(copies, strides=(2, 2), transposed=True).apply(build, image)
-        deconv = Filter.of(match.node)
+            return Convolution(copies, strides=(2, 2), transposed=True).apply(build, image)
+        deconv = Convolution.of(match.node)
         if deconv is None or (deconv.pads, deconv.group, deconv.dilations) == (NO_PADS, 1, (1, 1)):
             return None
         deconv = deconv.undilated().regrouped()

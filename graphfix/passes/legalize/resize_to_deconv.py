@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter, crop, repeat_pixels
+from graphfix.ir.convolution import Convolution, crop, repeat_pixels
 from graphfix.ir.nodes import Tensor, is_feature_map, kind
 from graphfix.ir.pattern import Match, op
 from graphfix.ir.resizes import repeats_pixels
@@ -39,7 +39,7 @@ class ResizeToDeconv(Rewrite):
 
     def apply(self, context: Context) -> None:
         network = context.network
-        found = [network.ledger.origin(node) for node in network.nodes if kind(node) == "Resize"]
+        found = [network.provenance.origin(node) for node in network.nodes if kind(node) == "Resize"]
         super().apply(context)
         context.check_sites(self.sites, found)
 
@@ -51,7 +51,7 @@ class ResizeToDeconv(Rewrite):
         if doublings is None:
             match.decline("it does not repeat each pixel 2, 4, 8, 16 or 32 times on both axes")
         height, width = node.outputs[0].shape[2:]
-        keeps = self.sites.get(match.network.ledger.origin(node), self.mode) == "keep"
+        keeps = self.sites.get(match.network.provenance.origin(node), self.mode) == "keep"
         # A doubling that a max pool halves again is half of a stride-1 pool, and is cheaper as it is.
         stays = keeps or kind(match.network.sole_consumer(node.outputs[0])) == "MaxPool"
         if doublings == 1 and stays and height % 2 == width % 2:
@@ -61,5 +61,5 @@ class ResizeToDeconv(Rewrite):
                 image = repeat_pixels(build, image, (2 * image.shape[2], 2 * image.shape[3]))
             else:
                 copies = np.eye(image.shape[1], dtype=np.float32)[:, :, None, None] * np.ones((2, 2), np.float32)
-                image = Filter(copies, strides=(2, 2), transposed=True).apply(build, image)
+                image = Convolution(copies, strides=(2, 2), transposed=True).apply(build, image)
         return crop(build, image, [0, 0, image.shape[2] - height, image.shape[3] - width])

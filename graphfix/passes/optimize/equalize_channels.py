@@ -8,10 +8,10 @@ import numpy as np
 
 from graphfix.ir.builder import Builder
 from graphfix.ir.channels import Role, channel_classes, role
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import CONVOLUTIONS, Node, Tensor, consumers, kind, producer, variables
-from graphfix.ir.scales import freak_limit
+from graphfix.ir.quant_params import outlier_limit
 from graphfix.passes.base import Context, Fidelity, Pass
 
 _PASS_A_GAIN_ON = ("Relu", "LeakyRelu", "Add", "MaxPool", "Resize", "Concat")
@@ -36,7 +36,7 @@ class EqualizeChannels(Pass):
 
     def apply(self, context: Context) -> None:
         network = context.network
-        groups = _groups(network) if context.samples and not network.ledger.grids else []
+        groups = _groups(network) if context.samples and not network.provenance.qparams else []
         if len(groups) <= _LEAST_SHARE * sum(node.op in CONVOLUTIONS for node in network.nodes):
             return
         classes = channel_classes(network, through_depthwise=False)
@@ -57,7 +57,7 @@ class EqualizeChannels(Pass):
 
 
 def _rebuilt(build: Builder, node: Node, inputs: list[Tensor], gains: dict[str, np.ndarray]) -> Tensor:
-    conv = Filter.of(node)
+    conv = Convolution.of(node)
     if conv is None:
         return build.like(node, *inputs)[0]
     before = gains.get(node.inputs[0].name, np.ones(conv.input_count))
@@ -69,7 +69,7 @@ def _rebuilt(build: Builder, node: Node, inputs: list[Tensor], gains: dict[str, 
 def _groups(network: Network) -> list[list[Tensor]]:
     """The sets of tensors that must share their gains, and that only convolutions make and read."""
     groups, seen = [], set[str]()
-    for start in (node.outputs[0] for node in network.nodes if Filter.of(node)):
+    for start in (node.outputs[0] for node in network.nodes if Convolution.of(node)):
         group, is_free = [] if start.name in seen else [start], True
         seen.add(start.name)
         for tensor in group:  # Grows on the way.
@@ -80,7 +80,7 @@ def _groups(network: Network) -> list[list[Tensor]]:
                     group += linked.values()
                     seen.update(linked)
                 else:
-                    is_free &= (conv := Filter.of(node)) is not None and not conv.only_copies
+                    is_free &= (conv := Convolution.of(node)) is not None and not conv.only_copies
         groups += [group] if group and is_free else []
     return groups
 
@@ -100,8 +100,8 @@ def _peaks(context: Context, tensors: list[Tensor], classes: dict[str, np.ndarra
     samples = observe(network, names, context.samples[:_MOST_SAMPLES])
     by_sample = [[np.abs(seen[name]).max(axis=(0, 2, 3)) for name in names] for seen in samples]
     for name, rows in zip(names, map(np.stack, zip(*by_sample, strict=True)), strict=True):
-        is_freak = rows.max(axis=1) > (freak_limit(rows.max(axis=1).tolist()) or np.inf)
-        np.maximum.at(peaks, classes[name], rows[~is_freak].max(axis=0))
+        is_outlier = rows.max(axis=1) > (outlier_limit(rows.max(axis=1).tolist()) or np.inf)
+        np.maximum.at(peaks, classes[name], rows[~is_outlier].max(axis=0))
     return peaks
 
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import (
     Node,
     Tensor,
@@ -106,7 +106,7 @@ class FoldAffine(Rewrite):
         inputs = [Affine.ending_at(tensor) for tensor in variables(node)]
         if all(pending.source is tensor for pending, tensor in zip(inputs, variables(node), strict=True)):
             return None
-        if conv := Filter.of(node):
+        if conv := Convolution.of(node):
             return _fold_forward(conv, inputs[0], build)
         if node.op in ("Concat", "Add") and len(inputs) == len(node.inputs):
             return (_through_concat if node.op == "Concat" else _through_add)(node, inputs, build)
@@ -115,7 +115,7 @@ class FoldAffine(Rewrite):
 
 def _fold_backward(match: Match, step: Affine, build: Builder) -> Tensor | None:
     node, maker = match.node, producer(step.source)
-    conv = Filter.of(maker)
+    conv = Convolution.of(maker)
     if maker is not None and conv is not None and match.network.sole_consumer(step.source) is not None:
         bias = conv.offsets * step.gain + step.offset
         if np.all(step.gain == 1):  # The weights keep their tensor, and so any scales they came with.
@@ -129,7 +129,7 @@ def _fold_backward(match: Match, step: Affine, build: Builder) -> Tensor | None:
     return None if (is_one_step or is_mul_then_add) and not does_nothing else whole.on(build, whole.source)
 
 
-def _fold_forward(conv: Filter, pending: Affine, build: Builder) -> Tensor | None:
+def _fold_forward(conv: Convolution, pending: Affine, build: Builder) -> Tensor | None:
     scaled = replace(conv, weights=conv.weights * conv.over_inputs(pending.gain))
     if not pending.offset.any():
         return scaled.apply(build, pending.source)

@@ -8,7 +8,7 @@ from itertools import takewhile
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Tensor, kind
 from graphfix.ir.windows import TO_NCHW, TO_NHWC
 from graphfix.passes.base import Context, Fidelity, Pass
@@ -33,7 +33,7 @@ class FoldStem(Pass):
         network = context.network
         for image in network.inputs:
             node = network.sole_consumer(image)
-            if node is None or (conv := Filter.of(node)) is None or conv.transposed:
+            if node is None or (conv := Convolution.of(node)) is None or conv.transposed:
                 continue
             channels, width = image.shape[1], image.shape[3]
             fold = max((n for n in range(2, self.lanes // channels + 1) if width % (2 * n) == 0), default=None)
@@ -77,7 +77,7 @@ def _with_width(build: Builder, image: Tensor, width: int) -> Tensor:
     return build.op("Transpose", build.op("Reshape", pixels, shape), perm=TO_NCHW)
 
 
-def _folded(conv: Filter, fold: int) -> Filter:
+def _folded(conv: Convolution, fold: int) -> Convolution:
     """Output pixel `place` of a folded one reads, through tap `k`, input pixel 2 * place + k - left."""
     top, left, bottom, _ = conv.pads
     cells, places = np.divmod(2 * np.arange(fold)[:, None] + np.arange(conv.kernel[1]) - left, fold)

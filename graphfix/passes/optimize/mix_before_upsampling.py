@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter, repeat_pixels
+from graphfix.ir.convolution import Convolution, repeat_pixels
 from graphfix.ir.nodes import Tensor, axis_of, kind, producer
 from graphfix.ir.pattern import Match, op
 from graphfix.ir.resizes import repeats_pixels
@@ -27,7 +27,7 @@ class MixBeforeUpsampling(Rewrite):
     pattern = op("Conv", op("Concat", "first", "second"))
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
-        conv, joined, network = Filter.of(match.node), match.node.inputs[0], match.network
+        conv, joined, network = Convolution.of(match.node), match.node.inputs[0], match.network
         if conv is None or (conv.kernel, conv.strides, conv.group) != ((1, 1), (1, 1), 1) or any(conv.pads):
             return None
         parts = list(joined.inputs[0].inputs)
@@ -38,6 +38,6 @@ class MixBeforeUpsampling(Rewrite):
         if network.sole_consumer(joined) is None:
             return None
         small, weights = is_doubled.index(True), np.split(conv.weights, [parts[0].shape[1]], axis=1)
-        mixed = Filter(weights[small]).apply(build, parts[small].inputs[0].inputs[0])
+        mixed = Convolution(weights[small]).apply(build, parts[small].inputs[0].inputs[0])
         skip = replace(conv, weights=weights[1 - small]).apply(build, parts[1 - small])
         return build.op("Add", repeat_pixels(build, mixed, pair(joined.shape[2:])), skip)

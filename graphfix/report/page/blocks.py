@@ -51,7 +51,7 @@ def find_blocks(stages: Sequence[Stage]) -> list[Block]:
 
 def _layers(stage: Stage) -> list[list[Node]]:
     """What a pass made of one source node counts as one layer."""
-    return [list(nodes) for _, nodes in groupby(stage.network.nodes, stage.network.ledger.origin)]
+    return [list(nodes) for _, nodes in groupby(stage.network.nodes, stage.network.provenance.origin)]
 
 
 def _size(node: Node) -> tuple[int, int] | None:

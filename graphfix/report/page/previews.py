@@ -15,7 +15,7 @@ from graphfix.evaluate.labels.names import names_in_metadata, read_names
 from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictions import ClassScores, Joints, ModelInfo, Objects, Prediction, channels_first
 from graphfix.evaluate.without_labels import MIN_CONFIDENCE
-from graphfix.report.model import Example
+from graphfix.report.model import CheckedSample
 from graphfix.report.page.charts import Axis
 from graphfix.report.page.pictures import heat_picture, input_picture
 
@@ -82,7 +82,7 @@ class Previews:
 
 
 def previews(
-    examples: Sequence[Example], build: Build, options: EvalOptions, *, from_images: bool, is_partial: bool
+    examples: Sequence[CheckedSample], build: Build, options: EvalOptions, *, from_images: bool, is_partial: bool
 ) -> Previews:
     image = next((spec for spec in build.inputs if spec.layout), None)
     decoded: Sequence[View | None] = [None] * len(examples)
@@ -104,7 +104,7 @@ def previews(
 
 
 def _decode(
-    examples: Sequence[Example], image: InputSpec, build: Build, options: EvalOptions
+    examples: Sequence[CheckedSample], image: InputSpec, build: Build, options: EvalOptions
 ) -> tuple[list[View | None], str]:
     model = ModelInfo(image.size, build.metadata, options.anchors, options.xy_scale)
     names = read_names(options.names) if options.names else names_in_metadata(build.metadata)
@@ -151,7 +151,7 @@ def _ranking(source: np.ndarray, build: np.ndarray, names: dict[int, str]) -> Ra
     return Ranking(rows, best[0] == int(build.argmax()))
 
 
-def _raw_views(example: Example, image: InputSpec | None, most: int) -> list[View]:
+def _raw_views(example: CheckedSample, image: InputSpec | None, most: int) -> list[View]:
     views: list[View] = []
     for name in [name for name in example.source if name in example.build]:
         wanted, got = np.asarray(example.source[name]), np.asarray(example.build[name])

@@ -10,7 +10,7 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, Tensor, clip_bounds, split_operands, variables
 from graphfix.ir.windows import Window
@@ -75,7 +75,7 @@ class _Estimate:
 
     def _lower(self, node: Node) -> None:
         source, result = variables(node)[0], node.outputs[0]
-        if conv := Filter.of(node):
+        if conv := Convolution.of(node):
             self._convolve(node, conv)
         elif node.op == "Transpose" or (clip_bounds(node) and self._open_pass(source)):
             self._stored[result.name] = self._bytes_of(source)
@@ -122,7 +122,7 @@ class _Estimate:
             kernel = "MaxPool 2x2" if node.op == "MaxPool" and max(window.kernel) < 3 else node.op
             self._on_ple(node, kernel if kernel in _CYCLES_PER_PATCH else "MaxPool", source, result)
 
-    def _convolve(self, node: Node, conv: Filter) -> None:
+    def _convolve(self, node: Node, conv: Convolution) -> None:
         source, result = node.inputs[0], node.outputs[0]
         is_strided = conv.strides != (1, 1) and not conv.transposed
         if is_strided:

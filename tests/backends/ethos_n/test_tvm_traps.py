@@ -7,21 +7,21 @@ from support.builds import build
 from support.tflite_forms import RESIZE, TRAPS, Tflite, traps_in
 
 from graphfix.backends.tflite.file import TfliteFile
-from graphfix.ir.scales import Grid
+from graphfix.ir.quant_params import QuantParams
 
-GRID, MOVED = Grid(0.1, 0), Grid(0.1, -10)
+PARAMS, MOVED = QuantParams(0.1, 0), QuantParams(0.1, -10)
 CONV, POOL, PLAIN_RESIZE = ("CONV_2D",), ("MAX_POOL_2D",), (RESIZE, {"options": "ResizeNearestNeighbor"})
 
 
 def chain(*steps):
     """Each step is an operator's name and, if needed, how it differs from one input and one output on GRID."""
     file = TfliteFile()
-    first = last = file.activation("x", [1, 4, 4, 16], GRID)
+    first = last = file.activation("x", [1, 4, 4, 16], PARAMS)
     for name, *details in steps:
         fields = dict(*details)
         second = {"scalar": [file.constant(np.array([100], np.int8), [0.01])], "itself": [last], None: []}
-        inputs, grid = [last, *second[fields.pop("second", None)]], fields.pop("grid", GRID)
-        outputs = [file.activation("y", [1, 4, 4, 16], grid) for _ in range(fields.pop("outputs", 1))]
+        inputs, params = [last, *second[fields.pop("second", None)]], fields.pop("grid", PARAMS)
+        outputs = [file.activation("y", [1, 4, 4, 16], params) for _ in range(fields.pop("outputs", 1))]
         file.operator(name, inputs, outputs, **fields)
         last = outputs[0]
     return file.finish([first], [last])
@@ -33,7 +33,7 @@ BAD_FILES = [
     ("resize_without_a_grid", [CONV, PLAIN_RESIZE]),
     ("resize_without_a_grid", [CONV, PLAIN_RESIZE, POOL, PLAIN_RESIZE, CONV]),
     ("scalar_add_that_is_no_relabelling", [("ADD", {"second": "scalar"})]),
-    ("scalar_add_that_is_no_relabelling", [("ADD", {"second": "scalar", "grid": Grid(0.2, -10)})]),
+    ("scalar_add_that_is_no_relabelling", [("ADD", {"second": "scalar", "grid": QuantParams(0.2, -10)})]),
     ("scalar_add_before_a_concat", [RELABELLING, ("QUANTIZE",), ("CONCATENATION",)]),
     ("scalar_mul", [("MUL", {"second": "scalar"})]),
     ("split_with_an_unread_part", [("SPLIT_V", {"outputs": 2})]),

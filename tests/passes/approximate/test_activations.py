@@ -130,7 +130,7 @@ def mostly_left_of_the_dip():
     return net.model(net.Conv(net.silu(x), net.random(4, 8, 1, 1)))
 
 
-def test_a_layer_that_fits_badly_gets_a_tail_unless_its_mode_is_named():
+def test_a_layer_that_fits_badly_gets_a_side_branch_unless_its_mode_is_named():
     model = mostly_left_of_the_dip()
     site = next(node.name for node in model.graph.node if node.op_type == "Mul")
     chosen, named = (apply(model, SiluToLeakyRelu(sites=s), FoldAffine(), samples=8) for s in ({}, {site: "fit"}))
@@ -140,6 +140,6 @@ def test_a_layer_that_fits_badly_gets_a_tail_unless_its_mode_is_named():
 
 
 @pytest.mark.ethos_n
-def test_a_tail_compiles(tmp_path, tvmc):
+def test_a_side_branch_compiles(tmp_path, tvmc):
     built = build(mostly_left_of_the_dip(), tmp_path, silu="fine", tvmc=tvmc)
     assert (built.stages, [step.status for step in built.report.compiles]) == (["npu"], ["compiled"])

@@ -73,9 +73,9 @@ def test_integer_operators_of_the_source_do_not_saturate_in_the_check(activation
 def test_scale_that_the_npu_cannot_keep_is_reported(tmp_path):
     net = Net()
     gate = net.Sigmoid(net.conv(net.input(1, 3, 8, 8), 8))
-    grid = (np.float32(0.01), np.int8(0))
+    params = (np.float32(0.01), np.int8(0))
     built = build(
-        net.model(net.Conv(net.DequantizeLinear(net.QuantizeLinear(gate, *grid), *grid), net.random(4, 8, 1, 1))),
+        net.model(net.Conv(net.DequantizeLinear(net.QuantizeLinear(gate, *params), *params), net.random(4, 8, 1, 1))),
         tmp_path,
     )
     assert [warning for warning in built.report.warnings if "does not keep its scale 0.01" in warning]

@@ -10,7 +10,7 @@ from support.rewriting import apply, plan
 import graphfix
 from graphfix import GraphfixError, passes
 from graphfix.ir.convert import from_onnx, to_onnx
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import parameter_count
 from graphfix.ir.normalize import normalize
 from graphfix.ir.regions import skip_connections
@@ -64,7 +64,7 @@ def assert_pruned_equals_masked(model, ratio, multiple, shapes=None, criterion="
     before, size = to_onnx(network), sum(map(parameter_count, network.nodes))
     pruner = Pruner(network, random_feeds(before, 3 * (criterion == "data")), multiple, criterion, refit=False)
     counts = share_out(pruner, pruner.error_curves(), ratio, "parameters")
-    mixing = [node for node in network.nodes if (conv := Filter.of(node)) and not conv.is_depthwise]
+    mixing = [node for node in network.nodes if (conv := Convolution.of(node)) and not conv.is_depthwise]
     removed = {n.name: np.isin(pruner.classes[n.inputs[0].name], pruner.removed_classes(counts)) for n in mixing}
     pruner.remove(counts)
     network.tidy()
@@ -99,7 +99,7 @@ def test_l1_removes_the_smallest_filters():
     weights = net.random(8, 3, 1, 1) * np.array([1, 0.01, 1, 0.01, 0.01, 1, 1, 0.01], np.float32)[:, None, None, None]
     model = net.model(net.conv(net.Relu(net.Conv(net.input(1, 3, 4, 4), weights)), 4))
     pruned = from_onnx(apply(model, passes.PruneChannels(0.3, 4, "l1")).model)
-    np.testing.assert_array_equal(Filter.of(pruned.nodes[0]).weights, weights[[0, 2, 5, 6]])
+    np.testing.assert_array_equal(Convolution.of(pruned.nodes[0]).weights, weights[[0, 2, 5, 6]])
 
 
 def test_refit_makes_up_for_channels_that_repeat_others():

@@ -37,7 +37,7 @@ def _labels(first, shape):
 def _copying(source, result, **fields):
     """The compiler copies with weights of 2 at a scale of 1/2."""
     step = Mce("depthwise", "uint8", (1, 1), (1, 1), (0, 0), "OFF", source.zero_point, result.zero_point, 0, 0.0)
-    return replace(step, multiplier=source.grid.scale / result.grid.scale / 2, **fields)
+    return replace(step, multiplier=source.params.scale / result.params.scale / 2, **fields)
 
 
 class Meaning:
@@ -115,12 +115,12 @@ class Meaning:
             ends = np.cumsum([part.shape[operator.axis] for part in operator.outputs])
             self._labels.update(zip(operator.outputs, np.split(labels, ends[:-1], operator.axis), strict=True))
         elif operator.code in (*ACTIVATIONS, "QUANTIZE"):
-            labels = self._clamp(labels, operator.clamp(source.grid))
-            if source.grid != result.grid:
+            labels = self._clamp(labels, operator.clamp(source.params))
+            if source.params != result.params:
                 labels = self._expect(_copying(source, result), [labels], result.shape)
             self._labels[result] = labels
         else:
-            self._labels[result] = self._clamp(self._compute(operator, source, labels), operator.clamp(result.grid))
+            self._labels[result] = self._clamp(self._compute(operator, source, labels), operator.clamp(result.params))
 
     def _compute(self, operator, source, labels):
         code, result = operator.code, operator.outputs[0]
@@ -154,7 +154,7 @@ class Meaning:
             input_zero_point=source.zero_point,
             output_zero_point=result.zero_point,
             bias=int(operator.bias.values[0]),
-            multiplier=source.grid.scale * operator.weights.grid.scale / result.grid.scale,
+            multiplier=source.params.scale * operator.weights.params.scale / result.params.scale,
         )
         if operator.code == "TRANSPOSE_CONV":  # Zeros between the pixels, then a convolution with the flipped kernel.
             step = replace(step, stride=(1, 1), pad=tuple(window.kernel[a] - 1 - window.pads[a] for a in (0, 1)))
@@ -183,10 +183,10 @@ class Meaning:
 
 
 def _ple_kernel(operator, inputs):
-    result, scale = operator.outputs[0], inputs[0].grid.scale
-    ratios = [tensor.grid.scale / result.grid.scale for tensor in inputs]
+    result, scale = operator.outputs[0], inputs[0].params.scale
+    ratios = [tensor.params.scale / result.params.scale for tensor in inputs]
     if operator.code == "ADD":
-        return "ADDITION" if all(tensor.grid == result.grid for tensor in inputs) else "ADDITION_RESCALE", ratios
+        return "ADDITION" if all(tensor.params == result.params for tensor in inputs) else "ADDITION_RESCALE", ratios
     if operator.code == "LEAKY_RELU":
         return "LEAKY_RELU", [ratios[0], ratios[0] * operator.options.alpha]
     if operator.code == "MEAN":

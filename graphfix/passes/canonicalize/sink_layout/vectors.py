@@ -7,7 +7,7 @@ import math
 import numpy as np
 
 from graphfix.ir.builder import Builder, Operand
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.movement import RESHAPES, move, trace
 from graphfix.ir.nodes import (
     Node,
@@ -90,7 +90,7 @@ def unflatten(match: Match, build: Builder) -> Tensor | None:
     node, flat = match.node, match.node.inputs[0]
     chain = _chain_before(flat)
     images = (step.inputs[0] for step in chain if is_feature_map(step.inputs[0]))
-    image, conv = next(images, None), Filter.of(node) if chain else None
+    image, conv = next(images, None), Convolution.of(node) if chain else None
     if image is None or conv is None or not image.inputs or image.shape[0] != 1:
         return None
     covers_all = list(conv.weights.shape[1:]) == list(flat.shape[1:]) and flat.shape[0] == 1
@@ -98,7 +98,7 @@ def unflatten(match: Match, build: Builder) -> Tensor | None:
         return None
     weights = conv.weights.reshape(conv.output_count, -1)[:, np.argsort(trace(image, flat), axis=None)]
     stored = build.constant(weights.reshape(conv.output_count, *image.shape[1:]))
-    scales = match.network.ledger.weight_scales
+    scales = match.network.provenance.weight_scales
     if node.inputs[1].name in scales:
         scales[stored.name] = scales[node.inputs[1].name]
     return build.op("Conv", image, stored, *node.inputs[2:], kernel_shape=list(image.shape[2:]))

@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from graphfix.errors import GraphfixError
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Tensor
 from graphfix.ir.regions import skip_connections
 from graphfix.passes.compress.prune.pruner import Pruner
@@ -46,7 +46,7 @@ def _channel_counts(pruner: Pruner, tensors: Sequence[Tensor]) -> Size:
 
 
 def _parameters(pruner: Pruner) -> Size:
-    convs = [(node, conv) for node in pruner.network.nodes if (conv := Filter.of(node)) and not conv.only_copies]
+    convs = [(node, conv) for node in pruner.network.nodes if (conv := Convolution.of(node)) and not conv.only_copies]
     inputs = _channel_counts(pruner, [node.inputs[0] for node, _ in convs])
     outputs = _channel_counts(pruner, [node.outputs[0] for node, _ in convs])
     each = np.array([math.prod(conv.kernel) * conv.is_depthwise + 1 for _, conv in convs])

@@ -11,12 +11,12 @@ import numpy as np
 
 from graphfix.fitting.refit import Moments
 from graphfix.ir.channels import fixed_classes
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node
 
 Classes = Mapping[str, np.ndarray]
-Convs = Sequence[tuple[Node, Filter]]
+Convs = Sequence[tuple[Node, Convolution]]
 _MANY_CLASSES = 64
 
 
@@ -50,13 +50,13 @@ def find_layers(network: Network, classes: Classes, multiple: int) -> list[Layer
     fixed, alike = set(fixed_classes(network, classes).tolist()), defaultdict(list)
     # What a last layer of many classes reads stays whole, since the samples show few of those classes.
     for last in (tensor.inputs[0] for tensor in network.outputs if tensor.inputs):
-        if (conv := Filter.of(last)) and conv.output_count >= _MANY_CLASSES:
+        if (conv := Convolution.of(last)) and conv.output_count >= _MANY_CLASSES:
             fixed.update(classes[last.inputs[0].name].tolist())
     for label in sorted(places.keys() - fixed):
         alike[tuple(places[label])].append(label)
     tensors, layers, taken = network.tensors(), [], Counter[str]()
     for where, members in alike.items():
-        origin = network.ledger.origin(tensors[where[0][0]].inputs[0])
+        origin = network.provenance.origin(tensors[where[0][0]].inputs[0])
         step = multiple // math.gcd(multiple, *(count for _, count in where))
         if len(members) > step:
             taken[origin] += 1

@@ -11,7 +11,7 @@ import numpy as np
 from graphfix.fitting.refit import PIXELS_PER_SAMPLE, Moments, border_share
 from graphfix.ir.builder import Builder
 from graphfix.ir.channels import Role, channel_classes, rearrange, role
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.passes.compress.prune.layers import find_layers, rank_by_data, rank_by_norm
 
@@ -30,7 +30,7 @@ class Pruner:
     ) -> None:
         self.network, self.classes = network, channel_classes(network)
         self.layers = find_layers(network, self.classes, multiple)
-        self._convs = [(n, conv) for n in network.nodes if role(n) is Role.MIXES and (conv := Filter.of(n))]
+        self._convs = [(n, conv) for n in network.nodes if role(n) is Role.MIXES and (conv := Convolution.of(n))]
         self.trial_samples = list(samples[-_TRIAL_SAMPLES:])
         self._refit, by_data = refit and bool(samples), criterion == "data" and bool(samples)
         self._moments = self._measure(samples[:_MOMENT_SAMPLES]) if self._refit or by_data else {}
@@ -77,8 +77,8 @@ class Pruner:
         return network
 
     def removed_classes(self, counts: Sequence[int]) -> np.ndarray:
-        tails = [order[count:] for (order, _), count in zip(self._ranks, counts, strict=True)]
-        return np.concatenate([np.zeros(0, int), *tails])
+        removed = [order[count:] for (order, _), count in zip(self._ranks, counts, strict=True)]
+        return np.concatenate([np.zeros(0, int), *removed])
 
     def remove(self, counts: Sequence[int]) -> None:
         removed = self.removed_classes(counts)

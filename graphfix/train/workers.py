@@ -1,4 +1,4 @@
-"""Who trains together: two threads of one process, or of each process that `torchrun` started."""
+"""The workers that train together: the threads of one process, or of each process that `torchrun` started."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ BATCH = 2
 
 
 @dataclass(frozen=True)
-class Team:
+class Workers:
     rank: int
     size: int
     device: torch.device
@@ -44,7 +44,7 @@ class Team:
 
 
 @contextmanager
-def joined() -> Iterator[Team]:
+def joined() -> Iterator[Workers]:
     device, cores = _device(), torch.get_num_threads()
     is_launched = distributed.is_torchelastic_launched()
     is_ours = is_launched and not distributed.is_initialized()
@@ -54,7 +54,7 @@ def joined() -> Iterator[Team]:
     torch.set_num_threads(max(cores // BATCH, 1))
     try:
         with ThreadPoolExecutor(min(cores, BATCH), initializer=_use, initargs=(device,)) as threads:
-            yield Team(rank, size, device, threads)
+            yield Workers(rank, size, device, threads)
     finally:
         torch.set_num_threads(cores)
         if is_ours:

@@ -1,4 +1,4 @@
-"""Gives every activation of a stage its int8 grid."""
+"""Gives every activation of a stage its quantization parameters."""
 
 from __future__ import annotations
 
@@ -9,35 +9,35 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.filters import Filter
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, Tensor, clip_bounds, consumers, split_operands, variables
-from graphfix.ir.scales import INT8_MAX, INT8_MIN, INT8_STEPS, Grid
-from graphfix.quantize.sharing import is_clipped_at_once, keeps_grid, moves_zero_point
+from graphfix.ir.quant_params import INT8_MAX, INT8_MIN, INT8_STEPS, QuantParams
+from graphfix.quantize.sharing import is_clipped_at_once, keeps_qparams, moves_zero_point
 
 Range = tuple[float, float]
 
 ACTIVATION_BOUNDS = ((0.0, math.inf), (0.0, 6.0), (-1.0, 1.0))
-"""The clips that TFLite has as activations. Any other is done by saturation, so it fixes its grid."""
-_FIXED_GRIDS = {"Sigmoid": Grid(1 / 256, INT8_MIN), "Tanh": Grid(1 / 128, 0)}
+"""The clips that TFLite has as activations. Any other is done by saturation, so it fixes its range."""
+_FIXED_QPARAMS = {"Sigmoid": QuantParams(1 / 256, INT8_MIN), "Tanh": QuantParams(1 / 128, 0)}
 _SILU_FLOOR, _HARD_SWISH_FLOOR = -6.3, -3.0
 """Below these the result is 0 in int8, so the input's range need go no lower."""
 _WIDEST_SHARING = 2.0
-"""A Concat's input keeps its own grid, and is requantized, if sharing would widen its range by more."""
+"""A Concat's input keeps its own scale, and is requantized, if sharing would widen its range by more."""
 _LARGEST_MULTIPLIER = 100.0
 """Of input step (times weight step) to output step. Arm's driver and LiteRT each refuse a little more."""
 
 
 @dataclass(eq=False)
 class _Group:
-    """Tensors on one grid."""
+    """Tensors that share their quantization parameters."""
 
     low: float
     high: float
     narrowest: float = math.inf
     bounds: Range | None = None
     levels: int | None = None
-    fixed: Grid | None = None
+    fixed: QuantParams | None = None
     sources: list[Tensor] = field(default_factory=list)
     least_scale: float = 1e-12
     merged_into: _Group | None = None
@@ -49,21 +49,21 @@ class _Group:
         return group
 
 
-def assign_grids(
+def assign_qparams(
     network: Network, ranges: Mapping[str, Range], levels: Mapping[str, int], *, symmetric: bool
-) -> tuple[dict[str, Grid], list[str]]:
-    """The grids, and notes on scales that the model came with but the NPU cannot keep.
+) -> tuple[dict[str, QuantParams], list[str]]:
+    """The parameters, and notes on scales that the model came with but the NPU cannot keep.
 
-    Adds an Identity, which requantizes, before each Concat input that needs its own grid.
+    Adds an Identity, which requantizes, before each Concat input that needs its own.
     """
     groups = _form_groups(network, ranges, levels)
     notes: dict[str, None] = {}
     while True:
-        grids = _grids(network, groups, symmetric)
+        qparams = _qparams(network, groups, symmetric)
         too_fine = [
             (node, least)
             for node in network.nodes
-            if (least := _least_scale(node, grids)) > grids[node.outputs[0].name].scale
+            if (least := _least_scale(node, qparams)) > qparams[node.outputs[0].name].scale
         ]
         too_fine = [
             (node, least) for node, least in too_fine if groups[node.outputs[0].name].root().least_scale < least
@@ -72,17 +72,17 @@ def assign_grids(
             break
         for node, least in too_fine:
             groups[node.outputs[0].name].root().least_scale = 1.5 * least
-    for name, given in network.ledger.grids.items():
-        if grids.get(name, given) != given:
-            notes[f"{name} does not keep its scale {given.scale:.4g}; the NPU needs {grids[name].scale:.4g}"] = None
-    return grids, list(notes)
+    for name, given in network.provenance.qparams.items():
+        if qparams.get(name, given) != given:
+            notes[f"{name} does not keep its scale {given.scale:.4g}; the NPU needs {qparams[name].scale:.4g}"] = None
+    return qparams, list(notes)
 
 
 def _form_groups(network: Network, ranges: Mapping[str, Range], levels: Mapping[str, int]) -> dict[str, _Group]:
     groups: dict[str, _Group] = {}
-    given = network.ledger.grids
+    given = network.provenance.qparams
 
-    def start(tensor: Tensor, fixed: Grid | None = None) -> _Group:
+    def start(tensor: Tensor, fixed: QuantParams | None = None) -> _Group:
         low, high = ranges.get(tensor.name, (0.0, 0.0))
         low = max(low, lowest_that_matters(network, tensor))
         groups[tensor.name] = _Group(low, high, high - low, fixed=fixed or given.get(tensor.name), sources=[tensor])
@@ -92,7 +92,7 @@ def _form_groups(network: Network, ranges: Mapping[str, Range], levels: Mapping[
         start(tensor)
     for node in list(network.nodes):
         source, result = variables(node)[0], node.outputs[0]
-        if keeps_grid(network, node):
+        if keeps_qparams(network, node):
             shared = groups[source.name].root()
             groups.update({tensor.name: shared for tensor in node.outputs})
             if shared.fixed is None and shared.bounds is None:
@@ -100,7 +100,7 @@ def _form_groups(network: Network, ranges: Mapping[str, Range], levels: Mapping[
         elif node.op == "Concat":
             groups[result.name] = _concat_group(network, node, groups)
         else:
-            group = start(result, _FIXED_GRIDS.get(node.op))
+            group = start(result, _FIXED_QPARAMS.get(node.op))
             bounds = clip_bounds(node)
             if bounds is not None and bounds not in ACTIVATION_BOUNDS:
                 group.bounds = bounds
@@ -131,7 +131,7 @@ def lowest_that_matters(network: Network, tensor: Tensor) -> float:
 
 def _concat_group(network: Network, node: Node, groups: dict[str, _Group]) -> _Group:
     parts = [groups[tensor.name].root() for tensor in node.inputs]
-    given = network.ledger.grids.get(node.outputs[0].name)
+    given = network.provenance.qparams.get(node.outputs[0].name)
     if all(part is parts[0] for part in parts):
         return parts[0]
     extents = [(part.fixed.low, part.fixed.high) if part.fixed else (part.low, part.high) for part in parts]
@@ -158,75 +158,79 @@ def _concat_group(network: Network, node: Node, groups: dict[str, _Group]) -> _G
     return whole
 
 
-def _grids(network: Network, groups: Mapping[str, _Group], symmetric: bool) -> dict[str, Grid]:
-    chosen: dict[int, Grid] = {}
-    grids: dict[str, Grid] = {}
+def _qparams(network: Network, groups: Mapping[str, _Group], symmetric: bool) -> dict[str, QuantParams]:
+    chosen: dict[int, QuantParams] = {}
+    qparams: dict[str, QuantParams] = {}
     for tensor in network.tensors().values():
         group = groups[tensor.name].root()
         if id(group) not in chosen:
             maker = (
                 tensor.inputs[0] if tensor.inputs and len(group.sources) == 1 and group.sources[0] is tensor else None
             )
-            chosen[id(group)] = _derived(network, maker, group, grids, symmetric) or _covering(group, symmetric)
-        grids[tensor.name] = chosen[id(group)]
-    return grids
+            chosen[id(group)] = _derived(network, maker, group, qparams, symmetric) or _covering(group, symmetric)
+        qparams[tensor.name] = chosen[id(group)]
+    return qparams
 
 
 def _derived(
-    network: Network, maker: Node | None, group: _Group, grids: Mapping[str, Grid], symmetric: bool
-) -> Grid | None:
-    """A grid with the same step as its operator's input, so that nothing is rounded twice."""
+    network: Network, maker: Node | None, group: _Group, qparams: Mapping[str, QuantParams], symmetric: bool
+) -> QuantParams | None:
+    """Parameters with the scale of the operator's input, so that nothing is rounded twice."""
     if maker is None or group.fixed is not None:
         return None
-    before = grids[variables(maker)[0].name]
+    before = qparams[variables(maker)[0].name]
     if moves_zero_point(network, maker) and (operands := split_operands(maker)):
         zero_point = before.zero_point - round(operands[1].item() / before.scale)
-        return Grid(before.scale, zero_point) if INT8_MIN <= zero_point <= INT8_MAX else None
+        return QuantParams(before.scale, zero_point) if INT8_MIN <= zero_point <= INT8_MAX else None
     if maker.op == "LeakyRelu" and not symmetric and before.scale * INT8_STEPS <= 1.3 * (group.high - group.low):
         zero_point = INT8_MIN + math.ceil(-group.low / before.scale - 1e-3)
         if zero_point <= before.zero_point and before.scale >= group.least_scale:
-            return Grid(before.scale, zero_point)
+            return QuantParams(before.scale, zero_point)
     return None
 
 
-def _covering(group: _Group, symmetric: bool) -> Grid:
+def _covering(group: _Group, symmetric: bool) -> QuantParams:
     if group.fixed is not None and group.fixed.scale >= group.least_scale:
         return group.fixed
     low, high = (group.fixed.low, group.fixed.high) if group.fixed else (group.low, group.high)
     if group.levels is not None:  # At the top of int8, so that saturation leaves just this many steps above zero.
-        return Grid(max((high or 1.0) / group.levels, group.least_scale), INT8_MAX - group.levels)
+        return QuantParams(max((high or 1.0) / group.levels, group.least_scale), INT8_MAX - group.levels)
     if group.bounds is not None:
         return _saturating(group.bounds, low, high, group.least_scale)
     if low == high:
         high = 1.0
     if symmetric:
-        return Grid(max(max(-low, high) / INT8_MAX, group.least_scale), 0)
+        return QuantParams(max(max(-low, high) / INT8_MAX, group.least_scale), 0)
     scale = max((high - low) / INT8_STEPS, group.least_scale)
-    return Grid(scale, INT8_MIN + round(-low / scale))
+    return QuantParams(scale, INT8_MIN + round(-low / scale))
 
 
-def _saturating(bounds: Range, low: float, high: float, least_scale: float) -> Grid:
-    """A grid that ends on each bound which the values come near."""
+def _saturating(bounds: Range, low: float, high: float, least_scale: float) -> QuantParams:
+    """An int8 range that ends on each bound which the values come near."""
     margin = high - low or 1.0
     low = bounds[0] if bounds[0] > low - margin else low
     high = bounds[1] if bounds[1] < high + margin else high
     scale = max((high - low or 1.0) / INT8_STEPS, least_scale)
     if high == bounds[1] and low != bounds[0]:
         steps = math.floor(high / scale)
-        return Grid(high / steps, INT8_MAX - steps) if steps >= 4 else Grid(scale, INT8_MAX - round(high / scale))
+        return (
+            QuantParams(high / steps, INT8_MAX - steps)
+            if steps >= 4
+            else QuantParams(scale, INT8_MAX - round(high / scale))
+        )
     steps = math.floor(-low / scale)
     # Many values sit on the lower bound, so meeting it exactly is worth a coarser step or a little clipping.
     steps += 0 < steps < 8 and -low / scale > steps + 0.7 and scale > least_scale * 1.5
     if high != bounds[1] and steps >= 2:
-        return Grid(-low / steps, INT8_MIN + steps)
-    return Grid(scale, INT8_MIN + round(-low / scale))
+        return QuantParams(-low / steps, INT8_MIN + steps)
+    return QuantParams(scale, INT8_MIN + round(-low / scale))
 
 
-def _least_scale(node: Node, grids: Mapping[str, Grid]) -> float:
+def _least_scale(node: Node, qparams: Mapping[str, QuantParams]) -> float:
     """The finest output step that keeps the operator's rescaling within what the NPU takes."""
-    if node.op in _FIXED_GRIDS:
+    if node.op in _FIXED_QPARAMS:
         return 0.0
-    step = (math.prod if node.op == "Mul" else max)([grids[tensor.name].scale for tensor in variables(node)])
-    if conv := Filter.of(node):
+    step = (math.prod if node.op == "Mul" else max)([qparams[tensor.name].scale for tensor in variables(node)])
+    if conv := Convolution.of(node):
         step *= float(np.abs(conv.weights).max()) / INT8_MAX
     return step / _LARGEST_MULTIPLIER

@@ -21,12 +21,12 @@ Refusals = list[tuple[Rule, Violation]]
 
 
 @dataclass
-class Fate:
+class NodeTrace:
     """What became of one source node."""
 
     refusals: Refusals = field(default_factory=list)
     """In the source model."""
-    menders: list[Pass] = field(default_factory=list)
+    fixes: list[Pass] = field(default_factory=list)
     """The passes that removed or changed a refused node that stands for it."""
     left: Refusals = field(default_factory=list)
     """What is still refused after all passes, outside the head."""
@@ -38,13 +38,13 @@ class Fate:
 
 
 @dataclass(frozen=True)
-class Plan:
-    fates: dict[str, Fate]
+class Trace:
+    traces: dict[str, NodeTrace]
     """By the name of the source node."""
     placement: Placement
 
 
-def plan(source: Network, target: Target, cut: str | Sequence[str]) -> Plan:
+def trace_build(source: Network, target: Target, cut: str | Sequence[str]) -> Trace:
     """Edits `source`. Without samples, the passes give the structure of a real build and run no model."""
     tracker = _Tracker(source, target)
 
@@ -53,23 +53,23 @@ def plan(source: Network, target: Target, cut: str | Sequence[str]) -> Plan:
 
     watching = replace(target, prepare=watched(target.prepare), passes=[_Look(tracker), *watched(target.passes)])
     rewritten = rewrite(source, watching, cut)
-    placement, fates = place(rewritten.network, target, rewritten.head), tracker.fates
+    placement, traces = place(rewritten.network, target, rewritten.head), tracker.traces
     blockers, cutting = {}, _custom_nodes_before_layers(rewritten.network)
     for node in rewritten.network.nodes:
         if node.name in rewritten.head and node.name not in cutting:
-            fates[tracker.source_of(node)].in_head = True
+            traces[tracker.source_of(node)].in_head = True
         elif node.name in cutting or (node.name in placement.reasons and placement.reasons[node.name].code):
-            fate = blockers[node.name] = fates[tracker.source_of(node)]
-            known = {rule.code for rule, _ in fate.left}
-            fate.left += [refusal for refusal in target.violations(node) if refusal[0].code not in known]
-            fate.stranded_macs += macs(node)
-            fate.converts_input = _converts_input(node)
+            trace = blockers[node.name] = traces[tracker.source_of(node)]
+            known = {rule.code for rule, _ in trace.left}
+            trace.left += [refusal for refusal in target.violations(node) if refusal[0].code not in known]
+            trace.stranded_macs += macs(node)
+            trace.converts_input = _converts_input(node)
     islands = placement.reasons.keys() - blockers.keys() - (set() if cutting else rewritten.head.keys())
     _blame_islands(rewritten.network, islands, blockers)
     for outcome in rewritten.outcomes:
         for name, reason in outcome.declined.items():
-            fates[name].declined = f"{outcome.name} declined: {reason}"
-    return Plan(dict(fates), placement)
+            traces[name].declined = f"{outcome.name} declined: {reason}"
+    return Trace(dict(traces), placement)
 
 
 def _converts_input(node: Node) -> bool:
@@ -89,22 +89,22 @@ def _custom_nodes_before_layers(network: Network) -> set[str]:
 
 class _Tracker:
     def __init__(self, source: Network, target: Target) -> None:
-        self.fates: defaultdict[str, Fate] = defaultdict(Fate)
-        self._target, self._ledger = target, source.ledger
+        self.traces: defaultdict[str, NodeTrace] = defaultdict(NodeTrace)
+        self._target, self._provenance = target, source.provenance
         self._heirs: dict[str, str] = {}
         self._refused: dict[str, tuple[str, _Complaint]] = {}
         """By node name: the source node that it stands for, and what is wrong with it."""
         self._accepted: set[str] = set()
         self._edits = source.edit_count
         for node in source.nodes:
-            self.fates[node.name].refusals = refusals = list(target.violations(node))
+            self.traces[node.name].refusals = refusals = list(target.violations(node))
             if refusals:
                 self._refused[node.name] = node.name, _complaint(node, refusals)
             else:
                 self._accepted.add(node.name)
 
     def source_of(self, node: Node) -> str:
-        origin = self._ledger.origin(node)
+        origin = self._provenance.origin(node)
         return self._heirs.get(node.name) or self._heirs.get(origin) or origin
 
     def look(self, network: Network, step: Pass | None) -> None:
@@ -129,7 +129,7 @@ class _Tracker:
                 sources.remove(self._heirs[name])
         if step is not None:
             for source in (source for sources in gone.values() for source in sources):
-                self.fates[source].menders.append(step)
+                self.traces[source].fixes.append(step)
         self._refused = {name: (self.source_of(node), complaint) for name, (node, complaint) in now.items()}
 
 
@@ -153,13 +153,13 @@ class _Look(Pass):
         self.tracker.look(context.network, self.after)
 
 
-def _blame_islands(network: Network, islands: set[str], blockers: dict[str, Fate]) -> None:
+def _blame_islands(network: Network, islands: set[str], blockers: dict[str, NodeTrace]) -> None:
     """Give the MACs of each supported node that runs on the CPU to the nearest refused node."""
     frontier = [(node, blockers[node.name]) for node in network.nodes if node.name in blockers]
-    for node, fate in frontier:  # Grows on the way: breadth first.
+    for node, trace in frontier:  # Grows on the way: breadth first.
         neighbours: list[Node | None] = [*map(producer, variables(node))]
         for other in neighbours + [reader for tensor in node.outputs for reader in consumers(tensor)]:
             if other is not None and other.name in islands:
                 islands.remove(other.name)
-                fate.stranded_macs += macs(other)
-                frontier.append((other, fate))
+                trace.stranded_macs += macs(other)
+                frontier.append((other, trace))

@@ -12,7 +12,7 @@ from graphfix.ir.windows import NO_PADS, Pads, Pair, Window, pair
 
 
 @dataclass(frozen=True)
-class Filter:
+class Convolution:
     """Weights are [outputs, inputs / group, height, width], for a ConvTranspose too. Negative pads crop."""
 
     weights: np.ndarray
@@ -24,7 +24,7 @@ class Filter:
     transposed: bool = False
 
     @classmethod
-    def of(cls, node: Node | None) -> Filter | None:
+    def of(cls, node: Node | None) -> Convolution | None:
         """None unless the node is a 2-D float convolution with constant weights."""
         if node is None or kind(node) not in ("Conv", "ConvTranspose"):
             return None
@@ -37,12 +37,12 @@ class Filter:
         return cls(weights, parameter(node, 2), window.strides, window.pads, group, window.dilations, transposed)
 
     @classmethod
-    def depthwise(cls, kernel: np.ndarray, channels: int, strides: Pair = (1, 1), pads: Pads = NO_PADS) -> Filter:
+    def depthwise(cls, kernel: np.ndarray, channels: int, strides: Pair = (1, 1), pads: Pads = NO_PADS) -> Convolution:
         """The same 2-D kernel on every channel."""
         return cls(np.tile(np.asarray(kernel, np.float32), (channels, 1, 1, 1)), None, strides, pads, channels)
 
     @classmethod
-    def selecting(cls, channels: np.ndarray, input_count: int) -> Filter:
+    def selecting(cls, channels: np.ndarray, input_count: int) -> Convolution:
         """Copies the listed input channels; -1 gives a channel of zeros."""
         return cls((channels[:, None] == np.arange(input_count)).astype(np.float32)[:, :, None, None])
 
@@ -89,7 +89,7 @@ class Filter:
         """What a flat input with these channel values adds to each output, away from the borders."""
         return (self.weights * self.over_inputs(values)).sum(axis=(1, 2, 3))
 
-    def regrouped(self, group: int = 1) -> Filter:
+    def regrouped(self, group: int = 1) -> Convolution:
         """The same function with fewer groups, by block-diagonal weights."""
         merged = self.group // group
         if merged == 1:
@@ -99,7 +99,7 @@ class Filter:
         weights[np.arange(self.output_count), block] = self.weights
         return replace(self, weights=weights.reshape(self.output_count, -1, *self.kernel), group=group)
 
-    def undilated(self) -> Filter:
+    def undilated(self) -> Convolution:
         if self.dilations == (1, 1):
             return self
         extent = Window((0, 0), self.kernel, dilations=self.dilations).extent
@@ -107,14 +107,14 @@ class Filter:
         weights[:, :, :: self.dilations[0], :: self.dilations[1]] = self.weights
         return replace(self, weights=weights, dilations=(1, 1))
 
-    def take_outputs(self, channels: np.ndarray) -> Filter:
-        """Keep these output channels, in this order; -1 gives zeros. For dense and depthwise filters."""
+    def take_outputs(self, channels: np.ndarray) -> Convolution:
+        """Keep these output channels, in this order; -1 gives zeros. For dense and depthwise convolutions."""
         group = len(channels) if self.is_depthwise else self.group
         weights, bias = take(self.weights, channels, 0), take(self.offsets, channels, 0)
         return replace(self, weights=weights, bias=bias, group=group)
 
-    def take_inputs(self, channels: np.ndarray) -> Filter:
-        """For an input that holds these of the former channels; -1 is one to ignore. For dense filters."""
+    def take_inputs(self, channels: np.ndarray) -> Convolution:
+        """For an input that holds these of the former channels; -1 is one to ignore. For dense convolutions."""
         return replace(self, weights=take(self.weights, channels, 1))
 
     def stored_weights(self) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""The int8 grid of one tensor."""
+"""The quantization parameters of one int8 tensor."""
 
 from __future__ import annotations
 
@@ -12,8 +12,8 @@ INT8_STEPS = INT8_MAX - INT8_MIN
 _FEWEST_TO_JUDGE = 50
 
 
-def freak_limit(peaks: Sequence[float]) -> float:
-    """A tensor's largest value in each sample gives a size past which a sample is a freak, and sets no range.
+def outlier_limit(peaks: Sequence[float]) -> float:
+    """A tensor's largest value in each sample gives a size past which a sample is an outlier, and sets no range.
 
     On one image in hundreds, some real models reach fifty times their usual values.
     """
@@ -21,14 +21,14 @@ def freak_limit(peaks: Sequence[float]) -> float:
 
 
 @dataclass(frozen=True)
-class Grid:
+class QuantParams:
     """An activation's quantization: value = scale * (integer - zero_point)."""
 
     scale: float
     zero_point: int
 
     def __post_init__(self) -> None:
-        # Files hold float32, and equal grids must compare equal after a round trip.
+        # Files hold float32, and equal parameters must compare equal after a round trip.
         object.__setattr__(self, "scale", float(np.float32(self.scale)))
         object.__setattr__(self, "zero_point", int(self.zero_point))
 

@@ -12,13 +12,13 @@ _RARE = 0.01
 _RARE_LOGIT, _UNLIKELY_LOGIT = -4.0, -1.5
 _FAINT = 0.05
 _CROWD = 10.0
-"""The sum of one class's scores in an image, past which further finds count for less."""
+"""The sum of one class's scores in an image, past which further detections count for less."""
 _SMALL_ERROR = 0.1
 _TINY = 1e-6
 
 
 @dataclass(frozen=True)
-class Table:
+class DetectionTable:
     """An output with a row for each place in the image, and almost all rows empty, as a detector's is."""
 
     axis: int
@@ -39,7 +39,7 @@ class Table:
         return torch.where(is_value, columns, columns.sigmoid())
 
     @classmethod
-    def recognise_logits(cls, outputs: np.ndarray) -> Table | None:
+    def recognise_logits(cls, outputs: np.ndarray) -> DetectionTable | None:
         """A feature map in which four channels around zero, a box, come before one that is mostly far below it."""
         if outputs.ndim != 5 or min(outputs.shape[3:]) < 2:
             return None
@@ -52,7 +52,7 @@ class Table:
         return cls(1, _where(is_presence), _where(~is_presence & ~is_value), _where(is_value), holds_logits=True)
 
     @classmethod
-    def recognise(cls, outputs: np.ndarray) -> Table | None:
+    def recognise(cls, outputs: np.ndarray) -> DetectionTable | None:
         """`outputs` has one more axis, first, for several samples."""
         axes = [axis for axis in range(1, outputs.ndim) if outputs.shape[axis] > 1]
         for axis in sorted(axes, key=lambda axis: outputs.shape[axis]) if len(axes) > 1 else ():
@@ -80,8 +80,8 @@ class Table:
             terms.append((divergence(got[self.scores], wanted[self.scores]) * weight).sum())
         return terms
 
-    def finds(self, got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
-        """A number whose gradient by each logit of presence is how much the source's find there counts."""
+    def detections(self, got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+        """A number whose gradient by each logit of presence is how much the source's detection there counts."""
         present = self.columns(wanted)[self.presence]
         rows = (present.amax(0) > _RARE).nonzero()[:, 0]
         seen, present = self.columns(got)[:, rows][self.presence], present[:, rows]
@@ -93,7 +93,7 @@ def _where(mask: np.ndarray) -> list[int]:
 
 
 def _lift(scores: torch.Tensor) -> torch.Tensor:
-    """Average precision goes by rank and counts each class alike, so faint finds and rare classes are lifted."""
+    """Average precision goes by rank and counts each class alike, so faint detections and rare classes are lifted."""
     return ((scores + _FAINT) * (1 + scores.sum(1, keepdim=True) / _CROWD)).rsqrt()
 
 

@@ -12,21 +12,21 @@ from graphfix.ir.nodes import Node, consumers, kind, producer, variables
 
 
 @dataclass(frozen=True)
-class Block:
+class NodeGroup:
     title: str
     nodes: tuple[str, ...]
     """The one that best stands for the block comes first."""
 
 
-def find_blocks(network: Network) -> list[Block]:
-    blocks = [
-        Block("a smooth activation (SiLU or its kin)", tuple(node.name for node in reversed(site.nodes)))
+def find_groups(network: Network) -> list[NodeGroup]:
+    groups = [
+        NodeGroup("a smooth activation (SiLU or its kin)", tuple(node.name for node in reversed(site.nodes)))
         for site in smooth_activations(network)
     ]
     for node in network.nodes:
         if found := attention_product(network, node):
-            blocks.append(Block("an attention block", _attention_nodes(node, found[0])))
-    return blocks
+            groups.append(NodeGroup("an attention block", _attention_nodes(node, found[0])))
+    return groups
 
 
 def _attention_nodes(softmax: Node, product: Node) -> tuple[str, ...]:

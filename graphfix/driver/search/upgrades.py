@@ -36,7 +36,7 @@ class _Upgrade:
     """The output error that it removes, for each cycle that it adds."""
 
 
-class Ladder:
+class Upgrades:
     """`plans[0]` is the fastest, and each next one makes the one change that buys the most accuracy for its time."""
 
     def __init__(
@@ -110,7 +110,7 @@ class Ladder:
     def _cycles_with(self, stage: Network, site: str, mode: str) -> float:
         """Of a stage of clips, if this one had the operators of another mode."""
         stage = stage.copy()
-        for node in [n for n in stage.nodes if kind(n) == "Relu" and stage.ledger.origin(n) == site]:
+        for node in [n for n in stage.nodes if kind(n) == "Relu" and stage.provenance.origin(n) == site]:
             build, maker = Builder(stage, node), producer(node.inputs[0])
             result = build.op("Relu", node.inputs[0])
             if mode != "clip":
