@@ -1,4 +1,4 @@
-"""Builds the most accurate plan of the search's ladder that fits a number of cycles, and scores it.
+"""Builds the most accurate plan of those that the search orders that fits a number of cycles, and scores it.
 
     python benchmarks/cycle_budget.py yolo11n.onnx --calib images/ --data val/ --cycles 3.6e6 [--sdk FOLDER] [FLAG...]
 
@@ -17,22 +17,21 @@ from arm_estimator import arm_cycles
 import graphfix
 from graphfix import cli
 from graphfix.driver.search.upgrades import Upgrades
-from graphfix.driver.steps import Source
-from graphfix.ir.convert import from_onnx
-from graphfix.partition.rewriting import into_stages, rewrite
+from graphfix.driver.source import Source
+from graphfix.partition.rewriting import into_stages
 from graphfix.targets import get_target
 
 
 def plan_within(cycles: float, model: Path, calib: Path) -> str:
     options = graphfix.Options(driver="25.03")
-    source = Source.read(model, graphfix.load(model), calib, options)
+    source = Source(model, options, calib)
 
     def estimate(plan: object) -> float:
         target = get_target(replace(options, plan=plan))
-        staged = into_stages(rewrite(from_onnx(source.normalized), target), target)
+        staged = into_stages(source.rewrite(target), target)
         return sum(map(target.cost, staged.npu_stages.values()))
 
-    plans = Upgrades(source.normalized, options, source.samples.fit, lambda done: None).plans
+    plans = Upgrades(source, options, lambda done: None).plans
     on_npu = [plan for plan in plans if plan.cut == "late" and "cpu" not in plan.attention.values()]
     return on_npu[max(bisect_right(on_npu, cycles, key=estimate) - 1, 0)].to_json()
 

@@ -8,7 +8,7 @@ from onnx import numpy_helper
 
 from graphfix.config.options import Options
 from graphfix.data.inputs import Feeds
-from graphfix.driver.api import Passes, run_with_outcomes
+from graphfix.driver.rewriting import Passes, run_with_outcomes
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.agreement import largest_relative_error
 from graphfix.ir.files import ModelSource, load
@@ -62,7 +62,7 @@ def assert_rewrites(
     Exact passes are held to 1e-4. An approximate one has no natural bound, so it needs a `tolerance`.
     """
     result, outcomes = run_with_outcomes(model, passes, _random_samples(model), options)
-    changed = [outcome for outcome in outcomes if outcome.rewritten or outcome.operators]
+    changed = [outcome for outcome in outcomes if outcome.rewritten]
     if not changed:
         reasons = [f"; at {node!r}: {why}" for outcome in outcomes for node, why in outcome.declined.items()]
         raise AssertionError(f"nothing was rewritten{''.join(reasons)}")
@@ -78,8 +78,8 @@ def assert_unchanged(
     """The passes rewrite nothing. With `declined`, one of them gives a reason that holds this text."""
     _, outcomes = run_with_outcomes(model, passes, _random_samples(model), options)
     for outcome in outcomes:
-        if outcome.rewritten or outcome.operators:
-            raise AssertionError(f"{outcome.name} rewrote {outcome.rewritten or outcome.operators}")
+        if outcome.rewritten:
+            raise AssertionError(f"{outcome.name} rewrote {outcome.rewritten}")
     reasons = [reason for outcome in outcomes for reason in outcome.declined.values()]
     if declined is not None and not any(declined in reason for reason in reasons):
         raise AssertionError(f"no reason holds {declined!r}; the reasons are {reasons}")

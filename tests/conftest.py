@@ -78,3 +78,13 @@ def project(tmp_path):
 @pytest.fixture
 def in_scratch_folder(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
+
+
+@pytest.fixture(scope="session", autouse=True)
+def one_blas_thread():
+    """As the command line has it. With more, parallel workers stall each other."""
+    import scipy.linalg  # noqa: F401
+    from threadpoolctl import threadpool_limits
+
+    with threadpool_limits(1, "blas"):
+        yield

@@ -10,11 +10,11 @@ from pathlib import Path
 
 import numpy as np
 
-from graphfix.artifact.manifest import Manifest, PortEntry, StageEntry
+from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.npz import load_arrays
-from graphfix.artifact.reader import Stages, from_ports, read_stage
-from graphfix.backends.ethos_n.miscompiles import find_miscompiles
+from graphfix.artifact.reader import Stages, stage_path
 from graphfix.backends.ethos_n.rtvm import read_outputs
+from graphfix.backends.ports import PortEntry, StageEntry, from_ports
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.agreement import agreement
@@ -61,11 +61,11 @@ class Comparison:
 def compare(folder: Path, files: Sequence[Path], tolerance: Tolerance) -> Comparison:
     """Each file holds the outputs of one NPU stage, run on that stage's sample input."""
     manifest, result = Manifest.read(folder), Comparison()
-    stages = [stage for stage in manifest.stages if stage.device == "npu"]
+    stages = [stage for stage in manifest.stages if stage.has_ports]
     if not stages:
         raise GraphfixError(f"{folder} is built for {manifest.target}, and has no int8 NPU stage to compare")
-    if manifest.is_for_ethos_n:
-        result.warnings = [text for stage in stages for text in _miscompile_warnings(folder, stage)]
+    backend = manifest.find_backend()
+    result.warnings = [text for stage in stages for text in backend.unsafe_forms(stage_path(folder, stage))]
     returned: dict[str, Feeds] = {}
     for path in files:
         arrays, runs = read_outputs(path)
@@ -86,14 +86,6 @@ def compare(folder: Path, files: Sequence[Path], tolerance: Tolerance) -> Compar
     if not result.missing:
         _finish_on_the_cpu(result, folder, manifest, returned)
     return result
-
-
-def _miscompile_warnings(folder: Path, stage: StageEntry) -> list[str]:
-    return [
-        f"{stage.file} has {each.form} ({len(operators)}x, first for {operators[0].outputs[0].name}), which driver "
-        f"stack {each.driver} can miscompile: {each.effect}. Build the model again with this graphfix"
-        for each, operators in find_miscompiles(read_stage(folder, stage)).items()
-    ]
 
 
 def _stage_of(path: Path, arrays: Feeds, stages: Sequence[StageEntry]) -> StageEntry:
@@ -158,7 +150,7 @@ def _finish_on_the_cpu(result: Comparison, folder: Path, manifest: Manifest, ret
     if "expected_output.npz" not in manifest.files:
         result.notes.append("the CPU head was skipped: it has custom operators, which onnxruntime cannot run")
         return
-    runner, values = Stages(folder, manifest.stages), load_arrays(folder / "sample_input.npz")
+    runner, values = Stages(folder, manifest.stages, manifest.find_backend()), load_arrays(folder / "sample_input.npz")
     for stage in manifest.stages:
         on_board = returned.get(stage.name)
         values |= from_ports(stage.outputs, on_board) if on_board else runner.run(stage, values)

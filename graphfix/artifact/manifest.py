@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import json
-from dataclasses import asdict, dataclass, fields
+from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any, Literal, TypeVar
+from typing import Any, TypeVar
 
+from graphfix.backends.base import Backend
+from graphfix.backends.ports import PortEntry, StageEntry, TensorEntry
+from graphfix.backends.registry import stored_backend
 from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
 
@@ -14,40 +17,6 @@ FILE_NAME = "manifest.json"
 FORMAT = "graphfix-build"
 FORMAT_VERSION = 1
 _Entry = TypeVar("_Entry")
-
-
-@dataclass(frozen=True)
-class TensorEntry:
-    """An input or output of the model or of a CPU stage, as ONNX has it."""
-
-    name: str
-    shape: list[int | None] | None
-    dtype: str | None
-
-
-@dataclass(frozen=True)
-class PortEntry:
-    """An int8 NHWC input or output of an NPU stage: value = scale * (integer - zero_point)."""
-
-    name: str | None
-    """The ONNX tensor. None for an output that exists only to satisfy TVM."""
-    port: str
-    shape: list[int]
-    onnx_layout: str
-    scale: float
-    zero_point: int
-    layout: str = "NHWC"
-    dtype: str = "int8"
-
-
-@dataclass(frozen=True)
-class StageEntry:
-    name: str
-    device: Literal["npu", "gpu", "cpu"]
-    file: str
-    inputs: list[Any]
-    """Of `PortEntry` on the NPU, and of `TensorEntry` elsewhere; the same for `outputs`."""
-    outputs: list[Any]
 
 
 @dataclass(frozen=True)
@@ -63,6 +32,8 @@ class Manifest:
     stages: list[StageEntry]
     files: list[str]
     """All that graphfix wrote. A rebuild replaces these and keeps any others."""
+    backend: dict[str, Any] = field(default_factory=dict)
+    """Its `name` and `settings`."""
 
     def write(self, folder: Path) -> None:
         content = {"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(self)}
@@ -102,12 +73,13 @@ class Manifest:
     def preprocess(self) -> Preprocess:
         return _known_fields(Preprocess, self.preprocessing)
 
-    @property
-    def is_for_ethos_n(self) -> bool:
-        return self.target == "ethos-n78"
+    def find_backend(self) -> Backend:
+        return stored_backend(self.backend, self.stages, self.target, self.options)
 
     def _check(self) -> None:
         self.preprocess.describe()
+        if not (isinstance(self.backend, dict) and isinstance(self.options, dict)):
+            raise TypeError("backend and options must be objects")
         known = {entry.name for entry in self.inputs}
         for inputs, outputs in [*((stage.inputs, stage.outputs) for stage in self.stages), (self.outputs, [])]:
             if missing := [entry.name for entry in inputs if entry.name not in known]:
@@ -117,5 +89,5 @@ class Manifest:
 
 def _known_fields(kind: type[_Entry], content: dict[str, Any]) -> _Entry:
     """Later releases may add fields without raising the version, so unknown ones are passed over."""
-    names = [field.name for field in fields(kind)]  # type: ignore[arg-type]
+    names = [each.name for each in fields(kind)]  # type: ignore[arg-type]
     return kind(**{name: content[name] for name in names if name in content})

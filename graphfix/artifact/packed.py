@@ -8,12 +8,12 @@ import lzma
 import math
 import os
 import zipfile
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
 
 import numpy as np
 
-from graphfix.backends.tflite.graph import CONVOLUTIONS, Graph
+from graphfix.backends.base import StoredWeights
 from graphfix.errors import GraphfixError
 from graphfix.ir.files import MAX_MODEL_BYTES, write_whole
 
@@ -22,19 +22,12 @@ FORMAT = "graphfix-weights"
 FORMAT_VERSION = 1
 
 
-def write_packed(path: Path, graphs: Sequence[Graph], bits: Mapping[str, int]) -> None:
-    """`bits` is by the name of the weights. Those that it leaves out have 8."""
-    convolutions = [operator for graph in graphs for operator in graph.operators if operator.code in CONVOLUTIONS]
-    layers, packed_steps = [], []
-    for operator in convolutions:
-        weights = operator.weights
-        steps = weights.values.transpose((3, 0, 1, 2) if operator.code == "DEPTHWISE_CONV_2D" else (0, 3, 1, 2))
-        layers.append([weights.name, bits.get(weights.name, 8), len(weights.scales), *steps.shape])
-        packed_steps.append(_pack(steps, bits.get(weights.name, 8)))
-    scales = np.concatenate([operator.weights.scales for operator in convolutions]).astype("<f4")
+def write_packed(path: Path, weights: Sequence[StoredWeights]) -> None:
+    layers = [[each.name, each.bits, len(each.scales), *each.steps.shape] for each in weights]
+    scales = np.concatenate([each.scales for each in weights]).astype("<f4")
     members = {
         "index.json": json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION, "layers": layers}).encode(),
-        "steps": b"".join(packed_steps),
+        "steps": b"".join(_pack(each.steps, each.bits) for each in weights),
         "scales": scales.view(np.uint8).reshape(-1, 4).T.tobytes(),  # Byte by byte, which compresses far better.
     }
     content = io.BytesIO()

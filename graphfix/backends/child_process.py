@@ -1,13 +1,15 @@
-"""Runs a compiler as a child process, since compilers crash and hang."""
+"""Runs a compiler as a child process, since compilers crash and hang, and spells commands for this system."""
 
 from __future__ import annotations
 
 import contextlib
 import os
 import re
+import shlex
 import signal
 import subprocess
-from collections.abc import Sequence
+import sys
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from graphfix.errors import GraphfixError
@@ -36,15 +38,40 @@ def run_child(label: str, command: Sequence[str], folder: Path, timeout: float) 
         try:
             output, errors = child.communicate(timeout=timeout)
         except BaseException as error:
-            with contextlib.suppress(ProcessLookupError):
-                os.killpg(child.pid, signal.SIGKILL)  # The whole group: the command is often a wrapper script.
+            _kill_with_its_children(child.pid)
             if isinstance(error, subprocess.TimeoutExpired):
                 raise GraphfixError(f"{label} did not finish within {timeout:g} s") from error
             raise
     if child.returncode:
-        number = -child.returncode if child.returncode < 0 else child.returncode - 128
-        crashed = number in signal.valid_signals() and number < signal.SIGRTMIN
-        how = f"crashed with {signal.Signals(number).name}" if crashed else f"failed with exit code {child.returncode}"
+        how = _ending(child.returncode)
         last_words = _NATIVE_TRACE.sub("", errors.strip() or output).strip().rpartition("\n")[2].strip()[:400]
         raise GraphfixError(f"{label} {how}" + (f": {last_words}" if last_words else ""))
     return output
+
+
+def _kill_with_its_children(pid: int) -> None:
+    """The command is often a wrapper script."""
+    if sys.platform == "win32":
+        subprocess.run(["taskkill", "/F", "/T", "/PID", str(pid)], capture_output=True, check=False)
+    else:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(pid, signal.SIGKILL)
+
+
+def _ending(status: int) -> str:
+    names = {int(each): each.name for each in signal.Signals}
+    number = -status if status < 0 else status - 128  # A shell adds 128 to the signal that ended its command.
+    return f"crashed with {names[number]}" if number in names else f"failed with exit code {status}"
+
+
+def command_line(words: Sequence[str], environment: Mapping[str, str] | None = None) -> str:
+    """As the user would type it in this system's shell."""
+    settings = [f"{name}={value}" for name, value in (environment or {}).items()]
+    if sys.platform == "win32":
+        return " && ".join([*(f'set "{setting}"' for setting in settings), subprocess.list2cmdline(words)])
+    return shlex.join([*settings, *words])
+
+
+def command_words(line: str) -> list[str]:
+    """On Windows, a backslash is part of a path."""
+    return shlex.split(line.replace("\\", "\\\\") if sys.platform == "win32" else line)

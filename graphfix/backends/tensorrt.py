@@ -7,24 +7,28 @@ import shlex
 import shutil
 from pathlib import Path
 
-from graphfix.backends.base import Compilation
+from graphfix.backends.base import Compilation, Toolchain
 from graphfix.backends.child_process import run_child
+from graphfix.backends.float16 import Float16Backend
 from graphfix.errors import GraphfixError
 
 _JETPACK_FOLDER = "/usr/src/tensorrt/bin"
 _WORKSPACE_MIB = 1024
 
 
-def compile_stage(timeout: float, source: Path, destination: Path) -> Compilation:
-    result = source.with_suffix(".engine")
-    program = shutil.which("trtexec", path=os.pathsep.join([*os.get_exec_path(), _JETPACK_FOLDER]))
-    if program is None:
-        command = shlex.join(["trtexec", *_arguments(destination / source.name)])
-        return Compilation(result.name, "skipped", "this step did not run: there is no trtexec here", command)
-    run_child("trtexec", [str(Path(program).absolute()), *_arguments(Path(source.name))], source.parent, timeout)
-    if not result.is_file():
-        raise GraphfixError(f"trtexec exited 0, but wrote no {result.name}")
-    return Compilation(result.name, "compiled", "for this machine's GPU")
+class TensorRtBackend(Float16Backend):
+    name = "trtexec"
+
+    def compile(self, file: Path, destination: Path, tools: Toolchain) -> Compilation:
+        result = file.with_suffix(".engine")
+        program = shutil.which("trtexec", path=os.pathsep.join([*os.get_exec_path(), _JETPACK_FOLDER]))
+        if program is None:  # The command is for the Jetson's own shell.
+            command = shlex.join(["trtexec", *_arguments(destination / file.name)])
+            return Compilation(result.name, "skipped", "this step did not run: there is no trtexec here", command)
+        run_child("trtexec", [str(Path(program).absolute()), *_arguments(Path(file.name))], file.parent, tools.timeout)
+        if not result.is_file():
+            raise GraphfixError(f"trtexec exited 0, but wrote no {result.name}")
+        return Compilation(result.name, "compiled", "for this machine's GPU")
 
 
 def _arguments(model: Path) -> list[str]:

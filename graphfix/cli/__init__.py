@@ -1,4 +1,4 @@
-"""The command line: one module a command, and the only code that prints."""
+"""The command line: one module a command, and the only code that prints or changes the whole process."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from collections.abc import Sequence
 from graphfix.cli import compare, infer, lint, passes, profile, rewrite, rule, run, selftest, sensitivity, targets
 from graphfix.cli import eval as eval_command
 from graphfix.cli.defaults import Commands, add_settings_flags, parse_with_settings
+from graphfix.cli.process import native_chatter_dropped, quick_onnxsim_import
+from graphfix.config.messages import printable
 from graphfix.errors import GraphfixError, TooMuchLost
-from graphfix.linting.text import printable
 
 _COMMANDS = (run, lint, profile, sensitivity, rewrite, infer, compare, selftest, eval_command, rule, passes, targets)
 FAILED = 1
@@ -51,7 +52,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(errors="backslashreplace")  # Node names can be in any script, and pipes cannot.
     try:
         args = parse_with_settings(*make_parser(), sys.argv[1:] if argv is None else argv)
-        status = args.handler(args)
+        with native_chatter_dropped(), quick_onnxsim_import():
+            status = args.handler(args)
         sys.stdout.flush()
         return status
     except GraphfixError as error:

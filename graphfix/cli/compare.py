@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import shlex
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -53,8 +52,8 @@ def _compare_build(args: argparse.Namespace, tolerance: Tolerance) -> int:
     from graphfix.artifact.compare import compare
     from graphfix.artifact.manifest import Manifest
     from graphfix.artifact.npz import save_arrays
+    from graphfix.config.messages import printable
     from graphfix.ir.files import refuse_overwriting
-    from graphfix.linting.text import printable
 
     if args.output:
         refuse_overwriting(args.output, *args.files, *(args.build / name for name in Manifest.read(args.build).files))
@@ -105,7 +104,7 @@ def _blank_notes(checks: Sequence[PortCheck]) -> Iterator[str]:
 
 def _compare_kit(args: argparse.Namespace, tolerance: Tolerance) -> int:
     from graphfix.artifact.selftest.check import FORM_STEPS, check_kit
-    from graphfix.linting.text import printable
+    from graphfix.config.messages import printable
 
     if args.output:
         raise GraphfixError("-o saves a model's outputs, and a self-test kit has none")
@@ -126,6 +125,7 @@ def _compare_kit(args: argparse.Namespace, tolerance: Tolerance) -> int:
 
 def _kit_lines(outcomes: Sequence[TestResult]) -> Iterator[str]:
     from graphfix.artifact.selftest.check import first_difference, suspects
+    from graphfix.backends.child_process import command_line
 
     for each in outcomes:
         if each.ports:
@@ -143,4 +143,4 @@ def _kit_lines(outcomes: Sequence[TestResult]) -> Iterator[str]:
         else:
             yield f"DIFFERS: first at or before source layer {layers[-1]} ({prefix.test.name})"
             yield f"It is one of {len(layers)} layers. To narrow it down:"
-            yield "  graphfix selftest BUILD -o KIT " + shlex.join(["--between", layers[0], layers[-1]])
+            yield "  graphfix selftest BUILD -o KIT " + command_line(["--between", layers[0], layers[-1]])

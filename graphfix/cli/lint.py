@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphfix.cli import option_flags
+from graphfix.config.messages import printable
 from graphfix.errors import GraphfixError
 from graphfix.linting import text as lint_text
 from graphfix.linting.finding import SEVERITIES, Finding, is_at_least
@@ -84,7 +85,7 @@ def _lint_files(args: argparse.Namespace) -> int:
     from graphfix.linting.selection import Selection
     from graphfix.targets import get_target
 
-    options, files = option_flags.options_from(args), _expand(args.files)
+    options, files = option_flags.checked_options_from(args), _expand(args.files)
     rules = all_rules(get_target(options))
     suppress = {word: [node for w, node in args.suppress if w == word] for word, _ in args.suppress or ()}
     selection = Selection.of(rules, args.select or (), args.ignore or (), suppress)
@@ -110,7 +111,7 @@ def _lint_files(args: argparse.Namespace) -> int:
                 _fix(Path(file), args.output or Path(file).with_suffix(_FIXED), fixing, files)
         except GraphfixError as error:
             failures[file] = str(error)
-            print(f"graphfix: error: {lint_text.printable(str(error))}", file=sys.stderr)
+            print(f"graphfix: error: {printable(str(error))}", file=sys.stderr)
     checked = [file for file in files if file not in failures]
     if args.update_baseline and not failures:
         baseline = baseline.updated(checked, found)
@@ -137,7 +138,7 @@ def _report(
 
 
 def _fix(source: Path, output: Path, options: Options, files: Sequence[str]) -> None:
-    from graphfix.driver.api import rewrite_file
+    from graphfix.driver.rewriting import rewrite_file
     from graphfix.ir.files import refuse_overwriting
 
     refuse_overwriting(output, *map(Path, files))
@@ -147,7 +148,7 @@ def _fix(source: Path, output: Path, options: Options, files: Sequence[str]) -> 
         raise GraphfixError(f"cannot fix {source}: {error}") from error
     changes = ", ".join(f"{step.name} x{len(step.rewritten)}" for step in result.passes if step.rewritten)
     for line in [f"Wrote {output}: {changes or 'no exact pass applies'}", *result.warnings]:
-        print(lint_text.printable(line), file=sys.stderr)
+        print(printable(line), file=sys.stderr)
 
 
 def _expand(names: Sequence[str]) -> list[str]:

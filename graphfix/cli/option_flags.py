@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import argparse
 import re
+import sys
 from dataclasses import fields, replace
 from typing import Any
 
 from graphfix.cli.image_flags import add_image_flags, preprocess_from
 from graphfix.config.options import Options, choices, flag
+from graphfix.fitting.activations import ACTIVATION_MODES
 
 _DEFAULTS = Options()
 
@@ -39,11 +41,8 @@ def add_target_flags(parser: argparse.ArgumentParser) -> None:
 
 def add_rewrite_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("rewriting")
-    _add(
-        group,
-        "silu",
-        "SiLU and its kin: a fitted clip and one LeakyReLU, two, or none; LeakyReLU(0.1) to retrain; or as it is",
-    )
+    modes = "; ".join(f"{name}: {mode.summary}" for name, mode in ACTIVATION_MODES.items())
+    _add(group, "silu", f"what replaces SiLU and other smooth activations. {modes}")
     _add(group, "resize", "nearest upsampling as a deconvolution, or kept as a resize")
     _add(group, "attention", "a fitted convolutional block, or exact on the CPU")
     _add(group, "gates", "squeeze-excite and other tensor products: exact on the CPU, or a fitted constant")
@@ -93,6 +92,7 @@ def add_calibration_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--calib", metavar="PATH", help="a folder of images, or a .npy or .npz of ready inputs")
     _add(group, "calib_count", "use at most this many samples", type=int, metavar="N")
     _add(group, "seed", "chooses and orders the samples", type=int, metavar="N")
+    _add(group, "jobs", "threads to work with (default: one for each core)", type=int, metavar="N")
     add_image_flags(parser)
 
 
@@ -122,11 +122,24 @@ def options_from(args: argparse.Namespace, base: Options = _DEFAULTS) -> Options
     return replace(base, **given)
 
 
+def checked_options_from(args: argparse.Namespace) -> Options:
+    """The same, with a warning for each flag that does nothing for the target."""
+    from graphfix.targets import get_target, ignored_flags
+
+    options = options_from(args)
+    for warning in ignored_flags(get_target(options, for_a_build=True), options):
+        print(f"graphfix: warning: {warning}", file=sys.stderr)
+    return options
+
+
 def _items(text: str) -> list[str]:
     """Split at the commas outside brackets."""
     items, depth = [""], 0
     for character in text:
-        depth += (character in "([") - (character in ")]")
+        if character in "([":
+            depth += 1
+        elif character in ")]":
+            depth -= 1
         if character == "," and not depth:
             items.append("")
         else:

@@ -29,7 +29,7 @@ def run(args: argparse.Namespace) -> int:
     from graphfix.targets import get_target
     from graphfix.targets.pass_list import pass_class, pass_names
 
-    target = get_target(option_flags.options_from(args))
+    target = get_target(option_flags.checked_options_from(args))
     running = [type(step) for step in [*target.prepare, *target.passes]]
     by_name = {kind.name: kind for kind in running}
     if args.name is not None:

@@ -9,7 +9,6 @@ from pathlib import Path
 from typing import Any
 
 from graphfix.cli import option_flags
-from graphfix.errors import GraphfixError
 
 _SLOWEST = 15
 
@@ -31,27 +30,13 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from graphfix.ir.convert import from_onnx
-    from graphfix.ir.files import load
-    from graphfix.ir.normalize import normalize
-    from graphfix.linting.text import printable
-    from graphfix.partition.rewriting import into_stages, rewrite
-    from graphfix.report.assemble import describe_stage
-    from graphfix.report.profile import profile
-    from graphfix.targets import get_target
+    from graphfix.config.messages import printable
+    from graphfix.driver.profiling import estimate
 
-    options = option_flags.options_from(args)
-    target = get_target(options, for_a_build=True)
-    network = from_onnx(normalize(load(args.model), options.input_shapes))
-    staged = into_stages(rewrite(network, target, options.cut), target)
-    if not staged.npu_stages:
-        raise GraphfixError(f"no part of this model can go to the {target.accelerator}; `graphfix lint` says why")
-    result = profile(staged.network, staged.npu_stages, target)
-    stages = [describe_stage(stage, target) for stage in staged.stages]
+    found = estimate(args.model, option_flags.checked_options_from(args))
+    result, stages = found.profile, found.stages
     if args.json:
-        print(
-            json.dumps({"target": target.description, "stages": list(map(asdict, stages)), **asdict(result)}, indent=1)
-        )
+        print(json.dumps({"target": found.target, "stages": list(map(asdict, stages)), **asdict(result)}, indent=1))
         return 0
     slowest = sorted(result.layers, key=lambda layer: (layer.estimated_cycles or 0, layer.macs), reverse=True)
     print(f"{'Est. cycles':>12} {'DRAM bytes':>11} {'Live bytes':>11} {'MACs':>13}  Layer")
@@ -64,5 +49,5 @@ def run(args: argparse.Namespace) -> int:
         print(
             f"Stage {stage.name}: {stage.macs:,} MACs, reads {stage.input_bytes:,} bytes, writes {stage.output_bytes:,}"
         )
-    print(f"Estimated for {target.description}: {result.describe()}")
+    print(f"Estimated for {found.target}: {result.describe()}")
     return 0

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from graphfix.cli import option_flags
+from graphfix.cli.process import tuned_for_fitting
 from graphfix.cli.run import COLLAPSED
 
 
@@ -29,12 +30,14 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from graphfix.driver.api import rewrite_file
+    from graphfix.config.messages import printable
+    from graphfix.driver.rewriting import rewrite_file
     from graphfix.evaluate import agreement
-    from graphfix.linting.text import printable
 
     output = args.output or args.model.parent / f"{args.model.stem}.rewritten.onnx"
-    result = rewrite_file(args.model, output, option_flags.options_from(args), args.calib and Path(args.calib))
+    options = option_flags.checked_options_from(args)
+    with tuned_for_fitting(options.jobs):
+        result = rewrite_file(args.model, output, options, args.calib and Path(args.calib))
     for step in result.passes:
         if step.error is not None:
             print(f"{step.name} x{len(step.rewritten)}: exact, checked to {step.error:.0e}")

@@ -34,14 +34,14 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> int:
     from rich.console import Console
 
-    from graphfix.cli.allocator import keep_freed_memory
+    from graphfix.cli.process import tuned_for_fitting
     from graphfix.cli.progress import progress_bar
     from graphfix.driver import pipeline
     from graphfix.report.terminal import summary
+    from graphfix.train import is_first_process
 
-    keep_freed_memory()
     options = option_flags.options_from(args)
-    with progress_bar() as progress:
+    with tuned_for_fitting(options.jobs), progress_bar() as progress:
         report = pipeline.compile(
             args.model,
             args.output,
@@ -51,6 +51,8 @@ def run(args: argparse.Namespace) -> int:
             scoring=eval_command.options_from(args),
             progress=progress,
         )
+    if not is_first_process():
+        return 0
     console = Console(width=None if Console().is_terminal else 120)
     with console.capture() as captured:
         console.print(summary(report, args.output))

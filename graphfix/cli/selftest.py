@@ -45,8 +45,9 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from graphfix.artifact.selftest.write import KitOptions, write_kit
+    from graphfix.backends.child_process import command_line
     from graphfix.cli.progress import progress_bar
-    from graphfix.linting.text import printable
+    from graphfix.config.messages import printable
 
     options = KitOptions(args.prefixes, args.between, args.tvmc, args.tvmc_timeout, args.host)
     with progress_bar() as progress:
@@ -61,7 +62,7 @@ def run(args: argparse.Namespace) -> int:
         lines.append(f"Compiled {len(steps) - len(failed)} of {len(steps)}, each to {steps[0].detail}")
     lines += [f"FAILED {test.name} ({test.subject}): {step.detail}" for test, step in failed]
     lines.append("On the board: sh run.sh. Then copy results/ back into the kit, and run:")
-    lines.append("  " + shlex.join(["graphfix", "compare", str(args.output), str(args.output / "results")]))
+    lines.append("  " + command_line(["graphfix", "compare", str(args.output), str(args.output / "results")]))
     for line in lines:
         print(printable(line))
     return COMPILE_FAILED if failed else 0

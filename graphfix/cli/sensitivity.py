@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from graphfix.cli import option_flags
+from graphfix.cli.process import tuned_for_fitting
 from graphfix.errors import GraphfixError
 
 _USUAL_RATIO = 0.3
@@ -38,26 +39,27 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> int:
     from graphfix.cli.progress import progress_bar
     from graphfix.config import plan
+    from graphfix.config.messages import printable
     from graphfix.driver.search.sensitivity import sweep
-    from graphfix.driver.steps import Source
-    from graphfix.ir.files import load, refuse_overwriting, write_whole
-    from graphfix.linting.text import printable
+    from graphfix.driver.source import Source
+    from graphfix.ir.files import refuse_overwriting, write_whole
     from graphfix.report.sensitivity import as_csv, as_svg
 
-    options = option_flags.options_from(args)
+    options = option_flags.checked_options_from(args)
     options = replace(options, prune=options.prune or _USUAL_RATIO, plan=replace(options.choices, prune={}))
     paths = [args.output / name for name in ("sensitivity.csv", "sensitivity.svg", plan.FILE_NAME)]
     for path in paths:
         refuse_overwriting(path, args.model, *([Path(args.plan)] if args.plan else []))
-    source = Source.read(args.model, load(args.model), args.calib and Path(args.calib), options)
+    source = Source(args.model, options, args.calib)
+    warnings = source.samples.warnings
     try:
         args.output.mkdir(parents=True, exist_ok=True)
     except OSError as error:
         raise GraphfixError(f"cannot make the folder {args.output}: {error.strerror}") from error
-    for warning in source.samples.warnings:
+    for warning in warnings:
         print(f"graphfix: warning: {printable(warning)}", file=sys.stderr)
-    with progress_bar() as progress:
-        layers = sweep(source.normalized, options, source.samples.fit, progress)
+    with tuned_for_fitting(options.jobs), progress_bar() as progress:
+        layers = sweep(source, options, progress)
     chosen = replace(options.choices, prune={layer.name: layer.chosen_ratio for layer in layers})
     for path, text in zip(paths, (as_csv(layers), as_svg(layers), chosen.to_json()), strict=True):
         write_whole(path, text.encode())

@@ -1,4 +1,4 @@
-"""The end of a message about a name that does not exist."""
+"""Pieces of messages for the user."""
 
 from __future__ import annotations
 
@@ -7,5 +7,15 @@ from collections.abc import Iterable
 
 
 def suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
+    """The end of a message about a name that does not exist."""
     close = difflib.get_close_matches(name, list(known), 1)
     return f"did you mean {close[0]!r}?" if close else otherwise
+
+
+def printable(text: str) -> str:
+    """Names come from the model. A line break or an escape code in one must not act on the terminal."""
+    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+
+
+def counted(count: int, noun: str) -> str:
+    return f"1 {noun}" if count == 1 else f"{count} {noun}s"

@@ -8,9 +8,10 @@ from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Literal, get_args, get_origin, get_type_hints
 
 from graphfix.config.budget import Budget
-from graphfix.config.plan import Plan
+from graphfix.config.plan import AttentionMode, Plan, ResizeMode
 from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
+from graphfix.fitting.activations import ACTIVATION_MODES
 
 if TYPE_CHECKING:
     from graphfix.passes.base import Pass
@@ -32,9 +33,9 @@ class Options:
     """In KiB; None for the variant's usual size."""
     macs: int | None = None
 
-    silu: Literal["fit", "fine", "clip", "plain", "keep"] = "fit"
-    resize: Literal["deconv", "keep"] = "deconv"
-    attention: Literal["conv", "cpu"] = "conv"
+    silu: str = "fit"
+    resize: ResizeMode = "deconv"
+    attention: AttentionMode = "conv"
     gates: Literal["cpu", "static"] = "cpu"
     align: int | None = None
     cut: str | Sequence[str] = "late"
@@ -70,6 +71,8 @@ class Options:
     tvmc: str | None = None
     tvmc_timeout: float = 3600.0
     host: Literal["native", "aarch64"] = "native"
+    jobs: int | None = None
+    """How many threads to work with; None for the machine's cores."""
 
     def __post_init__(self) -> None:
         for name in ("passes", "skip", "dump_after", "region"):
@@ -85,7 +88,7 @@ class Options:
             allowed, value = choices(option.name), getattr(self, option.name)
             if allowed and value not in allowed:
                 raise GraphfixError(f"{flag(option.name)} is {value!r}; choose from {', '.join(allowed)}")
-        for name in ("align", "calib_count", "tvmc_timeout", "pointwise_groups"):
+        for name in ("align", "calib_count", "tvmc_timeout", "pointwise_groups", "jobs"):
             if getattr(self, name) is not None and getattr(self, name) <= 0:
                 raise GraphfixError(f"{flag(name)} must be above 0, not {getattr(self, name)}")
         if self.recover is not None:
@@ -130,6 +133,8 @@ _HINTS = get_type_hints(Options, localns={"Pass": object, "Target": object})  # 
 
 def choices(name: str) -> tuple[str, ...]:
     """The words that an option takes; none where it takes a number or free text."""
+    if name == "silu":
+        return tuple(ACTIVATION_MODES)
     return get_args(_HINTS[name]) if get_origin(_HINTS[name]) is Literal else ()
 
 

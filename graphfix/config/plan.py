@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, get_args
 
 from graphfix.config.messages import suggestion
 from graphfix.errors import GraphfixError
+from graphfix.fitting.activations import ACTIVATION_MODES
 
 FILE_NAME = "plan.json"
 FORMAT = "graphfix-plan"
 FORMAT_VERSION = 1
-_MODES = {
-    "activations": ("clip", "fit", "fine", "plain", "keep"),
-    "resizes": ("deconv", "keep"),
-    "attention": ("conv", "cpu"),
+ResizeMode = Literal["deconv", "keep"]
+AttentionMode = Literal["conv", "cpu"]
+
+_MODES: dict[str, Collection[str]] = {
+    "activations": ACTIVATION_MODES,
+    "resizes": get_args(ResizeMode),
+    "attention": get_args(AttentionMode),
 }
 
 
@@ -60,13 +64,12 @@ class Plan:
         for key, value in content.items():
             if key not in names:
                 raise GraphfixError(f"unknown key {key!r}; {suggestion(key, names, 'choose from ' + ', '.join(names))}")
-            if key in ("cut", "rewrites"):
-                is_names = isinstance(value, list) and all(isinstance(name, str) for name in value)
-                if not is_names and (key == "rewrites" or value not in (None, "late", "neck")):
-                    raise GraphfixError(
-                        f"{key} takes {'late, neck or ' * (key == 'cut')}a list of names, not {value!r}"
-                    )
-            else:
+            is_names = isinstance(value, list) and all(isinstance(name, str) for name in value)
+            if key == "cut" and not is_names and value not in (None, "late", "neck"):
+                raise GraphfixError(f"cut takes late, neck or a list of names, not {value!r}")
+            if key == "rewrites" and not is_names:
+                raise GraphfixError(f"rewrites takes a list of names, not {value!r}")
+            if key not in ("cut", "rewrites"):
                 _check_sites(key, value)
         return cls(**content)
 
@@ -75,7 +78,7 @@ def _check_sites(key: str, sites: Any) -> None:
     if not isinstance(sites, dict):
         raise GraphfixError(f"{key} takes an object with one entry for each node, not {sites!r}")
     for name, choice in sites.items():
-        if key in _MODES and choice not in _MODES[key]:
+        if key in _MODES and choice not in list(_MODES[key]):
             raise GraphfixError(f"{key}: {name!r} is {choice!r}; choose from {', '.join(_MODES[key])}")
         if key not in _MODES and not (type(choice) in (int, float) and 0 <= choice < 1):
             raise GraphfixError(f"{key}: {name!r} is {choice!r}; give a share from 0 to below 1")

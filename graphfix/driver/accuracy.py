@@ -5,34 +5,34 @@ from __future__ import annotations
 from collections.abc import Mapping
 from pathlib import Path
 
-import onnx
-
 from graphfix.artifact import Build
 from graphfix.config.options import Options
 from graphfix.data.samples import read_samples
+from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError, TooMuchLost
 from graphfix.evaluate.labels.discover import find_labels
 from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictor import Predictor, Runner
 from graphfix.evaluate.scoring import Score, evaluate
 from graphfix.evaluate.tallies import joint_count
-from graphfix.ir.runtime import open_model
+from graphfix.ir.runtime import Session
 from graphfix.report.model import Accuracy
 
 
 class AccuracyCheck:
-    def __init__(self, model: onnx.ModelProto, options: Options, data: Path | None, scoring: EvalOptions) -> None:
+    def __init__(self, source: Source, options: Options, data: Path | None, scoring: EvalOptions) -> None:
         """Looks at `data` at once, so that a mistake in it shows before the build and not after."""
-        self._model, self._options, self._data, self._scoring = model, options, data, scoring
+        self._source, self._data, self._scoring = source, data, scoring
+        self._preprocess, self._max_drop = options.preprocess, options.max_drop
         self._source_score: Score | None = None
         if data is not None:
-            source = Predictor(open_model(model, options.input_shapes), options.preprocess, scoring)
-            if not find_labels(data, source.task, joint_count(source.blank_prediction)):
-                read_samples(data, source.runner.inputs, options.preprocess, 1)
+            predictor = Predictor(Session(source.runnable()), options.preprocess, scoring)
+            if not find_labels(data, predictor.task, joint_count(predictor.blank_prediction)):
+                read_samples(data, predictor.runner.inputs, options.preprocess, 1)
 
-    def measure(self, build: Build, agreement: Mapping[str, float], held_back: int) -> Accuracy | None:
+    def measure(self, build: Build, agreement: Mapping[str, float]) -> Accuracy | None:
         """None if there is neither `--data` nor `--max-drop`."""
-        limit = self._options.max_drop
+        limit, held_back = self._max_drop, len(self._source.samples.check)
         if self._data is not None:
             source, built = self._score(build, self._data)
             against = f"the {source.labels}" if source.labels else "the source's predictions"
@@ -47,8 +47,8 @@ class AccuracyCheck:
     def _score(self, build: Build, data: Path) -> tuple[Score, Score]:
         """Against labels, the source is scored only once."""
         known = self._source_score if self._source_score and self._source_score.labels else None
-        runners: list[Runner] = [build] if known else [open_model(self._model, self._options.input_shapes), build]
-        scores = evaluate(runners, data, self._options.preprocess, self._scoring)
+        runners: list[Runner] = [build] if known else [Session(self._source.runnable()), build]
+        scores = evaluate(runners, data, self._preprocess, self._scoring)
         self._source_score = known or scores[0]
         return self._source_score, scores[-1]
 

@@ -5,19 +5,29 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
+from typing import Any
 
 import onnx
 
-from graphfix.config.options import Options
+from graphfix.config.options import Options, flag
+from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError
-from graphfix.ir.files import ModelSource, load
-from graphfix.ir.normalize import normalize
-from graphfix.linting.diagnose import diagnose
+from graphfix.fitting.activations import KEEP
+from graphfix.ir.files import ModelSource
+from graphfix.linting.diagnose import Switches, diagnose
 from graphfix.linting.finding import Finding
 from graphfix.linting.model_rules import all_rules
 from graphfix.linting.selection import Selection
+from graphfix.passes import AttentionToConv, SiluToLeakyRelu, StaticGates
 from graphfix.targets import get_target
 from graphfix.targets.base import Target
+
+# The options that keep a layer exact on the CPU: the value that does so, the one that mends it, and with which pass.
+_OPTIONAL_PASSES = (
+    ("gates", "cpu", "static", StaticGates.name),
+    ("attention", "cpu", "conv", AttentionToConv.name),
+    ("silu", KEEP.name, Options.silu, SiluToLeakyRelu.name),
+)
 
 
 def lint(
@@ -39,10 +49,18 @@ def lint(
     chosen = get_target(options)
     selection = Selection.of(all_rules(chosen), select, ignore, suppress or {})
     file = None if isinstance(source, onnx.ModelProto) else os.fspath(source)
-    model = load(source)
+    model = Source(source, options)
     try:
-        model = normalize(model, options.input_shapes)
-        findings = diagnose(model, file, chosen, options)
+        findings = diagnose(model.normalized, file, chosen, options.cut, _switches(options))
     except GraphfixError as error:
         raise GraphfixError(f"{file}: {error}" if file else str(error)) from error
     return list(filter(selection.keeps, findings))
+
+
+def _switches(options: Options) -> Switches:
+    flags: dict[str, str] = {}
+    values: dict[str, Any] = {}
+    for option, off, on, pass_name in _OPTIONAL_PASSES:
+        if getattr(options, option) == off:
+            flags[pass_name], values[option] = f"{flag(option)} {on}", on
+    return Switches(flags, lambda: get_target(replace(options, **values)))

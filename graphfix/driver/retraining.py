@@ -3,19 +3,16 @@
 from __future__ import annotations
 
 import os
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import onnx
 
 from graphfix.config.options import Options
-from graphfix.data.samples import load_samples
+from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError
-from graphfix.ir.convert import from_onnx, to_onnx
-from graphfix.ir.files import ModelSource, load
-from graphfix.ir.normalize import normalize
-from graphfix.ir.runtime import input_specs
-from graphfix.partition.rewriting import rewrite
+from graphfix.ir.convert import to_onnx
+from graphfix.ir.cores import using_jobs
+from graphfix.ir.files import ModelSource
 from graphfix.targets import get_target
 from graphfix.train import require_torch
 
@@ -39,10 +36,9 @@ def to_torch(
     from graphfix.train.module import GraphModule, has_weights, leading_part, runnable_part
 
     options = options or Options()
-    model = normalize(load(source), options.input_shapes)
-    folder = None if calib is None else Path(calib)
-    data = load_samples(folder, input_specs(model), options.preprocess, count=options.calib_count, seed=options.seed)
-    rewritten = rewrite(from_onnx(model), get_target(options), options.cut, data.fit)
+    model = Source(source, options, calib)
+    with using_jobs(options.jobs):
+        rewritten = model.rewrite(get_target(options), model.samples.fit)
     whole = rewritten.network
     body = [node for node in whole.nodes if node.name not in rewritten.head]
     part = runnable_part(whole, rewritten.head) if head else leading_part(whole, body)

@@ -5,16 +5,14 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from functools import partial
 
-import onnx
-
 from graphfix.data.inputs import Feeds
+from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.agreement import agreement, largest_relative_error
 from graphfix.ir.convert import to_onnx
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Node, kind, variables
+from graphfix.ir.nodes import Node, is_custom, kind, variables
 from graphfix.ir.runtime import Session
-from graphfix.partition.head import is_custom
 from graphfix.passes.base import Fidelity
 from graphfix.passes.runner import Outcome
 from graphfix.report.model import CheckedSample, PassReport
@@ -41,10 +39,9 @@ def comparable_part(network: Network) -> Network | None:
 
 
 class Verifier:
-    def __init__(
-        self, source: onnx.ModelProto, normalized: Network, samples: Sequence[Feeds], *, is_generated: bool
-    ) -> None:
-        self._agreement = partial(agreement, is_faint=is_generated)
+    def __init__(self, source: Source, samples: Sequence[Feeds]) -> None:
+        normalized = source.network()
+        self._agreement = partial(agreement, is_faint=source.samples.origin == "generated")
         self.samples = list(samples)
         self.passes: list[PassReport] = []
         self.warnings: list[str] = []
@@ -56,7 +53,7 @@ class Verifier:
         if self.is_partial:
             self.expected = comparable_outputs(normalized, self.samples)
             return
-        session = Session(source)
+        session = Session(source.runnable())
         self.expected = [session.run(feeds) for feeds in self.samples]
         if min(agreement(self.expected[:1], [self._latest]).values(), default=1) < 0.99:
             self.warnings.append("converting the opset and folding constants changed the model's outputs")
@@ -73,9 +70,20 @@ class Verifier:
         elif outcome.rewritten:
             results = comparable_outputs(whole(), self.samples, outcome.name)
             self._latest, score = results[0], min(self._agreement(self.expected, results).values(), default=None)
-        if self.is_partial and outcome.rewritten and self._latest.keys() != self.expected[0].keys():
-            self.expected = comparable_outputs(whole(), self.samples)  # The pass renamed a tensor at the cut.
+        if outcome.rewritten:
+            self._follow_renaming(whole)
         self.passes.append(PassReport(**vars(outcome), error=error, agreement=score))
+
+    def resume(self, passes: Sequence[PassReport], rewritten: Network) -> None:
+        """Take over the checks of an earlier run, which made this network."""
+        self.passes = list(passes)
+        self._latest = comparable_outputs(rewritten, self.samples[:1])[0]
+        self._follow_renaming(lambda: rewritten)
+
+    def _follow_renaming(self, whole: Callable[[], Network]) -> None:
+        """A pass may rename a tensor where the comparison stops."""
+        if self.is_partial and self._latest.keys() != self.expected[0].keys():
+            self.expected = comparable_outputs(whole(), self.samples)
 
     def final_agreement(self, run_build: Callable[[Feeds], Feeds], quantized: Network) -> dict[str, float]:
         results = comparable_outputs(quantized, self.samples) if self.is_partial else list(map(run_build, self.samples))
@@ -90,5 +98,7 @@ def comparable_outputs(network: Network, samples: Sequence[Feeds], after: str | 
     try:
         session = Session(to_onnx(part))
         return [session.run(feeds) for feeds in samples]
-    except GraphfixError as error:
-        raise GraphfixError(f"after pass {after}, {error}" if after else str(error)) from error
+    except Exception as error:  # An attribute that a pass set to anything at all can fail in many ways.
+        if after is None:
+            raise
+        raise GraphfixError(f"after pass {after}, {error}") from error

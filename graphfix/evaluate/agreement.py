@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from graphfix.data.inputs import Feeds
+from graphfix.ir.scores import are_scores, score_columns
 
 COLLAPSED = 0.3
 """Below this, a model no longer does its job."""
 DEGRADED = 0.7
+_FAR_ABOVE_SCORES = 16
 
 
 def agreement(expected: Sequence[Feeds], actual: Sequence[Feeds], *, is_faint: bool = False) -> dict[str, float]:
@@ -27,24 +29,24 @@ def agreement(expected: Sequence[Feeds], actual: Sequence[Feeds], *, is_faint: b
         pairs = [(np.asarray(e[name]), np.asarray(a[name])) for e, a in zip(expected, actual, strict=True)]
         if all(e.shape == a.shape == pairs[0][0].shape and e.size and e.dtype.kind in "fiub" for e, a in pairs):
             wanted, got = (np.stack(side).astype(np.float32) for side in zip(*pairs, strict=True))
-            shares[name] = min(_explained(*(_lifted(*part) if is_faint else part)) for part in _by_kind(wanted, got))
+            parts = _by_kind(wanted, got)
+            if is_faint:
+                parts = [_lifted(*part) for part in parts]
+            shares[name] = min(_explained(*part) for part in parts)
     return dict(sorted(shares.items()))
 
 
-def _by_kind(wanted: np.ndarray, got: np.ndarray) -> Iterator[tuple[np.ndarray, np.ndarray]]:
-    axes = [axis for axis in range(1, wanted.ndim) if wanted.shape[axis] > 1]
-    for axis in sorted(axes, key=lambda axis: wanted.shape[axis]):
-        others = tuple(other for other in range(wanted.ndim) if other != axis)
-        is_score = (wanted.min(others) >= 0) & (wanted.max(others) <= 1)
-        if len(axes) > 1 and is_score.any() and np.abs(wanted).max() > 16:
-            yield from ((wanted.compress(rows, axis), got.compress(rows, axis)) for rows in (is_score, ~is_score))
-            return
-    yield wanted, got
+def _by_kind(wanted: np.ndarray, got: np.ndarray) -> list[tuple[np.ndarray, np.ndarray]]:
+    """The scores and the other values apart, where those are far larger."""
+    columns = score_columns(wanted)
+    if columns is None or not np.abs(wanted).max() > _FAR_ABOVE_SCORES:
+        return [(wanted, got)]
+    axis, is_score = columns
+    return [(wanted.compress(kept, axis), got.compress(kept, axis)) for kept in (is_score, ~is_score)]
 
 
 def _lifted(wanted: np.ndarray, got: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    are_scores = wanted.min() >= 0 and wanted.max() <= 1
-    return (np.cbrt(wanted), np.cbrt(got)) if are_scores else (wanted, got)
+    return (np.cbrt(wanted), np.cbrt(got)) if are_scores(wanted) else (wanted, got)
 
 
 def _explained(wanted: np.ndarray, got: np.ndarray) -> float:

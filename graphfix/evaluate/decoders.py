@@ -19,6 +19,7 @@ from graphfix.evaluate.predictions import (
     NoTaskMetric,
     channels_first,
 )
+from graphfix.ir.scores import are_scores
 
 ENTRY_POINT_GROUP = "graphfix.decoders"
 # MPII and COCO skeletons. Other stacks of maps are as likely to be segmentation classes.
@@ -112,7 +113,7 @@ def _yolo_table(output: np.ndarray, model: ModelInfo) -> str | None:
     if numbers < 5 or model.metadata.get("task", "detect") not in ("detect", "pose"):
         return None
     # Scores lie between 0 and 1, give or take rounding. Keypoints are in pixels.
-    only_scores = rows[:, 4:].min() > -0.1 and rows[:, 4:].max() < 1.1
+    only_scores = are_scores(rows[:, 4:], slack=0.1)
     if anchors in cells:
         if "kpt_shape" in model.metadata or (not only_scores and (numbers - 5) % 3 == 0):
             return "yolo-pose"

@@ -6,6 +6,8 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from graphfix.ir.scores import usual_logits
+
 _RARE_LOGIT = -6.0
 """A channel that is below this in most places says whether something is there."""
 _EVEN, _ANY_GRID, _OWN_GRID = 0.2, 0.3, 0.5
@@ -20,7 +22,7 @@ class Focus:
         self._detections: dict[tuple[int, ...], np.ndarray] = {}
         self._chosen: dict[tuple[int, ...], np.ndarray] = {}
         for maps in (np.nan_to_num(x[0]) for x in outputs if x.ndim == 4 and min(x.shape[2:]) > 2):
-            if (is_rare := np.median(maps[:, ::2, ::2], axis=(1, 2)) < _RARE_LOGIT).any():
+            if (is_rare := usual_logits(maps[:, ::2, ::2]) < _RARE_LOGIT).any():
                 scores = (1 + np.tanh(maps[is_rare].max(axis=0).astype(np.float64) / 2)) / 2
                 self._detections[scores.shape] = np.maximum(scores, self._detections.get(scores.shape, 0))
 

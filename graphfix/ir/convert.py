@@ -35,11 +35,11 @@ def captured_names(node: onnx.NodeProto) -> list[str]:
     return list(captured)
 
 
-def from_onnx(model: onnx.ModelProto) -> Network:
-    """An editable copy of a model."""
+def from_onnx(model: onnx.ModelProto, provenance: Provenance | None = None) -> Network:
+    """An editable copy of a model. A part of another network is given that one's `provenance`."""
     working = onnx.ModelProto()
     working.CopyFrom(model)
-    provenance = Provenance(_header(model))
+    provenance = provenance or Provenance(_header(model))
     name_nodes(working.graph, provenance)
     _read_annotations(working.graph, provenance)
     _lift_constant_nodes(working.graph)

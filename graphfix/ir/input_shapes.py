@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import re
 import shlex
+import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 
 import onnx
@@ -63,9 +65,13 @@ def _resolve(name: str, declared: list[int | None], model: onnx.ModelProto) -> l
         )
         raise GraphfixError(
             f"input {name!r} has the dynamic shape {_show(declared)}; "
-            f"give its real size, as in --input-shape {shlex.quote(f'{name}={example}')}"
+            f"give its real size, as in --input-shape {_one_word(f'{name}={example}')}"
         )
     return [size for size in sizes if size is not None]
+
+
+def _one_word(text: str) -> str:
+    return subprocess.list2cmdline([text]) if sys.platform == "win32" else shlex.quote(text)
 
 
 def _show(shape: Sequence[int | None]) -> str:

@@ -13,6 +13,7 @@ Tensor: TypeAlias = gs.Tensor
 
 CONVOLUTIONS = ("Conv", "ConvTranspose")
 MATRIX_PRODUCTS = ("Gemm", "MatMul")
+_RUNNABLE_DOMAINS = (None, "", "ai.onnx", "ai.onnx.ml", "com.microsoft")
 
 
 def kind(node: Node | None) -> str:
@@ -137,3 +138,8 @@ def macs(node: Node) -> int:
     if op == "Conv":
         return element_count(node.outputs[0]) * math.prod(right[1:])
     return element_count(node.outputs[0]) * left[0 if node.attrs.get("transA") else -1]
+
+
+def is_custom(node: Node) -> bool:
+    """Whether onnxruntime cannot run it."""
+    return node.domain not in _RUNNABLE_DOMAINS

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NoReturn
 
@@ -38,6 +38,8 @@ class Match:
     node: Node
     network: Network
     _tensors: dict[str, Tensor]
+    broken_rules: Callable[[Node], set[str]] = lambda node: set()
+    """The codes of the target's rules that a node breaks."""
 
     def __getitem__(self, name: str) -> Tensor:
         return self._tensors[name]
@@ -47,9 +49,9 @@ class Match:
         raise Declined(reason)
 
 
-def find(pattern: Pattern, network: Network, node: Node) -> Match | None:
+def find(pattern: Pattern, network: Network, node: Node, broken_rules: Callable[[Node], set[str]]) -> Match | None:
     bound = next(_match_node(pattern, node, {}), None)
-    return None if bound is None else Match(node, network, bound)
+    return None if bound is None else Match(node, network, bound, broken_rules)
 
 
 def _match_node(pattern: Pattern, node: Node | None, bound: dict[str, Tensor]) -> Iterator[dict[str, Tensor]]:

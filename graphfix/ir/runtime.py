@@ -14,6 +14,7 @@ from onnx import helper
 from graphfix.data.inputs import Feeds, InputSpec
 from graphfix.errors import GraphfixError
 from graphfix.ir.convert import to_onnx
+from graphfix.ir.cores import chosen_jobs, core_count
 from graphfix.ir.files import ModelSource, load
 from graphfix.ir.input_shapes import InputShapes
 from graphfix.ir.network import Network, upstream
@@ -44,6 +45,7 @@ class Session:
         extra.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.output_names[len(declared) :])
         options = ort.SessionOptions()
         options.log_severity_level = 4
+        options.intra_op_num_threads = chosen_jobs() or 0  # Left to itself, it takes the physical cores.
         options.enable_cpu_mem_arena = reuses_memory
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # Fused integer kernels saturate on some processors; Q/DQ must mean the same everywhere.
@@ -98,6 +100,10 @@ def observe(network: Network, names: Sequence[str], samples: Iterable[Feeds]) ->
 
 def one_ahead(results: Iterator[_Result]) -> Iterator[_Result]:
     """The next sample is read and run on another core while the caller works on this one."""
+    return results if core_count() == 1 else _prefetched(results)
+
+
+def _prefetched(results: Iterator[_Result]) -> Iterator[_Result]:
     with ThreadPoolExecutor(1) as thread:
         coming = thread.submit(next, results, None)
         while (result := coming.result()) is not None:

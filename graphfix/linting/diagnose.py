@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import onnx
 
-from graphfix.config.options import Options, flag
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.nodes import kind, macs
 from graphfix.linting.finding import SEVERITIES, Finding
@@ -15,15 +14,17 @@ from graphfix.linting.groups import NodeGroup, find_groups
 from graphfix.linting.model_rules import EMPTY_NPU, MIXED_RANGES, NO_NPU_STAGE
 from graphfix.linting.tracing import NodeTrace, trace_build
 from graphfix.passes.base import Fidelity, Pass
-from graphfix.targets import get_target
 from graphfix.targets.base import Rule, Target, Violation
 
-# Options that keep a layer exact on the CPU: the value that does so, the one that mends it, and with which pass.
-_OPTIONAL_PASSES = (
-    ("gates", "cpu", "static", "static-gates"),
-    ("attention", "cpu", "conv", "attention-to-conv"),
-    ("silu", "keep", "fit", "silu-to-leaky-relu"),
-)
+
+@dataclass(frozen=True)
+class Switches:
+    """The approximate passes that are off, so that some layers stay exact on the CPU."""
+
+    flags: dict[str, str]
+    """What turns each on, by its name."""
+    target: Callable[[], Target]
+    """With all of them on."""
 
 
 @dataclass(frozen=True)
@@ -36,21 +37,19 @@ class _Source:
     macs: int
 
 
-def diagnose(model: onnx.ModelProto, file: str | None, target: Target, options: Options) -> list[Finding]:
-    """`model` is normalized, and `target` is what `options` make."""
-    network, cut = from_onnx(model), options.cut
+def diagnose(
+    model: onnx.ModelProto, file: str | None, target: Target, cut: str | Sequence[str], switches: Switches
+) -> list[Finding]:
+    """`model` is normalized."""
+    network = from_onnx(model)
     sources = [_Source(file, node.name, kind(node), macs(node)) for node in network.nodes]
     groups = find_groups(network)
     mixed = {node.name: MIXED_RANGES.check(node) for node in network.nodes if kind(node) in MIXED_RANGES.ops}
     built = trace_build(network, target, cut)
-    unused = [row for row in _OPTIONAL_PASSES if getattr(options, row[0]) == row[1]]
-    switches = {name: f"{flag(option)} {value}" for option, _, value, name in unused}
     at_best = built.traces
-    if unused and any(trace.left and not trace.converts_input for trace in built.traces.values()):
-        boldest = replace(options, **{option: value for option, _, value, _ in unused})  # type: ignore[arg-type]
-        at_best = trace_build(from_onnx(model), get_target(boldest), cut).traces
-
-    by_node = {s.name: list(_findings(s, built.traces[s.name], at_best[s.name], switches)) for s in sources}
+    if switches.flags and any(trace.left and not trace.converts_input for trace in built.traces.values()):
+        at_best = trace_build(from_onnx(model), switches.target(), cut).traces
+    by_node = {s.name: list(_findings(s, built.traces[s.name], at_best[s.name], switches.flags)) for s in sources}
     for group in groups:
         _merge(by_node, group)
     for source in sources:

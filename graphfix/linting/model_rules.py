@@ -4,19 +4,12 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphfix.ir.movement import only_moves
 from graphfix.ir.nodes import CONVOLUTIONS, MATRIX_PRODUCTS, Node, Tensor, kind, producer, split_operands, variables
+from graphfix.ir.scores import computes_scores, holds_scores
 from graphfix.targets.base import Rule, Target, Violation
 
 _SMALLEST_PIXEL_CONSTANT = 8
 """The finest stride of common detectors. A score is never scaled or moved by as much."""
-
-
-def _is_score(tensor: Tensor) -> bool:
-    maker = producer(tensor)
-    while maker is not None and (only_moves(maker) or kind(maker) == "ReduceMax"):
-        maker = producer(maker.inputs[0])
-    return kind(maker) in ("Sigmoid", "Softmax")
 
 
 def _is_in_pixels(tensor: Tensor) -> bool:
@@ -27,7 +20,8 @@ def _is_in_pixels(tensor: Tensor) -> bool:
         if (
             maker is None
             or maker.name in seen
-            or kind(maker) in (*CONVOLUTIONS, *MATRIX_PRODUCTS, "Sigmoid", "Softmax")
+            or kind(maker) in (*CONVOLUTIONS, *MATRIX_PRODUCTS)
+            or computes_scores(maker)
         ):
             continue
         seen.add(maker.name)
@@ -40,7 +34,7 @@ def _is_in_pixels(tensor: Tensor) -> bool:
 
 def _mixed_ranges(node: Node) -> Violation | None:
     parts = variables(node)
-    if any(map(_is_score, parts)) and any(map(_is_in_pixels, parts)):
+    if any(map(holds_scores, parts)) and any(map(_is_in_pixels, parts)):
         return Violation("pixel coordinates joined with scores of 0 to 1", "separate outputs, or float")
     return None
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections import Counter
 from collections.abc import Iterator, Sequence
 
+from graphfix.config.messages import counted, printable
 from graphfix.linting.finding import SEVERITIES, Finding
 
 _NAMES_SHOWN = 3
@@ -40,13 +41,8 @@ def github_failure(file: str, message: str) -> str:
 
 def totals(findings: Sequence[Finding], file_count: int, accepted: int) -> str:
     counts = Counter(finding.severity for finding in findings)
-    found = ", ".join(_counted(counts[severity], severity) for severity in SEVERITIES) if findings else "No findings"
-    return f"{found} in {_counted(file_count, 'file')}" + (f"; {accepted} more in the baseline" if accepted else "")
-
-
-def printable(text: str) -> str:
-    """Names come from the model. A line break or an escape code in one must not act on the terminal."""
-    return "".join(each if each.isprintable() else each.encode("unicode_escape").decode() for each in text)
+    found = ", ".join(counted(counts[severity], severity) for severity in SEVERITIES) if findings else "No findings"
+    return f"{found} in {counted(file_count, 'file')}" + (f"; {accepted} more in the baseline" if accepted else "")
 
 
 def remedy(finding: Finding) -> str:
@@ -72,18 +68,18 @@ def _operators(group: Sequence[Finding]) -> str:
 
 def _details(group: Sequence[Finding]) -> Iterator[str]:
     first, messages = group[0], dict.fromkeys(finding.message for finding in group)
-    yield first.message + (f" (and {_counted(len(messages) - 1, 'other form')})" if len(messages) > 1 else "")
+    yield first.message + (f" (and {counted(len(messages) - 1, 'other form')})" if len(messages) > 1 else "")
     names = ", ".join(finding.node for finding in group[:_NAMES_SHOWN])
     more = len(group[_NAMES_SHOWN:]) + sum(len(finding.related) for finding in group)
-    yield f"at {names}" + (f" and {_counted(more, 'more node')}" if more else "")
+    yield f"at {names}" + (f" and {counted(more, 'more node')}" if more else "")
     macs = sum(finding.macs for finding in group)
     verb = "would strand" if first.placement == "mended" else "strands"
-    costs = ["runs on the CPU"] * (first.placement == "cpu") + [f"{verb} {macs:,} MACs"] * (macs > 0)
-    yield "; ".join([remedy(first), *costs])
-
-
-def _counted(count: int, noun: str) -> str:
-    return f"{count} {noun}{'s' * (count != 1)}"
+    parts = [remedy(first)]
+    if first.placement == "cpu":
+        parts.append("runs on the CPU")
+    if macs:
+        parts.append(f"{verb} {macs:,} MACs")
+    yield "; ".join(parts)
 
 
 def _annotation(level: str, file: str, title: str, lines: Sequence[str]) -> str:

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from graphfix.ir.movement import only_moves
 from graphfix.ir.network import Network, upstream
-from graphfix.ir.nodes import CONVOLUTIONS, Node, consumers, kind, macs, producer, variables
-from graphfix.partition.head import is_custom
+from graphfix.ir.nodes import CONVOLUTIONS, Node, consumers, is_custom, kind, macs, producer, variables
 from graphfix.partition.placement import Placement, place
 from graphfix.partition.rewriting import rewrite
-from graphfix.passes.base import Context, Fidelity, Pass
+from graphfix.passes.base import Pass
 from graphfix.targets.base import Rule, Target, Violation
 
 Refusals = list[tuple[Rule, Violation]]
@@ -47,12 +46,7 @@ class Trace:
 def trace_build(source: Network, target: Target, cut: str | Sequence[str]) -> Trace:
     """Edits `source`. Without samples, the passes give the structure of a real build and run no model."""
     tracker = _Tracker(source, target)
-
-    def watched(steps: Sequence[Pass]) -> list[Pass]:
-        return [each for step in steps for each in (step, _Look(tracker, step))]
-
-    watching = replace(target, prepare=watched(target.prepare), passes=[_Look(tracker), *watched(target.passes)])
-    rewritten = rewrite(source, watching, cut)
+    rewritten = rewrite(source, target, cut, watch=tracker.look)
     placement, traces = place(rewritten.network, target, rewritten.head), tracker.traces
     blockers, cutting = {}, _custom_nodes_before_layers(rewritten.network)
     for node in rewritten.network.nodes:
@@ -138,19 +132,6 @@ _Complaint = tuple[str, ...]
 
 def _complaint(node: Node, refusals: Refusals) -> _Complaint:
     return kind(node), *(rule.code for rule, _ in refusals)
-
-
-@dataclass(frozen=True)
-class _Look(Pass):
-    """Shows the tracker the network in place, which is far cheaper than a copy after each pass."""
-
-    name = "look"
-    fidelity = Fidelity.EXACT
-    tracker: _Tracker
-    after: Pass | None = None
-
-    def apply(self, context: Context) -> None:
-        self.tracker.look(context.network, self.after)
 
 
 def _blame_islands(network: Network, islands: set[str], blockers: dict[str, NodeTrace]) -> None:

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import difflib
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from enum import Enum
 
 from graphfix.errors import GraphfixError
 from graphfix.ir.convolution import Convolution
@@ -15,6 +16,7 @@ from graphfix.ir.nodes import (
     Node,
     Tensor,
     consumers,
+    is_custom,
     is_feature_map,
     kind,
     per_channel,
@@ -24,12 +26,19 @@ from graphfix.ir.nodes import (
 )
 from graphfix.ir.windows import TO_NCHW, TO_NHWC
 
-DECODES = "decodes the outputs, which int8 would harm"
 _STILL_FEATURES = (
     *("PRelu", "BatchNormalization", "Sum", "Pad", "Resize", "DepthToSpace"),
     *("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool"),
 )
-_RUNNABLE_DOMAINS = (None, "", "ai.onnx", "ai.onnx.ml", "com.microsoft")
+
+
+class HeadReason(Enum):
+    """Why a node is in the head."""
+
+    DECODES = "decodes the outputs, which int8 would harm"
+    AFTER_NECK = "lies after the neck (--cut neck)"
+    AFTER_TENSORS = "lies after the --cut tensors"
+    CUSTOM = "is or follows a custom operator, which calibration cannot run"
 
 
 @dataclass(frozen=True)
@@ -49,28 +58,24 @@ def resolve_cut(source: Network, cut: str | Sequence[str]) -> str | TensorCut:
     return TensorCut(frozenset(node.name for node in upstream(tensors)), frozenset(after))
 
 
-def find_head(network: Network, cut: str | TensorCut) -> dict[str, str]:
+def find_head(network: Network, cut: str | TensorCut) -> dict[str, HeadReason]:
     """The names of the head's nodes, each with the reason that it is there."""
     layers = _layers(network)
     before_a_layer = {node.name for node in upstream([layer.outputs[0] for layer in layers])}
     decoding = [n for n in network.nodes if n.name not in before_a_layer and not _still_features(n)]
-    head = dict.fromkeys(downstream(decoding), DECODES)
+    head = dict.fromkeys(downstream(decoding), HeadReason.DECODES)
     if cut == "neck":
-        head = dict.fromkeys(downstream(_branch_starts(layers)), "lies after the neck (--cut neck)") | head
+        head = dict.fromkeys(downstream(_branch_starts(layers)), HeadReason.AFTER_NECK) | head
     elif isinstance(cut, TensorCut):
         after = downstream(node for node in network.nodes if network.provenance.origin(node) in cut.after)
-        head = dict.fromkeys(after, "lies after the --cut tensors") | head
+        head = dict.fromkeys(after, HeadReason.AFTER_TENSORS) | head
         for node in upstream([n.outputs[0] for n in network.nodes if network.provenance.origin(n) in cut.before]):
             head.pop(node.name, None)
     custom = downstream(filter(is_custom, network.nodes))
-    return head | dict.fromkeys(custom, "is or follows a custom operator, which calibration cannot run")
+    return head | dict.fromkeys(custom, HeadReason.CUSTOM)
 
 
-def is_custom(node: Node) -> bool:
-    return node.domain not in _RUNNABLE_DOMAINS
-
-
-def split_at_head(network: Network, head: dict[str, str]) -> tuple[Network, Network]:
+def split_at_head(network: Network, head: Collection[str]) -> tuple[Network, Network]:
     """The body and the head. Inputs and constants that are outputs too pass through the head."""
     in_head = [node for node in network.nodes if node.name in head]
     body = network.extract([node for node in network.nodes if node.name not in head])
@@ -103,9 +108,10 @@ def _still_features(node: Node) -> bool:
     if kind(node) in ("Sigmoid", "Exp"):  # Inside an activation, yes; as a score or a size, no.
         return any(len(variables(reader)) == 2 or reader.op in ("Add", "Log") for reader in _inner_readers(node))
     if kind(node) == "Transpose":
-        return list(node.attrs.get("perm", ())) == (TO_NHWC if node.inputs[0].inputs else TO_NCHW) and (
-            not result.outputs or not node.inputs[0].inputs
-        )
+        perm = list(node.attrs.get("perm", ()))
+        if producer(node.inputs[0]) is None:
+            return perm == TO_NCHW
+        return perm == TO_NHWC and not result.outputs
     if kind(node) in ("Add", "Sub") and (operands := split_operands(node)):
         return per_channel(operands[1], operands[0]) is not None
     return kind(node) in _STILL_FEATURES or is_scalar_function(node)

@@ -2,23 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
 from graphfix.ir.network import Network, downstream
-from graphfix.ir.nodes import CONVOLUTIONS, Node, element_count, kind, macs, split_operands, variables
-from graphfix.partition.head import DECODES
+from graphfix.ir.nodes import Node, element_count, kind, macs, split_operands, variables
+from graphfix.ir.stage import Device
+from graphfix.partition.head import HeadReason
 from graphfix.targets.base import Target
-
-Device = Literal["npu", "cpu"]
 
 MIN_MACS_PER_BYTE = 4
 MIN_STAGE_MACS = 50_000
 """A further NPU stage must do this much, and so many MACs for each byte it moves, to pay for its call."""
-
-_COMPUTES = (*CONVOLUTIONS, "MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Sigmoid")
-"""TVM takes back to the CPU any function that has none of these."""
 
 
 @dataclass(frozen=True)
@@ -36,19 +31,24 @@ class Placement:
     """By node name, for every CPU node."""
 
 
-def place(network: Network, target: Target, head: Mapping[str, str]) -> Placement:
-    is_int8 = target.float16_opset is None
-    reasons = {name: Reason(text) for name, text in (head if is_int8 else _float_head(network, target, head)).items()}
+def place(network: Network, target: Target, head: Mapping[str, HeadReason], *, whole_head: bool = False) -> Placement:
+    """With `whole_head`, the CPU gets all of the head even where the target could decode."""
+    traits = target.backend.traits
+    if traits.takes_decoding and not whole_head:
+        reasons = _head_less_decoding(network, target, head)
+    else:
+        reasons = {name: Reason(why.value) for name, why in head.items()}
     for node in network.nodes:
         if node.name not in reasons and (found := next(target.violations(node), None)):
             reasons[node.name] = Reason(f"{found[0].name}: {found[1]}", found[0].code)
-    if is_int8:
+    if not traits.takes_edge_arithmetic:
         _return_edge_arithmetic(network, reasons)
     while True:
         levels = _levels(network, reasons)
         groups = _npu_groups(network, levels)
         largest = max(groups, key=lambda group: sum(map(macs, group)), default=None)
-        rejected = [(group, text) for group in groups if (text := _too_small(network, group, group is largest))]
+        verdicts = [(group, _too_small(network, group, group is largest, traits.stage_needs)) for group in groups]
+        rejected = [(group, text) for group, text in verdicts if text]
         if not rejected:
             break
         reasons.update({node.name: Reason(text) for group, text in rejected for node in group})
@@ -61,11 +61,14 @@ def place(network: Network, target: Target, head: Mapping[str, str]) -> Placemen
     return Placement(sorted(stages, key=lambda stage: levels[stage[1][0].name]), reasons)
 
 
-def _float_head(network: Network, target: Target, head: Mapping[str, str]) -> dict[str, str]:
-    """Float does decoding no harm, so only the user's cut, what the target refuses, and what follows those are left."""
-    starts = [n for n in network.nodes if n.name in head and (head[n.name] != DECODES or not target.supports(n))]
-    text = "lies in the head, after the cut or from an operator that the target lacks"
-    return {name: text if head[name] == DECODES else head[name] for name in downstream(starts)}
+def _head_less_decoding(network: Network, target: Target, head: Mapping[str, HeadReason]) -> dict[str, Reason]:
+    """The user's cut, what the target refuses, and what follows those."""
+    in_head = [node for node in network.nodes if node.name in head]
+    starts = [node for node in in_head if head[node.name] is not HeadReason.DECODES or not target.supports(node)]
+    follows = Reason("lies in the head, after the cut or from an operator that the target lacks")
+    return {
+        name: follows if head[name] is HeadReason.DECODES else Reason(head[name].value) for name in downstream(starts)
+    }
 
 
 def _return_edge_arithmetic(network: Network, reasons: dict[str, Reason]) -> None:
@@ -81,7 +84,8 @@ def _levels(network: Network, reasons: Mapping[str, Reason]) -> dict[str, int]:
     levels: dict[str, int] = {}
     for node in network.nodes:
         level = max((levels[t.inputs[0].name] for t in variables(node) if t.inputs), default=0)
-        levels[node.name] = level + (level % 2 == (node.name in reasons))
+        is_cpu_level, is_on_cpu = level % 2 == 0, node.name in reasons
+        levels[node.name] = level if is_cpu_level == is_on_cpu else level + 1
     last = max(levels.values(), default=0)
     last += last % 2
     for node in reversed(network.nodes):
@@ -115,8 +119,8 @@ def _npu_groups(network: Network, levels: Mapping[str, int]) -> list[list[Node]]
     return groups
 
 
-def _too_small(network: Network, group: list[Node], is_largest: bool) -> str | None:
-    if not any(kind(node) in _COMPUTES for node in group):
+def _too_small(network: Network, group: list[Node], is_largest: bool, needs: Sequence[str]) -> str | None:
+    if needs and not any(kind(node) in needs for node in group):
         return "would be in an NPU stage that computes nothing"
     inside = {node.name for node in group}
     crossing = {t.name: t for node in group for t in variables(node) if not t.inputs or t.inputs[0].name not in inside}

@@ -10,9 +10,11 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
 from graphfix.ir.network import Network, assemble
-from graphfix.partition.head import find_head, resolve_cut, split_at_head
-from graphfix.partition.placement import Placement, place
-from graphfix.partition.stages import Stage, cut_into_stages
+from graphfix.ir.stage import Stage
+from graphfix.partition.cutting import cut_into_stages
+from graphfix.partition.head import HeadReason, find_head, resolve_cut, split_at_head
+from graphfix.partition.placement import Reason, place
+from graphfix.passes.base import Pass
 from graphfix.passes.runner import Outcome, run_passes
 from graphfix.targets.base import Target
 
@@ -21,19 +23,24 @@ if TYPE_CHECKING:
 
 AfterPass = Callable[[Outcome, Callable[[], Network]], None]
 """Gets each pass's outcome, and a function that gives a copy of the whole network as it then is."""
+Watcher = Callable[[Network, Pass | None], None]
+"""Sees the very network that a pass has just edited, which is far cheaper. Once, with None, it sees the new body."""
 
 
 @dataclass(frozen=True)
 class Rewritten:
     network: Network
-    head: dict[str, str]
-    """The nodes of the CPU head, and why each is there."""
+    head: dict[str, HeadReason]
+    """The nodes of the CPU head."""
     outcomes: list[Outcome]
 
 
 @dataclass(frozen=True)
-class Staged(Rewritten):
-    placement: Placement
+class Staged:
+    network: Network
+    head: dict[str, HeadReason]
+    reasons: dict[str, Reason]
+    """By name, for every CPU node."""
     stages: list[Stage]
 
     @property
@@ -41,10 +48,10 @@ class Staged(Rewritten):
         return {stage.name: stage.network for stage in self.stages if stage.device == "npu"}
 
 
-def into_stages(rewritten: Rewritten, target: Target) -> Staged:
-    placement = place(rewritten.network, target, rewritten.head)
+def into_stages(rewritten: Rewritten | Staged, target: Target, *, whole_head: bool = False) -> Staged:
+    placement = place(rewritten.network, target, rewritten.head, whole_head=whole_head)
     stages = cut_into_stages(rewritten.network, placement, target.accelerator.lower())
-    return Staged(rewritten.network, rewritten.head, rewritten.outcomes, placement, stages)
+    return Staged(rewritten.network, rewritten.head, placement.reasons, stages)
 
 
 def rewrite(
@@ -53,19 +60,25 @@ def rewrite(
     cut: str | Sequence[str] = "late",
     samples: Sequence[Feeds] = (),
     after_pass: AfterPass = lambda outcome, whole: None,
+    watch: Watcher = lambda network, step: None,
 ) -> Rewritten:
     """Run the target's passes. The head is set aside first, so it stays as the user wrote it."""
-    outcomes, sides = [], resolve_cut(network, cut)
-    for outcome in run_passes(network, target.prepare, samples, target.supports, target.cost):
-        outcomes.append(outcome)
-        after_pass(outcome, network.copy)
+    outcomes: list[Outcome] = []
+
+    def run(part: Network, passes: Sequence[Pass], whole: Callable[[], Network]) -> None:
+        for step, outcome in zip(passes, run_passes(part, passes, target, samples), strict=True):
+            outcomes.append(outcome)
+            watch(part, step)
+            after_pass(outcome, whole)
+
+    sides = resolve_cut(network, cut)
+    run(network, target.prepare, network.copy)
     head = find_head(network, sides)
     body, after = split_at_head(network, head)
 
-    def whole() -> Network:
+    def joined() -> Network:
         return assemble([*body.nodes, *after.nodes], network.inputs, network.outputs, network.provenance)
 
-    for outcome in run_passes(body, target.passes, samples, target.supports, target.cost):
-        outcomes.append(outcome)
-        after_pass(outcome, whole)
-    return Rewritten(whole(), head, outcomes)
+    watch(body, None)
+    run(body, target.passes, joined)
+    return Rewritten(joined(), head, outcomes)

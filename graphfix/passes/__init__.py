@@ -3,6 +3,7 @@
 from graphfix.passes.approximate.attention_to_conv import AttentionToConv
 from graphfix.passes.approximate.silu_to_leaky_relu import SiluToLeakyRelu
 from graphfix.passes.approximate.static_gates import StaticGates
+from graphfix.passes.approximate.unalign_corners import UnalignCorners
 from graphfix.passes.canonicalize.dense_to_conv import DenseToConv
 from graphfix.passes.canonicalize.drop_no_ops import DropNoOps
 from graphfix.passes.canonicalize.fold_gather import FoldGather
@@ -20,7 +21,7 @@ from graphfix.passes.legalize.lower_conv import LowerConv
 from graphfix.passes.legalize.lower_deconv import LowerDeconv
 from graphfix.passes.legalize.lower_groups import LowerGroups
 from graphfix.passes.legalize.lower_max_pool import LowerMaxPool
-from graphfix.passes.legalize.lower_resize import LowerResize, UnalignCorners
+from graphfix.passes.legalize.lower_resize import LowerResize
 from graphfix.passes.legalize.pad_channels import AlignChannels, PadConcatChannels
 from graphfix.passes.legalize.piecewise_linear import LowerPiecewiseLinear
 from graphfix.passes.legalize.plain_windows import UnpadDeconv, UnpadMaxPool

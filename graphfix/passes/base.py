@@ -55,6 +55,8 @@ class Context:
     curves: list[Curve] = field(default_factory=list)
     cost: Callable[[Network], float] = count_macs
     """The target's estimate of a network's time, in any unit."""
+    broken_rules: Callable[[Node], set[str]] = lambda node: set()
+    """The codes of the target's rules that this node breaks."""
 
     def check_sites(self, chosen: Iterable[str], found: Collection[str]) -> None:
         """Refuse a plan for another model. A choice at a node where there is none to make is recorded."""
@@ -111,7 +113,7 @@ class Rewrite(Pass):
         sweep_until_stable(context, self._visit)
 
     def _visit(self, context: Context, node: Node) -> None:
-        match = find(self.pattern, context.network, node)
+        match = find(self.pattern, context.network, node, context.broken_rules)
         if match is None or (self.only_where_unsupported and context.is_supported(node)):
             return
         with context.editing(node) as build:

@@ -1,16 +1,17 @@
-"""Runs passes in order, checks the graph after each, and records what each did."""
+"""Runs passes in order, finds out what each changed, and checks the graph after it."""
 
 from __future__ import annotations
 
-from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from functools import partial
+from typing import TYPE_CHECKING, Protocol
 
 from graphfix.errors import GraphfixError
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Node, kind, variables
-from graphfix.passes.base import Context, Curve, Fidelity, Pass, count_macs
+from graphfix.ir.nodes import Node, variables
+from graphfix.ir.snapshot import Snapshot
+from graphfix.passes.base import Context, Curve, Fidelity, Pass
 
 if TYPE_CHECKING:
     from graphfix.data.inputs import Feeds
@@ -29,29 +30,59 @@ class Outcome:
     curves: list[Curve]
 
 
+class Judge(Protocol):
+    """What passes ask of a target."""
+
+    def supports(self, node: Node) -> bool: ...
+
+    def broken_rules(self, node: Node) -> set[str]: ...
+
+    def cost(self, network: Network) -> float: ...
+
+
 def run_passes(
-    network: Network,
-    passes: Sequence[Pass],
-    samples: Sequence[Feeds] = (),
-    is_supported: Callable[[Node], bool] = lambda node: False,
-    cost: Callable[[Network], float] = count_macs,
+    network: Network, passes: Sequence[Pass], target: Judge, samples: Sequence[Feeds] = ()
 ) -> Iterator[Outcome]:
     """Edit `network`, yielding after each pass so that the caller can look at it."""
+    # Without samples, nothing can be done about a change of values, so only the structure counts.
+    look = partial(Snapshot, network, reads_weights=bool(samples))
+    before = look()
     for step in passes:
-        context = Context(network, samples, is_supported, cost=cost)
-        before, edits = Counter(map(kind, network.nodes)), network.edit_count
+        context = Context(network, samples, target.supports, cost=target.cost, broken_rules=target.broken_rules)
         try:
-            step.apply(context)
-            if network.edit_count != edits:
-                network.tidy()
-                _check_links(network)
+            after = _apply(step, context, before, look)
         except GraphfixError as error:
             raise GraphfixError(f"pass {step.name} failed: {error}") from error
-        change = Counter(map(kind, network.nodes))
-        change.subtract(before)
+        except Exception as error:  # A pass may be anyone's code.
+            raise GraphfixError(f"pass {step.name} failed: {type(error).__name__}: {error}") from error
+        yield _outcome(step, context, before, after)
+        before = after
+
+
+def _apply(step: Pass, context: Context, before: Snapshot, look: Callable[[], Snapshot]) -> Snapshot:
+    network, edits = context.network, context.network.edit_count
+    step.apply(context)
+    if network.edit_count == edits:
+        if look() == before:
+            return before
+        network.edit_count += 1
+    network.tidy()
+    _check_links(network)
+    return look()
+
+
+def _outcome(step: Pass, context: Context, before: Snapshot, after: Snapshot) -> Outcome:
+    rewritten, operators = context.rewritten, {}
+    if after != before:
+        change = after.operator_counts()
+        change.subtract(before.operator_counts())
         operators = {name: count for name, count in sorted(change.items()) if count}
-        rewritten = list(dict.fromkeys(context.rewritten))
-        yield Outcome(step.name, step.fidelity, rewritten, context.declined, operators, context.curves)
+        if not rewritten:  # The pass did not say where.
+            origins = context.network.provenance.origins
+            rewritten = [origins.get(name, name) for name in after.changed_nodes(before)] or ["inputs or outputs"]
+    return Outcome(
+        step.name, step.fidelity, list(dict.fromkeys(rewritten)), context.declined, operators, context.curves
+    )
 
 
 def _check_links(network: Network) -> None:

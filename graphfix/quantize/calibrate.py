@@ -24,6 +24,7 @@ def quantize(
     on_sample: Callable[[int], None] = lambda done: None,
 ) -> dict[str, IntegerStage]:
     """`whole` is the float network that the stages were cut from. Memory does not grow with `samples`."""
+    on_sample(0)
     networks = {name: stage.copy() for name, stage in stages.items()}
     for network in networks.values():
         write_arithmetic_as_convs(network)

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, clip_bounds
+from graphfix.quantize.forms import Int8Forms
 from graphfix.quantize.ranges import Method
 
 _IMAGE_CHANNELS = 4
@@ -19,11 +20,15 @@ _NEGLIGIBLE_SHARE = 0.01
 class Scheme:
     ranges: Method = "percentile"
     symmetric: bool = False
-    deconvs_by_channel: bool = False
     weight_bits: int = 8
     activation_bits: int = 8
     outside_region: frozenset[str] = frozenset()
     """The source nodes that keep 8 bits."""
+    forms: Int8Forms = field(default_factory=Int8Forms)
+
+    @property
+    def is_low_bit(self) -> bool:
+        return min(self.weight_bits, self.activation_bits) < 8
 
     def bits_of_weights(self, network: Network, node: Node, conv: Convolution) -> int:
         """Weights that a pass made up, such as a mean or a bilinear blur, have nothing to learn and keep 8."""

@@ -12,6 +12,7 @@ from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
+from graphfix.ir.cores import core_count
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, kind, per_channel, producer, split_operands
 from graphfix.ir.quant_params import QuantParams
@@ -73,7 +74,7 @@ def collect_ranges(
 ) -> dict[str, Range]:
     """One pass over the calibration data, for all stages. Nothing is clipped at a stage's edges."""
     histograms = {name: Histogram() for stage in stages for name in tensors_to_observe(stage)}
-    with ThreadPoolExecutor(2) as threads:
+    with ThreadPoolExecutor(core_count()) as threads:
         for seen in observe(list(histograms)):
             list(threads.map(Histogram.add, histograms.values(), [seen[name] for name in histograms]))
     edges = {tensor.name for stage in stages for tensor in stage.inputs}
@@ -105,7 +106,7 @@ def quantize_stage(network: Network, ranges: dict[str, Range], scheme: Scheme) -
             conv = _with_rounding_of_move(network, conv, producer(source), qparams)
             bits = scheme.bits_of_weights(network, node, conv)
             given = network.provenance.weight_scales.get(node.inputs[1].name) if bits == 8 else None
-            by_channel = scheme.deconvs_by_channel or not conv.transposed
+            by_channel = scheme.forms.deconvs_by_channel or not conv.transposed
             ends = qparams[source.name], qparams[result.name]
             convolutions[result.name] = quantize_convolution(conv, *ends, given, bits=bits, by_channel=by_channel)
     return IntegerStage(network, qparams, convolutions, notes, levels)

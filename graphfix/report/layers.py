@@ -3,22 +3,17 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping
 from pathlib import Path
 
 import numpy as np
 
-from graphfix.artifact.manifest import StageEntry
 from graphfix.artifact.npz import load_arrays
-from graphfix.artifact.reader import read_stage
-from graphfix.backends.ethos_n.split_parts import rotation_of
-from graphfix.backends.tflite.graph import Graph
-from graphfix.backends.tflite.simulator import Simulator
+from graphfix.artifact.reader import Stages
 from graphfix.data.inputs import Feeds
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Tensor, clip_bounds, kind
+from graphfix.ir.nodes import Tensor, kind
 from graphfix.ir.runtime import observe, pixel_sample
-from graphfix.ir.windows import TO_NCHW
 from graphfix.quantize.assignment import lowest_that_matters
 from graphfix.quantize.stage import IntegerStage, tensors_to_observe
 from graphfix.report.model import LayerError
@@ -27,7 +22,7 @@ _PIXELS = 512
 
 
 def layer_errors(
-    folder: Path, entries: Sequence[StageEntry], whole: Network, integer: Mapping[str, IntegerStage], sample: Feeds
+    folder: Path, stages: Stages, whole: Network, integer: Mapping[str, IntegerStage], sample: Feeds
 ) -> list[LayerError]:
     """One for each tensor that an NPU stage rounds. `sample` is the one that the folder's inputs were made from."""
     tensors = whole.tensors()
@@ -36,12 +31,12 @@ def layer_errors(
     # All that is kept of the float run is a few pixels, before the int8 run takes its own memory.
     wanted = {name: _pixels(seen[name]) for seen in observe(whole, names, [sample]) for name in names}
     errors = []
-    for entry in (entry for entry in entries if entry.name in integer):
-        for name, steps in _int8_tensors(folder, entry, rounded[entry.name]):
+    for stem in integer:
+        for name, steps in stages.runners[stem].inner_values(load_arrays(folder / f"{stem}_input.npz"), rounded[stem]):
             if steps.shape == tuple(tensors[name].shape):
-                node, params, exact = tensors[name].inputs[0], integer[entry.name].qparams[name], wanted[name]
+                node, params, exact = tensors[name].inputs[0], integer[stem].qparams[name], wanted[name]
                 total, own = (_relative(exact, params.dequantize(s)) for s in (_pixels(steps), params.quantize(exact)))
-                errors.append(LayerError(node.name, whole.provenance.origin(node), kind(node), entry.name, total, own))
+                errors.append(LayerError(node.name, whole.provenance.origin(node), kind(node), stem, total, own))
     return errors
 
 
@@ -49,24 +44,6 @@ def _rounded_tensors(stage: Network) -> list[Tensor]:
     """Not those whose range leaves out, on purpose, what the activation after them flattens."""
     tensors = map(stage.tensors().__getitem__, tensors_to_observe(stage))
     return [tensor for tensor in tensors if tensor.inputs and lowest_that_matters(stage, tensor) == -math.inf]
-
-
-def _int8_tensors(folder: Path, stage: StageEntry, tensors: Sequence[Tensor]) -> Iterator[tuple[str, np.ndarray]]:
-    """In NCHW. They are made outputs, since LiteRT keeps inner tensors only with kernels that round differently."""
-    graph = read_stage(folder, stage)
-    ports = {port.port: port.name for port in stage.outputs if port.onnx_layout == "NCHW"}
-    stored = {ports.get(tensor.name) or rotation_of(tensor)[0]: tensor for tensor in graph.producers}
-    found = {}
-    for tensor in tensors:
-        is_fused = tensor.name not in stored and clip_bounds(tensor.inputs[0]) is not None
-        if (name := (tensor.inputs[0].inputs[0] if is_fused else tensor).name) in stored:
-            found[tensor.name] = stored[name]
-    exposed = Graph(graph.operators, graph.inputs, list(dict.fromkeys([*found.values(), *graph.outputs])))
-    inputs = load_arrays(folder / f"{stage.name}_input.npz")
-    results = Simulator(exposed.to_bytes(), stage.file).run([inputs[port.port] for port in stage.inputs])
-    by_tensor = dict(zip(exposed.outputs, results, strict=True))
-    for name, kept in found.items():
-        yield name, np.roll(by_tensor[kept].transpose(TO_NCHW), rotation_of(kept)[1], axis=1)
 
 
 def _pixels(values: np.ndarray) -> np.ndarray:

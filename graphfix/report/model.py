@@ -172,10 +172,7 @@ class Report:
     profile: Profile | None = None
     size: Size | None = None
     search: Search | None = None
-
-    @property
-    def number_format(self) -> str:
-        return "int8" if self.accelerator == "NPU" else "FP16"
+    number_format: str = "int8"
 
     def to_json(self) -> str:
         return json.dumps({"format_version": REPORT_VERSION, **asdict(self)}, indent=1, ensure_ascii=False) + "\n"

@@ -37,18 +37,18 @@ class Profile:
     layers: list[LayerCost]
 
     def describe(self) -> str:
-        parts = [f"{self.peak_live_bytes / 1e6:.2f} MB of feature maps at the peak"]
-        parts += [f"{self.skip_bytes / 1e6:.2f} MB held for the decoder"] * bool(self.skip_bytes)
+        parts = []
         if self.estimated_cycles is not None and self.dram_bytes is not None:
-            parts[:0] = [
-                f"{self.estimated_cycles / 1e6:.2f} M cycles",
-                f"{self.dram_bytes / 1e6:.1f} MB of DRAM traffic",
-            ]
+            parts.append(f"{self.estimated_cycles / 1e6:.2f} M cycles")
+            parts.append(f"{self.dram_bytes / 1e6:.1f} MB of DRAM traffic")
+        parts.append(f"{self.peak_live_bytes / 1e6:.2f} MB of feature maps at the peak")
+        if self.skip_bytes:
+            parts.append(f"{self.skip_bytes / 1e6:.2f} MB in skip connections")
         return ", ".join(parts)
 
 
 def profile(whole: Network, stages: Mapping[str, Network], target: Target) -> Profile:
-    width, layers = value_bytes(target), []
+    width, layers = target.backend.traits.value_bytes, []
     for name, network in stages.items():
         costs = target.cost_model(network) if target.cost_model else {}
         for node, live in zip(network.nodes, _live_elements(network), strict=True):
@@ -64,17 +64,13 @@ def profile(whole: Network, stages: Mapping[str, Network], target: Target) -> Pr
     )
 
 
-def value_bytes(target: Target) -> int:
-    return 1 if target.float16_opset is None else 2
-
-
 def _live_elements(network: Network) -> list[int]:
     last_read = {tensor.name: index for index, node in enumerate(network.nodes) for tensor in variables(node)}
     live, counts = sum(map(element_count, network.inputs)), []
     for index, node in enumerate(network.nodes):
         done = {t.name: t for t in variables(node) if last_read[t.name] == index and not network.is_output(t)}
         made, freed = sum(map(element_count, node.outputs)), sum(map(element_count, done.values()))
-        counts.append(live + made - freed * _works_in_place(network, node))
+        counts.append(live + made - freed if _works_in_place(network, node) else live + made)
         live += made - freed - sum(element_count(t) for t in node.outputs if not network.is_used(t))
     return counts
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import inspect
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import MISSING, fields, is_dataclass
 from typing import Any
 
@@ -38,12 +38,12 @@ def explain_pass(kind: type[Pass], target: Target) -> str:
     return "\n".join(lines)
 
 
-def _options(kind: Any) -> list[str]:
-    return [
-        f"`{option.name}: {getattr(option.type, '__name__', option.type)}"
-        + ("`" if option.default is MISSING else f" = {option.default!r}`")
-        for option in (fields(kind) if is_dataclass(kind) else ())
-    ]
+def _options(kind: Any) -> Iterator[str]:
+    for option in fields(kind) if is_dataclass(kind) else ():
+        choices = option.metadata.get("choices")
+        hint = f"Literal{list(choices)}" if choices else getattr(option.type, "__name__", option.type)
+        default = "" if option.default is MISSING else f" = {option.default!r}"
+        yield f"`{option.name}: {hint}{default}`"
 
 
 def rules_page(rules: Sequence[Rule]) -> str:

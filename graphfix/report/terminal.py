@@ -9,7 +9,7 @@ from rich.console import Group, RenderableType
 from rich.table import Table
 from rich.text import Text
 
-from graphfix.linting.text import printable
+from graphfix.config.messages import counted, printable
 from graphfix.report.model import PAGE_NAME, Report, Size
 
 _MOST_ROWS = 4
@@ -89,7 +89,7 @@ def _stages(report: Report) -> list[str]:
     for device, share in (("npu", report.npu_mac_share), ("cpu", 1 - report.npu_mac_share)):
         stages = [stage for stage in report.stages if stage.device == device]
         if stages:
-            count = f"{len(stages)} stage{'s' * (len(stages) > 1)}"
+            count = counted(len(stages), "stage")
             chip = report.accelerator if device == "npu" else "CPU"
             lines.append(f"{chip}: {count}, {sum(s.nodes for s in stages)} nodes, {share:.2%} of the MACs")
     first = {node.rule or node.reason: node.reason for node in reversed(report.nodes) if node.reason}

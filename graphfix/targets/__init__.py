@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from graphfix.config import plugins
-from graphfix.config.options import Options
+from graphfix.config.options import Options, flag
 from graphfix.errors import GraphfixError
 from graphfix.targets.base import Rule, Target
 from graphfix.targets.ethos_n import ethos_n78
@@ -39,7 +39,14 @@ def get_target(options: Options, *, for_a_build: bool = False) -> Target:
 
 def base_target(name: str, options: Options | None = None) -> Target:
     """A target with its own passes, whatever `options.passes` and `options.skip` say: a start for another."""
-    return get_target(replace(options or Options(), target=name, passes=Options.passes, skip=(), dump_after=()))
+    plain = replace(options or Options(), target=name, passes=Options.passes, skip=(), dump_after=())
+    return replace(get_target(plain), ignored_options=())  # The other may have a use for any of them.
+
+
+def ignored_flags(target: Target, options: Options) -> list[str]:
+    """A warning for each option that is set, but does nothing for the target."""
+    ignored = [name for name in target.ignored_options if getattr(options, name) != getattr(Options(), name)]
+    return [f"{flag(name)} does nothing for the target {target}" for name in ignored]
 
 
 def _named_target(name: str, options: Options) -> Target:

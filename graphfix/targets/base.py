@@ -1,16 +1,19 @@
-"""What a target is: rules, ordered passes and the settings of its compiler."""
+"""What a target is: rules, ordered passes and a back end."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Any, Literal
 
+from graphfix.backends.base import Backend
+from graphfix.backends.registry import BackendFields
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, kind
 from graphfix.passes.base import Pass, count_macs
 
 Origin = Literal["driver", "tvm", "graphfix"]
+_FROM_THE_FIELDS: Any = None
 
 
 @dataclass(frozen=True)
@@ -59,17 +62,33 @@ class Target:
     """Passes for the whole model, before its CPU head is known."""
     passes: Sequence[Pass] = ()
     """Passes for what lies before the CPU head."""
-    compiler: str | None = None
-    """The vendor compiler that takes the stages, if graphfix drives one."""
-    compiler_options: Mapping[str, str] = field(default_factory=dict)
+    backend: Backend = _FROM_THE_FIELDS
+    """What quantizes, writes, compiles and simulates its stages."""
     speedups: Sequence[Pass] = ()
     """Exact passes that `--optimize speed` tries after the others."""
     cost_model: Callable[[Network], Mapping[str, Cost]] | None = None
     """For an NPU stage, the cost of each node by name."""
+    ignored_options: Sequence[str] = ()
+    """The fields of `Options` that do nothing for it. Setting one draws a warning."""
+
+    # These four can name a back end in place of `backend`. Otherwise they describe it.
+    compiler: str | None = None
+    compiler_options: Mapping[str, str] = field(default_factory=dict)
     deconv_scales: Literal["tensor", "channel"] = "tensor"
-    """Whether a deconvolution's weights must share one scale."""
     float16_opset: int | None = None
-    """Set for a GPU that takes FP16 ONNX of this opset, in place of int8 TFLite."""
+    _copied_from: tuple[Backend, BackendFields] | None = field(default=None, repr=False, compare=False)
+    """`dataclasses.replace` passes every field, so this tells which of the two ways its caller changed."""
+
+    def __post_init__(self) -> None:
+        backend = self.backend
+        fields = BackendFields(self.compiler, self.compiler_options, self.deconv_scales, self.float16_opset)
+        earlier_backend, earlier_fields = self._copied_from or (_FROM_THE_FIELDS, None)
+        if backend is not earlier_backend and backend is not _FROM_THE_FIELDS:
+            fields = BackendFields.of(backend)
+        elif backend is _FROM_THE_FIELDS or fields != earlier_fields:
+            backend = fields.backend()
+        for name, value in {**vars(fields), "backend": backend, "_copied_from": (backend, fields)}.items():
+            object.__setattr__(self, name, value)
 
     def __str__(self) -> str:
         return self.name
@@ -84,7 +103,7 @@ class Target:
 
     @property
     def accelerator(self) -> Literal["NPU", "GPU"]:
-        return "NPU" if self.float16_opset is None else "GPU"
+        return self.backend.traits.accelerator
 
     def cost(self, network: Network) -> float:
         """Estimated cycles, or MACs where there is no cost model."""
@@ -94,3 +113,6 @@ class Target:
 
     def supports(self, node: Node) -> bool:
         return next(self.violations(node), None) is None
+
+    def broken_rules(self, node: Node) -> set[str]:
+        return {rule.code for rule, _ in self.violations(node)}

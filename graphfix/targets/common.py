@@ -10,6 +10,8 @@ from graphfix.ir.nodes import Node
 from graphfix.passes.base import Pass
 from graphfix.targets.base import Rule, Violation
 
+ETHOS_N_OPTIONS = ("driver", "tops", "ple_ratio", "sram", "gates", "resize", "tvmc")
+
 
 def vendor_rule(
     code: str,

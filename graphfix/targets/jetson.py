@@ -8,6 +8,7 @@ from __future__ import annotations
 import numpy as np
 
 from graphfix import passes
+from graphfix.backends.tensorrt import TensorRtBackend
 from graphfix.config.options import Options
 from graphfix.ir.nodes import Node, constant, kind, parameter, static_shape, variables
 from graphfix.ir.resizes import sampling
@@ -100,6 +101,9 @@ def jetson_tx2(options: Options) -> Target:
     # These run on the whole model, since the GPU takes the head too.
     lowering = [passes.ExpandActivations(), passes.UnalignCorners(), passes.LowerResize()]
     compression = common.compression(options, _CHANNEL_MULTIPLE)
+    ignored = [*common.ETHOS_N_OPTIONS, "macs", "silu", "attention", "ranges", "symmetric"]
+    if not (options.prune or options.choices.prune):
+        ignored.append("align")
     return Target(
         name="jetson-tx2",
         description="NVIDIA Jetson TX2, TensorRT 7.1 (JetPack 4.4), FP16",
@@ -111,6 +115,6 @@ def jetson_tx2(options: Options) -> Target:
             passes.FoldAffine(),
             *compression,
         ],
-        compiler="trtexec",
-        float16_opset=_OPSET,
+        backend=TensorRtBackend(opset=_OPSET),
+        ignored_options=ignored,
     )

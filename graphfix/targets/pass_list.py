@@ -116,12 +116,12 @@ def _literal(node: ast.expr) -> Any:
 
 
 def _with_options(kind: type[Any], configured: Any, given: dict[str, Any]) -> Pass:
-    names = [option.name for option in fields(kind)] if is_dataclass(kind) else []
+    names = {option.name: option for option in fields(kind)} if is_dataclass(kind) else {}
     for name, value in given.items():
         if name not in names:
             known = f"its options are {', '.join(names)}" if names else "it has none"
             raise GraphfixError(f"the pass {kind.name} has no option {name!r}; {known}")
-        if needed := _misfit(value, get_type_hints(kind)[name]):
+        if needed := _misfit(value, get_type_hints(kind)[name], names[name].metadata.get("choices", ())):
             raise GraphfixError(f"the option {name} of the pass {kind.name} takes {needed}, not {value!r}")
     try:
         if configured is None:
@@ -131,10 +131,10 @@ def _with_options(kind: type[Any], configured: Any, given: dict[str, Any]) -> Pa
         raise GraphfixError(f"cannot make the pass {getattr(kind, 'name', kind.__name__)}: {error}") from error
 
 
-def _misfit(value: object, hint: Any) -> str | None:
+def _misfit(value: object, hint: Any, choices: Iterable[str]) -> str | None:
     """What the option takes, if this value is something else."""
-    if get_origin(hint) is Literal:
-        return None if value in get_args(hint) else " or ".join(map(str, get_args(hint)))
+    if allowed := get_args(hint) if get_origin(hint) is Literal else tuple(choices):
+        return None if value in allowed else " or ".join(map(str, allowed))
     accepted: dict[object, tuple[tuple[type, ...], str]] = {
         bool: ((bool,), "true or false"),
         int: ((int,), "a whole number"),

@@ -12,9 +12,11 @@ from graphfix.errors import GraphfixError
 from graphfix.ir.files import write_whole
 from graphfix.train.optimizer import State
 from graphfix.train.student import Weights
+from graphfix.train.workers import Workers
 
 FORMAT = "graphfix-recovery"
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
+_REMEDY = "delete it to start afresh"
 
 
 @dataclass
@@ -31,31 +33,54 @@ class TrainingState:
     is_settling: bool = False
     history: list[dict[str, float]] = field(default_factory=list)
 
-    def to_bytes(self) -> bytes:
+
+@dataclass(frozen=True)
+class Checkpoint:
+    path: Path
+    state: TrainingState
+    network: bytes
+    """What the state trains, in its caller's own form. Empty in version 1."""
+
+    def save(self) -> None:
         content = io.BytesIO()
-        torch.save({"format": FORMAT, "format_version": FORMAT_VERSION, **vars(self)}, content)
-        return content.getvalue()
+        network = torch.frombuffer(bytearray(self.network), dtype=torch.uint8)
+        torch.save(
+            {"format": FORMAT, "format_version": FORMAT_VERSION, "network": network, **vars(self.state)}, content
+        )
+        write_whole(self.path, content.getvalue())
 
-    def save(self, path: Path) -> None:
-        write_whole(path, self.to_bytes())
-
-    def resumed(self, content: bytes, path: Path) -> TrainingState:
-        """The stored state in place of this fresh one. Only tensors and plain values are ever loaded."""
-        remedy = "delete it to start afresh"
+    @classmethod
+    def read(cls, path: Path, workers: Workers) -> Checkpoint | None:
+        """The first process's file, if it has one. Only tensors and plain values are ever loaded."""
+        content = workers.from_first(_content(path) if workers.rank == 0 else None)
+        if content is None:
+            return None
         try:
-            stored = torch.load(io.BytesIO(content), self.weights[0].device, weights_only=True)
+            stored = torch.load(io.BytesIO(content), workers.device, weights_only=True)
             kind, version = stored.pop("format"), stored.pop("format_version")
         except Exception as error:  # torch's errors for a damaged file share no base class.
-            raise GraphfixError(f"{path} is not a recovery checkpoint, or is damaged; {remedy}") from error
-        if (kind, version) != (FORMAT, FORMAT_VERSION):
-            raise GraphfixError(f"{path} has format version {version}; this graphfix reads {FORMAT_VERSION}; {remedy}")
-        shapes = [tensor.shape for tensor in self.weights]
-        if stored.keys() != vars(self).keys() or [tensor.shape for tensor in stored["weights"]] != shapes:
-            raise GraphfixError(f"{path} does not fit this network; {remedy}")
-        return TrainingState(**stored)
+            raise damaged(path) from error
+        if kind != FORMAT or version not in range(1, FORMAT_VERSION + 1):
+            raise GraphfixError(
+                f"{path} has format version {version}; this graphfix reads up to {FORMAT_VERSION}; {_REMEDY}"
+            )
+        try:
+            network = stored.pop("network").cpu().numpy().tobytes() if version > 1 else b""
+            return cls(path, TrainingState(**stored), network)
+        except (AttributeError, KeyError, TypeError) as error:
+            raise damaged(path) from error
+
+    def state_for(self, weights: Weights) -> TrainingState:
+        if [tensor.shape for tensor in self.state.weights] != [tensor.shape for tensor in weights]:
+            raise GraphfixError(f"{self.path} does not fit this network; {_REMEDY}")
+        return self.state
 
 
-def read(path: Path) -> bytes | None:
+def damaged(path: Path) -> GraphfixError:
+    return GraphfixError(f"{path} is not a recovery checkpoint, or is damaged; {_REMEDY}")
+
+
+def _content(path: Path) -> bytes | None:
     try:
         return path.read_bytes()
     except FileNotFoundError:

@@ -7,6 +7,8 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from graphfix.ir.scores import score_columns, usual_logits
+
 _RARE = 0.01
 """A score that is below this in most places says whether something is there."""
 _RARE_LOGIT, _UNLIKELY_LOGIT = -4.0, -1.5
@@ -43,7 +45,7 @@ class DetectionTable:
         """A feature map in which four channels around zero, a box, come before one that is mostly far below it."""
         if outputs.ndim != 5 or min(outputs.shape[3:]) < 2:
             return None
-        usual = np.median(outputs, (0, 1, 3, 4))
+        usual = usual_logits(outputs)
         is_value = usual > _UNLIKELY_LOGIT
         follows_a_box = np.all([np.roll(is_value, shift) for shift in range(1, 5)], axis=0)
         is_presence = (usual < _RARE_LOGIT) & follows_a_box
@@ -54,16 +56,15 @@ class DetectionTable:
     @classmethod
     def recognise(cls, outputs: np.ndarray) -> DetectionTable | None:
         """`outputs` has one more axis, first, for several samples."""
-        axes = [axis for axis in range(1, outputs.ndim) if outputs.shape[axis] > 1]
-        for axis in sorted(axes, key=lambda axis: outputs.shape[axis]) if len(axes) > 1 else ():
-            columns = np.moveaxis(outputs, axis, 0).reshape(outputs.shape[axis], -1)
-            is_score = (columns.min(1) >= 0) & (columns.max(1) <= 1)
-            if is_score.any() and not is_score.all():
-                usual = np.where(is_score, np.median(columns[:, :: columns.shape[1] // 5000 + 1], 1), np.inf)
-                is_rare = usual <= min(_RARE, max(100 * usual.min(), 1e-4))
-                table = cls(axis - 1, _where(is_rare), _where(is_score & ~is_rare), _where(~is_score))
-                return table if table.presence else None
-        return None
+        found = score_columns(outputs)
+        if found is None:
+            return None
+        axis, is_score = found
+        columns = np.moveaxis(outputs, axis, 0).reshape(outputs.shape[axis], -1)
+        usual = np.where(is_score, np.median(columns[:, :: columns.shape[1] // 5000 + 1], 1), np.inf)
+        is_rare = usual <= min(_RARE, max(100 * usual.min(), 1e-4))
+        table = cls(axis - 1, _where(is_rare), _where(is_score & ~is_rare), _where(~is_score))
+        return table if table.presence else None
 
     def errors(self, got: torch.Tensor, wanted: torch.Tensor, units: torch.Tensor) -> list[torch.Tensor]:
         """Of the presence, the values and any other scores. `units` has the size of a value in each row."""

@@ -14,6 +14,7 @@ from graphfix.ir.convert import to_onnx
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import static_shape
 from graphfix.ir.runtime import Session, pixel_sample
+from graphfix.ir.scores import are_scores, computes_scores
 from graphfix.ir.windows import pair
 from graphfix.train.detections import DetectionTable, divergence
 from graphfix.train.features import Feature, candidates
@@ -40,12 +41,12 @@ class Objective:
         self.names = [*self.outputs, *(feature.own for feature in self.features)]
         self._teacher = _teacher(source, [*self.outputs, *(feature.theirs for feature in self.features)])
         seen = [{name: targets[name].copy() for name in self.outputs} for targets in map(self._teacher.run, samples)]
-        ends_in_scores = any(node.op in ("Sigmoid", "Softmax") for node in student.modules[-1].network.nodes)
+        ends_in_scores = any(map(computes_scores, student.modules[-1].network.nodes))
         stacks = {name: np.stack([each[name] for each in seen]) for name in self.outputs}
         recognise = DetectionTable.recognise if ends_in_scores else DetectionTable.recognise_logits
         self.tables = {name: table for name, stack in stacks.items() if (table := recognise(stack))}
         self._is_raw = not ends_in_scores
-        self._probabilities = {n for n, x in stacks.items() if ends_in_scores and x.min() >= 0 and x.max() <= 1}
+        self._probabilities = {n for n, x in stacks.items() if ends_in_scores and are_scores(x)}
         self._magnitudes = {n for n, x in stacks.items() if not ends_in_scores and _is_map_of_magnitudes(x)}
         self._units = self._row_units(samples[0])
         sizes = [self._all_terms(feeds).detach() for feeds in samples]

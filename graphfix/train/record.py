@@ -29,8 +29,10 @@ class Recovery:
 
     def describe(self) -> str:
         work = f"{self.steps} steps in {self.seconds:.0f} s on {self.device}"
-        work += f", {self.processes} processes" * (self.processes > 1)
-        work += f", resumed at step {self.resumed_at_step}" * (self.resumed_at_step > 0)
+        if self.processes > 1:
+            work += f", {self.processes} processes"
+        if self.resumed_at_step:
+            work += f", resumed at step {self.resumed_at_step}"
         if not self.kept_step:
             return f"{work}; no better on the held-back samples, so not used"
         kept = next(check for check in self.history if check.step == self.kept_step)

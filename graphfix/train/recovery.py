@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import time
 from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -15,16 +15,15 @@ from graphfix.data.samples import Calibration
 from graphfix.evaluate.agreement import agreement
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import macs
-from graphfix.partition.stages import Stage
+from graphfix.ir.stage import Stage
 from graphfix.quantize.stage import IntegerStage
-from graphfix.train import checkpoint
 from graphfix.train.augment import Augmenter
-from graphfix.train.checkpoint import TrainingState
+from graphfix.train.checkpoint import Checkpoint, TrainingState
 from graphfix.train.objective import Objective
 from graphfix.train.optimizer import Optimizer
 from graphfix.train.record import Check, Recovery
 from graphfix.train.student import Student, Trained, Weights
-from graphfix.train.workers import BATCH, Workers, joined
+from graphfix.train.workers import BATCH, Workers
 
 _ROUNDS_FROM = 0.6
 """The share of the run after which it trains on rounded weights and activations."""
@@ -44,26 +43,35 @@ _SIZING_SAMPLES = 16
 _MACS_FOR_A_WEIGHT = 1300
 
 
+@dataclass(frozen=True)
+class Task:
+    """The stages are to imitate `source` on `data`."""
+
+    source: Network
+    stages: Sequence[Stage]
+    integer: Mapping[str, IntegerStage]
+    data: Calibration
+    seed: int
+    is_compressed: bool
+
+
+Save = Callable[[TrainingState], None]
+
+
 def distil(
-    source: Network,
-    stages: Sequence[Stage],
-    integer: Mapping[str, IntegerStage],
-    data: Calibration,
+    task: Task,
+    workers: Workers,
     budget: Budget,
-    seed: int,
-    is_compressed: bool,
-    checkpoint_path: Path,
+    checkpoint: Checkpoint | None,
+    save: Save,
     progress: Callable[[str, float], None],
-) -> tuple[Trained, Recovery] | None:
-    """The best stages by the held-back samples, if training helped. None on all processes but the first."""
-    with joined() as workers:
-        trainer = _Trainer(source, Student(stages, integer, workers.device), data, workers, seed, is_compressed)
-        if (content := workers.from_first(checkpoint.read(checkpoint_path) if workers.rank == 0 else None)) is not None:
-            trainer.resume(trainer.state.resumed(content, checkpoint_path))
-        resumed_at = trainer.state.step
-        trainer.train(budget, checkpoint_path, progress)
-    if workers.rank:
-        return None
+) -> tuple[Trained, Recovery]:
+    """The best stages by the held-back samples, if training helped. Only the first process judges and saves."""
+    trainer = _Trainer(task, workers)
+    if checkpoint is not None:
+        trainer.resume(checkpoint.state_for(trainer.state.weights))
+    resumed_at = trainer.state.step
+    trainer.train(budget, save, progress)
     state = trainer.state
     history = [Check(int(row["step"]), row["seconds"], row["error"], row["agreement"]) for row in state.history]
     record = Recovery(
@@ -73,11 +81,10 @@ def distil(
 
 
 class _Trainer:
-    def __init__(
-        self, source: Network, student: Student, data: Calibration, workers: Workers, seed: int, is_compressed: bool
-    ) -> None:
-        self._rate_factor = _COMPRESSED_RATE_FACTOR if is_compressed else 1.0
-        self.student, self._workers, self._seed, self._held_back = student, workers, seed, list(data.check)
+    def __init__(self, task: Task, workers: Workers) -> None:
+        source, data, student = task.source, task.data, Student(task.stages, task.integer, workers.device)
+        self._rate_factor = _COMPRESSED_RATE_FACTOR if task.is_compressed else 1.0
+        self.student, self._workers, self._seed, self._held_back = student, workers, task.seed, list(data.check)
         sizing = list(data.fit[:_SIZING_SAMPLES])
         self._objective = Objective(source, student, sizing)
         self._augmenter = Augmenter(data.fit, mosaics=bool(self._objective.tables))
@@ -102,7 +109,7 @@ class _Trainer:
         if best is not None:  # Measured again, since this machine may have calibrated a little differently.
             self._offer(best, best_step)
 
-    def train(self, budget: Budget, path: Path, progress: Callable[[str, float], None]) -> None:
+    def train(self, budget: Budget, save: Save, progress: Callable[[str, float], None]) -> None:
         state = self.state
         started = time.monotonic() - state.seconds
         done = checked_share = budget.share_spent(state.step, state.seconds)
@@ -116,7 +123,7 @@ class _Trainer:
             is_due = int(done * _CHECKS) > int(checked_share * _CHECKS)
             if is_due or state.seconds - checked_seconds > _LONGEST_UNSAVED_SECONDS:
                 checked_share, checked_seconds = done, state.seconds
-                self._check(path)
+                self._check(save)
 
     def _step(self, done: float) -> None:
         state = self.state
@@ -141,7 +148,7 @@ class _Trainer:
         length = float(torch.stack([gradient.norm() for gradient in gradients]).norm())
         return [gradient / length if 0 < length < np.inf else torch.zeros_like(gradient) for gradient in gradients]
 
-    def _check(self, path: Path) -> None:
+    def _check(self, save: Save) -> None:
         state = self.state
         if self._workers.rank == 0:
             error, score = self._offer(state.average, state.step)
@@ -149,7 +156,7 @@ class _Trainer:
             state.history.append(
                 {"step": state.step, "seconds": round(state.seconds, 1), "error": relative, "agreement": score}
             )
-            state.save(path)
+            save(state)
         # Rounding differs between machines, so their copies would drift apart.
         state.weights = self._workers.average(state.weights)
 

@@ -127,7 +127,9 @@ class IntegerModule(FloatStage):
         for at in self._low_bit:
             scales = self._integers[at].scales
             steps.append(np.log(scales / _root_mean_squares(convolutions[at].weights, len(scales))))
-        return convolutions, steps + [np.zeros(len(self._learned), np.float32)] * bool(self._learned)
+        if self._learned:
+            steps.append(np.zeros(len(self._learned), np.float32))
+        return convolutions, steps
 
     def step_of(self, name: str) -> float:
         return self.stage.qparams[name].scale

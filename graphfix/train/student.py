@@ -12,7 +12,7 @@ import torch
 from graphfix.data.inputs import Feeds
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
-from graphfix.partition.stages import Stage
+from graphfix.ir.stage import Stage
 from graphfix.quantize.stage import IntegerStage
 from graphfix.train.module import GraphModule, Values, runnable_part
 from graphfix.train.stages import FloatStage, IntegerModule, State

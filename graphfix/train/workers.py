@@ -7,12 +7,14 @@ from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor
 from contextlib import contextmanager
 from dataclasses import dataclass
-from typing import TypeVar
+from datetime import timedelta
+from typing import Any, TypeVar
 
 import torch
 from torch import distributed
 
 from graphfix.errors import GraphfixError
+from graphfix.ir.cores import chosen_jobs
 
 Value = TypeVar("Value")
 
@@ -26,6 +28,8 @@ class Workers:
     size: int
     device: torch.device
     threads: Executor
+    patient_group: Any = None
+    """The same processes, for a wait that may take hours."""
 
     def average(self, tensors: Sequence[torch.Tensor]) -> list[torch.Tensor]:
         if self.size == 1:
@@ -42,21 +46,33 @@ class Workers:
             distributed.broadcast_object_list(held)
         return held[0]
 
+    def wait_for_first(self, value: Any) -> Any:
+        """As `from_first`, however long that process takes to have it."""
+        held = [value]
+        try:
+            if self.size > 1:
+                distributed.broadcast_object_list(held, group=self.patient_group)
+        except RuntimeError as error:
+            raise GraphfixError("the first process ended without a build; its own message says why") from error
+        return held[0]
+
 
 @contextmanager
 def joined() -> Iterator[Workers]:
-    device, cores = _device(), torch.get_num_threads()
+    device, usual = _device(), torch.get_num_threads()
+    cores = chosen_jobs() or usual
     is_launched = distributed.is_torchelastic_launched()
     is_ours = is_launched and not distributed.is_initialized()
     if is_ours:
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     rank, size = (distributed.get_rank(), distributed.get_world_size()) if is_launched else (0, 1)
+    patient = distributed.new_group(backend="gloo", timeout=timedelta(days=7)) if size > 1 else None
     torch.set_num_threads(max(cores // BATCH, 1))
     try:
         with ThreadPoolExecutor(min(cores, BATCH), initializer=_use, initargs=(device,)) as threads:
-            yield Workers(rank, size, device, threads)
+            yield Workers(rank, size, device, threads, patient)
     finally:
-        torch.set_num_threads(cores)
+        torch.set_num_threads(usual)
         if is_ours:
             distributed.destroy_process_group()
 

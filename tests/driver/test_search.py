@@ -1,7 +1,7 @@
 import json
 
 import pytest
-from support.builds import build
+from support.builds import build, save_samples
 from support.commands import graphfix, sandwich, saved, silu, softmax
 from support.graphs import Net, random_feeds
 
@@ -9,24 +9,29 @@ from graphfix import GraphfixError, Options
 from graphfix.config.plan import Plan
 from graphfix.driver.search.speed import candidates
 from graphfix.driver.search.upgrades import Upgrades
-from graphfix.ir.normalize import normalize
+from graphfix.driver.source import Source
 from graphfix.report.model import Trial
 
 
-def test_the_first_upgrade_goes_where_the_output_suffers_most():
+def plans_for(model, folder):
+    source = Source(model, Options(), save_samples(folder / "calib.npz", random_feeds(model, 7)))
+    return Upgrades(source, Options(), lambda done: None).plans
+
+
+def test_the_first_upgrade_goes_where_the_output_suffers_most(tmp_path):
     net = Net()
     x = net.conv(net.input(1, 3, 32, 32), 16, 3)
     faint, loud = (net.Mul(net.conv(net.silu(net.conv(x, 16)), 16), gain) for gain in (0.01, 1.0))
-    model = normalize(net.model(net.conv(net.Add(faint, loud), 4)))
-    plans = Upgrades(model, Options(), random_feeds(model, 6), lambda done: None).plans
+    model = net.model(net.conv(net.Add(faint, loud), 4))
+    plans = plans_for(model, tmp_path)
     assert [list(each.activations.values()) for each in plans[:2]] == [["clip", "clip"], ["clip", "fit"]]
     assert (list(plans[-2].activations.values()), plans[-1].cut) == (["fine", "fine"], "neck")
 
 
-def test_attention_on_the_cpu_is_a_rung():
+def test_attention_on_the_cpu_is_an_upgrade(tmp_path):
     net = Net()
-    model = normalize(net.model(net.conv(net.attention(net.conv(net.input(1, 3, 8, 8), 16, 3)), 4)))
-    plans = Upgrades(model, Options(), random_feeds(model, 6), lambda done: None).plans
+    model = net.model(net.conv(net.attention(net.conv(net.input(1, 3, 8, 8), 16, 3)), 4))
+    plans = plans_for(model, tmp_path)
     assert [list(each.attention.values()) for each in plans[:2]] == [["conv"], ["cpu"]]
 
 

@@ -4,7 +4,7 @@ from support.random_nets import random_net
 
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.normalize import normalize
-from graphfix.partition.stages import Stage
+from graphfix.ir.stage import Stage
 from graphfix.report.page.blocks import find_blocks
 from graphfix.report.page.charts import block_map
 

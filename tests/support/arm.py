@@ -8,7 +8,7 @@ import graphfix
 from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.reader import read_stage
 from graphfix.backends.ethos_n.support_library import SupportLibrary, estimated_cycles
-from graphfix.targets.ethos_n.variant import Variant
+from graphfix.backends.ethos_n.variant import Variant
 from support.read_back import command_stream, op_graph
 
 RELEASES = ("23.02", "25.03")
@@ -61,4 +61,5 @@ class Driver:
 
 
 def _variant(options):
-    return Variant.chosen_by(graphfix.Options(**options))
+    chosen = graphfix.Options(**options)
+    return Variant.of(chosen.driver, chosen.tops, chosen.ple_ratio, chosen.sram)

@@ -1,6 +1,6 @@
 """Runs passes or a whole plan on a model, and compares the result with the source in onnxruntime."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import onnx
@@ -8,9 +8,9 @@ import onnx
 from graphfix.config.options import Options
 from graphfix.ir.convert import from_onnx, to_onnx
 from graphfix.ir.normalize import normalize
+from graphfix.partition.cutting import cut_into_stages
 from graphfix.partition.placement import place
 from graphfix.partition.rewriting import rewrite
-from graphfix.partition.stages import cut_into_stages
 from graphfix.passes.runner import run_passes
 from graphfix.targets import get_target
 from support.graphs import op_types, random_feeds, run_onnx
@@ -71,7 +71,8 @@ def relative_error(wanted, got):
 
 def apply(model, *passes, samples=0, **options):
     target, network = get_target(Options(**options)), from_onnx(normalize(model))
-    outcomes = list(run_passes(network, passes, random_feeds(model, samples), target.supports))
+    by_macs = replace(target, cost_model=None)
+    outcomes = list(run_passes(network, passes, by_macs, random_feeds(model, samples)))
     return Result(model, to_onnx(network), outcomes, [node.op for node in network.nodes if not target.supports(node)])
 
 

@@ -5,9 +5,9 @@ import numpy as np
 from graphfix.config.options import Options
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.normalize import normalize
+from graphfix.partition.cutting import cut_into_stages
 from graphfix.partition.placement import place
 from graphfix.partition.rewriting import rewrite
-from graphfix.partition.stages import cut_into_stages
 from graphfix.quantize.calibrate import quantize
 from graphfix.targets import get_target
 from support.graphs import Net

@@ -6,7 +6,6 @@ import signal
 import socket
 import subprocess
 import sys
-from unittest import mock
 
 import numpy as np
 import onnx
@@ -17,7 +16,6 @@ from support.training import residual_net, smooth_samples
 
 import graphfix
 from graphfix.errors import GraphfixError
-from graphfix.passes.optimize.fold_stem import FoldStemIfFaster
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.torch
@@ -118,23 +116,10 @@ def test_another_run_neither_resumes_nor_removes_the_checkpoint(tmp_path, other)
     assert path.read_bytes() == before
 
 
-def test_a_checkpoint_of_the_first_release_resumes_with_its_unfolded_stem(tmp_path):
-    net = Net()
-    model = net.model(net.conv(net.silu(net.conv(net.input(1, 3, 160, 160), 16, 3, 2)), 16))
-    samples = smooth_samples(model)
-    with mock.patch.object(FoldStemIfFaster, "apply"), pytest.raises(GraphfixError, match="--max-drop"):
-        recover(tmp_path, model, samples, recover=2, max_drop=0)
-    (path,) = tmp_path.glob("build.recovery-*.2.pt")
-    path.rename(path.with_name(path.name.replace(".2.pt", ".pt")))
-    resumed, fresh = (recover(tmp_path, model, samples, recover=3).report for _ in range(2))
-    assert (resumed.recovery.resumed_at_step, fresh.recovery.resumed_at_step) == (2, 0)
-    assert ["Reshape" in {node.op for node in report.nodes} for report in (resumed, fresh)] == [False, True]
-
-
 def test_a_damaged_or_newer_checkpoint_is_refused_and_kept(tmp_path):
     path = left_checkpoint(tmp_path)
     stored = torch.load(path)
-    for change, message in [({"format_version": 2}, "format version 2"), ({"weights": []}, "does not fit")]:
+    for change, message in [({"format_version": 3}, "format version 3"), ({"weights": []}, "does not fit")]:
         torch.save(stored | change, path)
         with pytest.raises(GraphfixError, match=message):
             recover(tmp_path)

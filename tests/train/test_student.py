@@ -104,7 +104,7 @@ def compare_each_layer(student, weights, feeds):
 
 
 def shaken(student):
-    """As after training: off the int8 grid, and unlike the weights that were calibrated."""
+    """As after training: between int8 steps, and unlike the weights that were calibrated."""
     generator = torch.Generator().manual_seed(0)
     return [w * (1 + 0.1 * torch.randn(w.shape, generator=generator)) for w in student.starting_weights()]
 

@@ -8,7 +8,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
-from graphfix.artifact.manifest import PortEntry
+from graphfix.backends.ports import PortEntry
 from graphfix.errors import GraphfixError
 
 FILE_NAME = "kit.json"

@@ -8,8 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphfix.backends.ethos_n.safe_forms import with_qparams_stated
-from graphfix.backends.ethos_n.split_parts import rotation_of
-from graphfix.backends.tflite.graph import Graph, Tensor
+from graphfix.backends.tflite.graph import Graph, Tensor, rotation_of
 
 
 @dataclass(frozen=True)

@@ -14,20 +14,20 @@ from typing import Literal
 
 import numpy as np
 
-from graphfix.artifact.manifest import Manifest, PortEntry, StageEntry
+from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.npz import load_arrays, save_arrays
 from graphfix.artifact.reader import read_stage
 from graphfix.artifact.selftest import forms, prefixes
 from graphfix.artifact.selftest.kit import KitTest, write_index
 from graphfix.artifact.selftest.scripts import write_scripts
-from graphfix.backends.base import Compilation
-from graphfix.backends.ethos_n import tvmc
+from graphfix.backends.base import Compilation, Toolchain
+from graphfix.backends.ethos_n import require_tvmc
+from graphfix.backends.ports import PortEntry, StageEntry
 from graphfix.backends.tflite.graph import Graph, Tensor
 from graphfix.backends.tflite.simulator import Simulator
 from graphfix.config.messages import suggestion
-from graphfix.config.options import Options
 from graphfix.errors import GraphfixError
-from graphfix.targets import get_target
+from graphfix.quantize.scheme import Scheme
 
 
 @dataclass(frozen=True)
@@ -64,11 +64,12 @@ def write_kit(
     """Each test, and what became of its compile."""
     if options.prefixes < 0 or options.tvmc_timeout <= 0:
         raise GraphfixError("--prefixes must be 0 or more, and --tvmc-timeout more than 0")
-    manifest, command = Manifest.read(build), tvmc.find_tvmc(options.tvmc)
-    if not manifest.is_for_ethos_n:
-        raise GraphfixError(f"{build} is built for {manifest.target}; the self-test is for the Ethos-N78")
-    part = Options(**{key: manifest.options[key] for key in ("driver", "tops", "ple_ratio", "sram")})
-    npu, host = get_target(part).compiler_options, options.host or manifest.options["host"]
+    manifest = Manifest.read(build)
+    refusal = f"{build} is built for {manifest.target}; the self-test is for the Ethos-N78"
+    backend = require_tvmc(manifest.find_backend(), refusal)
+    host = options.host or manifest.options["host"]
+    tools = Toolchain(options.tvmc, options.tvmc_timeout, host, manifest.options["driver"])
+    backend.check(Scheme(), tools)
     sources = _source_layers(build)
     stages = [_read(build, entry, sources) for entry in manifest.stages if entry.device == "npu"]
     networks = {"form": [] if options.between else list(_forms(stages)), "prefix": list(_prefixes(stages, options))}
@@ -79,7 +80,7 @@ def write_kit(
             progress(name, len(results) / len(named))
             test, source = _write_test(folder, name, network), folder / f"{name}.tflite"
             try:
-                step = tvmc.compile_stage(command, npu, host, part.driver, options.tvmc_timeout, source, output)
+                step = backend.compile(source, output, tools)
             except GraphfixError as error:
                 if not results:  # The first is the simplest, so the fault is the toolchain's.
                     raise
@@ -87,7 +88,7 @@ def write_kit(
                 step = Compilation(f"{name}.tar", "failed", str(error))
             results.append((test, step))
         write_index(folder, [test for test, _ in results])
-        write_scripts(folder, list(named), npu, host)
+        write_scripts(folder, list(named), backend.settings, host)
     return results
 
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphfix.backends.base import Compilation
 from graphfix.backends.child_process import run_child
-from graphfix.backends.ethos_n.tvmc import AARCH64_COMPILER, AARCH64_TRIPLE
+from graphfix.backends.cpu.hosts import AARCH64_COMPILER, AARCH64_TRIPLE
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
 from graphfix.ir.runtime import open_model
@@ -24,7 +24,7 @@ _TIMEOUT = 900.0
 
 def compile_cpu_stages(folder: Path, samples: Mapping[str, Feeds | None], host: str) -> list[Compilation]:
     """`samples` has an input for each stage, by stem. A stage that TVM cannot compile keeps only its ONNX file."""
-    compiler = AARCH64_COMPILER if host == "aarch64" else "g++"
+    compiler, triple = (AARCH64_COMPILER, AARCH64_TRIPLE) if host == "aarch64" else ("g++", "")
     if not samples or shutil.which(compiler) is None:
         return [Compilation(f"{stem}.so", "skipped", f"{compiler} is not installed") for stem in samples]
     checked = {stem: feeds for stem, feeds in samples.items() if feeds is not None and host == "native"}
@@ -34,13 +34,12 @@ def compile_cpu_stages(folder: Path, samples: Mapping[str, Feeds | None], host: 
     try:
         output = run_child(
             "apache-tvm",
-            [*worker, AARCH64_TRIPLE * (host == "aarch64"), compiler, *samples],
+            [*worker, triple, compiler, *samples],
             folder,
             _TIMEOUT,
         )
-        errors = {
-            e["stem"]: e["error"] for e in map(json.loads, (x for x in output.splitlines() if x.startswith('{"stem"')))
-        }
+        answers = [json.loads(line) for line in output.splitlines() if line.startswith('{"stem"')]
+        errors = {answer["stem"]: answer["error"] for answer in answers}
     except GraphfixError as error:
         errors = dict.fromkeys(samples, str(error))
     steps = []

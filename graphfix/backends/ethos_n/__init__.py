@@ -1,1 +1,71 @@
-"""Arm's compiler for the Ethos-N, and what it makes of a stage."""
+"""The back ends for the Ethos-N, and what Arm's compilers make of a stage."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from graphfix.backends.base import Backend, Compilation, Toolchain
+from graphfix.backends.tflite.backend import TfliteBackend
+from graphfix.errors import GraphfixError
+from graphfix.ir.nodes import CONVOLUTIONS
+
+if TYPE_CHECKING:
+    from graphfix.backends.tflite.graph import Graph
+    from graphfix.quantize.scheme import Scheme
+
+TVM_KEEPS_A_FUNCTION_WITH = (*CONVOLUTIONS, "MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Sigmoid")
+"""TVM takes back to the CPU any NPU function that has none of these."""
+
+
+class EthosNBackend(TfliteBackend):
+    """Writes only the forms that TVM 0.18 and Arm's compilers translate rightly, and compiles nothing."""
+
+    name = "ethos-n-tflite"
+    traits = replace(TfliteBackend.traits, stage_needs=TVM_KEEPS_A_FUNCTION_WITH)
+
+    def safe_forms(self, graph: Graph) -> Graph:
+        from graphfix.backends.ethos_n.safe_forms import make_safe
+
+        return make_safe(graph)
+
+    def unsafe_forms(self, file: Path) -> list[str]:
+        from graphfix.backends.ethos_n.miscompiles import find_miscompiles
+        from graphfix.backends.tflite.graph import Graph
+
+        return [
+            f"{file.name} has {each.form} ({len(operators)}x, first for {operators[0].outputs[0].name}), which driver "
+            f"stack {each.driver} can miscompile: {each.effect}. Build the model again with this graphfix"
+            for each, operators in find_miscompiles(Graph.read(file.read_bytes(), str(file))).items()
+        ]
+
+
+class TvmcBackend(EthosNBackend):
+    """Compiles with the user's tvmc. `settings` are its `--target-ethos-n-` options."""
+
+    name = "tvm-ethos-n"
+
+    @classmethod
+    def for_part(cls, tops: int, ple_ratio: int, sram: int | None) -> TvmcBackend:
+        """`sram` is in KiB, and None for the part's usual size."""
+        settings = {"variant": "n78", "tops": str(tops), "ple_ratio": str(ple_ratio)}
+        if sram is not None:
+            settings["sram_size"] = str(sram * 1024)
+        return cls(settings)
+
+    def check(self, scheme: Scheme, tools: Toolchain) -> None:
+        from graphfix.backends.ethos_n.tvmc import find_tvmc
+
+        find_tvmc(tools.tvmc)
+
+    def compile(self, file: Path, destination: Path, tools: Toolchain) -> Compilation:
+        from graphfix.backends.ethos_n.tvmc import compile_stage
+
+        return compile_stage(file, destination, self.settings, tools)
+
+
+def require_tvmc(backend: Backend, otherwise: str) -> TvmcBackend:
+    if not isinstance(backend, TvmcBackend):
+        raise GraphfixError(otherwise)
+    return backend

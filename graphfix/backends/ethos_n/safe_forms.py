@@ -33,11 +33,17 @@ _STATES_ITS_QPARAMS = (*CONVOLUTIONS, "PAD", "ADD", "QUANTIZE", "LEAKY_RELU", "L
 
 def make_safe(graph: Graph) -> Graph:
     """The same results, but for ties in rounding."""
-    operators = []
+    graph, operators = with_unread_parts_as_outputs(graph), []
     for operator in graph.operators:
         for plain in _with_copies_as_arithmetic(operator):
             operators += _with_copies_as_operands(graph, plain)
     return with_qparams_stated(without_shared_parts(Graph(operators, graph.inputs, graph.outputs)))
+
+
+def with_unread_parts_as_outputs(graph: Graph) -> Graph:
+    """After the others. TVM crashes on a split with a part that nothing reads."""
+    unread = [tensor for tensor in graph.producers if not graph.readers[tensor] and tensor not in graph.outputs]
+    return Graph(graph.operators, graph.inputs, [*graph.outputs, *unread])
 
 
 def _with_copies_as_arithmetic(operator: Operator) -> list[Operator]:

@@ -7,7 +7,6 @@ the channels are rotated so that the shared part comes first. That is free. Any 
 
 from __future__ import annotations
 
-import re
 from dataclasses import replace
 
 import numpy as np
@@ -33,12 +32,6 @@ def without_shared_parts(graph: Graph) -> Graph:
         operators.append(replace(operator, outputs=[parts.get(tensor, tensor) for tensor in operator.outputs]))
         operators += [copy(source, part) for part, source in parts.items()]
     return Graph(operators, graph.inputs, graph.outputs)
-
-
-def rotation_of(tensor: Tensor) -> tuple[str, int]:
-    """The name of the ONNX tensor that it holds, and which channel of that is its first."""
-    found = re.fullmatch(r"(.*)/from_channel_(\d+)", tensor.name, re.DOTALL)
-    return (found[1], int(found[2])) if found else (tensor.name, 0)
 
 
 def _parts_to_copy(graph: Graph, operator: Operator) -> list[Tensor]:

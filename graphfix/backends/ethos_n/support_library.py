@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import os
 import re
-import shlex
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphfix.backends.child_process import run_child
+from graphfix.backends.child_process import command_words, run_child
 from graphfix.backends.ethos_n.netlist import to_netlist
+from graphfix.backends.ethos_n.variant import Variant
 from graphfix.backends.tflite.graph import Graph, Operator, Tensor
 from graphfix.errors import GraphfixError
-from graphfix.targets.ethos_n.variant import Variant
 
 CLIENT_SOURCE = Path(__file__).with_name("client.cpp")
 _HEADER = "include/ethosn_support_library/Support.hpp"
@@ -41,7 +40,7 @@ class SupportLibrary:
         sdk, client = sdk.absolute(), folder.absolute() / "client"
         if not (sdk / _HEADER).is_file():
             raise GraphfixError(f"{sdk} does not hold Arm's Support Library: it has no {_HEADER}")
-        command = [*shlex.split(os.environ.get("CXX", "c++")), "-std=c++14", *flags, str(CLIENT_SOURCE)]
+        command = [*command_words(os.environ.get("CXX", "c++")), "-std=c++14", *flags, str(CLIENT_SOURCE)]
         command += ["-isystem", str(sdk / "include"), "-L", str(sdk / "lib"), "-lEthosNSupport", "-pthread"]
         command += ["-Xlinker", "-rpath", "-Xlinker", str(sdk / "lib"), "-o", str(client)]
         run_child("the C++ compiler", command, folder, _BUILD_SECONDS)

@@ -4,22 +4,19 @@ from __future__ import annotations
 
 import json
 import os
-import shlex
 import shutil
 import tarfile
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphfix.backends.base import Compilation
-from graphfix.backends.child_process import run_child
+from graphfix.backends.base import Compilation, Toolchain
+from graphfix.backends.child_process import command_line, command_words, run_child
+from graphfix.backends.cpu.hosts import AARCH64_COMPILER, AARCH64_TRIPLE
 from graphfix.backends.ethos_n.compiled_network import driver_release, network_in
 from graphfix.backends.ethos_n.rtvm import name_outputs
+from graphfix.backends.ethos_n.variant import DRIVERS
 from graphfix.errors import GraphfixError
-from graphfix.targets.ethos_n.variant import DRIVERS
-
-AARCH64_COMPILER = "aarch64-linux-gnu-g++"
-AARCH64_TRIPLE = "aarch64-linux-gnu"
 
 
 @dataclass(frozen=True)
@@ -34,7 +31,7 @@ def find_tvmc(command: str | None) -> list[str] | None:
     if not command:
         return None
     try:
-        words = [command] if Path(command).is_file() else shlex.split(command)
+        words = [command] if Path(command).is_file() else command_words(command)
     except (ValueError, OSError) as error:
         raise GraphfixError(f"cannot read the tvmc command {command!r}: {error}") from error
     if not words:
@@ -59,22 +56,14 @@ def tvmc_arguments(source: str, result: str, npu: Mapping[str, str], host: str) 
     return arguments
 
 
-def compile_stage(
-    tvmc: list[str] | None,
-    npu: Mapping[str, str],
-    host: str,
-    driver: str,
-    timeout: float,
-    source: Path,
-    destination: Path,
-) -> Compilation:
+def compile_stage(source: Path, destination: Path, npu: Mapping[str, str], tools: Toolchain) -> Compilation:
     """Writes the .tar beside `source`. Fails unless the whole stage became one NPU function, as planned."""
-    result = source.with_suffix(".tar")
+    result, tvmc, host = source.with_suffix(".tar"), find_tvmc(tools.tvmc), tools.host
     if tvmc is None:
         arguments = tvmc_arguments(str(destination / source.name), str(destination / result.name), npu, host)
-        command = shlex.join(["TOPHUB_LOCATION=NONE", "tvmc", *arguments])
+        command = command_line(["tvmc", *arguments], {"TOPHUB_LOCATION": "NONE"})
         return Compilation(result.name, "skipped", "this step did not run: no --tvmc or GRAPHFIX_TVMC", command)
-    run_child("tvmc", [*tvmc, *tvmc_arguments(source.name, result.name, npu, host)], source.parent, timeout)
+    run_child("tvmc", [*tvmc, *tvmc_arguments(source.name, result.name, npu, host)], source.parent, tools.timeout)
     offload = read_offload(result)
     if offload.npu_functions != 1 or offload.cpu_kernels:
         kernels = f" ({', '.join(offload.cpu_kernels[:3])})" if offload.cpu_kernels else ""
@@ -85,7 +74,7 @@ def compile_stage(
     name_outputs(result)
     board, found = "this host" if host == "native" else host, read_driver(result)
     detail = f"1 Ethos-N function and no CPU kernel, for {board}, by driver stack {found or 'of an unknown release'}"
-    return Compilation(result.name, "compiled", detail, driver=found, warnings=_driver_warnings(driver, found))
+    return Compilation(result.name, "compiled", detail, driver=found, warnings=_driver_warnings(tools.driver, found))
 
 
 def read_driver(archive: Path) -> str | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import re
 import struct
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -199,3 +200,9 @@ def _read_tensor(entry: Any, data: np.ndarray | None) -> Tensor:
     if data is not None:
         tensor.values = data.view(np.int8 if entry.type == schema.TensorType.INT8 else np.int32).reshape(tensor.shape)
     return tensor
+
+
+def rotation_of(tensor: Tensor) -> tuple[str, int]:
+    """The name of the ONNX tensor that it holds, and which channel of that is its first."""
+    found = re.fullmatch(r"(.*)/from_channel_(\d+)", tensor.name, re.DOTALL)
+    return (found[1], int(found[2])) if found else (tensor.name, 0)

@@ -21,7 +21,7 @@ _ACTIVATION_NAMES = {bounds: name for name, bounds in ACTIVATIONS.items()}
 
 
 def to_tflite(stage: IntegerStage) -> Graph:
-    """Its inputs and first outputs are the stage's, in order. Each part of a Split that nothing reads follows them."""
+    """Its inputs and outputs are the stage's, in order."""
     return _Writer(stage).write()
 
 
@@ -47,10 +47,8 @@ class _Writer:
             if emit is None:
                 raise GraphfixError(f"the target accepts node {node.name!r}, but {node.op} has no TFLite form")
             emit(node)
-        # TVM crashes on a Split with an unread part, so those are outputs too.
-        unread = [t for node in network.nodes for t in node.outputs if t.name and not network.is_used(t)]
         outputs: list[Tensor] = []
-        for tensor in [*network.outputs, *unread]:
+        for tensor in network.outputs:
             result = self._tensors[tensor.name]
             if result in inputs or result in outputs:  # Each port needs a tensor of its own.
                 source, result = result, self._new(tensor)

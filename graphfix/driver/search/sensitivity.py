@@ -2,14 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
-import onnx
 
 from graphfix.config.options import Options
-from graphfix.data.inputs import Feeds
 from graphfix.driver.search.probe import Probe
+from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError
 from graphfix.passes import PruneChannels
 from graphfix.passes.compress.prune.budget import share_out
@@ -18,16 +17,14 @@ from graphfix.report.sensitivity import RATIOS, LayerSensitivity
 from graphfix.targets import get_target
 
 
-def sweep(
-    model: onnx.ModelProto, options: Options, samples: Sequence[Feeds], progress: Callable[[str, float], None]
-) -> list[LayerSensitivity]:
-    """`model` is normalized. The next layers are refitted to each loss, as they are at the start of a recovery."""
+def sweep(source: Source, options: Options, progress: Callable[[str, float], None]) -> list[LayerSensitivity]:
+    """The next layers are refitted to each loss, as they are at the start of a recovery."""
     target = get_target(options)
     step = next((step for step in target.passes if isinstance(step, PruneChannels)), None)
     if step is None:
         raise GraphfixError(f"the target {target} does not prune with these options")
-    probe = Probe(model, target, options, samples, PruneChannels)
-    pruner = Pruner(probe.body, samples, step.multiple, step.criterion, refit=True)
+    probe = Probe(source, target, PruneChannels)
+    pruner = Pruner(probe.body, source.samples.fit, step.multiple, step.criterion, refit=True)
     if not pruner.layers:
         raise GraphfixError(f"no layer of this model has more than {step.multiple} channels that are free to go")
     rows, curves = [], []

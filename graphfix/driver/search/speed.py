@@ -2,14 +2,51 @@
 
 from __future__ import annotations
 
+import tempfile
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from pathlib import Path
 
+from graphfix.config.options import Options
 from graphfix.config.plan import Plan
+from graphfix.driver import steps
+from graphfix.driver.job import Job
+from graphfix.driver.search.upgrades import Upgrades
+from graphfix.ir.nodes import macs
 from graphfix.report.model import Search, Trial
+from graphfix.targets import get_target
 
 LEFT_AFTER_RECOVERY = 0.5
 """The share of a plan's drop that recovery is expected to leave."""
+
+
+def searched_plans(job: Job, options: Options) -> Iterator[tuple[Options, Search]]:
+    """The options of each plan that `candidates` gives. Only the first is recovered."""
+    assert options.max_drop is not None
+    replay = replace(options, optimize="none")
+    upgrades = Upgrades(job.source, replay, lambda done: job.progress("measuring sites", done))
+    trial = partial(_trial, job, replace(replay, dump_after=()))
+    for plan, search in candidates(upgrades.plans, trial, options.max_drop, recovers=options.recover is not None):
+        yield replace(replay, plan=plan), search
+        replay = replace(replay, recover=None)
+
+
+def _trial(job: Job, options: Options, plan: Plan) -> tuple[str, Trial]:
+    def progress(label: str, done: float) -> None:
+        job.progress(f"trying a plan: {label}", done)
+
+    options = replace(options, plan=plan)
+    target = get_target(options, for_a_build=True)
+    with tempfile.TemporaryDirectory() as folder:
+        draft = steps.quantized(steps.rewritten(job.source, options, target, Path(folder), progress), progress)
+        written = steps.written(draft, Path(folder), progress)
+        accuracy = job.accuracy.measure(written.build, written.agreement)
+    assert accuracy is not None
+    cycles = round(sum(map(target.cost, draft.npu_stages.values())))
+    on_cpu = [node for stage in draft.staged.stages if stage.device == "cpu" for node in stage.network.nodes]
+    return accuracy.metric, Trial(cycles, sum(map(macs, on_cpu)), accuracy.build, accuracy.drop)
 
 
 def candidates(

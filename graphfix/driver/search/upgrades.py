@@ -2,29 +2,30 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-
-import onnx
 
 from graphfix.config.options import Options
 from graphfix.config.plan import Plan
-from graphfix.data.inputs import Feeds
 from graphfix.driver.search.probe import Probe
-from graphfix.fitting.activations import hinge_fit
-from graphfix.fitting.activations.hinge_fit import MODES
+from graphfix.driver.source import Source
+from graphfix.fitting.activations import ACTIVATION_MODES
+from graphfix.fitting.activations.base import ActivationMode, Approximation
+from graphfix.fitting.activations.hinge_fit import CLIP, FINE, FIT
+from graphfix.ir.activations import Activation
 from graphfix.ir.builder import Builder
-from graphfix.ir.convert import from_onnx
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import element_count, kind, macs, producer
-from graphfix.partition.rewriting import Staged, into_stages, rewrite
+from graphfix.partition.rewriting import Rewritten, Staged, into_stages
 from graphfix.passes import AttentionToConv, ResizeToDeconv, SiluToLeakyRelu
-from graphfix.passes.approximate.silu_to_leaky_relu import build_hinge, refused_activations, site_fitters, site_name
+from graphfix.passes.approximate.activation_sites import fit_problems, refused_activations, site_name
 from graphfix.passes.base import Context
 from graphfix.targets import get_target
+from graphfix.targets.base import Target
 
 CPU_MACS_PER_CYCLE = 4
 """What a small CPU is taken to do in one NPU cycle. Each value that it reads or writes takes one more."""
+_FASTEST_FIRST = (CLIP, FIT, FINE)
 
 
 @dataclass(frozen=True)
@@ -39,10 +40,8 @@ class _Upgrade:
 class Upgrades:
     """`plans[0]` is the fastest, and each next one makes the one change that buys the most accuracy for its time."""
 
-    def __init__(
-        self, model: onnx.ModelProto, options: Options, samples: Sequence[Feeds], progress: Callable[[float], None]
-    ) -> None:
-        self._model, self._options, self._samples, self._progress = model, options, samples, progress
+    def __init__(self, source: Source, options: Options, progress: Callable[[float], None]) -> None:
+        self._source, self._options, self._progress = source, options, progress
         self._target = get_target(options)
         self.plans = [self._fastest()]
         for step in sorted([*self._activations(), *self._attention()], key=lambda step: -step.worth):
@@ -51,10 +50,13 @@ class Upgrades:
             self.plans.append(replace(self.plans[-1], cut="neck"))
 
     def _staged(self, plan: Plan) -> Staged:
+        return into_stages(*self._rewritten(plan))
+
+    def _rewritten(self, plan: Plan) -> tuple[Rewritten, Target]:
         """With no data, so its structure alone counts."""
         options = replace(self._options, plan=plan, optimize="none", prune=None)
         target = get_target(options)
-        return into_stages(rewrite(from_onnx(self._model), target, options.cut), target)
+        return self._source.rewrite(target, cut=options.cut), target
 
     def time(self, plan: Plan) -> float:
         """Estimated, in NPU cycles, with the CPU stages."""
@@ -70,15 +72,14 @@ class Upgrades:
 
     def _fastest(self) -> Plan:
         """The choices that cost no accuracy go by time alone."""
-        sites = {outcome.name: outcome.rewritten for outcome in self._staged(Plan()).outcomes}
+        sites = {outcome.name: outcome.rewritten for outcome in self._rewritten(Plan())[0].outcomes}
+        activations = sites.get(SiluToLeakyRelu.name, ()) if ACTIVATION_MODES[self._options.silu].fit else ()
         plan = Plan(
             cut=self._options.cut,
             attention=dict.fromkeys(sites.get(AttentionToConv.name, ()), "conv"),
-            activations=dict.fromkeys(
-                sites.get(SiluToLeakyRelu.name, ()) if self._options.silu in MODES else (), "clip"
-            ),
+            activations=dict.fromkeys(activations, CLIP.name),
         )
-        sources = {node.name for node in self._model.graph.node}
+        sources = {node.name for node in self._source.normalized.graph.node}
         for site in (site for site in sites.get(ResizeToDeconv.name, ()) if site in sources):
             plan = min((_with(plan, "resizes", site, mode) for mode in ("deconv", "keep")), key=self.time)
         for step in self._target.speedups:
@@ -89,33 +90,32 @@ class Upgrades:
         """Each site's harm is measured with a clip. For the finer modes it shrinks as the fit's own error does."""
         if not self.plans[0].activations:
             return
-        probe = Probe(self._model, self._target, self._options, self._samples, SiluToLeakyRelu)
-        body, stages = probe.body, self._staged(self.plans[0]).npu_stages.values()
+        probe = Probe(self._source, self._target, SiluToLeakyRelu)
+        body, stages = probe.body, list(self._staged(self.plans[0]).npu_stages.values())
         sites = refused_activations(Context(body, is_supported=self._target.supports))
-        for at, (site, fitter) in enumerate(zip(sites, site_fitters(body, sites, self._samples), strict=True)):
+        for at, (site, problem) in enumerate(
+            zip(sites, fit_problems(body, sites, self._source.samples.fit), strict=True)
+        ):
             self._progress(at / len(sites))
-            hinges, changed = {mode: fitter.fit(mode) for mode in MODES}, body.copy()
-            tensors, name = changed.tensors(), site_name(body, site)
-            clipped = build_hinge(Builder(changed, site.nodes[-1]), tensors[site.source.name], hinges["clip"])
-            changed.replace(tensors[site.result.name], clipped)
-            own = [hinge_fit.errors(hinge, fitter.points).mean() + 1e-12 for hinge in hinges.values()]
-            harm, worth = probe.error(changed) / own[0], float("inf")
-            cycles = [sum(self._cycles_with(stage, name, mode) for stage in stages) for mode in MODES]
-            for step, mode in enumerate(MODES[1:]):
+            name, fits = site_name(body, site), [mode.fit(problem, site.slope) for mode in _FASTEST_FIRST if mode.fit]
+            own = [problem.points.errors(fit).mean() + 1e-12 for fit in fits]
+            harm, worth = probe.error(_with_one_replaced(body, site, fits[0])) / own[0], float("inf")
+            cycles = [sum(self._cycles_with(stage, name, mode) for stage in stages) for mode in _FASTEST_FIRST]
+            for step, mode in enumerate(_FASTEST_FIRST[1:]):
                 gain = harm * (own[step] - own[step + 1]) / max(cycles[step + 1] - cycles[step], 1)
                 if gain > 0:
-                    worth = min(worth, gain)  # So that "fine" never comes before "fit".
-                    yield _Upgrade("activations", name, mode, worth)
+                    worth = min(worth, gain)  # So that a finer mode never comes before a coarser one.
+                    yield _Upgrade("activations", name, mode.name, worth)
 
-    def _cycles_with(self, stage: Network, site: str, mode: str) -> float:
+    def _cycles_with(self, stage: Network, site: str, mode: ActivationMode) -> float:
         """Of a stage of clips, if this one had the operators of another mode."""
         stage = stage.copy()
         for node in [n for n in stage.nodes if kind(n) == "Relu" and stage.provenance.origin(n) == site]:
             build, maker = Builder(stage, node), producer(node.inputs[0])
             result = build.op("Relu", node.inputs[0])
-            if mode != "clip":
+            if mode is not CLIP:
                 result = build.op("LeakyRelu", result)
-            if mode == "fine" and maker is not None:
+            if mode is FINE and maker is not None:
                 result = build.op("Add", result, build.op("Relu", build.like(maker, *maker.inputs)[0]))
             stage.replace(node.outputs[0], result)
         stage.tidy()
@@ -125,12 +125,20 @@ class Upgrades:
         fastest = self.plans[0]
         if not fastest.attention:
             return
-        probe = Probe(self._model, self._target, self._options, self._samples, AttentionToConv)
+        probe = Probe(self._source, self._target, AttentionToConv)
         for site in fastest.attention:
             changed = probe.body.copy()
-            AttentionToConv("cpu", {site: "conv"}).apply(Context(changed, self._samples))
+            AttentionToConv("cpu", {site: "conv"}).apply(Context(changed, self._source.samples.fit))
             added = self.time(_with(fastest, "attention", site, "cpu")) - self.time(fastest)
             yield _Upgrade("attention", site, "cpu", probe.error(changed) / max(added, 1))
+
+
+def _with_one_replaced(body: Network, site: Activation, approximation: Approximation) -> Network:
+    changed = body.copy()
+    tensors = changed.tensors()
+    result = approximation.build(Builder(changed, site.nodes[-1]), tensors[site.source.name])
+    changed.replace(tensors[site.result.name], result)
+    return changed
 
 
 def _with(plan: Plan, table: str, site: str, mode: str) -> Plan:

@@ -1,1 +1,9 @@
-"""x"""
+"""The ways to replace a smooth activation. The flag, the plan file and the pass all read this list."""
+
+from graphfix.fitting.activations.base import ActivationMode
+from graphfix.fitting.activations.hinge_fit import CLIP, FINE, FIT
+from graphfix.fitting.activations.plain import PLAIN
+
+KEEP = ActivationMode(name="keep", summary="as it is", typical=None)
+
+ACTIVATION_MODES = {mode.name: mode for mode in (FIT, FINE, CLIP, PLAIN, KEEP)}

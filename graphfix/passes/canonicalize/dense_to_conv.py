@@ -33,7 +33,7 @@ class DenseToConv(Rewrite):
             return None
         matrix = match["weights"].values
         if matrix.ndim != 2:
-            return None
+            match.decline("its weights are not one matrix")
         matrix = (matrix if node.attrs.get("transB") else matrix.T) * np.float32(node.attrs.get("alpha", 1.0))
         units, features = matrix.shape
         is_one_row = np.prod(shape) == features

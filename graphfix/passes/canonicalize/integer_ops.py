@@ -70,7 +70,7 @@ class UndoDynamicQuantization(Rewrite):
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
         quantizer, weights = producer(match["steps"]), constant(match["weights"])
         if quantizer is None or kind(quantizer) != "DynamicQuantizeLinear" or weights is None:
-            return None
+            match.decline("it is not a product of a dynamically quantized input and constant weights")
         input_scale = quantizer.outputs[1]
         scale = constant(match["b"] if match["a"] is input_scale else match["a"])
         if scale is None or not (match["a"] is input_scale or match["b"] is input_scale):

@@ -14,14 +14,15 @@ from graphfix.ir.nodes import Node, Tensor, is_feature_map
 from graphfix.ir.pattern import Match, op
 from graphfix.ir.windows import Window, pair
 from graphfix.passes.base import Fidelity, Rewrite
+from graphfix.passes.trials import Trials, zero_weights
 
 
 @dataclass(frozen=True)
 class LowerAveragePool(Rewrite):
     """Replace average and global average pools of any size with depthwise convolutions.
 
-    Large pools halve the image until one kernel of `kernel_sizes` covers the rest. The result gets its
-    own int8 scale, which the NPU's own pools cannot give it, so those are replaced too, unless
+    Large pools halve the image until the target takes one kernel, of `kernel_sizes`, for the rest. The result
+    gets its own int8 scale, which the NPU's own pools cannot give it, so those are replaced too, unless
     `keep_supported` is set.
     """
 
@@ -38,12 +39,12 @@ class LowerAveragePool(Rewrite):
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
         node, image = match.node, match["x"]
         if not is_feature_map(image):
-            return None
+            match.decline("it is not a 2-D pool of float values")
         window, channels = Window.of(node), image.shape[1]
         if window.dilations != (1, 1):
             match.decline("it is dilated")
         if window.kernel == window.size and not any(window.pads):
-            return self._global(build, image)
+            return self._global(build, Trials.at(match), image)
         kernel, strides = window.kernel, window.strides
         while not any(window.pads) and all(n % 2 == 0 for n in (*kernel, *strides)) and max(kernel) > 2:
             image = Convolution.depthwise(np.full((2, 2), 0.25), channels, (2, 2)).apply(build, image)
@@ -57,9 +58,9 @@ class LowerAveragePool(Rewrite):
             image = build.concat(scaled, 2 + axis)
         return image
 
-    def _global(self, build: Builder, image: Tensor) -> Tensor:
+    def _global(self, build: Builder, trials: Trials, image: Tensor) -> Tensor:
         channels, divisor = image.shape[1], float(image.shape[2] * image.shape[3])
-        while not (image.shape[2] == image.shape[3] and image.shape[2] in self.kernel_sizes):
+        while not self._one_kernel_covers(trials, image):
             height, width = image.shape[2:]
             # Zeros pad an odd side, so keep each step a mean and settle the sum at the end.
             shrink = height * width / (-(-height // 2) * -(-width // 2))
@@ -68,6 +69,13 @@ class LowerAveragePool(Rewrite):
         if image.shape[2] == 1:
             return image
         return Convolution.depthwise(np.full(image.shape[2:], 1 / divisor), channels).apply(build, image)
+
+    def _one_kernel_covers(self, trials: Trials, image: Tensor) -> bool:
+        _, channels, height, width = image.shape
+        if height == width == 1:
+            return True
+        whole = Convolution(zero_weights(channels, 1, height, width), group=channels)
+        return height == width and height in self.kernel_sizes and trials.accepts(image.shape, whole.apply)
 
 
 def _border_gains(node: Node, window: Window, axis: int) -> list[float]:

@@ -31,12 +31,15 @@ class LowerBroadcast(Rewrite):
         if not all(map(is_feature_map, [*operands, result])) or all(t.shape == result.shape for t in operands):
             return None
         if not all(_stretches_to(tensor, result) for tensor in operands):
+            if node.op != "Resize":  # That has passes of its own.
+                match.decline("it stretches the batch, or an axis that is longer than 1")
             return None
         if node.op in ("Add", "Sub"):
             return build.like(node, *(_stretch(build, t, result) for t in operands))[0] if operands[1:] else None
-        is_gate = any(kind(reader) == "Mul" and len(variables(reader)) == 2 for reader in consumers(result))
-        if is_gate or not has_constant_parameters(node) or (node.op == "Resize" and not source_positions(node)):
-            return None
+        if any(kind(reader) == "Mul" and len(variables(reader)) == 2 for reader in consumers(result)):
+            match.decline("it stretches a gate, whose product runs on the CPU")
+        if not has_constant_parameters(node) or (node.op == "Resize" and not source_positions(node)):
+            match.decline("its sizes are computed at run time, or it is not a plain resize")
         return _stretch(build, operands[0], result)
 
 

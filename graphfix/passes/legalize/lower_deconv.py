@@ -13,6 +13,7 @@ from graphfix.ir.nodes import Tensor
 from graphfix.ir.pattern import Match, op
 from graphfix.ir.windows import NO_PADS, pads_of
 from graphfix.passes.base import Fidelity, Rewrite
+from graphfix.passes.trials import Trials
 
 _STRIDES = (1, 2, 4, 8)
 _EVEN_WEIGHTS = 2.0
@@ -24,7 +25,7 @@ class LowerDeconv(Rewrite):
     """Replace a ConvTranspose with a Conv that computes each output phase, then DepthToSpace.
 
     That takes any kernel, padding and group count, and keeps per-channel weight scales, which TVM
-    refuses on a deconvolution. A plain 2x2 one whose channels are alike in size stays as it is.
+    refuses on a deconvolution. A plain 2x2 one whose channels are alike in size stays, if the target takes it.
     """
 
     name = "lower-deconv"
@@ -33,7 +34,9 @@ class LowerDeconv(Rewrite):
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
         deconv, image = Convolution.of(match.node), match["x"]
-        if deconv is None or _is_basic(deconv):
+        if deconv is None:
+            match.decline("it is not a 2-D float deconvolution with constant weights")
+        if _is_basic(deconv) and Trials.at(match).accepts(image.shape, deconv.apply):
             return None
         stride = deconv.strides[0]
         if deconv.strides[1] != stride or stride not in _STRIDES:

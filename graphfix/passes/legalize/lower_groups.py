@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 
@@ -11,8 +12,8 @@ from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Tensor
 from graphfix.ir.pattern import Match, op
 from graphfix.passes.base import Fidelity, Rewrite
+from graphfix.passes.trials import Trials, zero_weights
 
-_ALIGNMENT = 16
 _NARROWEST_PART = 64
 """Below this many channels, another NPU pass costs more than multiplying by zeros."""
 
@@ -21,7 +22,8 @@ _NARROWEST_PART = 64
 class LowerGroups(Rewrite):
     """Replace a grouped Conv, or a depthwise one with a depth multiplier, with block-diagonal dense ones.
 
-    A wide one is first split into parts of at least 64 channels, so that few of the weights are zeros.
+    A wide one is first split into parts of at least 64 channels, where the target takes those, so that few
+    of the weights are zeros.
     """
 
     name = "lower-groups"
@@ -33,13 +35,21 @@ class LowerGroups(Rewrite):
         conv = Convolution.of(match.node)
         if conv is None or conv.group == 1 or conv.is_depthwise:
             return None
-        count = max(parts for parts in range(1, conv.group + 1) if parts == 1 or _splits_well(conv, parts))
+        count = self._part_count(Trials.at(match), conv, match["x"])
         conv = conv.regrouped(count)
         images = build.split(match["x"], 1, [conv.input_count // count] * count)
         parts = zip(images, np.split(conv.weights, count), np.split(conv.offsets, count), strict=True)
         return build.concat([replace(conv, weights=w, bias=b, group=1).apply(build, x) for x, w, b in parts], 1)
 
+    def _part_count(self, trials: Trials, conv: Convolution, image: Tensor) -> int:
+        for count in range(min(conv.group, conv.input_count // _NARROWEST_PART), 1, -1):
+            if conv.group % count == 0 and trials.accepts(image.shape, partial(_in_parts, conv, count)):
+                return count
+        return 1
 
-def _splits_well(conv: Convolution, parts: int) -> bool:
-    widths = (conv.input_count // parts, conv.output_count // parts)
-    return conv.group % parts == 0 and widths[0] >= _NARROWEST_PART and all(w % _ALIGNMENT == 0 for w in widths)
+
+def _in_parts(conv: Convolution, count: int, build: Builder, image: Tensor) -> Tensor:
+    """Only the channels matter here: a later pass sees to the kernel."""
+    part = Convolution(zero_weights(conv.output_count // count, conv.input_count // count, 1, 1))
+    images = build.split(image, 1, [part.input_count] * count)
+    return build.concat([part.apply(build, each) for each in images], 1)

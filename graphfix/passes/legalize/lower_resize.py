@@ -14,7 +14,7 @@ from graphfix.ir.resizes import source_positions
 from graphfix.ir.windows import Pair, pads_of, pair
 from graphfix.passes.base import Fidelity, Rewrite
 
-_LARGEST_FACTOR = 32
+LARGEST_FACTOR = 32
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ class LowerResize(Rewrite):
         is_nearest = match.node.attrs.get("mode", "nearest") == "nearest"
         axes = [found for size, axis in sizes if (found := _upsampling(size, axis, is_nearest=is_nearest))]
         if len(axes) < 2:
-            match.decline(f"its weights differ from pixel to pixel; it needs whole factors up to {_LARGEST_FACTOR}")
+            match.decline(f"its weights differ from pixel to pixel; it needs whole factors up to {LARGEST_FACTOR}")
         rows, columns = axes
         if rows.factor == columns.factor and rows.factor.bit_count() == 1:
             if is_nearest:
@@ -65,7 +65,7 @@ class _Upsampling:
 
 def _upsampling(size: int, positions: np.ndarray, *, is_nearest: bool) -> _Upsampling | None:
     index = np.arange(len(positions))
-    for factor in range(-(-len(positions) // size), _LARGEST_FACTOR + 1):
+    for factor in range(-(-len(positions) // size), LARGEST_FACTOR + 1):
         # Aligned corners on DeepLab's odd sizes stop short, at the last input pixel.
         missing, box = size * factor - len(positions), np.ones(factor) / factor
         centred = box if factor % 2 else np.convolve(box, [0.5, 0.5])
@@ -103,29 +103,3 @@ def _shrink(match: Match, build: Builder, positions: tuple[np.ndarray, np.ndarra
     return Convolution.depthwise(np.outer(taps[0], taps[1]), image.shape[1], pair(strides), pads_of(*pads)).apply(
         build, image
     )
-
-
-@dataclass(frozen=True)
-class UnalignCorners(Rewrite):
-    """Sample bilinear upsampling at pixel centres where the model aligned the corners.
-
-    Aligned corners give every pixel its own weights, which no convolution has. The picture moves by
-    less than half an input pixel, most at the borders.
-    """
-
-    name = "unalign-corners"
-    fidelity = Fidelity.APPROXIMATE
-    pattern = op("Resize", "x")
-    only_where_unsupported = True
-
-    def rewrite(self, match: Match, build: Builder) -> Tensor | None:
-        node, image = match.node, match["x"]
-        spelling = (node.attrs.get("mode"), node.attrs.get("coordinate_transformation_mode"))
-        if spelling != ("linear", "align_corners") or source_positions(node) is None:
-            return None
-        shape, factors = list(node.outputs[0].shape), range(2, _LARGEST_FACTOR + 1)
-        if any(shape[2:] == [factor * (size - 1) + 1 for size in image.shape[2:]] for factor in factors):
-            return None  # Every pixel then has the same weights, and lower-resize is exact.
-        if not any(shape[2:] == [factor * size for size in image.shape[2:]] for factor in factors):
-            match.decline(f"its factor is not a whole number up to {_LARGEST_FACTOR}")
-        return build.op("Resize", image, None, None, shape, mode="linear", coordinate_transformation_mode="half_pixel")

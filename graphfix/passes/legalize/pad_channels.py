@@ -6,15 +6,19 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphfix.ir.builder import Builder
 from graphfix.ir.channels import Role, channel_classes, fixed_classes, rearrange, role
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Node, Tensor
 from graphfix.passes.base import Context, Fidelity, Pass
+from graphfix.passes.trials import Trials
+
+_MOST_TIMES = 8
 
 
 @dataclass(frozen=True)
 class PadConcatChannels(Pass):
-    """Pad every part of a channel Concat or Split to a multiple of `multiple` channels.
+    """Pad every part of a channel Concat or Split to a multiple of `multiple` channels, or more if the target asks.
 
     The producers' weights grow by zero filters and the consumers' by zero columns, through activations,
     adds, pools and depthwise convolutions. Inputs and outputs keep their shapes.
@@ -25,7 +29,12 @@ class PadConcatChannels(Pass):
     multiple: int = 16
 
     def apply(self, context: Context) -> None:
-        _pad(context, _parts(context), self.multiple)
+        _pad(context, _parts(context), self._multiple_taken(context))
+
+    def _multiple_taken(self, context: Context) -> int:
+        trials = Trials(context.network, context.broken_rules)
+        multiples = range(self.multiple, _MOST_TIMES * self.multiple + 1, self.multiple)
+        return next((n for n in multiples if trials.accepts([1, 2 * n, 8, 8], _split_and_joined)), self.multiple)
 
 
 @dataclass(frozen=True)
@@ -43,6 +52,10 @@ class AlignChannels(Pass):
         fixed = set(fixed_classes(network, classes).tolist())
         free = [(node, tensor) for node, tensor in convs if fixed.isdisjoint(classes[tensor.name].tolist())]
         _pad(context, free, self.multiple)
+
+
+def _split_and_joined(build: Builder, image: Tensor) -> Tensor:
+    return build.concat(build.split(image, 1, [image.shape[1] // 2] * 2), 1)
 
 
 def _parts(context: Context) -> list[tuple[Node, Tensor]]:

@@ -28,7 +28,7 @@ class LowerPiecewiseLinear(Rewrite):
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
         node, x = match.node, match["x"]
         if not all(map(is_feature_map, variables(node))):
-            return None
+            match.decline("it does not work on float feature maps")
         if node.op == "HardSigmoid":
             line = build.affine(x, node.attrs.get("alpha", 0.2), node.attrs.get("beta", 0.5))
             return build.op("Clip", line, 0.0, 1.0)
@@ -36,7 +36,10 @@ class LowerPiecewiseLinear(Rewrite):
             total = reduce(lambda total, term: build.op("Add", total, term), node.inputs)
             return build.affine(total, 1 / len(node.inputs)) if node.op == "Mean" else total
         if node.op == "Clip":
-            return _clip_around_zero(x, clip_bounds(node), build)
+            bounds = clip_bounds(node)
+            if bounds is None or bounds[0] >= bounds[1]:
+                match.decline("its bounds are computed at run time, or leave no room")
+            return _clip_around_zero(x, bounds, build)
         if node.op in ("Max", "Min"):
             return _extreme(match, build)
         if node.op == "PRelu":
@@ -55,8 +58,8 @@ class LowerPiecewiseLinear(Rewrite):
         return build.op("Add", build.affine(positive, 1 - slopes), build.affine(x, slopes))
 
 
-def _clip_around_zero(x: Tensor, bounds: tuple[float, float] | None, build: Builder) -> Tensor | None:
-    if bounds is None or bounds[0] >= bounds[1] or bounds[0] <= 0 <= bounds[1]:
+def _clip_around_zero(x: Tensor, bounds: tuple[float, float], build: Builder) -> Tensor | None:
+    if bounds[0] <= 0 <= bounds[1]:
         return None
     shift = bounds[0] if bounds[0] > 0 else bounds[1]
     moved = [bound - shift if np.isfinite(bound) else None for bound in bounds]

@@ -25,9 +25,11 @@ class UnpadMaxPool(Rewrite):
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
         if not is_feature_map(match["x"]) or len(match.node.outputs) > 1:
-            return None
+            match.decline("it is not a 2-D pool of float values without indices")
         window = Window.of(match.node)
-        if window.dilations != (1, 1) or (match.node.op == "MaxPool" and window.pads == NO_PADS):
+        if window.dilations != (1, 1):
+            match.decline("it is dilated")
+        if match.node.op == "MaxPool" and window.pads == NO_PADS:
             return None
         image = repeat_edges(build, match["x"], window.tight_pads)
         return build.op("MaxPool", image, kernel_shape=window.kernel, strides=window.strides)
@@ -46,11 +48,13 @@ class UnpadDeconv(Rewrite):
         image, attributes = match["x"], match.node.attrs
         if match.node.op == "DepthToSpace":
             if not is_feature_map(image) or (attributes["blocksize"], attributes.get("mode", "DCR")) != (2, "DCR"):
-                return None
+                match.decline("it does not move blocks of 2 in DCR order")
             copies = np.eye(image.shape[1], dtype=np.float32).reshape(2, 2, -1, image.shape[1]).transpose(2, 3, 0, 1)
             return Convolution(copies, strides=(2, 2), transposed=True).apply(build, image)
         deconv = Convolution.of(match.node)
-        if deconv is None or (deconv.pads, deconv.group, deconv.dilations) == (NO_PADS, 1, (1, 1)):
+        if deconv is None:
+            match.decline("it is not a 2-D float deconvolution with constant weights")
+        if (deconv.pads, deconv.group, deconv.dilations) == (NO_PADS, 1, (1, 1)):
             return None
         deconv = deconv.undilated().regrouped()
         # Zeros make the kernel reach the output padding, and cover its own stride.

@@ -64,7 +64,7 @@ class FoldStemIfFaster(FoldStem):
         if not nodes:
             return False
         stem = context.network.extract(nodes)
-        trial = Context(stem.copy(), is_supported=context.is_supported)
+        trial = Context(stem.copy(), is_supported=context.is_supported, broken_rules=context.broken_rules)
         super().apply(trial)
         if not trial.rewritten or not all(map(context.is_supported, trial.network.nodes)):
             return False

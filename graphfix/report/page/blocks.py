@@ -11,7 +11,7 @@ from dataclasses import dataclass
 from itertools import groupby
 
 from graphfix.ir.nodes import Node, is_feature_map, macs, static_shape, variables
-from graphfix.partition.stages import Stage
+from graphfix.ir.stage import Stage
 
 _WANTED_BLOCKS = 40
 _WIDEST_BRANCHING = 48

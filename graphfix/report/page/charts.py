@@ -64,7 +64,7 @@ def block_map(blocks: Sequence[Block]) -> BlockMap:
         columns.append(max((columns[source] + 1 for source in block.reads), default=0))
         lanes.append(taken[columns[-1], _row_name(block)])
         taken[columns[-1], _row_name(block)] += 1
-    areas = {_row_name(block): math.prod(block.size or [0]) - (block.device == "cpu") for block in blocks}
+    areas = {_row_name(block): -1 if block.device == "cpu" else math.prod(block.size or [0]) for block in blocks}
     tops, height = {}, BOX_HEIGHT
     for name in sorted(areas, key=lambda name: -areas[name]):
         tops[name] = height

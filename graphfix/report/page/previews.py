@@ -118,7 +118,7 @@ def _decode(
         else:
             is_drawn = isinstance(source, Objects | Joints)
             views.append(Overlay(_marks(source, names), _marks(built, names)) if is_drawn else None)
-    shown = f", at a confidence of {MIN_CONFIDENCE} or more" * isinstance(views[0], Overlay)
+    shown = f", at a confidence of {MIN_CONFIDENCE} or more" if isinstance(views[0], Overlay) else ""
     return views, f"Read with the {decoder} decoder{shown}."
 
 

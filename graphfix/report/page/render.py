@@ -8,8 +8,8 @@ from importlib.metadata import version
 import jinja2
 from markupsafe import Markup
 
+from graphfix.config.messages import printable
 from graphfix.evaluate.agreement import COLLAPSED, DEGRADED
-from graphfix.linting.text import printable
 from graphfix.report.model import Report
 from graphfix.report.page import charts
 from graphfix.report.page.blocks import Block

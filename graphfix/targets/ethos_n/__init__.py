@@ -5,6 +5,8 @@ from __future__ import annotations
 from functools import partial
 
 from graphfix import passes
+from graphfix.backends.ethos_n import TvmcBackend
+from graphfix.backends.ethos_n.variant import Variant
 from graphfix.config.options import Options
 from graphfix.passes.base import Pass
 from graphfix.targets import common
@@ -13,15 +15,11 @@ from graphfix.targets.ethos_n import driver_rules as limits
 from graphfix.targets.ethos_n.cost import estimate
 from graphfix.targets.ethos_n.driver_rules import driver_rules, operator_rule
 from graphfix.targets.ethos_n.tvm_rules import TVM_RULES
-from graphfix.targets.ethos_n.variant import Variant
 from graphfix.targets.export_rules import CONSTANT_PARAMETERS, EXPORT_RULES, FEATURE_MAPS
 
 
 def ethos_n78(options: Options) -> Target:
-    variant = Variant.chosen_by(options)
-    compiler_options = {"variant": "n78", "tops": str(variant.tops), "ple_ratio": str(variant.ple_ratio)}
-    if options.sram is not None:
-        compiler_options["sram_size"] = str(variant.sram_bytes)
+    variant = Variant.of(options.driver, options.tops, options.ple_ratio, options.sram)
     return Target(
         name="ethos-n78",
         description=(
@@ -38,10 +36,10 @@ def ethos_n78(options: Options) -> Target:
         ],
         prepare=[*common.to_plain_float(), *common.to_feature_maps()],
         passes=_passes(options, variant),
-        compiler="tvm-ethos-n",
-        compiler_options=compiler_options,
+        backend=TvmcBackend.for_part(options.tops, options.ple_ratio, options.sram),
         speedups=[passes.FoldStem(limits.CHANNEL_MULTIPLE), passes.MixBeforeUpsampling()],
         cost_model=partial(estimate, variant),
+        ignored_options=("macs",),
     )
 
 

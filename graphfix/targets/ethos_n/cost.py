@@ -10,12 +10,12 @@ from __future__ import annotations
 import math
 from dataclasses import dataclass
 
+from graphfix.backends.ethos_n.variant import Variant
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, Tensor, clip_bounds, split_operands, variables
 from graphfix.ir.windows import Window
 from graphfix.targets.base import Cost
-from graphfix.targets.ethos_n.variant import Variant
 
 _DMA_BYTES_PER_CYCLE = 16
 _SHORTEST_STRIPE = 2500

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from functools import partial
 
+from graphfix.backends.ethos_n.variant import Variant
 from graphfix.ir.nodes import Node, axis_of, kind, variables
 from graphfix.ir.windows import NO_PADS, Window, explicit_pads
 from graphfix.targets.base import Rule, Violation
 from graphfix.targets.common import vendor_rule as _rule
-from graphfix.targets.ethos_n.variant import Variant
 from graphfix.targets.export_rules import dense_or_depthwise, one_image, shape_text
 
 KERNEL_SIZES = (1, 2, 3, 5, 7, 9)

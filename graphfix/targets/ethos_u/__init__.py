@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from graphfix import passes
+from graphfix.backends.vela import VelaBackend
 from graphfix.config.options import Options
 from graphfix.errors import GraphfixError
 from graphfix.passes.base import Pass
@@ -25,9 +26,8 @@ def ethos_u(name: str, options: Options) -> Target:
         rules=rules(is_u85=name == "ethos-u85"),
         prepare=[*common.to_plain_float(), *common.to_feature_maps()],
         passes=_passes(options),
-        compiler="vela",
-        compiler_options={"accelerator-config": f"{name}-{macs}"},
-        deconv_scales="channel",
+        backend=VelaBackend({"accelerator-config": f"{name}-{macs}"}),
+        ignored_options=common.ETHOS_N_OPTIONS,
     )
 
 

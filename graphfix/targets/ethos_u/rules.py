@@ -59,8 +59,10 @@ def _stride(node: Node) -> Violation | None:
     window = Window.of(node)
     seen = f"stride {shape_text(window.strides)}"
     if node.op == "ConvTranspose":
-        is_line = [size == side == 1 for size, side in zip(node.inputs[0].shape[2:], window.kernel, strict=True)]
-        allowed = [(1, 1), (2, 2)] + [(1, 2)] * is_line[0] + [(2, 1)] * is_line[1]
+        allowed = [(1, 1), (2, 2)]
+        for axis, along_the_line in enumerate([(1, 2), (2, 1)]):
+            if node.inputs[0].shape[2 + axis] == window.kernel[axis] == 1:
+                allowed.append(along_the_line)
         return None if window.strides in allowed else Violation(seen, "1x1 or 2x2")
     if max(window.strides) <= _WIDEST_STRIDE:
         return None
@@ -96,7 +98,7 @@ def _pool_kernel(node: Node) -> Violation | None:
 
 def _resize(is_u85: bool, node: Node) -> Violation | None:
     before, after, form = node.inputs[0].shape[2:], node.outputs[0].shape[2:], sampling(node)
-    is_linear, corners = node.attrs.get("mode") == "linear", form == "align_corners"
+    is_linear, corners = node.attrs.get("mode") == "linear", 1 if form == "align_corners" else 0
     if list(before) in ([1, 1], list(after)):
         return None
     factors = [

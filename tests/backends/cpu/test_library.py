@@ -6,8 +6,8 @@ import onnx
 import pytest
 from support.graphs import Net, random_feeds
 
+from graphfix.backends.cpu.hosts import AARCH64_COMPILER
 from graphfix.backends.cpu.library import compile_cpu_stages
-from graphfix.backends.ethos_n.tvmc import AARCH64_COMPILER
 
 _ELF_AARCH64 = 183
 

@@ -10,11 +10,11 @@ from support.graphs import Net
 from support.moving_nets import moving_net
 
 from graphfix.backends.ethos_n.miscompiles import find_miscompiles
-from graphfix.backends.ethos_n.safe_forms import make_safe
+from graphfix.backends.ethos_n.safe_forms import make_safe, with_unread_parts_as_outputs
 
 
 def plain_and_safe(model, folder, **options):
-    with mock.patch("graphfix.driver.steps.make_safe", lambda graph: graph):
+    with mock.patch("graphfix.backends.ethos_n.safe_forms.make_safe", with_unread_parts_as_outputs):
         (plain,) = build(model, folder, **options).graphs()
     return plain, make_safe(plain)
 

@@ -14,26 +14,26 @@ CONV, POOL, PLAIN_RESIZE = ("CONV_2D",), ("MAX_POOL_2D",), (RESIZE, {"options": 
 
 
 def chain(*steps):
-    """Each step is an operator's name and, if needed, how it differs from one input and one output on GRID."""
+    """Each step is an operator's name and, if needed, how it differs from one input and one output with PARAMS."""
     file = TfliteFile()
     first = last = file.activation("x", [1, 4, 4, 16], PARAMS)
     for name, *details in steps:
         fields = dict(*details)
         second = {"scalar": [file.constant(np.array([100], np.int8), [0.01])], "itself": [last], None: []}
-        inputs, params = [last, *second[fields.pop("second", None)]], fields.pop("grid", PARAMS)
+        inputs, params = [last, *second[fields.pop("second", None)]], fields.pop("params", PARAMS)
         outputs = [file.activation("y", [1, 4, 4, 16], params) for _ in range(fields.pop("outputs", 1))]
         file.operator(name, inputs, outputs, **fields)
         last = outputs[0]
     return file.finish([first], [last])
 
 
-RELABELLING = ("ADD", {"second": "scalar", "grid": MOVED})
+RELABELLING = ("ADD", {"second": "scalar", "params": MOVED})
 BAD_FILES = [
-    ("resize_without_a_grid", [PLAIN_RESIZE, CONV]),
-    ("resize_without_a_grid", [CONV, PLAIN_RESIZE]),
-    ("resize_without_a_grid", [CONV, PLAIN_RESIZE, POOL, PLAIN_RESIZE, CONV]),
+    ("resize_without_qparams", [PLAIN_RESIZE, CONV]),
+    ("resize_without_qparams", [CONV, PLAIN_RESIZE]),
+    ("resize_without_qparams", [CONV, PLAIN_RESIZE, POOL, PLAIN_RESIZE, CONV]),
     ("scalar_add_that_is_no_relabelling", [("ADD", {"second": "scalar"})]),
-    ("scalar_add_that_is_no_relabelling", [("ADD", {"second": "scalar", "grid": QuantParams(0.2, -10)})]),
+    ("scalar_add_that_is_no_relabelling", [("ADD", {"second": "scalar", "params": QuantParams(0.2, -10)})]),
     ("scalar_add_before_a_concat", [RELABELLING, ("QUANTIZE",), ("CONCATENATION",)]),
     ("scalar_mul", [("MUL", {"second": "scalar"})]),
     ("split_with_an_unread_part", [("SPLIT_V", {"outputs": 2})]),

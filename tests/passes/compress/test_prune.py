@@ -8,7 +8,7 @@ from support.graphs import Net, random_feeds, run_onnx
 from support.rewriting import apply, plan
 
 import graphfix
-from graphfix import GraphfixError, passes
+from graphfix import GraphfixError, base_target, passes
 from graphfix.ir.convert import from_onnx, to_onnx
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import parameter_count
@@ -60,7 +60,7 @@ def masked(model, removed):
 
 def assert_pruned_equals_masked(model, ratio, multiple, shapes=None, criterion="l1"):
     network = from_onnx(normalize(model, shapes))
-    list(run_passes(network, [*to_plain_float(), *to_feature_maps(), passes.TraceMovement()]))
+    list(run_passes(network, [*to_plain_float(), *to_feature_maps(), passes.TraceMovement()], base_target("ethos-n78")))
     before, size = to_onnx(network), sum(map(parameter_count, network.nodes))
     pruner = Pruner(network, random_feeds(before, 3 * (criterion == "data")), multiple, criterion, refit=False)
     counts = share_out(pruner, pruner.error_curves(), ratio, "parameters")

@@ -6,7 +6,6 @@ import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,17 +13,16 @@ import onnx
 
 from graphfix.config.options import DEFAULT_PASSES, Options
 from graphfix.data.inputs import Feeds
-from graphfix.data.samples import GENERATED_COUNT, Calibration, LazyFeeds, load_samples
+from graphfix.data.samples import GENERATED_COUNT, LazyFeeds
 from graphfix.driver.dumps import dumping
+from graphfix.driver.source import Source
 from graphfix.driver.verification import Verifier
 from graphfix.errors import GraphfixError
-from graphfix.ir.convert import from_onnx, to_onnx
-from graphfix.ir.files import ModelSource, load, refuse_overwriting, save
+from graphfix.ir.convert import to_onnx
+from graphfix.ir.cores import using_jobs
+from graphfix.ir.files import ModelSource, refuse_overwriting, save
 from graphfix.ir.network import Network
-from graphfix.ir.normalize import normalize
-from graphfix.ir.runnable import with_fixed_inputs
 from graphfix.ir.runtime import checked_feeds, input_specs
-from graphfix.partition import rewriting as planning
 from graphfix.passes.base import Fidelity, Pass
 from graphfix.passes.runner import Outcome, run_passes
 from graphfix.report.model import PassReport
@@ -57,27 +55,45 @@ def run_with_outcomes(
     is_whole_flow = DEFAULT_PASSES in wanted
     target = get_target(replace(options, passes=wanted) if is_whole_flow else options)
     steps = [] if is_whole_flow else [make_pass(each, target) for each in wanted]
-    model = normalize(load(source), options.input_shapes)
-    stand_in = _StandIn(model, options)
-    if calib is None:
-        samples: Sequence[Feeds] = stand_in.samples
-    elif isinstance(calib, str | os.PathLike):
-        samples = _calibration(Path(calib), model, options).fit
-    elif isinstance(calib, Mapping | np.ndarray) or not (given := list(calib)):
-        raise GraphfixError("calib takes a path, or a list of samples that are each a dict from input name to array")
+    samples: Sequence[Feeds]
+    if calib is None or isinstance(calib, str | os.PathLike):
+        model = Source(source, options, calib)
+        samples = _StandIns(model, options.calib_count) if calib is None else model.samples.fit
     else:
-        samples = [checked_feeds(input_specs(model), feeds) for feeds in given]
-    network, outcomes = from_onnx(model), []
-    if is_whole_flow:
-        rewritten = planning.rewrite(network, target, options.cut, samples)
-        network, outcomes = rewritten.network, rewritten.outcomes
-    for outcome in run_passes(network, steps, samples, target.supports, target.cost):
-        outcomes.append(outcome)
-        if len(outcomes) < len(steps) and (outcome.rewritten or outcome.operators):
-            _valid_model(network, outcome.name)
-    if stand_in.was_read:
+        model = Source(source, options)
+        samples = _given_samples(model, calib)
+    with using_jobs(options.jobs):
+        if is_whole_flow:
+            rewritten = model.rewrite(target, samples)
+            network, outcomes = rewritten.network, rewritten.outcomes
+        else:
+            network, outcomes = model.network(), []
+        for outcome in run_passes(network, steps, target, samples):
+            outcomes.append(outcome)
+            if len(outcomes) < len(steps) and outcome.rewritten:
+                _valid_model(network, outcome.name)
+    if isinstance(samples, _StandIns) and samples.were_read:
         warnings.warn(_NO_DATA.format("calib"), stacklevel=3)
     return _valid_model(network, steps[-1].name if steps else None), outcomes
+
+
+def _given_samples(source: Source, calib: Iterable[Mapping[str, np.ndarray]]) -> list[Feeds]:
+    if isinstance(calib, Mapping | np.ndarray) or not (given := list(calib)):
+        raise GraphfixError("calib takes a path, or a list of samples that are each a dict from input name to array")
+    return [checked_feeds(input_specs(source.normalized), feeds) for feeds in given]
+
+
+class _StandIns(LazyFeeds):
+    """Generated samples that note their use, so that only a pass that really needed data draws a warning."""
+
+    def __init__(self, source: Source, count: int) -> None:
+        super().__init__(self._read, range(min(count, GENERATED_COUNT)))
+        self._source = source
+        self.were_read = False
+
+    def _read(self, index: int) -> Feeds:
+        self.were_read = True
+        return self._source.samples.fit[index]
 
 
 @dataclass(frozen=True)
@@ -96,44 +112,29 @@ def rewrite_file(
         raise GraphfixError(f"cannot write {output}: it must be a file in a folder that exists")
     target = get_target(options)
     if only_exact:
-        prepare, body = (
-            [s for s in steps if s.fidelity is Fidelity.EXACT] for steps in (target.prepare, target.passes)
-        )
-        target = replace(target, prepare=prepare, passes=body)
-    model = load(source)
+        target = replace(target, prepare=_exact(target.prepare), passes=_exact(target.passes))
+    model = Source(source, options, calib)
     refuse_overwriting(output, *_weight_files(source))
-    normalized = normalize(model, options.input_shapes)
-    data, stand_in = _calibration(calib, normalized, options), _StandIn(normalized, options)
-    network = from_onnx(normalized)
-    fixed, checked = with_fixed_inputs(model, options.input_shapes), data.check[: 1 if only_exact else None]
-    verifier = Verifier(fixed, network, checked, is_generated=data.origin == "generated")
-    after_pass = dumping(options.dump_after, output.with_name(f"{output.stem}_after"), verifier.after_pass, inputs)
-    rewritten = planning.rewrite(network, target, options.cut, data.fit if calib else stand_in.samples, after_pass)
+    stand_ins = _StandIns(model, options.calib_count)
+    with using_jobs(options.jobs):
+        verifier = Verifier(model, model.samples.check[:1] if only_exact else model.samples.check)
+        stem = output.with_name(f"{output.stem}_after")
+        after_pass = dumping(options.dump_after, stem, verifier.after_pass, inputs)
+        rewritten = model.rewrite(target, model.samples.fit if calib else stand_ins, after_pass)
     save(_valid_model(rewritten.network), output)
-    notes = list(data.warnings) if calib else [_NO_DATA.format("--calib")] * stand_in.was_read
+    notes = list(model.samples.warnings) if calib else []
+    if stand_ins.were_read:
+        notes.append(_NO_DATA.format("--calib"))
     return Rewriting(verifier.passes, [*notes, *verifier.warnings])
+
+
+def _exact(steps: Sequence[Pass]) -> list[Pass]:
+    return [step for step in steps if step.fidelity is Fidelity.EXACT]
 
 
 def _weight_files(source: Path) -> list[Path]:
     weights = onnx.load_model_from_string(source.read_bytes()).graph.initializer
     return [source.parent / entry.value for w in weights for entry in w.external_data if entry.key == "location"]
-
-
-def _calibration(path: Path | None, model: onnx.ModelProto, options: Options) -> Calibration:
-    return load_samples(path, input_specs(model), options.preprocess, count=options.calib_count, seed=options.seed)
-
-
-class _StandIn:
-    """Generated samples that note their use, so that only a pass that really needed data draws a warning."""
-
-    def __init__(self, model: onnx.ModelProto, options: Options) -> None:
-        self.was_read = False
-        self._generated = cache(lambda: _calibration(None, model, options).fit)
-        self.samples = LazyFeeds(self._read, range(min(options.calib_count, GENERATED_COUNT)))
-
-    def _read(self, index: int) -> Feeds:
-        self.was_read = True
-        return self._generated()[index]
 
 
 def _valid_model(network: Network, after: str | None = None) -> onnx.ModelProto:

@@ -2,19 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
-
 from graphfix.ir.network import Network
-from graphfix.partition.placement import Device, Placement
-
-
-@dataclass(frozen=True)
-class Stage:
-    name: str
-    """The stem of its files: npu, npu_1..., cpu_1..., and head for a last CPU stage."""
-    device: Device
-    """Here "npu" stands for any accelerator."""
-    network: Network
+from graphfix.ir.stage import Stage
+from graphfix.partition.placement import Placement
 
 
 def cut_into_stages(network: Network, placement: Placement, accelerator: str = "npu") -> list[Stage]:

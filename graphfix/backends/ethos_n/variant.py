@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
-from graphfix.config.options import Options
 from graphfix.errors import GraphfixError
 
 DRIVERS = ("23.02", "25.03")
@@ -34,22 +33,20 @@ class Variant:
     ple_lanes: int
 
     @classmethod
-    def chosen_by(cls, options: Options) -> Variant:
-        if options.driver not in DRIVERS:
-            raise GraphfixError(f"unknown driver {options.driver!r}; choose from {', '.join(DRIVERS)}")
-        if (options.tops, options.ple_ratio) not in _PARTS:
+    def of(cls, driver: str, tops: int, ple_ratio: int, sram: int | None) -> Variant:
+        """`sram` is in KiB, and None for the usual size."""
+        if driver not in DRIVERS:
+            raise GraphfixError(f"unknown driver {driver!r}; choose from {', '.join(DRIVERS)}")
+        if (tops, ple_ratio) not in _PARTS:
             parts = ", ".join(f"{tops}/{ratio}" for tops, ratio in _PARTS)
-            raise GraphfixError(
-                f"no Ethos-N78 has {options.tops} TOPS and PLE ratio {options.ple_ratio}; TOPS/ratio is one of {parts}"
-            )
-        banks, usual, *engines = _PARTS[options.tops, options.ple_ratio]
+            raise GraphfixError(f"no Ethos-N78 has {tops} TOPS and PLE ratio {ple_ratio}; TOPS/ratio is one of {parts}")
+        banks, usual, *engines = _PARTS[tops, ple_ratio]
         sizes = [banks * size for size in _BANK_KIB]
-        if options.sram not in (None, *sizes):
+        if sram not in (None, *sizes):
             raise GraphfixError(
-                f"--sram {options.sram} KiB does not exist at {options.tops} TOPS; "
-                f"choose from {', '.join(map(str, sizes))}"
+                f"--sram {sram} KiB does not exist at {tops} TOPS; choose from {', '.join(map(str, sizes))}"
             )
-        return cls(options.driver, options.tops, options.ple_ratio, (options.sram or usual) * 1024, banks, *engines)
+        return cls(driver, tops, ple_ratio, (sram or usual) * 1024, banks, *engines)
 
     @property
     def is_cascading(self) -> bool:

@@ -1,0 +1,80 @@
+"""The inputs and outputs of a written stage, as the manifest lists them."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, Literal
+
+import numpy as np
+
+from graphfix.data.inputs import Feeds
+from graphfix.ir.nodes import Tensor
+from graphfix.ir.quant_params import QuantParams
+from graphfix.ir.windows import TO_NCHW, TO_NHWC
+
+
+@dataclass(frozen=True)
+class TensorEntry:
+    """An input or output of the model or of a CPU stage, as ONNX has it."""
+
+    name: str
+    shape: list[int | None] | None
+    dtype: str | None
+
+
+@dataclass(frozen=True)
+class PortEntry:
+    """An int8 NHWC input or output of an NPU stage: value = scale * (integer - zero_point)."""
+
+    name: str | None
+    """The ONNX tensor. None for an output that exists only to satisfy TVM."""
+    port: str
+    shape: list[int]
+    onnx_layout: str
+    scale: float
+    zero_point: int
+    layout: str = "NHWC"
+    dtype: str = "int8"
+
+
+@dataclass(frozen=True)
+class StageEntry:
+    name: str
+    device: Literal["npu", "gpu", "cpu"]
+    file: str
+    inputs: list[Any]
+    """Of `PortEntry` on the NPU, and of `TensorEntry` elsewhere; the same for `outputs`."""
+    outputs: list[Any]
+
+    @property
+    def has_ports(self) -> bool:
+        return self.device == "npu"
+
+
+def to_ports(ports: Sequence[PortEntry], values: Feeds) -> Feeds:
+    arrays = {}
+    for port in ports:
+        steps = QuantParams(port.scale, port.zero_point).quantize(values[port.name or ""])
+        arrays[port.port] = np.ascontiguousarray(steps if port.onnx_layout == "NHWC" else steps.transpose(TO_NHWC))
+    return arrays
+
+
+def from_ports(ports: Sequence[PortEntry], arrays: Feeds) -> Feeds:
+    values = {}
+    for port in ports:
+        if port.name is not None:
+            steps = arrays[port.port] if port.onnx_layout == "NHWC" else arrays[port.port].transpose(TO_NCHW)
+            values[port.name] = QuantParams(port.scale, port.zero_point).dequantize(np.ascontiguousarray(steps))
+    return values
+
+
+def tensor_entries(tensors: Sequence[Tensor]) -> list[TensorEntry]:
+    return [
+        TensorEntry(
+            tensor.name,
+            None if tensor.shape is None else [size if isinstance(size, int) else None for size in tensor.shape],
+            None if tensor.dtype is None else np.dtype(tensor.dtype).name,
+        )
+        for tensor in tensors
+    ]

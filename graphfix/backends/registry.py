@@ -1,0 +1,75 @@
+"""Finds a back end by its name: for `Target(compiler=...)`, and for a stored build."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+from graphfix.backends.base import Backend
+from graphfix.backends.ethos_n import EthosNBackend, TvmcBackend
+from graphfix.backends.float16 import Float16Backend
+from graphfix.backends.tensorrt import TensorRtBackend
+from graphfix.backends.tflite.backend import TfliteBackend
+from graphfix.backends.vela import VelaBackend
+from graphfix.config import plugins
+from graphfix.errors import GraphfixError
+
+if TYPE_CHECKING:
+    from graphfix.backends.ports import StageEntry
+
+BackendFactory = Callable[[Mapping[str, str]], Backend]
+"""Takes the settings."""
+
+BACKENDS: dict[str, BackendFactory] = {
+    kind.name: kind
+    for kind in (TfliteBackend, EthosNBackend, TvmcBackend, VelaBackend, Float16Backend, TensorRtBackend)
+}
+
+
+def named_backend(name: str | None, settings: Mapping[str, str]) -> Backend | None:
+    if name in BACKENDS:
+        return BACKENDS[name](settings)
+    entry = plugins.named("backends", name) if name else None
+    return None if entry is None else plugins.load(entry)(settings)
+
+
+def stored_backend(
+    record: Mapping[str, Any], stages: Sequence[StageEntry], target: str, options: Mapping[str, Any]
+) -> Backend:
+    """The one that wrote a build, from its manifest. Without that one, TFLite and ONNX files still run."""
+    if not record and target == "ethos-n78":  # Commit 059acab recorded none.
+        return TvmcBackend.for_part(options.get("tops", 8), options.get("ple_ratio", 2), options.get("sram"))
+    if backend := named_backend(record.get("name"), record.get("settings", {})):
+        return backend
+    files = [stage.file for stage in stages if stage.device != "cpu"]
+    for suffix, kind in ((".tflite", TfliteBackend), (".onnx", Float16Backend)):
+        if all(file.endswith(suffix) for file in files):
+            return kind()
+    raise GraphfixError(f"{files[0]} needs the back end {record.get('name')!r}; install the plug-in that has it")
+
+
+@dataclass(frozen=True)
+class BackendFields:
+    """The four fields by which a `Target` can name its back end."""
+
+    compiler: str | None
+    compiler_options: Mapping[str, str]
+    deconv_scales: Literal["tensor", "channel"]
+    float16_opset: int | None
+
+    @classmethod
+    def of(cls, backend: Backend) -> BackendFields:
+        by_channel = isinstance(backend, TfliteBackend) and backend.forms.deconvs_by_channel
+        opset = backend.opset if isinstance(backend, Float16Backend) else None
+        return cls(backend.name, backend.settings, "channel" if by_channel else "tensor", opset)
+
+    def backend(self) -> Backend:
+        named = named_backend(self.compiler, self.compiler_options)
+        if self.float16_opset is not None:
+            return replace(named if isinstance(named, Float16Backend) else Float16Backend(), opset=self.float16_opset)
+        if named is None or isinstance(named, Float16Backend):
+            named = EthosNBackend()  # Such a target is most often an Ethos-N that the user compiles for by hand.
+        if isinstance(named, TfliteBackend):
+            return replace(named, forms=replace(named.forms, deconvs_by_channel=self.deconv_scales == "channel"))
+        return named

@@ -1,0 +1,81 @@
+"""Settings of the whole process, which the library must leave to the program that uses it."""
+
+from __future__ import annotations
+
+import ctypes
+import faulthandler
+import os
+import platform
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, redirect_stderr
+
+_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_TOP_PAD = -1, -3, -2
+_STANDARD_ERROR = 2
+_CHATTER = re.compile(rb'(INFO: Created TensorFlow Lite |WARNING: failed to run ".*, skip\.\.\. ).*\n')
+"""LiteRT announces its delegate, and onnxsim each node that it puts off to its next round. Neither has a switch."""
+
+
+def _keep_freed_memory() -> None:
+    """glibc gives each large block back to the kernel, and faulting it in again takes a third of a training step."""
+    if platform.libc_ver()[0] == "glibc":
+        for setting, value in ((_M_TRIM_THRESHOLD, 2**30), (_M_MMAP_THRESHOLD, 2**25), (_M_TOP_PAD, 2**26)):
+            ctypes.CDLL(None).mallopt(setting, value)
+
+
+@contextmanager
+def tuned_for_fitting(jobs: int | None) -> Iterator[None]:
+    """To be entered once NumPy and SciPy are loaded, since it limits only the libraries that are."""
+    from threadpoolctl import threadpool_limits
+
+    from graphfix.ir.cores import using_jobs
+
+    _keep_freed_memory()
+    # The matrices here are small, and BLAS threads that spin for each other stall on a busy machine.
+    with threadpool_limits(1, "blas"), using_jobs(jobs):
+        yield
+
+
+@contextmanager
+def native_chatter_dropped() -> Iterator[None]:
+    """Hold back what C++ libraries write to standard error, and pass on all but their chatter at the end."""
+    if sys.__stderr__ is None:
+        yield
+        return
+    own = sys.stderr
+    with tempfile.TemporaryFile() as held, ExitStack() as stack:
+        real = stack.enter_context(
+            os.fdopen(os.dup(_STANDARD_ERROR), "w", 1, sys.__stderr__.encoding, "backslashreplace")
+        )
+        if own is sys.__stderr__:  # Python's own messages, and its report of a crash, still appear at once.
+            stack.enter_context(redirect_stderr(real))
+            faulthandler.enable(real)
+            stack.callback(faulthandler.disable)
+        os.dup2(held.fileno(), _STANDARD_ERROR)
+        try:
+            yield
+        finally:
+            os.dup2(real.fileno(), _STANDARD_ERROR)
+            held.seek(0)
+            real.write(_CHATTER.sub(b"", held.read()).decode(errors="replace"))
+
+
+class _HiddenFromOnnxsim:
+    """onnxsim takes seconds to import these, for features that folding never uses. Other code may still import them."""
+
+    def find_spec(self, name: str, path: object = None, target: object = None) -> None:
+        onnxsim = getattr(sys.modules.get("onnxsim"), "__spec__", None)
+        if name in ("torch", "sympy") and getattr(onnxsim, "_initializing", False):
+            raise ModuleNotFoundError(f"No module named {name!r}", name=name)
+
+
+@contextmanager
+def quick_onnxsim_import() -> Iterator[None]:
+    finder = _HiddenFromOnnxsim()
+    sys.meta_path.insert(0, finder)
+    try:
+        yield
+    finally:
+        sys.meta_path.remove(finder)

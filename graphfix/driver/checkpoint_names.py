@@ -1,0 +1,95 @@
+"""Names a recovery checkpoint after what went into it, so that no other run resumes or replaces it.
+
+A later release must arrive at the same name, so nothing here may depend on the package's version.
+"""
+
+from __future__ import annotations
+
+import hashlib
+import json
+from collections.abc import Mapping
+from dataclasses import fields, is_dataclass
+from pathlib import Path
+from typing import Any
+
+import onnx
+
+from graphfix.config.options import Options
+from graphfix.config.plan import Plan
+from graphfix.data.preprocess import Preprocess
+from graphfix.data.samples import Calibration
+from graphfix.driver.source import Source
+from graphfix.passes.base import Pass
+from graphfix.targets.base import Target
+
+NO_EFFECT_ON_TRAINING = ("recover", "max_drop", "dump_after", "tvmc", "tvmc_timeout", "host", "optimize", "jobs")
+
+_FIELDS_OF_VERSION_1: dict[type, str] = {
+    Options: "target driver tops ple_ratio sram macs silu resize attention gates align cut input_shapes passes skip "
+    "plan prune prune_by prune_for separable pointwise_groups weight_bits activation_bits region preprocess "
+    "calib_count seed ranges symmetric",
+    Plan: "cut rewrites attention resizes activations prune",
+    Preprocess: "fit scale mean std bgr",
+}
+
+
+def checkpoint_path(output: Path, source: Source, options: Options) -> Path:
+    """Only the options that are set count, so that a new one leaves the name as it was.
+
+    A release that changes a default must also look under the name that the old default gives.
+    """
+    chosen = {name: value for name, value in _set_fields(options).items() if name not in NO_EFFECT_ON_TRAINING}
+    if options.optimize != "none":
+        chosen["search"] = [options.optimize, options.max_drop]
+    text = json.dumps([chosen, len(source.samples.fit)], sort_keys=True, default=_plain)
+    return _path(output, source.model, text, source.samples)
+
+
+def version_1_path(output: Path, source: Source, options: Options) -> Path:
+    """As commit 059acab named it: from its own version, and its `repr` of the options."""
+    values = ", ".join(_spelt(getattr(options, name)) for name in _FIELDS_OF_VERSION_1[Options].split())
+    return _path(output, source.normalized, f"['0.1.0', [{values}], {len(source.samples.fit)}]", source.samples)
+
+
+def _path(output: Path, model: onnx.ModelProto, settings: str, data: Calibration) -> Path:
+    digest = hashlib.sha256(model.SerializeToString(deterministic=True))
+    digest.update(settings.encode())
+    for feeds in [*data.check, data.fit[0], data.fit[-1]]:
+        for array in feeds.values():
+            digest.update(array.tobytes())
+    folder = output.resolve()
+    return folder.with_name(f"{folder.name}.recovery-{digest.hexdigest()[:12]}.pt")
+
+
+def _set_fields(instance: Any) -> dict[str, object]:
+    """Those of a dataclass that differ from their defaults."""
+    chosen = {}
+    for each in fields(instance):
+        default = each.default_factory() if callable(each.default_factory) else each.default
+        if not _same(getattr(instance, each.name), default):
+            chosen[each.name] = getattr(instance, each.name)
+    return chosen
+
+
+def _same(value: object, default: object) -> bool:
+    return json.dumps(value, default=_plain) == json.dumps(default, default=_plain)
+
+
+def _plain(value: Any) -> object:
+    """For what JSON has no form of."""
+    if isinstance(value, Target):
+        return [value.name, value.description]
+    if isinstance(value, Pass):
+        return [value.name, _set_fields(value) if is_dataclass(value) else vars(value)]
+    if isinstance(value, Mapping):
+        return dict(value)
+    if hasattr(value, "tolist"):
+        return value.tolist()
+    return _set_fields(value) if is_dataclass(type(value)) else getattr(value, "__name__", type(value).__name__)
+
+
+def _spelt(value: object) -> str:
+    if type(value) not in _FIELDS_OF_VERSION_1:
+        return repr(value)
+    inside = ", ".join(f"{name}={getattr(value, name)!r}" for name in _FIELDS_OF_VERSION_1[type(value)].split())
+    return f"{type(value).__name__}({inside})"

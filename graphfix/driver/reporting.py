@@ -1,0 +1,88 @@
+"""Gathers the facts of a finished build, and writes its two reports."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from graphfix.artifact import packed
+from graphfix.backends.base import Compilation
+from graphfix.driver.advice import suggest
+from graphfix.driver.draft import Draft
+from graphfix.driver.steps import Written
+from graphfix.evaluate.options import EvalOptions
+from graphfix.ir.convolution import Convolution
+from graphfix.ir.nodes import parameter_count
+from graphfix.report.assemble import describe_nodes, describe_stage, npu_mac_share, status_of
+from graphfix.report.layers import layer_errors
+from graphfix.report.model import PAGE_NAME, Accuracy, CalibrationReport, Report, Size
+from graphfix.report.page.blocks import find_blocks
+from graphfix.report.page.previews import previews
+from graphfix.report.page.render import render
+from graphfix.report.profile import profile
+from graphfix.targets import ignored_flags
+
+
+def describe(
+    draft: Draft, written: Written, folder: Path, compiles: list[Compilation], accuracy: Accuracy | None
+) -> Report:
+    target, staged, passes = draft.target, draft.staged, draft.verifier.passes
+    calibration, nodes = _calibration(draft), describe_nodes(staged.stages, staged.reasons)
+    stages = [describe_stage(stage, target) for stage in staged.stages]
+    estimate = profile(staged.network, draft.npu_stages, target)
+    by_vendor = [step.estimates["cycles"] for step in compiles if "cycles" in step.estimates]
+    return Report(
+        source=written.manifest.source["name"],
+        target=target.description,
+        status=status_of(written.agreement),
+        agreement=written.agreement,
+        npu_mac_share=npu_mac_share(stages),
+        calibration=calibration,
+        passes=passes,
+        stages=stages,
+        compiles=compiles,
+        warnings=_warnings(draft, compiles),
+        suggestions=suggest(draft.options, calibration, passes, nodes, written.agreement),
+        nodes=nodes,
+        recovery=draft.recovery,
+        accuracy=accuracy,
+        layers=layer_errors(folder, written.stages, staged.network, draft.integer, draft.verifier.samples[0]),
+        accelerator=target.accelerator,
+        estimated_cycles=sum(by_vendor) if by_vendor else estimate.estimated_cycles,
+        profile=estimate,
+        size=_size(draft, folder),
+        search=draft.search,
+        number_format=target.backend.traits.number_format,
+    )
+
+
+def write_reports(report: Report, draft: Draft, written: Written, folder: Path, scoring: EvalOptions) -> None:
+    verifier, from_images = draft.verifier, draft.source.samples.origin != "arrays"
+    shown = previews(verifier.examples, written.build, scoring, from_images=from_images, is_partial=verifier.is_partial)
+    (folder / "report.json").write_text(report.to_json(), "utf-8")
+    (folder / PAGE_NAME).write_text(render(report, find_blocks(draft.staged.stages), shown), "utf-8")
+
+
+def _calibration(draft: Draft) -> CalibrationReport:
+    data = draft.source.samples
+    preprocessing = None if data.origin == "arrays" else draft.options.preprocess.describe()
+    return CalibrationReport(data.origin, len(data.fit), len(data.check), preprocessing)
+
+
+def _warnings(draft: Draft, compiles: list[Compilation]) -> list[str]:
+    return [
+        *ignored_flags(draft.target, draft.options),
+        *draft.source.samples.warnings,
+        *draft.verifier.warnings,
+        *(note for stage in draft.integer.values() for note in stage.notes),
+        *dict.fromkeys(text for step in compiles for text in step.warnings),
+    ]
+
+
+def _size(draft: Draft, folder: Path) -> Size:
+    learned = [node for node in draft.staged.network.nodes if not ((conv := Convolution.of(node)) and conv.only_copies)]
+    weights = folder / packed.FILE_NAME
+    return Size(
+        source_parameters=sum(map(parameter_count, draft.source.network().nodes)),
+        parameters=sum(map(parameter_count, learned)),
+        packed_bytes=weights.stat().st_size if weights.exists() else None,
+    )

@@ -1,0 +1,30 @@
+"""How many processor cores the work in hand may use."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+
+_JOBS: ContextVar[int | None] = ContextVar("jobs", default=None)
+
+
+def chosen_jobs() -> int | None:
+    """None where the user chose no number."""
+    return _JOBS.get()
+
+
+def core_count() -> int:
+    available = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    return chosen_jobs() or available or 1
+
+
+@contextmanager
+def using_jobs(jobs: int | None) -> Iterator[None]:
+    """For the calling thread alone."""
+    token = _JOBS.set(jobs or chosen_jobs())
+    try:
+        yield
+    finally:
+        _JOBS.reset(token)

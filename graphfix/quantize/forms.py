@@ -1,0 +1,11 @@
+"""Where back ends differ in the integer operators that they take."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True, kw_only=True)
+class Int8Forms:
+    deconvs_by_channel: bool = False
+    """Whether a deconvolution may have a weight scale for each output channel."""

@@ -1,0 +1,36 @@
+"""Switches off the methods that came after commit 059acab.
+
+A recovery checkpoint of version 1 holds only weights, so its network must be made again as that commit made it. A
+change that alters a network's layers or scales needs its switch here.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from graphfix.passes.base import Context, Pass
+from graphfix.passes.optimize.fold_stem import FoldStemIfFaster
+from graphfix.targets import base_target
+from graphfix.targets.base import Target
+
+
+def as_first_released(target: Target) -> Target:
+    limits = base_target("ethos-n78")
+
+    def as_then(steps: Sequence[Pass]) -> list[Pass]:
+        return [_WithLimits(step, limits) for step in steps if not isinstance(step, FoldStemIfFaster)]
+
+    return replace(target, prepare=as_then(target.prepare), passes=as_then(target.passes))
+
+
+class _WithLimits(Pass):
+    """Passes then had the default Ethos-N78's limits built in, whatever the target."""
+
+    def __init__(self, step: Pass, limits: Target) -> None:
+        self._step, self._limits = step, limits
+        vars(self).update(name=step.name, fidelity=step.fidelity)
+
+    def apply(self, context: Context) -> None:
+        context.broken_rules = self._limits.broken_rules
+        self._step.apply(context)
