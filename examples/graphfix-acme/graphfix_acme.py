@@ -1,6 +1,9 @@
-"""An imaginary NPU, the Acme Lite: an Ethos-N78 with no LeakyRelu and at most 512 channels a layer."""
+"""An imaginary NPU, the Acme Lite: it has no LeakyRelu, at most 512 channels a layer, and its own loader."""
 
+import struct
+import zlib
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import graphfix as gf
 
@@ -47,6 +50,18 @@ WIDE_LAYERS = gf.Rule(
 )
 
 
+class AcmeBackend(gf.TfliteBackend):
+    """The board's loader takes an int8 TFLite file behind a header. A real back end would run its compiler here."""
+
+    name = "acme"
+
+    def compile(self, file: Path, destination: Path, tools: gf.Toolchain) -> gf.Compilation:
+        model, image = file.read_bytes(), file.with_suffix(".acme")
+        header = struct.pack("<4s3I", b"ACME", int(self.settings["cores"]), len(model), zlib.crc32(model))
+        image.write_bytes(header + model)
+        return gf.Compilation(image.name, "compiled", f"packed for {self.settings['cores']} cores")
+
+
 def acme_lite(options: gf.Options) -> gf.Target:
     base = gf.base_target("ethos-n78", replace(options, silu="clip") if options.silu == "fit" else options)
     return gf.Target(
@@ -55,4 +70,6 @@ def acme_lite(options: gf.Options) -> gf.Target:
         rules=[*base.rules, NO_LEAKY_RELU],
         prepare=base.prepare,
         passes=[LeakyToRelu(), *base.passes],
+        backend=AcmeBackend({"cores": "2"}),
+        ignored_options=("macs", "tvmc"),
     )

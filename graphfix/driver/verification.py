@@ -11,8 +11,9 @@ from graphfix.errors import GraphfixError
 from graphfix.evaluate.agreement import agreement, largest_relative_error
 from graphfix.ir.convert import to_onnx
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Node, is_custom, kind, variables
+from graphfix.ir.nodes import Node, is_custom, kind, producer, variables
 from graphfix.ir.runtime import Session
+from graphfix.ir.scores import holds_scores
 from graphfix.passes.base import Fidelity
 from graphfix.passes.runner import Outcome
 from graphfix.report.model import CheckedSample, PassReport
@@ -49,7 +50,7 @@ class Verifier:
         """A few of the samples that the finished build was checked on."""
         self.is_partial = comparable_part(normalized) is not None
         """Whether comparisons stop short of the model's outputs."""
-        self._latest = comparable_outputs(normalized, self.samples[:1])[0]
+        self._latest = self._checked_values(normalized, 1)[0]
         if self.is_partial:
             self.expected = comparable_outputs(normalized, self.samples)
             return
@@ -61,14 +62,14 @@ class Verifier:
     def after_pass(self, outcome: Outcome, whole: Callable[[], Network]) -> None:
         error = score = None
         if outcome.rewritten and outcome.fidelity is Fidelity.EXACT:
-            before, self._latest = self._latest, comparable_outputs(whole(), self.samples[:1], outcome.name)[0]
+            before, self._latest = self._latest, self._checked_values(whole(), 1, outcome.name)[0]
             error = largest_relative_error(before, self._latest)
             if error > EXACT_TOLERANCE:
                 raise GraphfixError(
                     f"pass {outcome.name} should be exact, but changed an output by {error:.2%} of its range"
                 )
         elif outcome.rewritten:
-            results = comparable_outputs(whole(), self.samples, outcome.name)
+            results = self._checked_values(whole(), len(self.samples), outcome.name)
             self._latest, score = results[0], min(self._agreement(self.expected, results).values(), default=None)
         if outcome.rewritten:
             self._follow_renaming(whole)
@@ -77,8 +78,14 @@ class Verifier:
     def resume(self, passes: Sequence[PassReport], rewritten: Network) -> None:
         """Take over the checks of an earlier run, which made this network."""
         self.passes = list(passes)
-        self._latest = comparable_outputs(rewritten, self.samples[:1])[0]
+        self._latest = self._checked_values(rewritten, 1)[0]
         self._follow_renaming(lambda: rewritten)
+
+    def _checked_values(self, network: Network, count: int, after: str | None = None) -> list[Feeds]:
+        """Scores count apart too, since beside boxes in pixels no change to them would look large."""
+        joins = [node for node in map(producer, network.outputs) if node is not None and kind(node) == "Concat"]
+        scores = [tensor.name for node in joins for tensor in variables(node) if holds_scores(tensor)]
+        return comparable_outputs(network, self.samples[:count], after, [] if self.is_partial else scores)
 
     def _follow_renaming(self, whole: Callable[[], Network]) -> None:
         """A pass may rename a tensor where the comparison stops."""
@@ -91,12 +98,14 @@ class Verifier:
         return self._agreement(self.expected, results)
 
 
-def comparable_outputs(network: Network, samples: Sequence[Feeds], after: str | None = None) -> list[Feeds]:
+def comparable_outputs(
+    network: Network, samples: Sequence[Feeds], after: str | None = None, also: Sequence[str] = ()
+) -> list[Feeds]:
     part = comparable_part(network) or network
     if not part.outputs:
         return [{} for _ in samples]
     try:
-        session = Session(to_onnx(part))
+        session = Session(to_onnx(part), also)
         return [session.run(feeds) for feeds in samples]
     except Exception as error:  # An attribute that a pass set to anything at all can fail in many ways.
         if after is None:

@@ -66,7 +66,8 @@ def _first_convolutions_after_changes(
     for node in network.nodes:
         reads_change = any(tensor.name in changed for tensor in variables(node))
         if node.name in kept and (conv := Convolution.of(node)):
-            readers += [(node, conv)] if reads_change and conv.weights.shape[1] <= _WIDEST_GROUP else []
+            if reads_change and conv.weights.shape[1] <= _WIDEST_GROUP:
+                readers.append((node, conv))
         elif reads_change or node.name not in kept:
             changed.update(tensor.name for tensor in node.outputs)
     return readers, frozenset(network.tensors().keys() - changed)

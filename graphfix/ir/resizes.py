@@ -39,7 +39,7 @@ def source_positions(node: Node) -> tuple[np.ndarray, np.ndarray] | None:
         centred = (index + 0.5) / scale - 0.5
         position = {
             "half_pixel": centred,
-            "pytorch_half_pixel": centred * (after > 1),
+            "pytorch_half_pixel": centred if after > 1 else np.zeros(1),
             "half_pixel_symmetric": centred + before / 2 * (1 - after / (scale * before)),
             "tf_half_pixel_for_nn": centred + 0.5,
             "asymmetric": index / scale,
@@ -64,7 +64,9 @@ def sampling(node: Node) -> Literal["asymmetric", "half_pixel", "align_corners"]
         "align_corners": lambda index, size: index * (size - 1) / max(len(index) - 1, 1),
     }
     axes = list(zip(positions, node.inputs[0].shape[2:], strict=True))
-    for name, form in list(forms.items())[: 1 if is_nearest else None]:
+    for name, form in forms.items():
+        if is_nearest and name != "asymmetric":
+            continue
         if all(np.allclose(axis, form(np.arange(len(axis)), size).clip(0, size - 1)) for axis, size in axes):
             return name
     return None

@@ -3,43 +3,39 @@
 from __future__ import annotations
 
 import zlib
-from collections import Counter
+from dataclasses import dataclass
 
 import numpy as np
-import onnx_graphsurgeon as gs
 
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Node, kind
+from graphfix.ir.nodes import Node, Tensor, constant, kind
 
 
+@dataclass(frozen=True)
 class Snapshot:
-    """It sees a constant being replaced. With `reads_weights`, which is slower, it also sees one edited in place."""
+    nodes: dict[str, object]
+    ends: tuple[list[str], list[str]]
 
-    def __init__(self, network: Network, *, reads_weights: bool) -> None:
-        self._arrays: list[np.ndarray] = []  # Held, so that no other array can get the id of one.
-        self._reads_weights = reads_weights
-        self._nodes = {node.name: self._state(node) for node in network.nodes}
-        self._ends = [tensor.name for tensor in network.inputs], [tensor.name for tensor in network.outputs]
+    @classmethod
+    def of(cls, network: Network) -> Snapshot:
+        ends = [tensor.name for tensor in network.inputs], [tensor.name for tensor in network.outputs]
+        return cls({node.name: _node_state(node) for node in network.nodes}, ends)
 
-    def _state(self, node: Node) -> tuple[str, list[object]]:
-        details: list[object] = [repr(node.attrs)]
-        for tensor in node.inputs:
-            details.append(self._values(tensor.values) if isinstance(tensor, gs.Constant) else tensor.name)
-        details.append([tensor.name for tensor in node.outputs])
-        return kind(node), details
+    def changes_since(self, earlier: Snapshot) -> list[str]:
+        """The names of the nodes that were edited, added or removed, and of the inputs and outputs if those were."""
+        changed = [name for name in earlier.nodes | self.nodes if earlier.nodes.get(name) != self.nodes.get(name)]
+        for before, after in zip(earlier.ends, self.ends, strict=True):
+            if before != after:
+                changed += before or after
+        return changed
 
-    def _values(self, array: np.ndarray) -> object:
-        if self._reads_weights and not array.dtype.hasobject:
-            return array.shape, array.dtype, zlib.crc32(np.ascontiguousarray(array).view(np.uint8).data)
-        self._arrays.append(array)
-        return id(array)
 
-    def __eq__(self, other: object) -> bool:
-        return isinstance(other, Snapshot) and (self._nodes, self._ends) == (other._nodes, other._ends)
+def _node_state(node: Node) -> object:
+    return kind(node), repr(node.attrs), list(map(_input_state, node.inputs)), [tensor.name for tensor in node.outputs]
 
-    def changed_nodes(self, earlier: Snapshot) -> list[str]:
-        """The names of those that were edited, added or removed."""
-        return [name for name in earlier._nodes | self._nodes if earlier._nodes.get(name) != self._nodes.get(name)]
 
-    def operator_counts(self) -> Counter[str]:
-        return Counter(op_type for op_type, _ in self._nodes.values())
+def _input_state(tensor: Tensor) -> object:
+    values = constant(tensor)
+    if values is None or values.dtype.hasobject:
+        return tensor.name
+    return values.shape, values.dtype, zlib.crc32(np.ascontiguousarray(values).view(np.uint8).data)

@@ -110,7 +110,7 @@ class Rewrite(Pass):
         """What replaces the outputs of `match.node`, or None where there is nothing to do."""
 
     def apply(self, context: Context) -> None:
-        sweep_until_stable(context, self._visit)
+        sweep_until_stable(context, self.pattern.op_types, self._visit)
 
     def _visit(self, context: Context, node: Node) -> None:
         match = find(self.pattern, context.network, node, context.broken_rules)
@@ -122,13 +122,15 @@ class Rewrite(Pass):
                 context.network.replace_outputs(node, result if isinstance(result, Sequence) else [result])
 
 
-def sweep_until_stable(context: Context, visit: Callable[[Context, Node], None]) -> None:
-    network = context.network
+def sweep_until_stable(context: Context, op_types: Iterable[str], visit: Callable[[Context, Node], None]) -> None:
+    """Visit the nodes of these types, again and again, until that changes nothing."""
+    network, wanted = context.network, {op_type.rpartition(".")[2] for op_type in op_types}
     for _ in range(MAX_SWEEPS):
         edits = network.edit_count
         context.declined.clear()
-        for node in network.live_nodes():
-            visit(context, node)
+        for node in [node for node in network.nodes if node.op in wanted]:
+            if node.outputs:  # An earlier visit may have removed it.
+                visit(context, node)
         if network.edit_count == edits:
             return
         network.tidy()

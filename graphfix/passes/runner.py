@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 from graphfix.errors import GraphfixError
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Node, variables
+from graphfix.ir.nodes import Node, kind, variables
 from graphfix.ir.snapshot import Snapshot
 from graphfix.passes.base import Context, Curve, Fidelity, Pass
 
@@ -44,45 +44,48 @@ def run_passes(
     network: Network, passes: Sequence[Pass], target: Judge, samples: Sequence[Feeds] = ()
 ) -> Iterator[Outcome]:
     """Edit `network`, yielding after each pass so that the caller can look at it."""
-    # Without samples, nothing can be done about a change of values, so only the structure counts.
-    look = partial(Snapshot, network, reads_weights=bool(samples))
-    before = look()
+    counts, latest = _operator_counts(network), None
     for step in passes:
         context = Context(network, samples, target.supports, cost=target.cost, broken_rules=target.broken_rules)
+        # Lint must be quick, so there graphfix's own passes are trusted to say what they changed.
+        is_watched = bool(samples) or not type(step).__module__.startswith("graphfix.")
+        before = (latest or Snapshot.of(network)) if is_watched else None
+        edits = network.edit_count
         try:
-            after = _apply(step, context, before, look)
+            latest = _apply(step, context, before)
         except GraphfixError as error:
             raise GraphfixError(f"pass {step.name} failed: {error}") from error
         except Exception as error:  # A pass may be anyone's code.
             raise GraphfixError(f"pass {step.name} failed: {type(error).__name__}: {error}") from error
-        yield _outcome(step, context, before, after)
-        before = after
+        earlier_counts = counts
+        if network.edit_count != edits:
+            counts = _operator_counts(network)
+        changes = {name: counts[name] - earlier_counts[name] for name in sorted(counts | earlier_counts)}
+        operators = {name: change for name, change in changes.items() if change}
+        rewritten = list(dict.fromkeys(context.rewritten))
+        yield Outcome(step.name, step.fidelity, rewritten, context.declined, operators, context.curves)
 
 
-def _apply(step: Pass, context: Context, before: Snapshot, look: Callable[[], Snapshot]) -> Snapshot:
+def _apply(step: Pass, context: Context, before: Snapshot | None) -> Snapshot | None:
+    """With a snapshot, it records the edits that the pass did not, and gives the next snapshot."""
     network, edits = context.network, context.network.edit_count
     step.apply(context)
     if network.edit_count == edits:
-        if look() == before:
+        if before is None or Snapshot.of(network) == before:
             return before
         network.edit_count += 1
     network.tidy()
     _check_links(network)
-    return look()
+    if before is None:
+        return None
+    after = Snapshot.of(network)
+    if not context.rewritten:
+        context.rewritten += [network.provenance.origins.get(name, name) for name in after.changes_since(before)]
+    return after
 
 
-def _outcome(step: Pass, context: Context, before: Snapshot, after: Snapshot) -> Outcome:
-    rewritten, operators = context.rewritten, {}
-    if after != before:
-        change = after.operator_counts()
-        change.subtract(before.operator_counts())
-        operators = {name: count for name, count in sorted(change.items()) if count}
-        if not rewritten:  # The pass did not say where.
-            origins = context.network.provenance.origins
-            rewritten = [origins.get(name, name) for name in after.changed_nodes(before)] or ["inputs or outputs"]
-    return Outcome(
-        step.name, step.fidelity, list(dict.fromkeys(rewritten)), context.declined, operators, context.curves
-    )
+def _operator_counts(network: Network) -> Counter[str]:
+    return Counter(map(kind, network.nodes))
 
 
 def _check_links(network: Network) -> None:

@@ -60,18 +60,15 @@ def assign_qparams(
     notes: dict[str, None] = {}
     while True:
         qparams = _qparams(network, groups, symmetric)
-        too_fine = [
-            (node, least)
-            for node in network.nodes
-            if (least := _least_scale(node, qparams)) > qparams[node.outputs[0].name].scale
-        ]
-        too_fine = [
-            (node, least) for node, least in too_fine if groups[node.outputs[0].name].root().least_scale < least
-        ]
+        too_fine = []
+        for node in network.nodes:
+            name, least = node.outputs[0].name, _least_scale(node, qparams)
+            if least > qparams[name].scale and least > groups[name].root().least_scale:
+                too_fine.append((groups[name].root(), least))
         if not too_fine:
             break
-        for node, least in too_fine:
-            groups[node.outputs[0].name].root().least_scale = 1.5 * least
+        for group, least in too_fine:
+            group.least_scale = 1.5 * least
     for name, given in network.provenance.qparams.items():
         if qparams.get(name, given) != given:
             notes[f"{name} does not keep its scale {given.scale:.4g}; the NPU needs {qparams[name].scale:.4g}"] = None
@@ -108,11 +105,9 @@ def _form_groups(network: Network, ranges: Mapping[str, Range], levels: Mapping[
                 group.bounds, group.levels, group.fixed = bounds, levels[result.name], None
             if is_clipped_at_once(network, source):
                 groups[source.name] = group
-            if moves_zero_point(network, node):  # Zero must exist on both sides of the move.
-                before, amount = (
-                    groups[source.name].root(),
-                    float(node.inputs[node.inputs[0] is source].values.item()),
-                )
+            if moves_zero_point(network, node) and (operands := split_operands(node)):
+                before, amount = groups[source.name].root(), float(operands[1].item())
+                # Zero must exist on both sides of the move.
                 before.low, before.high = min(before.low, -amount), max(before.high, -amount)
     network.tidy()
     return groups
@@ -220,7 +215,8 @@ def _saturating(bounds: Range, low: float, high: float, least_scale: float) -> Q
         )
     steps = math.floor(-low / scale)
     # Many values sit on the lower bound, so meeting it exactly is worth a coarser step or a little clipping.
-    steps += 0 < steps < 8 and -low / scale > steps + 0.7 and scale > least_scale * 1.5
+    if 0 < steps < 8 and -low / scale > steps + 0.7 and scale > least_scale * 1.5:
+        steps += 1
     if high != bounds[1] and steps >= 2:
         return QuantParams(-low / steps, INT8_MIN + steps)
     return QuantParams(scale, INT8_MIN + round(-low / scale))

@@ -54,7 +54,7 @@ def _weight_operands(build: Builder, conv: Convolution, stage: IntegerStage, nod
     steps = replace(conv, weights=integer.steps).stored_weights()
     scales, bias_scales = (np.squeeze(values) for values in (integer.scales, integer.bias_scales))
     return [
-        build.op("DequantizeLinear", steps, scales, np.zeros(scales.shape, np.int8), axis=int(conv.transposed)),
+        build.op("DequantizeLinear", steps, scales, np.zeros(scales.shape, np.int8), axis=1 if conv.transposed else 0),
         build.op("DequantizeLinear", integer.bias, bias_scales, axis=0),
     ]
 

@@ -8,6 +8,7 @@ from support.builds import build
 from support.commands import graphfix, relu, sandwich, saved
 
 import graphfix as gf
+from graphfix.artifact.manifest import Manifest
 from graphfix.config import plugins
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -67,6 +68,12 @@ def test_its_target_builds(tmp_path):
     built = build(sandwich(leaky(0.01), leaky(0.5)), tmp_path, target="acme-lite")
     assert (built.cpu_ops, len(built.tflites())) == (["LeakyRelu"], 2)
     assert built.error() < 0.1
+    assert [(step.file, step.status) for step in built.report.compiles] == [
+        (f"{n}.acme", "compiled") for n in ("npu", "npu_1")
+    ]
+    assert (built.folder / "npu.acme").read_bytes()[16:] == built.tflites()[0]
+    assert built.manifest["backend"] == {"name": "acme", "settings": {"cores": "2"}}
+    assert type(Manifest.read(built.folder).find_backend()).__name__ == "AcmeBackend"
 
 
 def test_a_broken_plug_in_harms_only_those_who_ask_for_it(tmp_path, monkeypatch):

@@ -10,6 +10,8 @@ from support.commands import graphfix
 
 import graphfix as gf
 from graphfix.backends.tflite.graph import CONVOLUTIONS, Graph
+from graphfix.driver.checkpoint_names import checkpoint_path
+from graphfix.driver.source import Source
 
 
 def run(*words):
@@ -78,7 +80,8 @@ def trained_layers(path):
         ("micro", "small.onnx --target ethos-u55 --symmetric", 6),
     ],
 )
-def test_a_checkpoint_resumes_to_the_weights_that_its_own_release_got(name, words, kept_step, released):
+def test_a_checkpoint_resumes_to_the_weights_that_its_own_release_got(name, words, kept_step, released, monkeypatch):
+    monkeypatch.setattr("importlib.metadata.Distribution.version", "9.9")
     report, _ = run(*words.split(), "--no-config", "--calib", "images", "--recover", 16, "-o", name)
     assert (report["recovery"]["resumed_at_step"], report["recovery"]["kept_step"]) == (16, kept_step)
     for now, before in zip(trained_layers(f"{name}/npu.tflite"), trained_layers(f"{name}.tflite"), strict=True):
@@ -86,3 +89,11 @@ def test_a_checkpoint_resumes_to_the_weights_that_its_own_release_got(name, word
         np.testing.assert_allclose(now.weights.scales, before.weights.scales, rtol=1e-4)
         np.testing.assert_allclose(now.outputs[0].scales, before.outputs[0].scales, rtol=0.02)
     assert not list(released.glob(f"{name}.recovery-*"))
+
+
+def test_the_name_of_a_version_2_checkpoint_stays(released):
+    options = gf.Options(tops=4, preprocess=gf.Preprocess(bgr=True), passes=[gf.passes.AlignChannels(32), "default"])
+    assert (
+        checkpoint_path(Path("out"), Source("small.onnx", options, "images"), options).name
+        == "out.recovery-d9346b404a8d.pt"
+    )

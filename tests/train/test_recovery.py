@@ -6,6 +6,7 @@ import signal
 import socket
 import subprocess
 import sys
+from unittest import mock
 
 import numpy as np
 import onnx
@@ -116,10 +117,43 @@ def test_another_run_neither_resumes_nor_removes_the_checkpoint(tmp_path, other)
     assert path.read_bytes() == before
 
 
+@pytest.mark.parametrize(
+    "options", [{}, {"weight_bits": 4, "activation_bits": 4}, {"target": "jetson-tx2", "prune": 0.3}]
+)
+def test_a_later_release_resumes_the_network_that_the_checkpoint_holds(options, tmp_path, monkeypatch):
+    whole = recover(tmp_path / "whole", recover=8, **options)
+    with mock.patch("graphfix.driver.steps.written", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+        recover(tmp_path, recover=8, **options)
+    monkeypatch.setattr("importlib.metadata.Distribution.version", "9.9")
+    for step in ("graphfix.driver.source.rewrite", "graphfix.quantize.calibrate.quantize"):
+        monkeypatch.setattr(step, mock.Mock(side_effect=AssertionError("a later release does this otherwise")))
+    resumed = recover(tmp_path, recover=8, **options)
+    assert (resumed.report.recovery.resumed_at_step, resumed.manifest["graphfix_version"]) == (8, "9.9")
+    assert (resumed.report.passes, resumed.report.nodes) == (whole.report.passes, whole.report.nodes)
+    np.testing.assert_equal(resumed.run(SAMPLES[0]), whole.run(SAMPLES[0]))
+
+
+def test_a_search_is_not_repeated_on_resuming(tmp_path, monkeypatch):
+    options = {"silu": "fit", "optimize": "speed", "max_drop": 50, "recover": 4}
+    with (
+        mock.patch("graphfix.driver.reporting.describe", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        recover(tmp_path, **options)
+    monkeypatch.setattr("graphfix.driver.search.speed.Upgrades", mock.Mock(side_effect=AssertionError))
+    built = recover(tmp_path, **options)
+    assert (built.report.recovery.resumed_at_step, built.report.search.metric) == (4, "agreement")
+    assert set(json.loads((built.folder / "plan.json").read_bytes())["activations"].values()) == {"clip"}
+
+
 def test_a_damaged_or_newer_checkpoint_is_refused_and_kept(tmp_path):
     path = left_checkpoint(tmp_path)
     stored = torch.load(path)
-    for change, message in [({"format_version": 3}, "format version 3"), ({"weights": []}, "does not fit")]:
+    for change, message in [
+        ({"format_version": 3}, "format version 3"),
+        ({"weights": []}, "does not fit"),
+        ({"network": stored["network"][:99]}, "is damaged"),
+    ]:
         torch.save(stored | change, path)
         with pytest.raises(GraphfixError, match=message):
             recover(tmp_path)
@@ -129,15 +163,33 @@ def test_a_damaged_or_newer_checkpoint_is_refused_and_kept(tmp_path):
     assert path.exists()
 
 
-def test_two_processes_train_one_build(tmp_path, damaged, recovered):
-    write_inputs(tmp_path)
+def under_torchrun(folder, command):
+    write_inputs(folder)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     torchrun = f"-m torch.distributed.run --nproc-per-node 2 --master-addr 127.0.0.1 --master-port {port}"
-    command = f"-m graphfix run model.onnx --calib calib.npz --silu plain --recover {STEPS}"
     loopback = {"GLOO_SOCKET_IFNAME": "lo" if sys.platform == "linux" else "lo0", "CUDA_VISIBLE_DEVICES": ""}
     arguments = [sys.executable, *torchrun.split(), *command.split()]
-    subprocess.run(arguments, cwd=tmp_path, env=os.environ | loopback, check=True, timeout=300)
+    finished = subprocess.run(arguments, cwd=folder, env=os.environ | loopback, stdout=subprocess.PIPE, timeout=300)
+    assert finished.returncode == 0
+    return finished.stdout.decode()
+
+
+SCRIPT = """
+import graphfix
+report = graphfix.compile("model.onnx", "build", graphfix.Options(recover=2), calib="calib.npz")
+print(f"<{report.recovery.processes} {len(graphfix.open_build('build').inputs)}>")
+"""
+
+
+def test_under_torchrun_compile_returns_on_every_process_once_the_build_is_there(tmp_path):
+    (tmp_path / "script.py").write_text(SCRIPT)
+    assert under_torchrun(tmp_path, "script.py").count("<2 1>") == 2
+
+
+def test_two_processes_train_one_build(tmp_path, damaged, recovered):
+    printed = under_torchrun(tmp_path, f"-m graphfix run model.onnx --calib calib.npz --silu plain --recover {STEPS}")
+    assert printed.count("Report ") == 1
     report = json.loads((tmp_path / "build" / "report.json").read_text("utf-8"))
     assert (report["recovery"]["processes"], report["recovery"]["steps"]) == (2, STEPS)
     assert min(report["agreement"].values()) > min(damaged.report.agreement.values())

@@ -81,7 +81,8 @@ def _sole_makers(graph: Graph, split: Operator) -> list[Operator]:
             return []
         if maker not in makers:
             makers.append(maker)
-            waiting += maker.sources if maker.code in _KEEP_CHANNELS else []
+            if maker.code in _KEEP_CHANNELS:
+                waiting += maker.sources
     for result in (maker.outputs[0] for maker in makers):
         others = [r for r in graph.readers[result] if r is not split and (r not in makers or r.code in _MIX_CHANNELS)]
         if others or result in graph.outputs:

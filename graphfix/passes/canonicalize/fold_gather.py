@@ -27,7 +27,7 @@ class FoldGather(Pass):
     fidelity = Fidelity.EXACT
 
     def apply(self, context: Context) -> None:
-        sweep_until_stable(context, _visit)
+        sweep_until_stable(context, ["Gather"], _visit)
 
 
 def _channels(node: Node) -> np.ndarray | None:

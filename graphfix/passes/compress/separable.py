@@ -101,8 +101,10 @@ def _fitted(context: Context, chosen: list[tuple[Node, _Pair]]) -> list[tuple[No
         spatial = pair.first.apply(Builder(network, node), tensors[node.inputs[0].name])
         fits[node.name] = spatial.name, node.outputs[0].name, pair, Moments(pair.shuffled_groups)
         wanted += [spatial, tensors[node.outputs[0].name]]
+    if not wanted:
+        return chosen
     both = network.extract(upstream(wanted), wanted)
-    for seed, seen in enumerate(observe(both, [t.name for t in wanted], context.samples[: _SAMPLES * bool(wanted)])):
+    for seed, seen in enumerate(observe(both, [t.name for t in wanted], context.samples[:_SAMPLES])):
         for spatial_name, dense_name, pair, moments in fits.values():
             x, y = (pixel_sample(seen[name], PIXELS_PER_SAMPLE, seed) for name in (spatial_name, dense_name))
             mix, groups = pair.second, pair.shuffled_groups

@@ -102,7 +102,7 @@ def _standalone(pad: Node, sides: np.ndarray, build: Builder) -> Tensor:
             middle = size - before - after - 2
             if middle < 0:
                 raise Declined("it reflects more than half of the image")
-            sizes = [1] * (before + 1) + [middle] * (middle > 0) + [1] * (after + 1)
-            lines = build.split(source, axis, sizes)
+            sizes = [1] * (before + 1) + [middle] + [1] * (after + 1)
+            lines = build.split(source, axis, [size for size in sizes if size])
             source = build.concat([*lines[before:0:-1], *lines, *lines[-2 : -2 - after : -1]], axis)
     return source

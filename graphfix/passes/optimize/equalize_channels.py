@@ -70,7 +70,9 @@ def _groups(network: Network) -> list[list[Tensor]]:
     """The sets of tensors that must share their gains, and that only convolutions make and read."""
     groups, seen = [], set[str]()
     for start in (node.outputs[0] for node in network.nodes if Convolution.of(node)):
-        group, is_free = [] if start.name in seen else [start], True
+        if start.name in seen:
+            continue
+        group, is_free = [start], True
         seen.add(start.name)
         for tensor in group:  # Grows on the way.
             is_free &= not network.is_output(tensor)
@@ -81,7 +83,8 @@ def _groups(network: Network) -> list[list[Tensor]]:
                     seen.update(linked)
                 else:
                     is_free &= (conv := Convolution.of(node)) is not None and not conv.only_copies
-        groups += [group] if group and is_free else []
+        if is_free:
+            groups.append(group)
     return groups
 
 

@@ -173,7 +173,9 @@ class _Estimate:
         ple = patches * (_CYCLES_PER_PATCH[each.kernel] + _PATCH_OVERHEAD.get(each.kernel, _OTHER_PATCH_OVERHEAD))
         read = sum(self._traffic(tensor) for tensor in each.reads)
         written = self._traffic(each.result)
-        waits = _PASS_OVERHEAD + _SHORTEST_STRIPE * bool(each.mce)  # The first weights must arrive before it starts.
+        waits = _PASS_OVERHEAD
+        if each.mce:  # The first weights must arrive before it starts.
+            waits += _SHORTEST_STRIPE
         dma = max(read + each.weight_bytes, written) / _DMA_BYTES_PER_CYCLE
         return waits + max(each.mce, ple, dma, _SHORTEST_STRIPE), read + written + each.weight_bytes
 

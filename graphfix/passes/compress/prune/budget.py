@@ -49,8 +49,8 @@ def _parameters(pruner: Pruner) -> Size:
     convs = [(node, conv) for node in pruner.network.nodes if (conv := Convolution.of(node)) and not conv.only_copies]
     inputs = _channel_counts(pruner, [node.inputs[0] for node, _ in convs])
     outputs = _channel_counts(pruner, [node.outputs[0] for node, _ in convs])
-    each = np.array([math.prod(conv.kernel) * conv.is_depthwise + 1 for _, conv in convs])
-    per_input = np.array([math.prod(conv.kernel) * (not conv.is_depthwise) / conv.group for _, conv in convs])
+    each = np.array([math.prod(conv.kernel) + 1 if conv.is_depthwise else 1 for _, conv in convs])
+    per_input = np.array([0 if conv.is_depthwise else math.prod(conv.kernel) / conv.group for _, conv in convs])
     return lambda lost: (outputs(lost) * (each + per_input * inputs(lost))).sum(axis=-1)
 
 

@@ -60,7 +60,8 @@ def find_layers(network: Network, classes: Classes, multiple: int) -> list[Layer
         step = multiple // math.gcd(multiple, *(count for _, count in where))
         if len(members) > step:
             taken[origin] += 1
-            layers.append(Layer(origin + f"#{taken[origin]}" * (taken[origin] > 1), origin, np.array(members), step))
+            name = origin if taken[origin] == 1 else f"{origin}#{taken[origin]}"
+            layers.append(Layer(name, origin, np.array(members), step))
     return layers
 
 
