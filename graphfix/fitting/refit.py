@@ -6,7 +6,6 @@ regression and folded into the weights, so it costs the NPU nothing.
 
 from __future__ import annotations
 
-import copy
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -14,6 +13,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from graphfix.fitting.focus import Focus
+from graphfix.fitting.ridge import Moments
 from graphfix.ir.builder import Builder
 from graphfix.ir.convert import to_onnx
 from graphfix.ir.convolution import Convolution
@@ -24,10 +24,10 @@ if TYPE_CHECKING:
     from graphfix.data.inputs import Feeds
 
 PIXELS_PER_SAMPLE = 1024
+_WIDEST_GROUP = 2048
 _RIDGE = 2e-3
 _RIDGE_FOR_FEW_PIXELS = 0.5
 """Times channels over pixels."""
-_WIDEST_GROUP = 2048
 
 
 def absorb_errors(before: Network, network: Network, samples: Sequence[Feeds]) -> None:
@@ -51,9 +51,10 @@ def absorb_errors(before: Network, network: Network, samples: Sequence[Feeds]) -
         for (name, _), sums in moments.items():
             values, exact = (focus.sample(side[name], PIXELS_PER_SAMPLE) for side in (got, wanted))
             # Objects stand out from the mean and background does not, so the fit follows the objects.
-            sums.add(values, exact - values, np.square(values - values.mean(axis=1, keepdims=True)).mean(axis=0))
+            weights = np.square(values - values.mean(axis=1, keepdims=True)).mean(axis=0)
+            sums.add(values, exact - values, (weights + 1e-30) / (weights.mean() + 1e-30))
     for node, conv in readers:
-        fitted = moments[node.inputs[0].name, conv.group].corrected(conv, border_share(node, conv))
+        fitted = corrected(conv, moments[node.inputs[0].name, conv.group], border_share(node, conv))
         network.replace(node.outputs[0], fitted.apply(Builder(network, node), node.inputs[0]))
 
 
@@ -82,53 +83,21 @@ def border_share(node: Node, conv: Convolution) -> float:
     return ((top + bottom) / height + (left + right) / width) / 3
 
 
-class Moments:
-    """Running sums for regressing a tensor's error on the tensor and a constant, within each group of channels."""
+def correction(errors: Moments, border_share: float = 0.0) -> np.ndarray:
+    """The solution that predicts an error. The constant is held back as far as padding makes it wrong."""
+    power = errors.powers
+    spread = power - errors.means**2
+    # A channel that hardly varied here may vary on other images, so it must not get a large weight.
+    spread += 0.05 * spread.mean() + 1e-4 * power + 1e-12
+    penalty = (_RIDGE + _RIDGE_FOR_FEW_PIXELS * (power.shape[1] - 1) / errors.count) * spread
+    penalty[:, -1] = border_share + 1 / errors.count
+    return errors.solve(penalty)
 
-    def __init__(self, groups: int) -> None:
-        self._groups, self._count = groups, 0
-        self._gram = self._cross = np.zeros(())
 
-    def add(self, values: np.ndarray, error: np.ndarray | None = None, weights: np.ndarray | None = None) -> None:
-        """`values` and `error` are [channels, pixels]. `weights` say how much each pixel counts."""
-        values = values.reshape(self._groups, -1, values.shape[1])
-        terms = np.concatenate([values, np.ones_like(values[:, :1])], axis=1)
-        weighted = terms if weights is None else terms * ((weights + 1e-30) / (weights.mean() + 1e-30))
-        self._gram = self._gram + weighted @ terms.mT
-        if error is not None:
-            self._cross = self._cross + weighted @ error.reshape(self._groups, -1, error.shape[1]).mT
-        self._count += values.shape[2]
-
-    def covariances(self) -> np.ndarray:
-        """For each group. From few pixels, channels seem more alike than they are, so the diagonal is raised."""
-        gram = self._gram / self._count
-        means, width = gram[:, -1, :-1], gram.shape[1] - 1
-        return (gram[:, :-1, :-1] - means[:, :, None] * means[:, None]) * (1 + np.eye(width) * width / self._count)
-
-    def masked(self, is_kept: np.ndarray) -> Moments:
-        """As if the other channels had been zero, and so were the error."""
-        kept = np.pad(is_kept.reshape(self._groups, -1), ((0, 0), (0, 1)), constant_values=True)
-        moments = copy.copy(self)
-        moments._gram = self._gram * kept[:, :, None] * kept[:, None]
-        moments._cross = (self._gram * kept[:, :, None] * ~kept[:, None])[:, :, :-1]
-        return moments
-
-    def solve(self, border_share: float = 0.0) -> np.ndarray:
-        """[groups, channels and then the constant, channels of the error]. Zeros if the data was not finite."""
-        gram, cross = self._gram / self._count, self._cross / self._count
-        width = gram.shape[1] - 1
-        power = np.diagonal(gram, axis1=1, axis2=2)
-        spread = power - gram[:, -1] ** 2
-        # A channel that hardly varied here may vary on other images, so it must not get a large weight.
-        spread += 0.05 * spread.mean() + 1e-4 * power + 1e-12
-        penalty = (_RIDGE + _RIDGE_FOR_FEW_PIXELS * width / self._count) * spread
-        penalty[:, -1] = border_share + 1 / self._count
-        solution = np.linalg.solve(gram + penalty[:, :, None] * np.eye(width + 1), cross)
-        return solution if np.isfinite(solution).all() else np.zeros_like(solution)
-
-    def corrected(self, conv: Convolution, border_share: float) -> Convolution:
-        solution, width = self.solve(border_share), conv.weights.shape[1]
-        weights = conv.weights.reshape(self._groups, -1, width, conv.weights[0, 0].size)
-        mixed = weights + solution[:, None, :-1].astype(np.float32) @ weights
-        bias = conv.offsets if conv.transposed else conv.offsets + conv.response_to(solution[:, -1].ravel())
-        return replace(conv, weights=mixed.reshape(conv.weights.shape), bias=bias.astype(np.float32))
+def corrected(conv: Convolution, errors: Moments, border_share: float) -> Convolution:
+    """The convolution that also makes up for the predictable part of these errors of its input."""
+    solution, width = correction(errors, border_share), conv.weights.shape[1]
+    weights = conv.weights.reshape(errors.groups, -1, width, conv.weights[0, 0].size)
+    mixed = weights + solution[:, None, :-1].astype(np.float32) @ weights
+    bias = conv.offsets if conv.transposed else conv.offsets + conv.response_to(solution[:, -1].ravel())
+    return replace(conv, weights=mixed.reshape(conv.weights.shape), bias=bias.astype(np.float32))

@@ -13,7 +13,7 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from graphfix.data.inputs import Feeds
-from graphfix.fitting.refit import Moments
+from graphfix.fitting.ridge import Moments
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Node
 from graphfix.quantize.stage import IntegerStage

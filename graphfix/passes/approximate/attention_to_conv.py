@@ -8,6 +8,7 @@ from typing import Literal
 
 import numpy as np
 
+from graphfix.fitting.ridge import Moments
 from graphfix.ir.attention import Attention, attention_product, surrounding_feature_maps
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
@@ -78,39 +79,35 @@ def _regress(context: Context, features: Tensor, result: Tensor) -> Convolution:
 
     both = context.network.extract(upstream([features, result]), [features, result])
     samples = context.samples[:_SAMPLES]
-    gram, cross, power = np.zeros((inputs + 1, inputs + 1)), np.zeros((inputs + 1, outputs)), 0.0
     first = observe(both, [result.name], samples[:_SAMPLES_FOR_MEAN])
     mean = np.mean([seen[result.name].mean(axis=(0, 2, 3)) for seen in first], axis=0)
+    moments = Moments()
     for seen in observe(both, [features.name, result.name], samples):
         x, y = seen[features.name].reshape(inputs, -1), seen[result.name].reshape(outputs, -1) - mean[:, None]
         # Objects stand out from the mean and background does not, so the fit follows the objects.
-        weight = np.sqrt((y**2).mean(axis=0) + 1e-12)
-        x, y = np.concatenate([x, np.ones_like(x[:1])]) * weight, y * weight
-        gram += x @ x.T
-        cross += x @ y.T
-        power += float((y**2).sum())
-    solution = _ridge_solution(gram, cross, power, len(samples))
+        moments.add(x, y, (y**2).mean(axis=0) + 1e-12)
+    solution = _solution(moments, outputs, len(samples))
     # Regression shrinks towards the mean, which lowers every confidence after it. This gives the size back.
-    explained = float((solution * cross).sum()) / max(power, 1e-30)
-    solution /= max(explained, _LEAST_EXPLAINED)
-    return Convolution(solution[:-1].T[:, :, None, None], solution[-1] + mean)
+    solution /= max(moments.explained(solution), _LEAST_EXPLAINED)
+    return Convolution(solution[0, :-1].T[:, :, None, None], solution[0, -1] + mean)
 
 
-def _ridge_solution(gram: np.ndarray, cross: np.ndarray, power: float, samples: int) -> np.ndarray:
-    """The last row is the bias. A few images hold few kinds of object, and a free fit learns only those."""
-    spread = np.diag(gram)[:-1]
-    ridge = np.array([*(_RIDGE * (spread + 0.01 * spread.mean()) + 1e-12), 0.0])
-    by_channel = _by_channel(gram + np.diag(ridge), cross)
-    keeps_channels = (by_channel * cross).sum() > _LEAST_EXPLAINED_BY_CHANNEL * power
-    pull = ridge * ((_SAMPLES / samples) ** 2 - 1) * keeps_channels
-    return np.linalg.solve(gram + np.diag(ridge + pull), cross + pull[:, None] * by_channel)
+def _solution(moments: Moments, outputs: int, samples: int) -> np.ndarray:
+    """A few images hold few kinds of object, and a free fit learns only those."""
+    powers = moments.powers[:, :-1]
+    penalty = np.pad(_RIDGE * (powers + 0.01 * powers.mean()) + 1e-12 / moments.count, ((0, 0), (0, 1)))
+    by_channel = _by_channel(moments, penalty, outputs)
+    if moments.explained(by_channel) <= _LEAST_EXPLAINED_BY_CHANNEL:
+        return moments.solve(penalty)
+    caution = (_SAMPLES / samples) ** 2
+    return moments.solve(caution * penalty, towards=(1 - 1 / caution) * by_channel)
 
 
-def _by_channel(gram: np.ndarray, cross: np.ndarray) -> np.ndarray:
+def _by_channel(moments: Moments, penalty: np.ndarray, outputs: int) -> np.ndarray:
     """The best fit in which each output reads only the channel of its own number, at each range."""
-    bias, outputs = len(gram) - 1, cross.shape[1]
-    solution = np.zeros_like(cross)
-    for output in range(outputs):
-        rows = [*range(output, bias, outputs), bias]
-        solution[rows, output] = np.linalg.solve(gram[np.ix_(rows, rows)], cross[rows, output])
-    return solution
+    constant = penalty.shape[1] - 1
+    columns = [
+        moments.solve(penalty, only=[*range(output, constant, outputs), constant])[:, :, output]
+        for output in range(outputs)
+    ]
+    return np.stack(columns, axis=2)

@@ -7,7 +7,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphfix.errors import GraphfixError
-from graphfix.fitting.refit import PIXELS_PER_SAMPLE, Moments
+from graphfix.fitting.refit import PIXELS_PER_SAMPLE, correction
+from graphfix.fitting.ridge import Moments
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network, upstream
@@ -112,7 +113,7 @@ def _fitted(context: Context, chosen: list[tuple[Node, _Pair]]) -> list[tuple[No
             moments.add(x, y[_shuffled(len(y), groups)] - got.reshape(y.shape) - mix.offsets[:, None])
 
     def corrected(pair: _Pair, moments: Moments) -> _Pair:
-        change, mix = np.concatenate(moments.solve().mT), pair.second
+        change, mix = np.concatenate(correction(moments).mT), pair.second
         weights, bias = mix.weights + change[:, :-1, None, None], mix.offsets + change[:, -1]
         return replace(pair, second=replace(mix, weights=weights, bias=bias))
 

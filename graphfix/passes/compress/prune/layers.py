@@ -9,7 +9,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphfix.fitting.refit import Moments
+from graphfix.fitting.ridge import Moments
 from graphfix.ir.channels import fixed_classes
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network

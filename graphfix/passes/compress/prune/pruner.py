@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphfix.fitting.refit import PIXELS_PER_SAMPLE, Moments, border_share
+from graphfix.fitting.refit import PIXELS_PER_SAMPLE, border_share, corrected
+from graphfix.fitting.ridge import Moments
 from graphfix.ir.builder import Builder
 from graphfix.ir.channels import Role, channel_classes, rearrange, role
 from graphfix.ir.convolution import Convolution
@@ -93,6 +94,6 @@ class Pruner:
             is_kept, node = ~np.isin(self.classes[own.inputs[0].name], removed), nodes[own.name]
             if not is_kept.all():
                 if self._refit:
-                    conv = self._moments[own.name].masked(is_kept).corrected(conv, border_share(own, conv))
+                    conv = corrected(conv, self._moments[own.name].masked(is_kept), border_share(own, conv))
                 conv, build = replace(conv, weights=conv.weights * conv.over_inputs(is_kept)), Builder(network, node)
                 node.inputs = [node.inputs[0], build.constant(conv.stored_weights()), build.constant(conv.offsets)]
