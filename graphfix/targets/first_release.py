@@ -6,9 +6,11 @@ change that alters a network's layers or scales needs its switch here.
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from graphfix.passes import AttentionToConv
 from graphfix.passes.base import Context, Pass
 from graphfix.passes.optimize.fold_stem import FoldStemIfFaster
 from graphfix.targets import base_target
@@ -19,9 +21,17 @@ def as_first_released(target: Target) -> Target:
     limits = base_target("ethos-n78")
 
     def as_then(steps: Sequence[Pass]) -> list[Pass]:
-        return [_WithLimits(step, limits) for step in steps if not isinstance(step, FoldStemIfFaster)]
+        return [_WithLimits(_earlier_form(step), limits) for step in steps if not isinstance(step, FoldStemIfFaster)]
 
     return replace(target, prepare=as_then(target.prepare), passes=as_then(target.passes))
+
+
+def _earlier_form(step: Pass) -> Pass:
+    return _AlwaysByObjects(step.mode, step.sites) if type(step) is AttentionToConv else step
+
+
+class _AlwaysByObjects(AttentionToConv):
+    _least_predictable = -math.inf
 
 
 class _WithLimits(Pass):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import ClassVar, Literal
 
 import numpy as np
 
@@ -37,6 +37,8 @@ class AttentionToConv(Pass):
     fidelity = Fidelity.APPROXIMATE
     mode: Literal["conv", "cpu"] = "conv"
     sites: Mapping[str, str] = field(default_factory=dict)
+    _least_predictable: ClassVar[float] = 0.5
+    """Where blurs explain less of the attention than this, following objects and restoring size only add noise."""
 
     def apply(self, context: Context) -> None:
         network, names = context.network, []
@@ -52,7 +54,7 @@ class AttentionToConv(Pass):
                 if attention is None:
                     raise Declined("it does not lie between two feature maps of one size")
                 features = _features(build, attention)
-                mix = _regress(context, features, attention.result)
+                mix = _regress(context, features, attention.result, self._least_predictable)
                 network.replace(attention.result, mix.apply(build, features))
         context.check_sites(self.sites, names)
 
@@ -71,7 +73,7 @@ def _features(build: Builder, attention: Attention) -> Tensor:
     return build.concat([values, near, middle, blur(blur(middle, 9), 9)], 1)
 
 
-def _regress(context: Context, features: Tensor, result: Tensor) -> Convolution:
+def _regress(context: Context, features: Tensor, result: Tensor, least_predictable: float) -> Convolution:
     inputs, outputs = features.shape[1], result.shape[1]
     if not context.samples:
         return Convolution(np.eye(outputs, inputs, dtype=np.float32)[:, :, None, None] / 2)
@@ -81,14 +83,17 @@ def _regress(context: Context, features: Tensor, result: Tensor) -> Convolution:
     samples = context.samples[:_SAMPLES]
     first = observe(both, [result.name], samples[:_SAMPLES_FOR_MEAN])
     mean = np.mean([seen[result.name].mean(axis=(0, 2, 3)) for seen in first], axis=0)
-    moments = Moments()
+    even, by_objects = Moments(), Moments()
     for seen in observe(both, [features.name, result.name], samples):
         x, y = seen[features.name].reshape(inputs, -1), seen[result.name].reshape(outputs, -1) - mean[:, None]
         # Objects stand out from the mean and background does not, so the fit follows the objects.
-        moments.add(x, y, (y**2).mean(axis=0) + 1e-12)
-    solution = _solution(moments, outputs, len(samples))
-    # Regression shrinks towards the mean, which lowers every confidence after it. This gives the size back.
-    solution /= max(moments.explained(solution), _LEAST_EXPLAINED)
+        by_objects.add(x, y, (y**2).mean(axis=0) + 1e-12)
+        even.add(x, y)
+    solution = _solution(even, outputs, len(samples))
+    if even.explained(solution) >= least_predictable:
+        solution = _solution(by_objects, outputs, len(samples))
+        # Regression shrinks towards the mean, which lowers every confidence after it. This gives the size back.
+        solution /= max(by_objects.explained(solution), _LEAST_EXPLAINED)
     return Convolution(solution[0, :-1].T[:, :, None, None], solution[0, -1] + mean)
 
 

@@ -92,7 +92,7 @@ def test_attention_becomes_convolutions_fitted_to_it(spelling):
     model = with_attention(spelling)
     fitted = plan(model, samples=16)
     assert (fitted.refused, fitted.devices) == ([], ["npu"])
-    assert fitted.error() < 0.7 * plan(model).error()
+    assert fitted.error() < min(0.3, 0.7 * plan(model).error())
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
