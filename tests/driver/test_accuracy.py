@@ -54,13 +54,13 @@ def test_a_failure_leaves_the_earlier_build_alone(run, tiny, tmp_path):
 
 
 def test_with_labels_the_limit_is_on_the_tasks_metric(run, demo, models):
-    data = ("--data", models / "shapes" / "val", "--max-drop", 15)
+    data = ("--data", models / "shapes" / "val", "--max-drop", 6)
     status, printed, accuracy = run(*demo, *data, "--silu", "plain")
     assert (status, accuracy) == (1, False)
     assert "AP went from 93.6" in printed
-    status, _, accuracy = run(*demo, *data)
+    status, _, accuracy = run(*demo, *data, "--calib-count", 42)
     assert (status, accuracy["images"]) == (0, 40)
-    assert accuracy["build"] == pytest.approx(93.6, abs=15)
+    assert accuracy["build"] == pytest.approx(89, abs=1.5)
 
 
 def test_data_without_labels_is_scored_against_the_source(run, demo, models):

@@ -3,6 +3,7 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from support.builds import build
 from support.graphs import Net, run_onnx
+from support.training import smooth_samples
 
 import graphfix
 from graphfix.ir.convolution import Convolution
@@ -85,10 +86,15 @@ def test_a_damaged_file_is_named(damage, tmp_path):
 
 
 @pytest.mark.torch
-def test_recovery_learns_steps_and_keeps_the_bits(tmp_path):
+@pytest.mark.parametrize(("rounds_jointly", "error_left"), [(False, 0.85), (True, 0.97)])
+def test_recovery_learns_steps_and_keeps_the_bits(rounds_jointly, error_left, tmp_path, monkeypatch):
+    """Joint rounding wins most of what training would, so training is also judged without it."""
+    if not rounds_jointly:
+        monkeypatch.setattr("graphfix.quantize.calibrate.round_jointly", lambda stages, observe: stages)
     options = {"weight_bits": 3, "activation_bits": 4, "resize": "keep"}
-    plain, trained = (build(encoder_decoder(), tmp_path / str(n), recover=n, **options) for n in (None, 120))
-    assert trained.error() < 0.97 * plain.error()  # Joint rounding leaves little to gain on noise.
+    samples = smooth_samples(encoder_decoder(), 48)  # Training zooms its inputs, which noise does not bear.
+    plain, trained = (build(encoder_decoder(), tmp_path / str(n), samples, recover=n, **options) for n in (None, 120))
+    assert trained.error() < error_left * plain.error()
     assert all(len(np.unique(steps)) <= 8 for steps, _ in tflite_weights(trained))
     ports = [each.manifest["stages"][0]["outputs"][0] for each in (plain, trained)]
     assert (ports[0]["scale"] != ports[1]["scale"], ports[1]["zero_point"]) == (True, 127 - 15)

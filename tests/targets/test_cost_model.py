@@ -30,8 +30,8 @@ def test_yolo11n_variants_are_near_arms_estimates_and_in_their_order(yolo):
         TARGET.cost(exact),
     ]
     assert own == sorted(set(own))
-    # Arm's, for these three as they are written: with a scale for each tensor, and a copy for each zero-point move.
-    assert own[:3] == pytest.approx([3.66e6, 5.54e6, 5.68e6], rel=0.15)
+    # Arm's, for these as they are written: with a scale for each tensor, and a copy for each zero-point move.
+    assert own == pytest.approx([3.66e6, 5.54e6, 5.68e6, 7.55e6], rel=0.15)
 
 
 def test_a_smaller_part_is_slower(yolo):
