@@ -7,14 +7,13 @@ import re
 import sys
 import tempfile
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphfix.backends.base import Compilation, Toolchain
 from graphfix.backends.child_process import command_line, run_child
-from graphfix.backends.ethos_n import EthosNBackend
 from graphfix.backends.tflite.backend import TfliteBackend
 from graphfix.errors import GraphfixError
 from graphfix.quantize.forms import Int8Forms
@@ -22,20 +21,31 @@ from graphfix.quantize.forms import Int8Forms
 if TYPE_CHECKING:
     from graphfix.backends.tflite.graph import Graph
 
+_FORMS = Int8Forms(deconvs_by_channel=True, scalar_operands=False)
+
 
 @dataclass(frozen=True)
 class VelaBackend(TfliteBackend):
     """`settings` are Vela's options."""
 
     name = "vela"
-    traits = EthosNBackend.traits
-    forms: Int8Forms = Int8Forms(deconvs_by_channel=True)  # noqa: RUF009
+
+    forms: Int8Forms = _FORMS
+
+    @classmethod
+    def for_part(cls, name: str, macs: int) -> VelaBackend:
+        """By Vela's estimates, a scalar Mul or Add beats a depthwise convolution on the U85, and loses on the U55."""
+        return cls({"accelerator-config": f"{name}-{macs}"}, replace(_FORMS, scalar_operands=name == "ethos-u85"))
 
     def safe_forms(self, graph: Graph) -> Graph:
-        """Vela needs no QUANTIZE after an input, but it schedules YOLO11n 5% slower on the U85 without."""
-        from graphfix.backends.ethos_n.safe_forms import with_qparams_stated, with_unread_parts_as_outputs
+        """Copies each input that is concatenated. Vela then estimates YOLO11n's neck 13% faster on the U85."""
+        from graphfix.backends.tflite.graph import Graph, Operator
 
-        return with_qparams_stated(with_unread_parts_as_outputs(graph))
+        joined = [t for t in graph.inputs if any(reader.code == "CONCATENATION" for reader in graph.readers[t])]
+        copies = {tensor: replace(tensor, name=f"{tensor.name}/copy") for tensor in joined}
+        operators = [Operator("QUANTIZE", [tensor], [copy]) for tensor, copy in copies.items()]
+        operators += [replace(each, inputs=[copies.get(t, t) for t in each.inputs]) for each in graph.operators]
+        return Graph(operators, graph.inputs, graph.outputs)
 
     def compile(self, file: Path, destination: Path, tools: Toolchain) -> Compilation:
         """Fails unless every operator went to the NPU, as planned."""

@@ -13,6 +13,8 @@ from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, Tensor, clip_bounds, consumers, split_operands, variables
 from graphfix.ir.quant_params import INT8_MAX, INT8_MIN, INT8_STEPS, QuantParams
+from graphfix.quantize.forms import Int8Forms
+from graphfix.quantize.scheme import Scheme
 from graphfix.quantize.sharing import is_clipped_at_once, keeps_qparams, moves_zero_point
 
 Range = tuple[float, float]
@@ -50,16 +52,16 @@ class _Group:
 
 
 def assign_qparams(
-    network: Network, ranges: Mapping[str, Range], levels: Mapping[str, int], *, symmetric: bool
+    network: Network, ranges: Mapping[str, Range], levels: Mapping[str, int], scheme: Scheme
 ) -> tuple[dict[str, QuantParams], list[str]]:
     """The parameters, and notes on scales that the model came with but the NPU cannot keep.
 
     Adds an Identity, which requantizes, before each Concat input that needs its own.
     """
-    groups = _form_groups(network, ranges, levels)
+    groups = _form_groups(network, ranges, levels, scheme.forms)
     notes: dict[str, None] = {}
     while True:
-        qparams = _qparams(network, groups, symmetric)
+        qparams = _qparams(network, groups, scheme.symmetric)
         too_fine = []
         for node in network.nodes:
             name, least = node.outputs[0].name, _least_scale(node, qparams)
@@ -75,7 +77,9 @@ def assign_qparams(
     return qparams, list(notes)
 
 
-def _form_groups(network: Network, ranges: Mapping[str, Range], levels: Mapping[str, int]) -> dict[str, _Group]:
+def _form_groups(
+    network: Network, ranges: Mapping[str, Range], levels: Mapping[str, int], forms: Int8Forms
+) -> dict[str, _Group]:
     groups: dict[str, _Group] = {}
     given = network.provenance.qparams
 
@@ -89,7 +93,7 @@ def _form_groups(network: Network, ranges: Mapping[str, Range], levels: Mapping[
         start(tensor)
     for node in list(network.nodes):
         source, result = variables(node)[0], node.outputs[0]
-        if keeps_qparams(network, node):
+        if keeps_qparams(network, node, means_rescale=forms.means_rescale):
             shared = groups[source.name].root()
             groups.update({tensor.name: shared for tensor in node.outputs})
             if shared.fixed is None and shared.bounds is None:
@@ -229,4 +233,6 @@ def _least_scale(node: Node, qparams: Mapping[str, QuantParams]) -> float:
     step = (math.prod if node.op == "Mul" else max)([qparams[tensor.name].scale for tensor in variables(node)])
     if conv := Convolution.of(node):
         step *= float(np.abs(conv.weights).max()) / INT8_MAX
+    elif node.op == "Mul" and (operands := split_operands(node)):
+        step *= float(np.abs(operands[1]).max()) / INT8_STEPS
     return step / _LARGEST_MULTIPLIER

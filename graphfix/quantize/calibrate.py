@@ -27,7 +27,7 @@ def quantize(
     on_sample(0)
     networks = {name: stage.copy() for name, stage in stages.items()}
     for network in networks.values():
-        write_arithmetic_as_convs(network)
+        write_arithmetic_as_convs(network, scheme.forms)
 
     def observed(names: list[str]) -> Iterator[Feeds]:
         for index, seen in enumerate(observe(whole, names, samples)):

@@ -9,3 +9,7 @@ from dataclasses import dataclass
 class Int8Forms:
     deconvs_by_channel: bool = False
     """Whether a deconvolution may have a weight scale for each output channel."""
+    scalar_operands: bool = True
+    """Whether a Mul or an Add may have one number as its operand. If not, it becomes a depthwise convolution."""
+    means_rescale: bool = True
+    """Whether a GlobalAveragePool may have a scale of its own."""

@@ -27,8 +27,8 @@ def to_qdq(stage: IntegerStage) -> Network:
         inputs = [rounded.get(t.name) or (t.values if t.name else None) for t in node.inputs]
         if conv := Convolution.of(node):
             inputs[1:] = _weight_operands(build, conv, stage, node)
-        elif node.op == "Add" and (operands := split_operands(node)):
-            inputs = [rounded[operands[0].name], _term(build, stage, node, operands[1])]
+        elif node.op in ("Add", "Mul") and (operands := split_operands(node)):
+            inputs = [rounded[operands[0].name], _constant_operand(build, stage, node, operands[1])]
         for old, new in zip(node.outputs, build.like(node, *inputs), strict=True):
             is_fused = is_clipped_at_once(source, old)
             rounded[old.name] = new if is_fused else _round(build, new, stage.qparams[old.name])
@@ -59,7 +59,7 @@ def _weight_operands(build: Builder, conv: Convolution, stage: IntegerStage, nod
     ]
 
 
-def _term(build: Builder, stage: IntegerStage, node: Node, values: np.ndarray) -> Tensor:
+def _constant_operand(build: Builder, stage: IntegerStage, node: Node, values: np.ndarray) -> Tensor:
     if moves_zero_point(stage.network, node):
         values = np.array(moved_amount(node, stage.qparams), np.float32)
     params = constant_qparams(values)

@@ -28,8 +28,10 @@ _PASSES_BYTES = (
 _REQUANTIZES = ("Conv", "ConvTranspose", "Add", "LeakyRelu")
 
 
-def keeps_qparams(network: Network, node: Node) -> bool:
+def keeps_qparams(network: Network, node: Node, *, means_rescale: bool = False) -> bool:
     """Whether the node's outputs share the parameters of its first input."""
+    if means_rescale and kind(node) == "GlobalAveragePool":
+        return False
     if conv := Convolution.of(node):
         maker = producer(node.inputs[0])
         return conv.only_copies and not (maker is not None and moves_zero_point(network, maker))

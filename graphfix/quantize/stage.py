@@ -17,6 +17,7 @@ from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, kind, per_channel, producer, split_operands
 from graphfix.ir.quant_params import QuantParams
 from graphfix.quantize.assignment import Range, assign_qparams
+from graphfix.quantize.forms import Int8Forms
 from graphfix.quantize.ranges import Histogram
 from graphfix.quantize.scheme import Scheme
 from graphfix.quantize.sharing import is_clipped_at_once, keeps_qparams, moves_zero_point
@@ -36,12 +37,19 @@ class IntegerStage:
     """The steps above zero of each activation that has fewer than 8 bits."""
 
 
-def write_arithmetic_as_convs(network: Network) -> None:
-    """Make constant Mul and Add 1x1 depthwise convolutions, the one form that TVM always gets right."""
+def write_arithmetic_as_convs(network: Network, forms: Int8Forms) -> None:
+    """Make constant Mul and Add 1x1 depthwise convolutions, which have a scale for each channel's constant."""
     for node in network.live_nodes():
-        if not moves_zero_point(network, node):
+        if not moves_zero_point(network, node) and not (forms.scalar_operands and _is_lone_scalar(network, node)):
             _as_conv(network, node)
     network.tidy()
+
+
+def _is_lone_scalar(network: Network, node: Node) -> bool:
+    """Not a Mul before a constant Add: one convolution does both, and rounds once."""
+    operands, reader = split_operands(node), network.sole_consumer(node.outputs[0])
+    is_before_a_term = node.op == "Mul" and reader is not None and reader.op == "Add" and split_operands(reader)
+    return operands is not None and operands[1].size == 1 and not is_before_a_term
 
 
 def _as_conv(network: Network, node: Node) -> None:
@@ -59,21 +67,22 @@ def _as_conv(network: Network, node: Node) -> None:
     network.replace(result, conv.apply(Builder(network, node), operands[0]))
 
 
-def tensors_to_observe(network: Network) -> list[str]:
+def tensors_to_observe(network: Network, *, means_rescale: bool = False) -> list[str]:
     """Those whose values are new. All others share their parameters with one of these."""
-    computed = [
-        node.outputs[0]
-        for node in network.nodes
-        if node.op != "Concat" and not keeps_qparams(network, node) and not is_clipped_at_once(network, node.outputs[0])
-    ]
-    return [tensor.name for tensor in [*network.inputs, *computed]]
+    names = [tensor.name for tensor in network.inputs]
+    for node in network.nodes:
+        is_shared = node.op == "Concat" or keeps_qparams(network, node, means_rescale=means_rescale)
+        if not is_shared and not is_clipped_at_once(network, node.outputs[0]):
+            names.append(node.outputs[0].name)
+    return names
 
 
 def collect_ranges(
     stages: Sequence[Network], observe: Callable[[list[str]], Iterable[Feeds]], scheme: Scheme
 ) -> dict[str, Range]:
     """One pass over the calibration data, for all stages. Nothing is clipped at a stage's edges."""
-    histograms = {name: Histogram() for stage in stages for name in tensors_to_observe(stage)}
+    observed = (tensors_to_observe(stage, means_rescale=scheme.forms.means_rescale) for stage in stages)
+    histograms = {name: Histogram() for names in observed for name in names}
     with ThreadPoolExecutor(core_count()) as threads:
         for seen in observe(list(histograms)):
             list(threads.map(Histogram.add, histograms.values(), [seen[name] for name in histograms]))
@@ -94,7 +103,7 @@ def collect_ranges(
 
 def quantize_stage(network: Network, ranges: dict[str, Range], scheme: Scheme) -> IntegerStage:
     levels = scheme.rectified_levels(network)
-    qparams, notes = assign_qparams(network, ranges, levels, symmetric=scheme.symmetric)
+    qparams, notes = assign_qparams(network, ranges, levels, scheme)
     for node in network.live_nodes():
         if moves_zero_point(network, node) and not _is_relabelling(node, qparams):
             _as_conv(network, node)

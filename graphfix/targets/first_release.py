@@ -10,6 +10,8 @@ import math
 from collections.abc import Sequence
 from dataclasses import replace
 
+from graphfix.backends.ethos_n import TVM_FORMS
+from graphfix.backends.vela import VelaBackend
 from graphfix.passes import AttentionToConv
 from graphfix.passes.base import Context, Pass
 from graphfix.passes.optimize.fold_stem import FoldStemIfFaster
@@ -23,7 +25,10 @@ def as_first_released(target: Target) -> Target:
     def as_then(steps: Sequence[Pass]) -> list[Pass]:
         return [_WithLimits(_earlier_form(step), limits) for step in steps if not isinstance(step, FoldStemIfFaster)]
 
-    return replace(target, prepare=as_then(target.prepare), passes=as_then(target.passes))
+    backend = target.backend
+    if isinstance(backend, VelaBackend):  # It shared TVM's workarounds.
+        backend = replace(backend, forms=replace(TVM_FORMS, deconvs_by_channel=backend.forms.deconvs_by_channel))
+    return replace(target, prepare=as_then(target.prepare), passes=as_then(target.passes), backend=backend)
 
 
 def _earlier_form(step: Pass) -> Pass:

@@ -42,7 +42,7 @@ class Built:
         return onnx.load(self.folder / f"{stem}.onnx")
 
     def tflites(self):
-        return [path.read_bytes() for path in sorted(self.folder.glob("*.tflite"))]
+        return [path.read_bytes() for path in sorted(self.folder.glob("*.tflite")) if not path.stem.endswith("_vela")]
 
     def graphs(self):
         return list(map(Graph.read, self.tflites()))

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from graphfix.backends.ethos_n import TVM_FORMS
 from graphfix.config.options import Options
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.normalize import normalize
@@ -9,6 +10,7 @@ from graphfix.partition.cutting import cut_into_stages
 from graphfix.partition.placement import place
 from graphfix.partition.rewriting import rewrite
 from graphfix.quantize.calibrate import quantize
+from graphfix.quantize.scheme import Scheme
 from graphfix.targets import get_target
 from support.graphs import Net
 
@@ -35,5 +37,7 @@ def quantized_stages(model, samples):
     target, normalized = get_target(Options()), normalize(model)
     rewritten = rewrite(from_onnx(normalized), target, samples=samples)
     stages = cut_into_stages(rewritten.network, place(rewritten.network, target, rewritten.head))
-    integer = quantize(rewritten.network, {s.name: s.network for s in stages if s.device == "npu"}, samples)
+    integer = quantize(
+        rewritten.network, {s.name: s.network for s in stages if s.device == "npu"}, samples, Scheme(forms=TVM_FORMS)
+    )
     return from_onnx(normalized), stages, integer

@@ -34,6 +34,29 @@ def test_what_the_npu_runs_is_left_as_it_is(name, tmp_path):
     assert step.estimates["sram_bytes"] > 0
 
 
+def operators(built):
+    return [operator for graph in built.graphs() for operator in graph.operators]
+
+
+@pytest.mark.parametrize(("target", "scalars"), [("ethos-u55", []), ("ethos-u85", ["MUL", "ADD"])])
+def test_only_the_u85_gets_scalar_operands(target, scalars, tmp_path):
+    def scaled_then_shifted(net, x):
+        return net.Tanh(net.Add(net.Tanh(net.Mul(net.Tanh(x), -1.7)), 0.4))
+
+    built = build(sandwich(scaled_then_shifted), tmp_path, target=target)
+    assert [operator.code for operator in operators(built) if operator.code in ("MUL", "ADD")] == scalars
+    assert built.stages == ["npu"] and built.error() < 0.06
+
+
+def test_a_mean_has_a_finer_scale_than_its_input(tmp_path):
+    net = Net()
+    model = net.model(net.conv(net.GlobalAveragePool(net.conv(net.input(1, 16, 8, 8), 64, 3, pads=1)), 16))
+    built = build(model, tmp_path, target="ethos-u55")
+    (mean,) = [operator for operator in operators(built) if operator.code == "MEAN"]
+    assert mean.outputs[0].params.scale < 0.7 * mean.inputs[0].params.scale
+    assert built.error() < 0.06
+
+
 def test_spelt_out_hard_swish_stays_exact():
     def hard_swish(net, x):
         return net.Div(net.Mul(x, net.Clip(net.Add(x, 3.0), 0.0, 6.0)), 6.0)

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -10,6 +10,7 @@ from graphfix.backends.base import Backend, Compilation, Toolchain
 from graphfix.backends.tflite.backend import TfliteBackend
 from graphfix.errors import GraphfixError
 from graphfix.ir.nodes import CONVOLUTIONS
+from graphfix.quantize.forms import Int8Forms
 
 if TYPE_CHECKING:
     from graphfix.backends.tflite.graph import Graph
@@ -17,13 +18,18 @@ if TYPE_CHECKING:
 
 TVM_KEEPS_A_FUNCTION_WITH = (*CONVOLUTIONS, "MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Sigmoid")
 """TVM takes back to the CPU any NPU function that has none of these."""
+TVM_FORMS = Int8Forms(scalar_operands=False, means_rescale=False)
+"""TVM gets a constant Mul or Add wrong in several ways, and the NPU's mean keeps its input's scale."""
 
 
+@dataclass(frozen=True)
 class EthosNBackend(TfliteBackend):
     """Writes only the forms that TVM 0.18 and Arm's compilers translate rightly, and compiles nothing."""
 
     name = "ethos-n-tflite"
     traits = replace(TfliteBackend.traits, stage_needs=TVM_KEEPS_A_FUNCTION_WITH)
+
+    forms: Int8Forms = TVM_FORMS
 
     def safe_forms(self, graph: Graph) -> Graph:
         from graphfix.backends.ethos_n.safe_forms import make_safe

@@ -83,7 +83,7 @@ class Operator:
 
     @property
     def moves_zero_point(self) -> bool:
-        """Whether it adds a scalar. graphfix writes that only where it leaves the integers as they are."""
+        """Whether it adds a scalar. An Ethos-N stage has that only where it leaves the integers as they are."""
         return self.code == "ADD" and self.inputs[1].values.size == 1
 
     def clamp(self, params: QuantParams) -> tuple[int, int]:

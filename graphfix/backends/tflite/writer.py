@@ -139,10 +139,11 @@ class _Writer:
                 if not values.any():
                     self._tensors[result.name] = left
                     return
+            elif operands[1].size == 1:
+                values = operands[1].reshape(1)
             else:
                 values = np.broadcast_to(operands[1], result.shape).transpose(TO_NHWC)
-            params = constant_qparams(values)
-            right = Tensor.constant(params.quantize(values), [params.scale], params.zero_point)
+            right = _quantized(values)
         self._emit(node, "ADD", [left, right], schema.AddOptionsT(fusedActivationFunction=self._fused_activation(node)))
 
     def _emit_Resize(self, node: Node) -> None:
@@ -194,8 +195,12 @@ class _Writer:
         self._emit(node, "HARD_SWISH", [self._source(node)], schema.HardSwishOptionsT())
 
     def _emit_Mul(self, node: Node) -> None:
-        """Of two tensors: by now a constant factor is a convolution."""
-        self._emit(node, "MUL", [self._tensors[tensor.name] for tensor in node.inputs], schema.MulOptionsT())
+        """By now, a constant factor is one number."""
+        if operands := split_operands(node):
+            inputs = [self._tensors[operands[0].name], _quantized(operands[1].reshape(1))]
+        else:
+            inputs = [self._tensors[tensor.name] for tensor in node.inputs]
+        self._emit(node, "MUL", inputs, schema.MulOptionsT())
 
     def _emit_Tanh(self, node: Node) -> None:
         self._emit(node, "TANH", [self._source(node)])
@@ -205,6 +210,11 @@ class _Writer:
 
     def _emit_Transpose(self, node: Node) -> None:
         self._tensors[node.outputs[0].name] = self._source(node)
+
+
+def _quantized(values: np.ndarray) -> Tensor:
+    params = constant_qparams(values)
+    return Tensor.constant(params.quantize(values), [params.scale], params.zero_point)
 
 
 def _activation_name(clip: Node) -> str:

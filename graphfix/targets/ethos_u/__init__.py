@@ -26,7 +26,7 @@ def ethos_u(name: str, options: Options) -> Target:
         rules=rules(is_u85=name == "ethos-u85"),
         prepare=[*common.to_plain_float(), *common.to_feature_maps()],
         passes=_passes(options),
-        backend=VelaBackend({"accelerator-config": f"{name}-{macs}"}),
+        backend=VelaBackend.for_part(name, macs),
         ignored_options=common.ETHOS_N_OPTIONS,
     )
 
