@@ -2,6 +2,9 @@
 
 The error of one channel is partly a linear function of the others. That part is found by ridge
 regression and folded into the weights, so it costs the NPU nothing.
+
+Inputs come from the network before the approximation. Fitting on the rewritten one, or weighting by Fisher information,
+shrinks strong responses and scores worse.
 """
 
 from __future__ import annotations

@@ -3,23 +3,23 @@
 //     client --version
 //     client VARIANT SRAM_BYTES NETLIST CONSTANTS RESULT [DEBUG_FOLDER]
 //
-// NETLIST has one call a line. Results are numbered from 0 in order, and an operand is such a number. GRID is a scale
-// and a zero point. WINDOW is the kernel's height and width, both strides, and the pads top, left, bottom and right.
-// A name that starts with @ is an offset into the file CONSTANTS.
+// NETLIST has one call a line. Results are numbered from 0 in order, and an operand is such a number. QPARAMS is a
+// scale and a zero point. WINDOW is the kernel's height and width, both strides, and the pads top, left, bottom and
+// right. A name that starts with @ is an offset into the file CONSTANTS.
 //
-//     input HEIGHT WIDTH CHANNELS GRID
-//     constant HEIGHT WIDTH CHANNELS GRID @VALUES
-//     conv|depthwise|deconv OPERAND GRID WINDOW OUTPUTS SCALE_COUNT @WEIGHTS @BIAS @SCALES
+//     input HEIGHT WIDTH CHANNELS QPARAMS
+//     constant HEIGHT WIDTH CHANNELS QPARAMS @VALUES
+//     conv|depthwise|deconv OPERAND QPARAMS WINDOW OUTPUTS SCALE_COUNT @WEIGHTS @BIAS @SCALES
 //     maxpool|avgpool OPERAND WINDOW
 //     sigmoid|tanh|mean OPERAND
-//     requantize|reinterpret OPERAND GRID
+//     requantize|reinterpret OPERAND QPARAMS
 //     relu OPERAND LOWEST HIGHEST
-//     leaky OPERAND GRID ALPHA
-//     add OPERAND OPERAND GRID
-//     resize OPERAND GRID HEIGHT WIDTH
+//     leaky OPERAND QPARAMS ALPHA
+//     add OPERAND OPERAND QPARAMS
+//     resize OPERAND QPARAMS HEIGHT WIDTH
 //     reshape OPERAND HEIGHT WIDTH CHANNELS
 //     depth_to_space OPERAND BLOCK
-//     concat GRID AXIS COUNT OPERAND...
+//     concat QPARAMS AXIS COUNT OPERAND...
 //     split OPERAND AXIS COUNT SIZE...
 //     output OPERAND
 //
@@ -66,7 +66,7 @@ template <typename T> T read(std::istream& words) {
     return value;
 }
 
-sl::QuantizationInfo readGrid(std::istream& words) {
+sl::QuantizationInfo readQuantization(std::istream& words) {
     const auto scale = read<float>(words);
     return sl::QuantizationInfo(read<int32_t>(words), scale);
 }
@@ -77,7 +77,7 @@ sl::TensorShape readShape(std::istream& words) {
 
 sl::TensorInfo readFeatureMap(std::istream& words) {
     const auto shape = readShape(words);
-    return sl::TensorInfo(shape, sl::DataType::INT8_QUANTIZED, sl::DataFormat::NHWC, readGrid(words));
+    return sl::TensorInfo(shape, sl::DataType::INT8_QUANTIZED, sl::DataFormat::NHWC, readQuantization(words));
 }
 
 Window readWindow(std::istream& words) {
@@ -187,7 +187,7 @@ class Builder {
     }
 
     Added convolve(const std::string& name, const std::shared_ptr<sl::Operand>& image, std::istream& words) {
-        const auto grid = readGrid(words);
+        const auto quantization = readQuantization(words);
         const auto window = readWindow(words);
         const auto outputs = read<uint32_t>(words);
         const auto scaleCount = read<size_t>(words);
@@ -208,7 +208,7 @@ class Builder {
                                       symmetric(scales, 3));
         const auto weights = sl::AddConstant(network_, weightsInfo, steps.data()).tensor;
         const auto bias = sl::AddConstant(network_, biasInfo, offsets.data()).tensor;
-        const sl::ConvolutionInfo info(window.padding, window.stride, grid);
+        const sl::ConvolutionInfo info(window.padding, window.stride, quantization);
         if (isDepthwise) {
             return sl::AddDepthwiseConvolution(network_, *image, *bias, *weights, info);
         }
@@ -219,13 +219,13 @@ class Builder {
     }
 
     uint32_t concatenate(std::istream& words) {
-        const auto grid = readGrid(words);
+        const auto quantization = readQuantization(words);
         const auto axis = read<uint32_t>(words);
         std::vector<sl::Operand*> parts;
         for (auto count = read<size_t>(words); count > 0; --count) {
             parts.push_back(readValue(words).operand.get());
         }
-        return keep(sl::AddConcatenation(network_, parts, sl::ConcatenationInfo(axis, grid)));
+        return keep(sl::AddConcatenation(network_, parts, sl::ConcatenationInfo(axis, quantization)));
     }
 
     uint32_t split(sl::Operand& image, std::istream& words) {
@@ -259,27 +259,29 @@ class Builder {
             return sl::AddMeanXy(network_, image);
         }
         if (name == "requantize") {
-            return sl::AddRequantize(network_, image, sl::RequantizeInfo(readGrid(words)));
+            return sl::AddRequantize(network_, image, sl::RequantizeInfo(readQuantization(words)));
         }
         if (name == "reinterpret") {
-            return sl::AddReinterpretQuantization(network_, image, sl::ReinterpretQuantizationInfo(readGrid(words)));
+            return sl::AddReinterpretQuantization(network_, image,
+                                                  sl::ReinterpretQuantizationInfo(readQuantization(words)));
         }
         if (name == "relu") {
             const auto lowest = read<int16_t>(words);
             return sl::AddRelu(network_, image, sl::ReluInfo(lowest, read<int16_t>(words)));
         }
         if (name == "leaky") {
-            const auto grid = readGrid(words);
-            return sl::AddLeakyRelu(network_, image, sl::LeakyReluInfo(read<float>(words), grid));
+            const auto quantization = readQuantization(words);
+            return sl::AddLeakyRelu(network_, image, sl::LeakyReluInfo(read<float>(words), quantization));
         }
         if (name == "add") {
             const Value other = readValue(words);
-            return sl::AddAddition(network_, image, *other.operand, readGrid(words));
+            return sl::AddAddition(network_, image, *other.operand, readQuantization(words));
         }
         if (name == "resize") {
-            const auto grid = readGrid(words);
+            const auto quantization = readQuantization(words);
             const auto height = read<uint32_t>(words);
-            const sl::ResizeInfo info(sl::ResizeAlgorithm::NEAREST_NEIGHBOUR, height, read<uint32_t>(words), grid);
+            const sl::ResizeInfo info(sl::ResizeAlgorithm::NEAREST_NEIGHBOUR, height, read<uint32_t>(words),
+                                      quantization);
             return sl::AddResize(network_, image, info);
         }
         if (name == "reshape") {

@@ -22,7 +22,10 @@ from graphfix.passes.base import Context, Curve, Fidelity, Pass
 
 _REFIT_SAMPLES = (24, 100)
 _WORTH_A_FINER_MODE = 0.003
-"""The share of a layer's variance by which its error must fall. That seldom removes more than two thirds of it."""
+"""The share of a layer's variance by which its error must fall. That seldom removes more than two thirds of it.
+
+A side branch for these few layers wins 0.4 AP on YOLO11n. One for every layer wins nothing more on its pose model.
+"""
 
 
 @dataclass(frozen=True)
