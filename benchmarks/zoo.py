@@ -21,7 +21,10 @@ from graphfix import cli
 IMAGENET = "--mean 0.485,0.456,0.406 --std 0.229,0.224,0.225"
 ANCHORS = "--anchors 12,18,37,49,52,132,115,74,119,199,243,238 --xy-scale 1.05,1.1"
 SECOND_METRICS = ("box AP50", "abs rel")
-COLUMNS = "Model, NPU share, NPU stages, Vendor compile, Cycles, Agreement, Metric, Float, Build, Also, Size, Steps"
+COLUMNS = (
+    "Model, NPU share, NPU stages, Vendor compile, Cycles, Agreement, Metric, Float, Build, Also, Size, Steps, "
+    "Kept, Estimated, Status, Warnings"
+)
 
 
 @dataclass(frozen=True)
@@ -35,7 +38,7 @@ ZOO = {
     "yolo11n_dynamic": Entry("--input-shape 1,3,640,640", None),
     "yolo11n_pose": Entry(),
     "yolov5n": Entry(),
-    "yolox_nano": Entry("--bgr --scale 1", None),
+    "yolox_nano": Entry("--bgr --scale 1"),
     "yolov3_mobilenetv2_nano": Entry(f"--fit stretch {ANCHORS}"),
     "simplepose_nano": Entry(f"--fit crop {IMAGENET}"),
     "efficientnet_lite0": Entry("--fit crop --scale 1 --mean 127 --std 128", "imagenet_sample"),
@@ -43,7 +46,7 @@ ZOO = {
     "resnet50": Entry(f"--fit crop {IMAGENET}", "imagenet_sample"),
     "mobilenetv2_qdq": Entry(f"--fit crop {IMAGENET}", None),
     "tcmonodepth_small": Entry("--fit stretch --scale 1 --decoder inverse-depth"),
-    "nanodet_m_320": Entry("--bgr --scale 1 --mean 103.53,116.28,123.675 --std 57.375,57.12,58.395", None),
+    "nanodet_m_320": Entry("--bgr --scale 1 --mean 103.53,116.28,123.675 --std 57.375,57.12,58.395"),
     "selfie_seg_nhwc": Entry("--fit stretch", None),
     "ppocr_cls_mobilenetv3": Entry("--fit stretch --bgr --mean 0.5 --std 0.5 --input-shape 1,3,48,192", None),
 }
@@ -80,6 +83,10 @@ def row(name: str, report: dict) -> str:
         next((f"{name} {a:.3g} to {b:.3g}" for name, (a, b) in others.items() if name in SECOND_METRICS), ""),
         f"{(size['packed_bytes'] or size['parameters']) / (4 * size['source_parameters']):.1%}" if size else "",
         report["recovery"]["steps"] if report["recovery"] else "",
+        f"{accuracy['build'] / accuracy['source']:.1%}" if accuracy else "",
+        "" if (kept := report["verdict"]["kept"]) is None else f"{kept:.1%}",
+        report["status"],
+        len(report["warnings"]),
     ]
     return "| " + " | ".join(map(str, cells)) + " |"
 

@@ -12,7 +12,7 @@ import numpy as np
 
 from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.npz import load_arrays
-from graphfix.artifact.reader import Stages, stage_path
+from graphfix.artifact.reader import Stages, opened, stage_path
 from graphfix.backends.ethos_n.rtvm import read_outputs
 from graphfix.backends.ports import PortEntry, StageEntry, from_ports
 from graphfix.data.inputs import Feeds
@@ -60,7 +60,12 @@ class Comparison:
 
 def compare(folder: Path, files: Sequence[Path], tolerance: Tolerance) -> Comparison:
     """Each file holds the outputs of one NPU stage, run on that stage's sample input."""
-    manifest, result = Manifest.read(folder), Comparison()
+    with opened(folder) as manifest:
+        return _compare(folder, manifest, files, tolerance)
+
+
+def _compare(folder: Path, manifest: Manifest, files: Sequence[Path], tolerance: Tolerance) -> Comparison:
+    result = Comparison()
     stages = [stage for stage in manifest.stages if stage.has_ports]
     if not stages:
         raise GraphfixError(f"{folder} is built for {manifest.target}, and has no int8 NPU stage to compare")

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import json
 from dataclasses import asdict, dataclass, field, fields
-from pathlib import Path
+from pathlib import Path, PureWindowsPath
 from typing import Any, TypeVar
 
 from graphfix.backends.base import Backend
@@ -65,7 +65,7 @@ class Manifest:
             content["stages"] = [_known_fields(StageEntry, stage) for stage in content["stages"]]
             manifest = _known_fields(cls, content)
             manifest._check()
-        except (KeyError, TypeError) as error:
+        except (KeyError, TypeError, ValueError) as error:
             raise GraphfixError(f"{path} is damaged: {error}") from error
         return manifest
 
@@ -80,11 +80,21 @@ class Manifest:
         self.preprocess.describe()
         if not (isinstance(self.backend, dict) and isinstance(self.options, dict)):
             raise TypeError("backend and options must be objects")
+        if not isinstance(self.files, list):
+            raise TypeError("files must be a list")
+        for name in [*self.files, *(name for stage in self.stages for name in (stage.file, stage.name))]:
+            check_file_name(name)
         known = {entry.name for entry in self.inputs}
         for inputs, outputs in [*((stage.inputs, stage.outputs) for stage in self.stages), (self.outputs, [])]:
             if missing := [entry.name for entry in inputs if entry.name not in known]:
                 raise KeyError(f"no stage computes {missing[0]}")
             known.update(entry.name for entry in outputs)
+
+
+def check_file_name(name: object) -> None:
+    """A build may come from anyone, and must not make graphfix read or remove a file elsewhere."""
+    if not isinstance(name, str) or name in ("", "..") or "\0" in name or PureWindowsPath(name).name != name:
+        raise ValueError(f"{name!r} is not the name of a file inside the build's folder")
 
 
 def _known_fields(kind: type[_Entry], content: dict[str, Any]) -> _Entry:

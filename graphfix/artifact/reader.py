@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
 import onnx
 
 from graphfix.artifact.manifest import Manifest
+from graphfix.artifact.swap import settled
 from graphfix.backends.base import Backend, StageRunner
 from graphfix.backends.ports import StageEntry, from_ports, to_ports
 from graphfix.backends.tflite.graph import Graph
@@ -21,7 +23,20 @@ from graphfix.ir.runtime import Session, checked_feeds
 
 def open_build(path: str | os.PathLike[str]) -> Build:
     """Open a folder that `graphfix run` wrote."""
-    return Build(Path(path), Manifest.read(Path(path)))
+    with opened(Path(path)) as manifest:
+        return Build(Path(path), manifest)
+
+
+@contextmanager
+def opened(folder: Path) -> Iterator[Manifest]:
+    """No run replaces the build while this is open."""
+    with settled(folder):
+        yield Manifest.read(folder)
+
+
+def files_of(folder: Path) -> list[Path]:
+    with opened(folder) as manifest:
+        return [folder / name for name in manifest.files]
 
 
 class Build:

@@ -1,60 +1,114 @@
-"""Replaces a build folder whole, or not at all."""
+"""Puts a build in its folder whole, or not at all. The folder stays in place, and so do the user's files in it."""
 
 from __future__ import annotations
 
 import os
-import shutil
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from graphfix.artifact.manifest import FILE_NAME, Manifest
+from graphfix.artifact.swap import settled, swap
+from graphfix.data.scratch import clear_abandoned, scratch_folder
 from graphfix.errors import GraphfixError
 
+UNCOMPILED = "uncompiled"
+"""The subfolder for a build that the vendor's compiler failed on."""
 _COMPILED_FROM = {".tar": ".tflite", "_vela.tflite": ".tflite", ".engine": ".onnx"}
 
 
-def check_destination(folder: Path, inputs: Sequence[Path]) -> list[str]:
-    """The files of the earlier build there, if any. Refuses a place where something could be lost."""
+def check_destination(folder: Path, inputs: Sequence[Path]) -> None:
+    """Refuses a place where something could be lost."""
     if folder.exists() and not folder.is_dir():
         raise GraphfixError(f"{folder} is a file; the output must be a folder")
     if Path.cwd().is_relative_to(folder.resolve()):
         raise GraphfixError(f"{folder} holds the current folder; name one of its own for the build")
-    if not (folder / FILE_NAME).exists():
-        return []
-    earlier = Manifest.read(folder).files
-    for path in inputs:
-        if path.resolve().parent == folder.resolve() and path.resolve().name in earlier:
-            raise GraphfixError(f"{path} is an input, and the build would replace it; choose another output folder")
-    return earlier
+    with settled(folder):
+        _earlier_files(folder, inputs)
 
 
-@contextmanager
-def staged(folder: Path, inputs: Sequence[Path]) -> Iterator[Path]:
-    """An empty folder to build in. On success it takes `folder`'s place, with the user's own files moved over."""
-    check_destination(folder, inputs)
-    folder = folder.resolve()
-    staging, retired = (folder.with_name(f".{folder.name}.{os.getpid()}.{role}") for role in ("partial", "old"))
-    try:
-        staging.mkdir(parents=True)
-        yield staging
-        earlier = check_destination(folder, inputs)
-        kept = [path.name for path in folder.iterdir() if path.name not in earlier] if folder.exists() else []
-        if clashes := [name for name in kept if (staging / name).exists() and not _is_hand_compiled(name, earlier)]:
+@dataclass(frozen=True)
+class Staging:
+    files: Path
+    """An empty folder to build in, hidden inside the destination, so that both are on one file system."""
+    destination: Path
+    inputs: Sequence[Path]
+
+    def publish(self, manifest: Manifest, only_over: Manifest | None = None) -> None:
+        """Replace the earlier build, which must be `only_over` if that is given."""
+        with settled(self.destination):
+            if only_over is not None and Manifest.read(self.destination) != only_over:
+                raise GraphfixError(f"another run has replaced the build in {self.destination} meanwhile")
+            self._move_to(self.destination, manifest)
+            with suppress(GraphfixError, OSError):  # It is out of date now, but in nobody's way.
+                _remove_build(self.destination / UNCOMPILED, self.inputs)
+
+    def set_aside(self, manifest: Manifest) -> Path:
+        """Keep the files in a subfolder, and the earlier build as it is."""
+        folder = self.destination / UNCOMPILED
+        with settled(self.destination):
+            folder.mkdir(exist_ok=True)
+            with settled(folder):
+                self._move_to(folder, manifest)
+        return folder
+
+    def _move_to(self, folder: Path, manifest: Manifest) -> None:
+        names = sorted({FILE_NAME, *(path.name for path in self.files.iterdir())})
+        replace(manifest, files=names).write(self.files)
+        earlier = _earlier_files(folder, self.inputs)
+        others = [path.name for path in folder.iterdir() if path.name not in earlier]
+        # One compiled by hand from the earlier model must not pass for the new one's.
+        rename = {name: _free_name(folder, f"{name}.previous") for name in others if _is_hand_compiled(name, earlier)}
+        if clashes := [name for name in others if name in names and name not in rename]:
             raise GraphfixError(
                 f"{folder / clashes[0]} is not from an earlier build; move it, or choose another folder"
             )
-        if folder.exists():
-            folder.rename(retired)
-        staging.rename(folder)
-        for name in kept:  # One compiled by hand from the earlier model must not pass for the new one's.
-            new_name = _free_name(folder, retired, f"{name}.previous") if _is_hand_compiled(name, earlier) else name
-            (retired / name).rename(folder / new_name)
-        shutil.rmtree(retired, ignore_errors=True)
+        swap(folder, self.files, [name for name in earlier if name not in names], rename)
+
+
+@contextmanager
+def staged(folder: Path, inputs: Sequence[Path]) -> Iterator[Staging]:
+    """Unless it is published or set aside, nothing is left of it."""
+    check_destination(folder, inputs)
+    clear_abandoned()
+    try:
+        with ExitStack() as stack:
+            if not folder.exists():
+                stack.callback(_remove_if_empty, folder)
+            files = None
+            while files is None:  # Another run that made the folder may fail just now, and remove it.
+                folder.resolve().mkdir(parents=True, exist_ok=True)
+                with settled(folder) as exists:
+                    files = stack.enter_context(scratch_folder(folder.resolve())) if exists else None
+            yield Staging(files, folder, inputs)
     except OSError as error:
         raise GraphfixError(f"cannot write the build to {folder}: {error.strerror}") from error
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)
+
+
+def _earlier_files(folder: Path, inputs: Sequence[Path]) -> list[str]:
+    if not (folder / FILE_NAME).exists():
+        return []
+    listed = [FILE_NAME, *Manifest.read(folder).files]
+    for path in inputs:
+        if path.resolve().parent == folder.resolve() and path.resolve().name in listed:
+            raise GraphfixError(f"{path} is an input, and the build would replace it; choose another output folder")
+    return [name for name in dict.fromkeys(listed) if not (folder / name).is_dir()]
+
+
+def _remove_build(folder: Path, inputs: Sequence[Path]) -> None:
+    if folder.is_symlink():
+        return
+    with settled(folder):
+        if names := _earlier_files(folder, inputs):
+            for name in reversed(names):  # The manifest last, so that the next run can go on after a kill.
+                (folder / name).unlink(missing_ok=True)
+            folder.rmdir()
+
+
+def _remove_if_empty(folder: Path) -> None:
+    with suppress(OSError, GraphfixError), settled(folder):
+        folder.rmdir()
 
 
 def _is_hand_compiled(name: str, earlier: Sequence[str]) -> bool:
@@ -63,7 +117,7 @@ def _is_hand_compiled(name: str, earlier: Sequence[str]) -> bool:
     )
 
 
-def _free_name(folder: Path, retired: Path, name: str) -> str:
-    while (folder / name).exists() or (retired / name).exists():
+def _free_name(folder: Path, name: str) -> str:
+    while os.path.lexists(folder / name):
         name += "~"
     return name

@@ -126,7 +126,7 @@ class Backend(Protocol):
     def simulate(self, file: Path, entry: StageEntry) -> StageRunner: ...
 
     def compile(self, file: Path, destination: Path, tools: Toolchain) -> Compilation:
-        """Write the result beside `file`. The folder will be moved to `destination`, which a command should name."""
+        """Write the result beside `file`. The files will be moved to `destination`, which a command should name."""
 
     def unsafe_forms(self, file: Path) -> list[str]:
         """A warning for each form in a stored stage that the compiler is known to get wrong."""

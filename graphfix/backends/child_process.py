@@ -9,44 +9,77 @@ import shlex
 import signal
 import subprocess
 import sys
-from collections.abc import Mapping, Sequence
+import time
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
+from threading import Event
 
+from graphfix.data.scratch import scratch_folder
 from graphfix.errors import GraphfixError
 
 _NATIVE_TRACE = re.compile(r"^Stack trace:\n(?:[ \t].*\n?)*", re.MULTILINE)
 """TVM prints this after the cause when it aborts."""
+_POLL_SECONDS = 0.2
 
 
-def run_child(label: str, command: Sequence[str], folder: Path, timeout: float) -> str:
-    """Its standard output. Any failure is one error that ends with the child's last words."""
-    environment = os.environ | {"TOPHUB_LOCATION": "NONE"}  # Or TVM tries to download tuning logs.
-    try:
-        child = subprocess.Popen(
-            command,
-            cwd=folder,
-            env=environment,
-            stdin=subprocess.DEVNULL,
-            stdout=subprocess.PIPE,
-            stderr=subprocess.PIPE,
-            errors="replace",
-            start_new_session=True,
-        )
-    except OSError as error:
-        raise GraphfixError(f"cannot start {label} ({command[0]}): {error.strerror}") from error
-    with child:
+def run_child(label: str, command: Sequence[str], folder: Path, timeout: float, stop: Event | None = None) -> str:
+    """Its standard output. Any failure is one error that ends with the child's last words.
+
+    Ctrl-C reaches only the main thread, which sets `stop` to end a child that another thread runs.
+    """
+    with scratch_folder() as temporary:
+        # Without the first, TVM tries to download tuning logs.
+        environment = os.environ | {"TOPHUB_LOCATION": "NONE", "TMPDIR": str(temporary)}
         try:
-            output, errors = child.communicate(timeout=timeout)
-        except BaseException as error:
-            _kill_with_its_children(child.pid)
-            if isinstance(error, subprocess.TimeoutExpired):
-                raise GraphfixError(f"{label} did not finish within {timeout:g} s") from error
-            raise
+            child = subprocess.Popen(
+                command,
+                cwd=folder,
+                env=environment,
+                stdin=subprocess.DEVNULL,
+                stdout=subprocess.PIPE,
+                stderr=subprocess.PIPE,
+                errors="replace",
+                start_new_session=True,
+            )
+        except OSError as error:
+            raise GraphfixError(f"cannot start {label} ({command[0]}): {error.strerror}") from error
+        with child:
+            try:
+                with _dying_with_this_process(child.pid):
+                    output, errors = _wait(label, child, timeout, stop or Event())
+            except BaseException:
+                _kill_with_its_children(child.pid)
+                raise
     if child.returncode:
         how = _ending(child.returncode)
         last_words = _NATIVE_TRACE.sub("", errors.strip() or output).strip().rpartition("\n")[2].strip()[:400]
         raise GraphfixError(f"{label} {how}" + (f": {last_words}" if last_words else ""))
     return output
+
+
+def _wait(label: str, child: subprocess.Popen[str], timeout: float, stop: Event) -> tuple[str, str]:
+    deadline = time.monotonic() + timeout
+    while not stop.is_set():
+        if (left := deadline - time.monotonic()) <= 0:
+            raise GraphfixError(f"{label} did not finish within {timeout:g} s")
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            return child.communicate(timeout=min(left, _POLL_SECONDS))
+    raise GraphfixError(f"{label} was stopped")
+
+
+@contextlib.contextmanager
+def _dying_with_this_process(group: int) -> Iterator[None]:
+    """SIGKILL runs no handler here, but it closes a pipe. A shell waits for that, and then kills the group."""
+    if sys.platform == "win32":
+        yield
+        return
+    guard = ["/bin/sh", "-c", f"read _; kill -s KILL -- -{group}"]
+    quiet = subprocess.DEVNULL
+    with subprocess.Popen(guard, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, start_new_session=True) as shell:
+        try:
+            yield
+        finally:
+            shell.kill()
 
 
 def _kill_with_its_children(pid: int) -> None:
@@ -69,7 +102,22 @@ def command_line(words: Sequence[str], environment: Mapping[str, str] | None = N
     settings = [f"{name}={value}" for name, value in (environment or {}).items()]
     if sys.platform == "win32":
         return " && ".join([*(f'set "{setting}"' for setting in settings), subprocess.list2cmdline(words)])
-    return shlex.join([*settings, *words])
+    return posix_command_line([*settings, *words])
+
+
+def posix_command_line(words: Sequence[str]) -> str:
+    return " ".join(map(_quoted, words))
+
+
+def _quoted(word: str) -> str:
+    """Control characters are spelled out, in the shell's own way, so that they cannot act on the terminal."""
+    if word.isprintable():
+        return shlex.quote(word)
+    spelled = (
+        each if each.isprintable() and each not in "\\'" else "".join(f"\\{byte:03o}" for byte in os.fsencode(each))
+        for each in word
+    )
+    return f"$'{''.join(spelled)}'"
 
 
 def command_words(line: str) -> list[str]:

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import os
-import shlex
 import shutil
 from pathlib import Path
 
 from graphfix.backends.base import Compilation, Toolchain
-from graphfix.backends.child_process import run_child
+from graphfix.backends.child_process import posix_command_line, run_child
 from graphfix.backends.float16 import Float16Backend
 from graphfix.errors import GraphfixError
 
@@ -23,7 +22,7 @@ class TensorRtBackend(Float16Backend):
         result = file.with_suffix(".engine")
         program = shutil.which("trtexec", path=os.pathsep.join([*os.get_exec_path(), _JETPACK_FOLDER]))
         if program is None:  # The command is for the Jetson's own shell.
-            command = shlex.join(["trtexec", *_arguments(destination / file.name)])
+            command = posix_command_line(["trtexec", *_arguments(destination / file.name)])
             return Compilation(result.name, "skipped", "this step did not run: there is no trtexec here", command)
         run_child("trtexec", [str(Path(program).absolute()), *_arguments(Path(file.name))], file.parent, tools.timeout)
         if not result.is_file():

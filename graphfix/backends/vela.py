@@ -5,7 +5,6 @@ from __future__ import annotations
 import csv
 import re
 import sys
-import tempfile
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from importlib.util import find_spec
@@ -15,6 +14,7 @@ from typing import TYPE_CHECKING
 from graphfix.backends.base import Compilation, Toolchain
 from graphfix.backends.child_process import command_line, run_child
 from graphfix.backends.tflite.backend import TfliteBackend
+from graphfix.data.scratch import scratch_folder
 from graphfix.errors import GraphfixError
 from graphfix.quantize.forms import Int8Forms
 
@@ -55,12 +55,12 @@ class VelaBackend(TfliteBackend):
             command = command_line(["vela", str(destination / file.name), *flags, "--output-dir", str(destination)])
             detail = "this step did not run: Vela is not installed; it is the extra `vela`"
             return Compilation(result, "skipped", detail, command)
-        with tempfile.TemporaryDirectory(dir=file.parent) as folder:
-            words = [sys.executable, "-P", "-m", "ethosu.vela", file.name, *flags, "--output-dir", folder]
+        with scratch_folder(file.parent) as folder:
+            words = [sys.executable, "-P", "-m", "ethosu.vela", file.name, *flags, "--output-dir", folder.name]
             if on_cpu := cpu_operators(run_child("Vela", words, file.parent, tools.timeout)):
                 raise GraphfixError(f"Vela left {on_cpu} operators of {file.name} on the CPU, but the plan was none")
-            (summary,) = csv.DictReader(next(Path(folder).glob("*_summary_*.csv")).read_text("utf-8").splitlines())
-            Path(folder, result).rename(file.with_name(result))
+            (summary,) = csv.DictReader(next(folder.glob("*_summary_*.csv")).read_text("utf-8").splitlines())
+            (folder / result).rename(file.with_name(result))
         return _compiled(result, summary)
 
 

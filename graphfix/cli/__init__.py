@@ -8,15 +8,32 @@ import os
 import sys
 import traceback
 from collections.abc import Sequence
+from typing import NoReturn
 
 from graphfix.cli import compare, infer, lint, passes, profile, rewrite, rule, run, selftest, sensitivity, targets
+from graphfix.cli import compile as compile_command
 from graphfix.cli import eval as eval_command
 from graphfix.cli.defaults import Commands, add_settings_flags, parse_with_settings
-from graphfix.cli.process import native_chatter_dropped, quick_onnxsim_import
+from graphfix.cli.printing import NobodyReads, checked_output, tell
+from graphfix.cli.process import native_chatter_dropped, quick_onnxsim_import, stop_signals_as_ctrl_c
 from graphfix.config.messages import printable
 from graphfix.errors import GraphfixError, TooMuchLost
 
-_COMMANDS = (run, lint, profile, sensitivity, rewrite, infer, compare, selftest, eval_command, rule, passes, targets)
+_COMMANDS = (
+    run,
+    compile_command,
+    lint,
+    profile,
+    sensitivity,
+    rewrite,
+    infer,
+    compare,
+    selftest,
+    eval_command,
+    rule,
+    passes,
+    targets,
+)
 FAILED = 1
 ERROR = 2
 INTERRUPTED = 130
@@ -30,8 +47,13 @@ class _Version(argparse.Action):
         parser.exit()
 
 
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        super().error(printable(message))  # It may quote a file's name.
+
+
 def make_parser() -> tuple[argparse.ArgumentParser, Commands]:
-    parser = argparse.ArgumentParser(
+    parser = _Parser(
         prog="graphfix",
         description="Rewrite, quantize and compile an ONNX vision model for a small NPU.",
         epilog="example: graphfix run model.onnx --target ethos-n78 --calib images/ -o build",
@@ -48,22 +70,18 @@ def make_parser() -> tuple[argparse.ArgumentParser, Commands]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")  # Node names can be in any script, and pipes cannot.
     try:
-        args = parse_with_settings(*make_parser(), sys.argv[1:] if argv is None else argv)
-        with native_chatter_dropped(), quick_onnxsim_import():
-            status = args.handler(args)
-        sys.stdout.flush()
-        return status
+        with checked_output(), stop_signals_as_ctrl_c():
+            args = parse_with_settings(*make_parser(), sys.argv[1:] if argv is None else argv)
+            with native_chatter_dropped(), quick_onnxsim_import():
+                return args.handler(args)
     except GraphfixError as error:
-        print("graphfix: error:", "\n".join(map(printable, str(error).split("\n"))), file=sys.stderr)
+        tell(f"error: {error}")
         return FAILED if isinstance(error, TooMuchLost) else ERROR
     except KeyboardInterrupt:
-        print("graphfix: interrupted", file=sys.stderr)
+        tell("interrupted")
         return INTERRUPTED
-    except BrokenPipeError:  # As with `| head`. Python flushes once more as it exits.
-        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+    except NobodyReads:
         return ERROR
     except Exception:  # Python's own status would be 1, which means findings.
         traceback.print_exc()

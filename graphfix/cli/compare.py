@@ -7,6 +7,7 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from graphfix.cli.printing import say
 from graphfix.errors import GraphfixError
 
 if TYPE_CHECKING:
@@ -50,23 +51,22 @@ def run(args: argparse.Namespace) -> int:
 
 def _compare_build(args: argparse.Namespace, tolerance: Tolerance) -> int:
     from graphfix.artifact.compare import compare
-    from graphfix.artifact.manifest import Manifest
     from graphfix.artifact.npz import save_arrays
-    from graphfix.config.messages import printable
+    from graphfix.artifact.reader import files_of
     from graphfix.ir.files import refuse_overwriting
 
     if args.output:
-        refuse_overwriting(args.output, *args.files, *(args.build / name for name in Manifest.read(args.build).files))
+        refuse_overwriting(args.output, *args.files, *files_of(args.build))
     result = compare(args.build, args.files, tolerance)
-    print(f"Tolerance for each output, in int8 steps: {args.mean_steps:g} on average, {args.max_steps:g} at most")
+    say(f"Tolerance for each output, in int8 steps: {args.mean_steps:g} on average, {args.max_steps:g} at most")
     for line in _lines(result):
-        print(printable(line))
+        say(line)
     if args.output and result.outputs:
         save_arrays(args.output, result.outputs)
     elif args.output:
-        print(f"Note: {args.output} was not written, because the CPU head did not run")
+        say(f"Note: {args.output} was not written, because the CPU head did not run")
     if failed := sum(not check.passed for check in result.ports):
-        print(f"DIFFERS: {failed} of {len(result.ports)} outputs checked are outside the tolerance")
+        say(f"DIFFERS: {failed} of {len(result.ports)} outputs checked are outside the tolerance")
         return DIFFERS
     if result.missing:
         raise GraphfixError("the check is incomplete: some outputs are missing")
@@ -104,17 +104,16 @@ def _blank_notes(checks: Sequence[PortCheck]) -> Iterator[str]:
 
 def _compare_kit(args: argparse.Namespace, tolerance: Tolerance) -> int:
     from graphfix.artifact.selftest.check import FORM_STEPS, check_kit
-    from graphfix.config.messages import printable
 
     if args.output:
         raise GraphfixError("-o saves a model's outputs, and a self-test kit has none")
     outcomes = check_kit(args.build, args.files, tolerance)
-    print(
+    say(
         f"Tolerance in int8 steps: {FORM_STEPS} for a form; "
         f"{tolerance.mean_steps:g} on average and {tolerance.max_steps:g} at most for a prefix"
     )
     for line in _kit_lines(outcomes):
-        print(printable(line))
+        say(line)
     if any(each.differs for each in outcomes):
         return DIFFERS
     if missing := [each.test.name for each in outcomes if not each.ports]:

@@ -12,10 +12,13 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphfix.cli.image_flags import add_image_flags, preprocess_from
+from graphfix.cli.printing import say, warn
+from graphfix.config.messages import printable
 from graphfix.data.preprocess import Preprocess
 from graphfix.evaluate.options import EvalOptions
 
 if TYPE_CHECKING:
+    from graphfix.data.inputs import Feeds
     from graphfix.evaluate.scoring import Runner, Score
 
 
@@ -47,8 +50,8 @@ def add_decoder_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument(
         "--decoder",
         metavar="NAME",
-        help="yolov3, yolov5, yolov8 (also YOLO11), yolo-pose, heatmaps, classes, depth, relative-depth, "
-        "inverse-depth, or your own module:function (default: from the outputs)",
+        help="yolov3, yolov5, yolov8 (also YOLO11), yolo-pose, yolox, end-to-end, distances, heatmaps, classes, "
+        "depth, relative-depth, inverse-depth, or your own module:function (default: from the outputs)",
     )
     group.add_argument("--anchors", type=numbers, metavar="W,H,...", help="YOLOv3 anchors, finest grid first")
     group.add_argument("--xy-scale", type=numbers, metavar="S,...", help="Darknet's scale_x_y, finest grid first")
@@ -75,6 +78,13 @@ def run(args: argparse.Namespace) -> int:
     # An ONNX file stores no preprocessing, so it borrows that of the build it is compared with.
     borrowed = next((each for each in stored if each), Preprocess())
     settings = [preprocess_from(args, each or borrowed) for each in stored]
+    problems: list[str] = []
+
+    def look(samples: Sequence[Feeds]) -> None:
+        problems.extend(_problems(args.models[0], samples, settings[0], options))
+        for text in problems:
+            warn(text)
+
     with Progress(console=Console(stderr=True), transient=True, disable=not sys.stderr.isatty()) as bar:
         task = bar.add_task("Scoring", total=None)
         scores = evaluate(
@@ -83,16 +93,31 @@ def run(args: argparse.Namespace) -> int:
             settings,
             options,
             lambda done, total: bar.update(task, completed=done, total=total),
+            look=look,
         )
     if args.json:
         results = [
             {"model": str(path), "headline": score.headline, **asdict(score), "preprocess": asdict(setting)}
             for path, score, setting in zip(args.models, scores, settings, strict=True)
         ]
-        print(json.dumps({"version": 1, "results": results}, indent=2))
+        print(json.dumps({"version": 1, "results": results, "warnings": problems}, indent=2))
     else:
         _print_table(args.models, scores, settings)
     return 0
+
+
+def _problems(first: Path, samples: Sequence[Feeds], preprocess: Preprocess, options: EvalOptions) -> list[str]:
+    """A build is not tried with other preprocessing: its int8 ranges hold only for its own."""
+    from graphfix.data.quality import sample_problems
+    from graphfix.evaluate.suitability import data_problems
+    from graphfix.ir.files import load
+    from graphfix.ir.runnable import with_fixed_inputs
+
+    if not samples:
+        return []
+    if first.is_dir():
+        return [problem.text for problem in sample_problems(samples)]
+    return [problem.text for problem in data_problems(with_fixed_inputs(load(first)), samples, preprocess, options)]
 
 
 def _open(path: Path) -> tuple[Runner, Preprocess | None]:
@@ -118,20 +143,21 @@ def _print_table(models: Sequence[Path], scores: Sequence[Score], settings: Sequ
     table = Table("", box=box.SIMPLE_HEAD)
     names_differ = len({path.name for path in models}) == len(models)
     for path in models:
-        table.add_column(path.name if names_differ and path.name else str(path), justify="right", overflow="fold")
+        title = printable(path.name if names_differ and path.name else str(path))
+        table.add_column(title, justify="right", overflow="fold")
     for metric, baseline in first.metrics.items():
         digits = 3 if metric in DEPTH_ERRORS else 1
         values = [score.metrics[metric] for score in scores[1:]]
         changes = (f"{value:.{digits}f} ({value - baseline:+z.{digits}f})" for value in values)
-        table.add_row(metric, f"{baseline:.{digits}f}", *changes)
+        table.add_row(printable(metric), f"{baseline:.{digits}f}", *changes)
 
     against = f"the {first.labels}" if first.labels else f"the predictions of {models[0]}"
     decoders = ", ".join(dict.fromkeys(score.decoder for score in scores))
     images = "; ".join(dict.fromkeys(setting.describe() for setting in settings))
-    console.print(f"{first.task.capitalize()} on {first.images} images, against {against}", soft_wrap=True)
-    console.print(f"Decoder: {decoders}. Images: {images}.", soft_wrap=True)
+    say(f"{first.task.capitalize()} on {first.images} images, against {against}")
+    say(f"Decoder: {decoders}. Images: {images}.")
     console.print(table)
     if not first.labels:
-        console.print("No labels were found: this is agreement with the first model, not accuracy.", soft_wrap=True)
+        say("No labels were found: this is agreement with the first model, not accuracy.")
     for note in dict.fromkeys(note for score in scores for note in score.notes):
-        console.print(f"Note: {note}", soft_wrap=True)
+        say(f"Note: {note}")

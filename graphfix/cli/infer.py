@@ -6,6 +6,7 @@ import argparse
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+from graphfix.cli.printing import say
 from graphfix.errors import GraphfixError
 
 if TYPE_CHECKING:
@@ -33,19 +34,19 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from graphfix.artifact import open_build
-    from graphfix.artifact.manifest import Manifest
     from graphfix.artifact.npz import save_arrays
+    from graphfix.artifact.reader import files_of
     from graphfix.ir.files import refuse_overwriting
 
     build, source = open_build(args.build), args.input or args.build / "sample_input.npz"
     if args.output:
-        refuse_overwriting(args.output, source, *(args.build / name for name in Manifest.read(args.build).files))
+        refuse_overwriting(args.output, source, *files_of(args.build))
     outputs = build.run(_feeds(build, source))
     if args.output:
         save_arrays(args.output, outputs)
     for name, values in outputs.items():
         extremes = f", {values.min():.4g} to {values.max():.4g}" if values.size else ""
-        print(f"{name}: {'x'.join(map(str, values.shape))} {values.dtype}{extremes} (simulated)")
+        say(f"{name}: {'x'.join(map(str, values.shape))} {values.dtype}{extremes} (simulated)")
     return 0
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from graphfix.cli import option_flags
+from graphfix.cli.printing import tell
 from graphfix.config.messages import printable
 from graphfix.errors import GraphfixError
 from graphfix.linting import text as lint_text
@@ -111,7 +112,7 @@ def _lint_files(args: argparse.Namespace) -> int:
                 _fix(Path(file), args.output or Path(file).with_suffix(_FIXED), fixing, files)
         except GraphfixError as error:
             failures[file] = str(error)
-            print(f"graphfix: error: {printable(str(error))}", file=sys.stderr)
+            tell(f"error: {printable(str(error))}")
     checked = [file for file in files if file not in failures]
     if args.update_baseline and not failures:
         baseline = baseline.updated(checked, found)

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 import argparse
 import re
-import sys
 from dataclasses import fields, replace
 from typing import Any
 
 from graphfix.cli.image_flags import add_image_flags, preprocess_from
+from graphfix.cli.printing import warn
 from graphfix.config.options import Options, choices, flag
 from graphfix.fitting.activations import ACTIVATION_MODES
 
@@ -128,7 +128,7 @@ def checked_options_from(args: argparse.Namespace) -> Options:
 
     options = options_from(args)
     for warning in ignored_flags(get_target(options, for_a_build=True), options):
-        print(f"graphfix: warning: {warning}", file=sys.stderr)
+        warn(warning)
     return options
 
 

@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from typing import Any
 
 from graphfix.cli import option_flags
+from graphfix.cli.printing import warn
 from graphfix.errors import GraphfixError
 
 
@@ -40,7 +40,7 @@ def run(args: argparse.Namespace) -> int:
         try:
             others.append(pass_class(name))
         except GraphfixError as error:  # One broken plug-in must not hide the rest.
-            print(f"graphfix: warning: {error}", file=sys.stderr)
+            warn(str(error))
     if args.all:
         print(passes_page(sorted([*by_name.values(), *others], key=lambda kind: kind.name), target))
         return 0

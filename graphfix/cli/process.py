@@ -7,8 +7,10 @@ import faulthandler
 import os
 import platform
 import re
+import signal
 import sys
 import tempfile
+import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr
 
@@ -35,6 +37,17 @@ def tuned_for_fitting(jobs: int | None) -> Iterator[None]:
     _keep_freed_memory()
     # The matrices here are small, and BLAS threads that spin for each other stall on a busy machine.
     with threadpool_limits(1, "blas"), using_jobs(jobs):
+        yield
+
+
+@contextmanager
+def stop_signals_as_ctrl_c() -> Iterator[None]:
+    """So that compilers are stopped and temporary files removed. One that is ignored, as under nohup, stays so."""
+    names = ("SIGTERM", "SIGHUP") if threading.current_thread() is threading.main_thread() else ()
+    with ExitStack() as stack:
+        for number in (getattr(signal, name) for name in names if hasattr(signal, name)):
+            if signal.getsignal(number) == signal.SIG_DFL:
+                stack.callback(signal.signal, number, signal.signal(number, signal.default_int_handler))
         yield
 
 

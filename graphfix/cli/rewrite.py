@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from pathlib import Path
 from typing import Any
 
 from graphfix.cli import option_flags
+from graphfix.cli.printing import say, warn
 from graphfix.cli.process import tuned_for_fitting
 from graphfix.cli.run import COLLAPSED
 
@@ -30,7 +30,6 @@ def add_parser(subparsers: Any) -> None:
 
 
 def run(args: argparse.Namespace) -> int:
-    from graphfix.config.messages import printable
     from graphfix.driver.rewriting import rewrite_file
     from graphfix.evaluate import agreement
 
@@ -40,17 +39,17 @@ def run(args: argparse.Namespace) -> int:
         result = rewrite_file(args.model, output, options, args.calib and Path(args.calib))
     for step in result.passes:
         if step.error is not None:
-            print(f"{step.name} x{len(step.rewritten)}: exact, checked to {step.error:.0e}")
+            say(f"{step.name} x{len(step.rewritten)}: exact, checked to {step.error:.0e}")
         elif step.rewritten:
             score = "" if step.agreement is None else f", agreement {step.agreement:.3f} with the source after it"
-            print(f"{step.name} x{len(step.rewritten)}: approximate{score}")
+            say(f"{step.name} x{len(step.rewritten)}: approximate{score}")
         for node, reason in step.declined.items():
-            print(printable(f"{step.name} declined {node}: {reason}"))
+            say(f"{step.name} declined {node}: {reason}")
     for warning in result.warnings:
-        print(f"graphfix: warning: {warning}", file=sys.stderr)
+        warn(warning)
     scores = [step.agreement for step in result.passes if step.agreement is not None]
     if scores and scores[-1] < agreement.COLLAPSED:
-        print(f"Wrote {output}, but it has COLLAPSED: its outputs no longer follow the source")
+        say(f"Wrote {output}, but it has COLLAPSED: its outputs no longer follow the source")
         return COLLAPSED
-    print(f"Wrote {output}")
+    say(f"Wrote {output}")
     return 0

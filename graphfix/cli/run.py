@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import argparse
+from collections.abc import Callable
+from functools import partial
 from typing import Any
 
 from graphfix.cli import eval as eval_command
 from graphfix.cli import option_flags
+from graphfix.cli.printing import say, warn
 
 COLLAPSED = 1
 
@@ -31,6 +34,15 @@ def add_parser(subparsers: Any) -> None:
     parser.set_defaults(handler=run)
 
 
+def _show(progress: Callable[[str, float], None], label: str, done: float) -> None:
+    from graphfix.driver.draft import WARNING
+
+    if label.startswith(WARNING):
+        warn(label.removeprefix(WARNING))
+    else:
+        progress(label, done)
+
+
 def run(args: argparse.Namespace) -> int:
     from rich.console import Console
 
@@ -49,7 +61,7 @@ def run(args: argparse.Namespace) -> int:
             calib=args.calib,
             data=args.data,
             scoring=eval_command.options_from(args),
-            progress=progress,
+            progress=partial(_show, progress),
         )
     if not is_first_process():
         return 0
@@ -60,7 +72,7 @@ def run(args: argparse.Namespace) -> int:
     commands = [step.command for step in report.compiles if step.command]
     if commands:
         print("To compile for the target, run this where its compiler is installed:")
-        print(f"  {commands[0]}")
+        say(f"  {commands[0]}")
         if commands[1:]:
             print(f"  and the {len(commands) - 1} other commands in report.json")
     return COLLAPSED if report.status == "collapsed" else 0

@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from graphfix.cli.printing import say
 from graphfix.config.options import Options, choices
 
 COMPILE_FAILED = 1
@@ -47,7 +48,6 @@ def run(args: argparse.Namespace) -> int:
     from graphfix.artifact.selftest.write import KitOptions, write_kit
     from graphfix.backends.child_process import command_line
     from graphfix.cli.progress import progress_bar
-    from graphfix.config.messages import printable
 
     options = KitOptions(args.prefixes, args.between, args.tvmc, args.tvmc_timeout, args.host)
     with progress_bar() as progress:
@@ -64,5 +64,5 @@ def run(args: argparse.Namespace) -> int:
     lines.append("On the board: sh run.sh. Then copy results/ back into the kit, and run:")
     lines.append("  " + command_line(["graphfix", "compare", str(args.output), str(args.output / "results")]))
     for line in lines:
-        print(printable(line))
+        say(line)
     return COMPILE_FAILED if failed else 0

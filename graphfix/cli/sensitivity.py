@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import argparse
-import sys
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from graphfix.cli import option_flags
+from graphfix.cli.printing import say, warn
 from graphfix.cli.process import tuned_for_fitting
 from graphfix.errors import GraphfixError
 
@@ -39,7 +39,6 @@ def add_parser(subparsers: Any) -> None:
 def run(args: argparse.Namespace) -> int:
     from graphfix.cli.progress import progress_bar
     from graphfix.config import plan
-    from graphfix.config.messages import printable
     from graphfix.driver.search.sensitivity import sweep
     from graphfix.driver.source import Source
     from graphfix.ir.files import refuse_overwriting, write_whole
@@ -57,7 +56,7 @@ def run(args: argparse.Namespace) -> int:
     except OSError as error:
         raise GraphfixError(f"cannot make the folder {args.output}: {error.strerror}") from error
     for warning in warnings:
-        print(f"graphfix: warning: {printable(warning)}", file=sys.stderr)
+        warn(warning)
     with tuned_for_fitting(options.jobs), progress_bar() as progress:
         layers = sweep(source, options, progress)
     chosen = replace(options.choices, prune={layer.name: layer.chosen_ratio for layer in layers})
@@ -65,6 +64,6 @@ def run(args: argparse.Namespace) -> int:
         write_whole(path, text.encode())
     print("Ratio  Channels  Layer")
     for layer in layers:
-        print(f"{layer.chosen_ratio:5.2f}  {layer.channels:8}  {printable(layer.name)}")
-    print(f"Wrote {', '.join(map(str, paths))}. Build it with --plan and --recover.")
+        say(f"{layer.chosen_ratio:5.2f}  {layer.channels:8}  {layer.name}")
+    say(f"Wrote {', '.join(map(str, paths))}. Build it with --plan and --recover.")
     return 0

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 from typing import Any
 
+from graphfix.cli.printing import say
 from graphfix.errors import GraphfixError
 
 
@@ -23,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
 
     for name in target_names():
         try:
-            print(f"{name:<16} {base_target(name).description}")
+            say(f"{name:<16} {base_target(name).description}")
         except GraphfixError as error:  # One broken plug-in must not hide the rest.
-            print(f"{name:<16} unusable: {error}")
+            say(f"{name:<16} unusable: {error}")
     return 0

@@ -1,17 +1,18 @@
 """Read ready input tensors from a .npy or .npz file, one sample at a time."""
 
 import shutil
-import tempfile
 import weakref
 import zipfile
 import zlib
 from collections.abc import Sequence
+from contextlib import ExitStack
 from pathlib import Path
 
 import numpy as np
 from numpy.lib.format import open_memmap
 
 from graphfix.data.inputs import Feeds, InputSpec
+from graphfix.data.scratch import scratch_folder
 from graphfix.errors import GraphfixError
 
 
@@ -53,8 +54,9 @@ class ArrayFile:
 
     def _unpack(self) -> dict[str, Path]:
         """An array inside a zip cannot be mapped, so each is streamed to a temporary file."""
-        folder = Path(tempfile.mkdtemp(prefix="graphfix-"))
-        weakref.finalize(self, shutil.rmtree, folder, ignore_errors=True)
+        cleanup = ExitStack()
+        weakref.finalize(self, cleanup.close)
+        folder = cleanup.enter_context(scratch_folder())
         names = [spec.name for spec in self._inputs]
         files = {name: folder / f"{number}.npy" for number, name in enumerate(names)}
         with zipfile.ZipFile(self._path) as archive:

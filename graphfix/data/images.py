@@ -1,7 +1,9 @@
 """Find, decode and resize image files."""
 
 import os
-from collections.abc import Collection
+import warnings
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
 from pathlib import Path
 
 import numpy as np
@@ -15,6 +17,8 @@ from graphfix.errors import GraphfixError
 _FORMATS = "avif bmp gif heic jfif jp2 jpeg jpg pgm png pnm ppm tif tiff webp"
 IMAGE_SUFFIXES = frozenset(f".{name}" for name in _FORMATS.split())
 PAD_VALUE = 114
+MAX_PIXELS = 65_000_000
+_STRIP_PIXELS = 2**20
 
 
 def find_files(folder: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list[Path]:
@@ -28,22 +32,41 @@ def find_files(folder: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list
     return sorted(found)
 
 
-def read_image(path: Path, *, thumbnail: bool = False) -> np.ndarray:
-    """Upright [height, width, 3] uint8 RGB. `thumbnail` proves a JPEG whole at a fraction of the cost."""
+@contextmanager
+def open_image(path: Path) -> Iterator[Image.Image]:
+    """Refuses one past the limit from its header. An error in decoding it names the file."""
+    too_large = f"Cannot read image {path}: it has over {MAX_PIXELS / 1e6:.0f} megapixels, which is the limit."
     try:
-        with Image.open(path) as stored:
-            if thumbnail:
-                stored.draft(None, (1, 1))
-            return _rgb(ImageOps.exif_transpose(stored))
+        with warnings.catch_warnings(action="ignore", category=Image.DecompressionBombWarning):
+            stored = Image.open(path)
+        with stored:
+            if stored.width * stored.height > MAX_PIXELS:
+                raise GraphfixError(too_large)
+            yield stored
     except UnidentifiedImageError as error:
         raise GraphfixError(f"Cannot read image {path}: not a known image format.") from error
-    except (OSError, ValueError, SyntaxError, Image.DecompressionBombError) as error:
+    except Image.DecompressionBombError as error:
+        raise GraphfixError(too_large) from error
+    except (OSError, ValueError, SyntaxError) as error:
         raise GraphfixError(f"Cannot read image {path}: {error}.") from error
 
 
+def read_image(path: Path, *, thumbnail: bool = False) -> np.ndarray:
+    """Upright [height, width, 3] uint8 RGB. `thumbnail` proves a JPEG whole at a fraction of the cost."""
+    with open_image(path) as image:
+        if thumbnail:
+            image.draft(None, (1, 1))
+        if image.mode == "F":
+            raise ValueError("floating-point pixels have no known range")
+        ImageOps.exif_transpose(image, in_place=True)
+        pixels = np.empty((image.height, image.width, 3), np.uint8)
+        rows = max(1, _STRIP_PIXELS // image.width)  # Each conversion makes copies, so convert a strip at a time.
+        for top in range(0, image.height, rows):
+            pixels[top : top + rows] = _rgb(image.crop((0, top, image.width, min(top + rows, image.height))))
+        return pixels
+
+
 def _rgb(image: Image.Image) -> np.ndarray:
-    if image.mode == "F":
-        raise ValueError("floating-point pixels have no known range")
     if image.mode.startswith("I"):
         # Pillow's own conversion clips 16-bit grey to white.
         image = Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))

@@ -52,6 +52,15 @@ class Preprocess:
             parts.append(f"std {_spell(self.std)}")
         return ", ".join(parts)
 
+    def flags(self, over: "Preprocess") -> str:
+        """The scaling flags that give this, for a user who now has `over`."""
+        words = [f"--scale {'1' if self.scale == 1 else f'1/{1 / self.scale:.5g}'}"]
+        if any(self.mean + over.mean) or set(self.std + over.std) != {1}:
+            words.append(f"--mean {_spell(self.mean)} --std {_spell(self.std)}")
+        if self.bgr or over.bgr:
+            words.append("--bgr" if self.bgr else "--no-bgr")
+        return " ".join(words)
+
     @property
     def has_default_scaling(self) -> bool:
         return (self.scale, set(self.mean), set(self.std)) == (Preprocess.scale, {0}, {1})

@@ -14,6 +14,7 @@ from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
 
 GENERATED_COUNT = 32
+MOST_SPARE = 248
 
 Origin = Literal["images", "arrays", "generated"]
 
@@ -24,6 +25,8 @@ class Calibration:
     check: Sequence[Feeds]
     origin: Origin
     warnings: tuple[str, ...]
+    spare: Sequence[Feeds] = ()
+    """More that nothing is fitted on. With `check`, they judge the finished build."""
 
 
 @dataclass(frozen=True)
@@ -32,6 +35,8 @@ class LazyFeeds(Sequence[Feeds]):
 
     read: Callable[[int], Feeds]
     keys: Sequence[int]
+    paths: Sequence[Path] = ()
+    """By key, if the samples come from images."""
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -45,7 +50,7 @@ class LazyFeeds(Sequence[Feeds]):
     def __getitem__(self, index: slice) -> "LazyFeeds": ...
     def __getitem__(self, index: int | slice) -> "Feeds | LazyFeeds":
         if isinstance(index, slice):
-            return LazyFeeds(self.read, self.keys[index])
+            return LazyFeeds(self.read, self.keys[index], self.paths)
         return self.read(self.keys[index])
 
 
@@ -65,13 +70,22 @@ def load_samples(
         raise GraphfixError(f"The seed must be zero or more, not {seed}.")
     if source is None:
         return _generated(inputs, preprocess, min(count, GENERATED_COUNT), held_back, seed)
-    samples, warnings = read_samples(source, inputs, preprocess, count + held_back, seed)
+    used = count + held_back
+    samples, warnings = read_samples(source, inputs, preprocess, used + MOST_SPARE, seed)
+    samples, spare = (_part(samples, part, inputs, preprocess) for part in (slice(used), slice(used, None)))
     origin: Origin = "arrays" if _holds_arrays(source) else "images"
     if len(samples) == 1:
         warnings.append("There is only one sample, so it is reused for checking: the check will flatter.")
         return Calibration(samples, samples, origin, tuple(warnings))
     checked = max(1, min(held_back, len(samples) // 8), len(samples) - count)
-    return Calibration(samples[checked:], samples[:checked], origin, tuple(warnings))
+    return Calibration(samples[checked:], samples[:checked], origin, tuple(warnings), spare)
+
+
+def unseen(data: Calibration) -> Sequence[Feeds]:
+    count = len(data.check)
+    return LazyFeeds(
+        lambda at: data.check[at] if at < count else data.spare[at - count], range(count + len(data.spare))
+    )
 
 
 def read_samples(
@@ -83,6 +97,13 @@ def read_samples(
     if _holds_arrays(source):
         return _from_arrays(source, inputs, limit, seed)
     return _from_images(source, inputs, preprocess, limit, seed)
+
+
+def _part(
+    samples: Sequence[Feeds], part: slice, inputs: Sequence[InputSpec], preprocess: Preprocess
+) -> Sequence[Feeds]:
+    """A model with several image inputs gets neighbouring images, which must come from the same part."""
+    return image_feeds(paths[part], inputs, preprocess) if (paths := image_files(samples)) else samples[part]
 
 
 def _holds_arrays(source: Path) -> bool:
@@ -123,14 +144,22 @@ def _from_images(
                 f"Give a .npz file of ready tensors with the keys {[each.name for each in inputs]}."
             )
     paths, warnings = _readable_images(source, wanted, seed)
+    return image_feeds(paths, inputs, preprocess), warnings
 
+
+def image_files(samples: Sequence[Feeds]) -> list[Path]:
+    """Empty if they are not read from images."""
+    return [samples.paths[key] for key in samples.keys] if isinstance(samples, LazyFeeds) and samples.paths else []
+
+
+def image_feeds(paths: Sequence[Path], inputs: Sequence[InputSpec], preprocess: Preprocess) -> LazyFeeds:
     def read(index: int) -> Feeds:
         return {
             spec.name: prepare(read_image(paths[(index + shift) % len(paths)]), spec, preprocess)[0]
             for shift, spec in enumerate(inputs)
         }
 
-    return LazyFeeds(read, range(len(paths))), warnings
+    return LazyFeeds(read, range(len(paths)), paths)
 
 
 def _readable_images(source: Path, wanted: int | None, seed: int) -> tuple[list[Path], list[str]]:

@@ -18,6 +18,8 @@ from graphfix.evaluate.tallies import joint_count
 from graphfix.ir.runtime import Session
 from graphfix.report.model import Accuracy
 
+WITHOUT_LABELS = _PREDICTIONS, _OUTPUTS = "the source's predictions", "the source's outputs"
+
 
 class AccuracyCheck:
     def __init__(self, source: Source, options: Options, data: Path | None, scoring: EvalOptions) -> None:
@@ -35,14 +37,14 @@ class AccuracyCheck:
         limit, held_back = self._max_drop, len(self._source.samples.check)
         if self._data is not None:
             source, built = self._score(build, self._data)
-            against = f"the {source.labels}" if source.labels else "the source's predictions"
+            against = f"the {source.labels}" if source.labels else _PREDICTIONS
             others = {name: (source.metrics[name], built.metrics[name]) for name in list(source.metrics)[1:]}
             return Accuracy(source.headline, source.points, built.points, source.images, against, limit, others)
         if limit is None:
             return None
         if not agreement:
             raise GraphfixError("--max-drop cannot be checked: no output could be compared with the source's")
-        return Accuracy("agreement", 100.0, 100 * min(agreement.values()), held_back, "the source's outputs", limit)
+        return Accuracy("agreement", 100.0, 100 * min(agreement.values()), held_back, _OUTPUTS, limit)
 
     def _score(self, build: Build, data: Path) -> tuple[Score, Score]:
         """Against labels, the source is scored only once."""

@@ -1,47 +1,81 @@
-"""What to try next, from where a build lost its accuracy."""
+"""What to try next, from where a build lost its accuracy and how far it is from the board."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Sequence
+from pathlib import Path
 
+from graphfix.backends.base import Backend, Compilation
+from graphfix.backends.child_process import command_line
+from graphfix.backends.ethos_n import uses_tvmc
 from graphfix.config.options import Options
-from graphfix.evaluate.agreement import DEGRADED
+from graphfix.driver.verdict import KEEPS_ENOUGH, Judgement
 from graphfix.fitting.activations import ACTIVATION_MODES
-from graphfix.report.model import CalibrationReport, NodeReport, PassReport
+from graphfix.report.model import Report
 
+BOARD_STEP = "towards the board: "
 _FEW_SAMPLES = 64
 _NOTICEABLE_LOSS = 0.03
+_NEARLY_ALL = 0.95
 
 
-def suggest(
-    options: Options,
-    calibration: CalibrationReport,
-    passes: Sequence[PassReport],
-    nodes: Sequence[NodeReport],
-    agreement: Mapping[str, float],
-) -> list[str]:
+def suggest(options: Options, report: Report, judgement: Judgement, *, is_data_unfit: bool) -> list[str]:
+    """Nothing else is worth trying until the data is right."""
+    if report.calibration.origin == "generated":
+        return ["--calib FOLDER with real images, before you rely on this build", *_for_fewer_stages(options, report)]
+    if is_data_unfit:
+        return ["mend the calibration data or its preprocessing, as the warnings say, and build again"]
+    return [*_for_accuracy(options, report, judgement), *_for_fewer_stages(options, report)]
+
+
+def board_step(steps: Sequence[Compilation], folder: Path, backend: Backend) -> str:
+    """`steps` are those of the accelerator's stages."""
+    has_tvmc = uses_tvmc(backend)
+    if all(step.status == "compiled" for step in steps):
+        if has_tvmc:
+            return f"{BOARD_STEP}{command_line(['graphfix', 'selftest', str(folder)])} writes a kit that checks its NPU"
+        return f"{BOARD_STEP}load {steps[0].file} there, and run the stages as manifest.json lists them"
+    if not any(step.command or step.status == "failed" for step in steps):
+        return f"{BOARD_STEP}compile the stages that manifest.json lists with the vendor's tools"
+    words = ["graphfix", "compile", str(folder), *(["--tvmc", "TVMC"] if has_tvmc else [])]
+    return f"{BOARD_STEP}where the vendor's compiler is installed, run {command_line(words)}"
+
+
+def _for_accuracy(options: Options, report: Report, judgement: Judgement) -> Iterator[str]:
+    verdict, channel, worst = judgement.verdict, judgement.lost_channel, min(report.agreement.values(), default=1.0)
+    if channel is not None and channel.is_dwarfed and report.number_format == "int8":
+        cut = ", or build with --cut neck, which runs the last convolution on the CPU" if options.cut == "late" else ""
+        yield (
+            f"channel {channel.index} of {channel.output!r} varies by {channel.deviation:.2g}, and shares an int8 "
+            f"scale with values up to {channel.largest:.3g}: give it a convolution and an output of its own{cut}"
+        )
+        return
+    is_unsure = verdict.kept is not None and abs(verdict.kept - KEEPS_ENOUGH) < (verdict.margin or 0)
+    if is_unsure and verdict.images < _FEW_SAMPLES // 2 and report.accuracy is None:
+        yield "--data with labelled images, or more images than --calib-count: the estimate is too rough to go by"
+    if judgement.status == "ok" and (verdict.kept or worst) >= _NEARLY_ALL:
+        return
+    if judgement.status != "ok" and report.calibration.samples < _FEW_SAMPLES:
+        yield f"more calibration data: {report.calibration.samples} samples show too little of what may come"
     remedies = {
         "attention-to-conv": "--attention cpu keeps attention exact, at the cost of a second NPU stage",
         "static-gates": "--gates cpu keeps the gates exact, at the cost of more stages",
+        "silu-to-leaky-relu": ACTIVATION_MODES[options.silu].advice,
     }
-    if advice := ACTIVATION_MODES[options.silu].advice:
-        remedies["silu-to-leaky-relu"] = advice
-    suggestions, level = [], 1.0
-    if calibration.origin == "generated":
-        suggestions.append("--calib FOLDER with real images, before you rely on this build")
-    elif calibration.samples < _FEW_SAMPLES and min(agreement.values(), default=1) < DEGRADED:
-        suggestions.append(f"more calibration data: {calibration.samples} samples show too little of what may come")
-    for step in passes:
+    level, least = 1.0, max(_NOTICEABLE_LOSS, (1 - worst) / 5)
+    for step in report.passes:
         if step.agreement is not None:
-            if step.name in remedies and level - step.agreement > _NOTICEABLE_LOSS:
-                suggestions.append(remedies[step.name])
+            if level - step.agreement > least and (remedy := remedies.get(step.name)):
+                yield remedy
             level = step.agreement
-    if level - min(agreement.values(), default=1.0) > _NOTICEABLE_LOSS and not options.is_low_bit:
-        other = "mse" if options.ranges != "mse" else "percentile"
-        suggestions.append(f"int8 costs much here: check the preprocessing, then try --ranges {other} or --cut neck")
-    if options.recover is None and calibration.origin != "generated" and min(agreement.values(), default=1) < 0.9:
-        suggestions.append("--recover 30m trains on the calibration data, with no labels, to win accuracy back")
-    has_gates = options.silu != "keep" and any(node.op == "Mul" and node.rule for node in nodes)
-    if options.gates == "cpu" and has_gates and len({node.stage for node in nodes}) > 4:
-        suggestions.append("--gates static replaces tensor products by constants, for fewer stages")
-    return suggestions
+    if level - worst > max(least, (1 - worst) / 2) and report.layers and not options.is_low_bit:
+        layer = max(report.layers, key=lambda layer: layer.rounding)
+        yield f"int8 costs the most here, and {layer.source} rounds worst; the report shows the error of each layer"
+    if options.recover is None:
+        yield "--recover 30m trains on the calibration data, with no labels, to win some accuracy back"
+
+
+def _for_fewer_stages(options: Options, report: Report) -> Iterator[str]:
+    has_gates = options.silu != "keep" and any(node.op == "Mul" and node.rule for node in report.nodes)
+    if options.gates == "cpu" and has_gates and len(report.stages) > 4:
+        yield "--gates static replaces tensor products by constants, for fewer stages"

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import os
 from collections.abc import Mapping
 from dataclasses import fields, is_dataclass
 from pathlib import Path
@@ -42,7 +43,10 @@ def checkpoint_path(output: Path, source: Source, options: Options) -> Path:
     if options.optimize != "none":
         chosen["search"] = [options.optimize, options.max_drop]
     text = json.dumps([chosen, len(source.samples.fit)], sort_keys=True, default=_plain)
-    return _path(output, source.model, text, source.samples)
+    beside, folder = _path(output, source.model, text, source.samples), output.resolve()
+    # What lies beside a mount point, such as a container's volume, may not outlive the run.
+    is_cut_off = os.path.ismount(folder) or (folder.is_dir() and not os.access(folder.parent, os.W_OK))
+    return folder / beside.name if is_cut_off else beside
 
 
 def version_1_path(output: Path, source: Source, options: Options) -> Path:

@@ -17,6 +17,8 @@ from graphfix.train.record import Recovery
 
 Progress = Callable[[str, float], None]
 """Gets what is being done, and the share of the run that is over."""
+WARNING = "warning: "
+"""Starts a label that is news for the user, who may not want to wait for the rest."""
 
 
 @dataclass(frozen=True)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from graphfix.backends.base import Toolchain
+from graphfix.data.quality import Problem
 from graphfix.driver.accuracy import AccuracyCheck
 from graphfix.driver.draft import Progress
 from graphfix.driver.source import Source
@@ -22,3 +23,5 @@ class Job:
     accuracy: AccuracyCheck
     scoring: EvalOptions
     progress: Progress
+    problems: list[Problem]
+    """With the calibration data."""

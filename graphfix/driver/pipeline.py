@@ -4,26 +4,28 @@ from __future__ import annotations
 
 import os
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from pathlib import Path
 
 from graphfix.artifact import writer
-from graphfix.artifact.manifest import FILE_NAME
 from graphfix.artifact.staging import check_destination, staged
 from graphfix.backends.base import Toolchain
-from graphfix.backends.cpu.library import compile_cpu_stages
+from graphfix.backends.cpu.library import compiling_aside
 from graphfix.config import plan
 from graphfix.config.options import Options
+from graphfix.data.quality import Problem
 from graphfix.driver import reporting, steps
 from graphfix.driver.accuracy import AccuracyCheck, enforce
-from graphfix.driver.draft import Progress
+from graphfix.driver.compiling import command_to_compile, compile_stages, failure
+from graphfix.driver.draft import WARNING, Draft, Progress
 from graphfix.driver.job import Job
 from graphfix.driver.recovery import Recoverer, recovering
 from graphfix.driver.search.speed import searched_plans
 from graphfix.driver.source import Source
+from graphfix.driver.verdict import judge
 from graphfix.errors import GraphfixError, TooMuchLost
 from graphfix.evaluate.options import EvalOptions
+from graphfix.evaluate.suitability import data_problems
 from graphfix.ir.cores import using_jobs
 from graphfix.ir.files import ModelSource
 from graphfix.report.model import Report, Search
@@ -56,41 +58,65 @@ def compile(
         progress("reading the model", 0.0)
         model = Source(source, options, calib)
         accuracy = AccuracyCheck(model, options, None if data is None else Path(data), scoring)
-        job = Job(model, Path(output), inputs, tools, accuracy, scoring, progress)
+        problems = _check_data(model, options, scoring, progress)
+        job = Job(model, Path(output), inputs, tools, accuracy, scoring, progress, problems)
         if options.recover is None:
             return _first_within_max_drop(job, options, None)
         return recovering(job, options, lambda recoverer: _first_within_max_drop(job, options, recoverer))
 
 
+def _check_data(source: Source, options: Options, scoring: EvalOptions, progress: Progress) -> list[Problem]:
+    if source.samples.origin == "generated":
+        return []
+    problems = data_problems(source.runnable(), source.samples.fit, options.preprocess, scoring)
+    for problem in problems:
+        progress(f"{WARNING}{problem.text}", 0.05)
+    return problems
+
+
 def _build(job: Job, options: Options, search: Search | None, recoverer: Recoverer | None) -> Report:
     target = get_target(options, for_a_build=True)
-    with staged(job.output, job.inputs) as folder, ThreadPoolExecutor(1) as aside:
+    with staged(job.output, job.inputs) as staging:
+        folder = staging.files
         if recoverer is None:
             draft = steps.rewritten(job.source, options, target, folder, job.progress)
         else:
             draft = recoverer.rewritten(options, target, folder)
         network, stages = draft.staged.network, draft.staged.stages
         cpu_inputs = writer.write_cpu_stages(folder, network, stages, draft.verifier.samples[0])
-        libraries = aside.submit(compile_cpu_stages, folder, cpu_inputs, job.tools.host)
+        with compiling_aside(folder, cpu_inputs, job.tools.host) as coming:
+            draft = steps.quantized(replace(draft, search=search), job.progress)
+            if recoverer is not None:
+                draft = recoverer.recovered(draft)
+            written = steps.written(draft, folder, job.progress)
+            measured = _measure(job, draft, written)
+            job.progress("compiling", 0.95)
+            libraries = coming.result()
 
-        draft = steps.quantized(replace(draft, search=search), job.progress)
-        if recoverer is not None:
-            draft = recoverer.recovered(draft)
-        written = steps.written(draft, folder, job.progress)
-        accuracy = job.accuracy.measure(written.build, written.agreement)
-        enforce(accuracy)
-
-        job.progress("compiling", 0.9)
-        files = [folder / entry.file for entry in written.manifest.stages if entry.device != "cpu"]
-        compiles = [draft.target.backend.compile(file, job.output, job.tools) for file in files]
-        report = reporting.describe(draft, written, folder, compiles + libraries.result(), accuracy)
-        reporting.write_reports(report, draft, written, folder, job.scoring)
+        compiles = compile_stages(folder, written.manifest, draft.target.backend, job.output, job.tools)
+        report = reporting.describe(job, draft, written, measured, compiles + libraries)
+        reporting.write_reports(report, draft, written, job.scoring)
         if options.plan is not None:
             (folder / plan.FILE_NAME).write_text(options.choices.to_json(), "utf-8")
-        replace(written.manifest, files=sorted([FILE_NAME, *(path.name for path in folder.iterdir())])).write(folder)
+        if problem := failure(compiles):
+            kept = staging.set_aside(written.manifest)
+            raise GraphfixError(
+                f"{problem}; the finished files are in {kept}, and any earlier build is unchanged. "
+                f"To run only the compile again: {command_to_compile(kept, job.output, job.tools)}"
+            )
+        staging.publish(written.manifest)
     if recoverer is not None:
         recoverer.remove_checkpoints()
     return report
+
+
+def _measure(job: Job, draft: Draft, written: steps.Written) -> reporting.Measured:
+    job.progress("measuring accuracy", 0.88)
+    accuracy = job.accuracy.measure(written.build, written.agreement)
+    enforce(accuracy)
+    return reporting.Measured(
+        accuracy, judge(draft, written.build, written.agreement, accuracy, job.problems, job.scoring)
+    )
 
 
 def _first_within_max_drop(job: Job, options: Options, recoverer: Recoverer | None) -> Report:

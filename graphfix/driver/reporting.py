@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from graphfix.artifact import packed
 from graphfix.backends.base import Compilation
-from graphfix.driver.advice import suggest
+from graphfix.driver.advice import board_step, suggest
 from graphfix.driver.draft import Draft
+from graphfix.driver.job import Job
 from graphfix.driver.steps import Written
+from graphfix.driver.verdict import Judgement
 from graphfix.evaluate.options import EvalOptions
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import parameter_count
-from graphfix.report.assemble import describe_nodes, describe_stage, npu_mac_share, status_of
+from graphfix.report.assemble import describe_nodes, describe_stage, npu_mac_share
 from graphfix.report.layers import layer_errors
-from graphfix.report.model import PAGE_NAME, Accuracy, CalibrationReport, Report, Size
+from graphfix.report.model import JSON_NAME, PAGE_NAME, Accuracy, CalibrationReport, Report, Size
 from graphfix.report.page.blocks import find_blocks
 from graphfix.report.page.previews import previews
 from graphfix.report.page.render import render
@@ -22,29 +25,35 @@ from graphfix.report.profile import profile
 from graphfix.targets import ignored_flags
 
 
-def describe(
-    draft: Draft, written: Written, folder: Path, compiles: list[Compilation], accuracy: Accuracy | None
-) -> Report:
+@dataclass(frozen=True)
+class Measured:
+    accuracy: Accuracy | None
+    judgement: Judgement
+
+
+def describe(job: Job, draft: Draft, written: Written, measured: Measured, compiles: list[Compilation]) -> Report:
+    """`compiles` starts with the accelerator's stages."""
+    folder, judgement = written.folder, measured.judgement
     target, staged, passes = draft.target, draft.staged, draft.verifier.passes
     calibration, nodes = _calibration(draft), describe_nodes(staged.stages, staged.reasons)
     stages = [describe_stage(stage, target) for stage in staged.stages]
     estimate = profile(staged.network, draft.npu_stages, target)
     by_vendor = [step.estimates["cycles"] for step in compiles if "cycles" in step.estimates]
-    return Report(
+    report = Report(
         source=written.manifest.source["name"],
         target=target.description,
-        status=status_of(written.agreement),
+        status=judgement.status,
         agreement=written.agreement,
         npu_mac_share=npu_mac_share(stages),
         calibration=calibration,
         passes=passes,
         stages=stages,
         compiles=compiles,
-        warnings=_warnings(draft, compiles),
-        suggestions=suggest(draft.options, calibration, passes, nodes, written.agreement),
+        warnings=[*(problem.text for problem in job.problems), *judgement.warnings, *_warnings(draft, compiles)],
+        suggestions=[],
         nodes=nodes,
         recovery=draft.recovery,
-        accuracy=accuracy,
+        accuracy=measured.accuracy,
         layers=layer_errors(folder, written.stages, staged.network, draft.integer, draft.verifier.samples[0]),
         accelerator=target.accelerator,
         estimated_cycles=sum(by_vendor) if by_vendor else estimate.estimated_cycles,
@@ -52,13 +61,19 @@ def describe(
         size=_size(draft, folder),
         search=draft.search,
         number_format=target.backend.traits.number_format,
+        verdict=judgement.verdict,
     )
+    advice = suggest(draft.options, report, judgement, is_data_unfit=any(each.voids_check for each in job.problems))
+    if judgement.status != "collapsed":
+        advice.append(board_step(compiles[: len(draft.npu_stages)], job.output, target.backend))
+    return replace(report, suggestions=advice)
 
 
-def write_reports(report: Report, draft: Draft, written: Written, folder: Path, scoring: EvalOptions) -> None:
+def write_reports(report: Report, draft: Draft, written: Written, scoring: EvalOptions) -> None:
+    folder = written.folder
     verifier, from_images = draft.verifier, draft.source.samples.origin != "arrays"
     shown = previews(verifier.examples, written.build, scoring, from_images=from_images, is_partial=verifier.is_partial)
-    (folder / "report.json").write_text(report.to_json(), "utf-8")
+    (folder / JSON_NAME).write_text(report.to_json(), "utf-8")
     (folder / PAGE_NAME).write_text(render(report, find_blocks(draft.staged.stages), shown), "utf-8")
 
 

@@ -28,6 +28,7 @@ _NOT_IN_THE_MANIFESTS_OPTIONS = ("tvmc", "tvmc_timeout", "jobs", "preprocess")
 
 @dataclass(frozen=True)
 class Written:
+    folder: Path
     manifest: Manifest
     stages: Stages
     build: Build
@@ -80,7 +81,7 @@ def written(draft: Draft, folder: Path, progress: Progress) -> Written:
     stages, is_opaque = Stages(folder, manifest.stages, backend), any(map(is_custom, network.nodes))
     writer.write_samples(folder, manifest, stages, verifier.samples[0], has_custom_head=is_opaque)
     build = Build(folder, manifest, stages)
-    return Written(manifest, stages, build, verifier.final_agreement(build.run, reference))
+    return Written(folder, manifest, stages, build, verifier.final_agreement(build.run, reference))
 
 
 def _manifest(draft: Draft, stages: list[StageEntry]) -> Manifest:

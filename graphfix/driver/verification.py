@@ -46,8 +46,8 @@ class Verifier:
         self.samples = list(samples)
         self.passes: list[PassReport] = []
         self.warnings: list[str] = []
-        self.examples: list[CheckedSample] = []
-        """A few of the samples that the finished build was checked on."""
+        self.results: list[Feeds] = []
+        """What the finished build gave for `samples`."""
         self.is_partial = comparable_part(normalized) is not None
         """Whether comparisons stop short of the model's outputs."""
         self._latest = self._checked_values(normalized, 1)[0]
@@ -93,9 +93,13 @@ class Verifier:
             self.expected = comparable_outputs(whole(), self.samples)
 
     def final_agreement(self, run_build: Callable[[Feeds], Feeds], quantized: Network) -> dict[str, float]:
-        results = comparable_outputs(quantized, self.samples) if self.is_partial else list(map(run_build, self.samples))
-        self.examples = list(map(CheckedSample, self.samples, self.expected, results[:_EXAMPLES]))
-        return self._agreement(self.expected, results)
+        samples = self.samples
+        self.results = comparable_outputs(quantized, samples) if self.is_partial else list(map(run_build, samples))
+        return self._agreement(self.expected, self.results)
+
+    @property
+    def examples(self) -> list[CheckedSample]:
+        return list(map(CheckedSample, self.samples, self.expected, self.results[:_EXAMPLES]))
 
 
 def comparable_outputs(

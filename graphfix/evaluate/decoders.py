@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 
 from graphfix.errors import GraphfixError
-from graphfix.evaluate import yolo
+from graphfix.evaluate import distances, yolo
 from graphfix.evaluate.predictions import (
     ClassScores,
     Decoder,
@@ -19,7 +19,6 @@ from graphfix.evaluate.predictions import (
     NoTaskMetric,
     channels_first,
 )
-from graphfix.ir.scores import are_scores
 
 ENTRY_POINT_GROUP = "graphfix.decoders"
 # MPII and COCO skeletons. Other stacks of maps are as likely to be segmentation classes.
@@ -58,6 +57,9 @@ BUILT_IN: dict[str, Decoder] = {
     "yolov5": yolo.yolov5,
     "yolov8": yolo.yolov8,
     "yolo-pose": yolo.yolo_pose,
+    "yolox": yolo.yolox,
+    "end-to-end": yolo.end_to_end,
+    "distances": distances.distances,
     "heatmaps": heatmaps,
     "classes": classes,
     "depth": partial(depth, kind="metric"),
@@ -89,9 +91,11 @@ def recognise(outputs: Sequence[np.ndarray], model: ModelInfo) -> str:
             depths = {len(channels_first(output, model.size)) for output in outputs}
             if len(depths) == 1 and min(depths) >= 18 and min(depths) % 3 == 0:
                 return "yolov3"
+        if distances.fits(outputs, model):
+            return "distances"
     elif len(axes) == 1:
         return "classes"
-    elif first.ndim == 3 and (name := _yolo_table(first, model)):
+    elif first.ndim == 3 and (name := yolo.recognise(first, model)):
         return name
     elif len(axes) == 2 and abs(np.log(axes[0] * model.size[0] / (axes[1] * model.size[1]))) < 0.1:
         raise NoTaskMetric(
@@ -104,18 +108,3 @@ def recognise(outputs: Sequence[np.ndarray], model: ModelInfo) -> str:
         f"No decoder is known for outputs of shape {shapes}. "
         f"Pass --decoder with one of {', '.join(BUILT_IN)}, or your own module:function."
     )
-
-
-def _yolo_table(output: np.ndarray, model: ModelInfo) -> str | None:
-    rows = yolo.anchor_rows(output, model.size)
-    anchors, numbers = rows.shape
-    cells = yolo.cell_counts(model.size)
-    if numbers < 5 or model.metadata.get("task", "detect") not in ("detect", "pose"):
-        return None
-    # Scores lie between 0 and 1, give or take rounding. Keypoints are in pixels.
-    only_scores = are_scores(rows[:, 4:], slack=0.1)
-    if anchors in cells:
-        if "kpt_shape" in model.metadata or (not only_scores and (numbers - 5) % 3 == 0):
-            return "yolo-pose"
-        return "yolov8" if only_scores else None
-    return "yolov5" if only_scores and numbers > 5 and anchors / 3 in cells else None

@@ -2,6 +2,7 @@
 
 import contextlib
 import io
+from collections import defaultdict
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,6 +28,45 @@ def keypoint_metrics(pairs: Pairs, joint_names: Sequence[str]) -> dict[str, floa
 
 
 def _average_precision(pairs: Pairs, joints: int) -> tuple[float, float]:
+    scorer = _matched(pairs, joints)
+    with contextlib.redirect_stdout(io.StringIO()):
+        scorer.accumulate()
+    precision = np.ma.masked_less(scorer.eval["precision"], 0)
+    return 100 * float(precision.mean()), 100 * float(precision[0].mean())
+
+
+class Matches:
+    """COCO's matches of found to true objects, from which AP can be had quickly for any resampling of the images."""
+
+    def __init__(self, pairs: Pairs, joints: int) -> None:
+        by_class = defaultdict(list)
+        for each in filter(None, _matched(pairs, joints).evalImgs):
+            by_class[each["category_id"]].append(each)
+        self._classes = []
+        for results in by_class.values():
+            truths = np.zeros(len(pairs))
+            for each in results:
+                truths[each["image_id"]] = np.count_nonzero(each["gtIgnore"] == 0)
+            best_first = np.argsort(-np.concatenate([each["dtScores"] for each in results]), kind="stable")
+            images = np.concatenate([[each["image_id"]] * len(each["dtScores"]) for each in results]).astype(int)
+            matched, ignored = (np.hstack([each[key] for each in results]) > 0 for key in ("dtMatches", "dtIgnore"))
+            hits = (matched & ~ignored)[:, best_first]
+            end = np.flatnonzero(hits.any(0)).max(initial=-1) + 1  # What follows the last hit changes nothing.
+            self._classes.append((truths, images[best_first][:end], hits[:, :end], ~ignored[:, best_first][:, :end]))
+
+    def average_precision(self, weights: np.ndarray) -> float:
+        """With each image counted so many times."""
+        areas_under = []
+        for truths, images, hits, counted in self._classes:
+            if count := truths @ weights:
+                gains = hits * weights[images]
+                precision = gains.cumsum(1) / np.maximum((counted * weights[images]).cumsum(1), 1e-9)
+                envelope = np.maximum.accumulate(precision[:, ::-1], 1)[:, ::-1]
+                areas_under.append((envelope * gains).sum(1).mean() / count)
+        return float(np.mean(areas_under)) if areas_under else 0.0
+
+
+def _matched(pairs: Pairs, joints: int) -> COCOeval:
     truths = [_true_entry(image, each, joints) for image, (true, _) in enumerate(pairs) for each in true]
     found = [entry for image, (_, seen) in enumerate(pairs) for entry in _found_entries(image, seen)]
     classes = sorted({entry["category_id"] for entry in truths})
@@ -42,9 +82,7 @@ def _average_precision(pairs: Pairs, joints: int) -> tuple[float, float]:
         if joints and joints != len(settings.kpt_oks_sigmas):
             settings.kpt_oks_sigmas = np.full(joints, 1 / joints)
         scorer.evaluate()
-        scorer.accumulate()
-    precision = np.ma.masked_less(scorer.eval["precision"], 0)
-    return 100 * float(precision.mean()), 100 * float(precision[0].mean())
+    return scorer
 
 
 def _index(entries: list[dict[str, Any]], images: int, classes: list[int]) -> COCO:

@@ -5,9 +5,11 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from graphfix.data.images import read_image
 from graphfix.data.inputs import Feeds
 from graphfix.data.preprocess import Preprocess
-from graphfix.data.samples import LazyFeeds, read_samples
+from graphfix.data.quality import LOOKED_AT
+from graphfix.data.samples import LazyFeeds, image_feeds, read_samples
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.labels.discover import find_labels
 from graphfix.evaluate.options import EvalOptions
@@ -46,11 +48,14 @@ def evaluate(
     preprocess: Preprocess | Sequence[Preprocess] = Preprocess(),  # noqa: B008
     options: EvalOptions = EvalOptions(),  # noqa: B008
     progress: Callable[[int, int], None] = lambda done, total: None,
+    *,
+    look: Callable[[Sequence[Feeds]], None] = lambda samples: None,
 ) -> list[Score]:
     """One score for each runner. `preprocess` is for all of them, or one each.
 
     `data` is a label file, a folder, or ready feeds. Where it has no labels, the first runner is the
     source model and its predictions stand in for them. Raises NoTaskMetric if outputs cannot be decoded.
+    `look` gets some of the first runner's samples before any is scored.
     """
     settings = [preprocess] * len(runners) if isinstance(preprocess, Preprocess) else preprocess
     source = Predictor(runners[0], settings[0], options)
@@ -64,6 +69,9 @@ def evaluate(
         dataset = find_labels(data, source.task, joint_count(source.blank_prediction))
     if dataset:
         examples = [dataset.examples[at] for at in _spread(len(dataset.examples), options.limit)]
+        if len(source.runner.inputs) == 1:
+            some = [examples[at].image for at in _spread(len(examples), LOOKED_AT)]
+            look(image_feeds(list(filter(_is_readable, some)), source.runner.inputs, source.preprocess))
         advance = _counter(progress, len(examples) * len(predictors))
         scores = []
         for predictor in predictors:
@@ -82,8 +90,17 @@ def evaluate(
         )
     if len(set(settings)) > 1:
         raise GraphfixError("With no labels, every model needs the same preprocessing.")
+    look(samples)
     agreement = score_without_labels(predictors, samples, _counter(progress, len(samples) * len(predictors)))
     return [Score(source.task, source.decoder_name, each, len(samples), None, tuple(notes)) for each in agreement]
+
+
+def _is_readable(image: Path) -> bool:
+    try:
+        read_image(image, thumbnail=True)
+    except GraphfixError:  # Scoring reports it.
+        return False
+    return True
 
 
 def _spread(count: int, limit: int | None) -> list[int]:

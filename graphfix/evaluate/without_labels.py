@@ -31,9 +31,9 @@ def score_without_labels(
         predictions = []
         for predictor in predictors:
             renamed = {spec.name: tensor for spec, tensor in zip(predictor.runner.inputs, tensors, strict=True)}
-            predictions.append(_comparable(predictor.on_feeds(renamed), source.input.size))
+            predictions.append(comparable(predictor.on_feeds(renamed), source.input.size))
             advance()
-        truth = _as_truth(predictions[0])
+        truth = as_truth(predictions[0])
         for tally, prediction in zip(tallies, predictions, strict=True):
             tally.add(truth, prediction)
     metrics = [tally.metrics() for tally in tallies]
@@ -45,7 +45,7 @@ def score_without_labels(
     return metrics
 
 
-def _comparable(prediction: Prediction, size: tuple[int, int]) -> Objects | ClassScores | DepthMap:
+def comparable(prediction: Prediction, size: tuple[int, int]) -> Objects | ClassScores | DepthMap:
     if isinstance(prediction, Joints):
         return prediction.as_objects((0, 0, *size))
     if isinstance(prediction, DepthMap) and prediction.kind == "inverse":
@@ -54,7 +54,7 @@ def _comparable(prediction: Prediction, size: tuple[int, int]) -> Objects | Clas
     return prediction
 
 
-def _as_truth(prediction: Objects | ClassScores | DepthMap) -> int | np.ndarray | list[TrueObject]:
+def as_truth(prediction: Objects | ClassScores | DepthMap) -> int | np.ndarray | list[TrueObject]:
     if isinstance(prediction, ClassScores):
         return int(prediction.scores.argmax())
     if isinstance(prediction, DepthMap):

@@ -7,20 +7,12 @@ from dataclasses import replace
 import numpy as np
 from scipy.special import expit
 
-from graphfix.evaluate.predictions import ModelInfo, NoTaskMetric, Objects, channels_first, overlaps
+from graphfix.evaluate.anchors import MIN_SCORE, cell_counts, follows_grid, grid, suppress
+from graphfix.evaluate.predictions import ModelInfo, NoTaskMetric, Objects, channels_first
+from graphfix.ir.scores import are_scores
 
-MIN_SCORE = 0.001
-MAX_CANDIDATES = 30_000
-MAX_OBJECTS = 300
-NMS_IOU = 0.7
 DARKNET_NMS_IOU = 0.45
-STRIDES = (4, 8, 16, 32, 64)
-
-
-def cell_counts(size: tuple[int, int]) -> set[int]:
-    """How many grid cells a head may have in all, over any run of neighbouring strides."""
-    cells = [-(-size[0] // stride) * -(-size[1] // stride) for stride in STRIDES]
-    return {sum(cells[first:last]) for last in range(len(cells) + 1) for first in range(last)}
+_MOST_CELLS_AWAY = 16
 
 
 def anchor_rows(output: np.ndarray, size: tuple[int, int]) -> np.ndarray:
@@ -36,13 +28,21 @@ def anchor_rows(output: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 def yolov8(outputs: Sequence[np.ndarray], model: ModelInfo) -> Objects:
     """Each anchor has a centre, a size and a score for each class. YOLO11 is the same."""
     rows = anchor_rows(outputs[0], model.size)
-    return _suppress(rows[:, :4], rows[:, 4:], NMS_IOU)[0]
+    return suppress(rows[:, :4], rows[:, 4:])[0]
 
 
 def yolov5(outputs: Sequence[np.ndarray], model: ModelInfo) -> Objects:
     """Each anchor has a centre, a size, an objectness and a score for each class."""
     rows = anchor_rows(outputs[0], model.size)
-    return _suppress(rows[:, :4], rows[:, 5:] * rows[:, 4:5], NMS_IOU)[0]
+    return suppress(rows[:, :4], rows[:, 5:] * rows[:, 4:5])[0]
+
+
+def yolox(outputs: Sequence[np.ndarray], model: ModelInfo) -> Objects:
+    """As yolov5, but the centre is an offset from its cell and the size a logarithm, both in strides."""
+    rows = anchor_rows(outputs[0], model.size)
+    cells, strides = grid(len(rows), model.size)
+    boxes = np.concatenate([rows[:, :2] + cells, np.exp(rows[:, 2:4].clip(max=10))], 1) * strides
+    return suppress(boxes, rows[:, 5:] * rows[:, 4:5])[0]
 
 
 def yolo_pose(outputs: Sequence[np.ndarray], model: ModelInfo) -> Objects:
@@ -51,7 +51,7 @@ def yolo_pose(outputs: Sequence[np.ndarray], model: ModelInfo) -> Objects:
     stated = [int(number) for number in re.findall(r"\d+", model.metadata.get("kpt_shape", ""))]
     joints, numbers = stated or ((rows.shape[1] - 5) // 3, 3)
     first = rows.shape[1] - joints * numbers
-    objects, kept = _suppress(rows[:, :4], rows[:, 4:first], NMS_IOU)
+    objects, kept = suppress(rows[:, :4], rows[:, 4:first])
     keypoints = np.ones((len(kept), joints, 3))
     keypoints[..., :numbers] = rows[kept, first:].reshape(len(kept), joints, numbers)
     return replace(objects, keypoints=keypoints)
@@ -67,31 +67,57 @@ def yolov3(outputs: Sequence[np.ndarray], model: ModelInfo) -> Objects:
         )
     anchors = np.reshape(model.anchors, (len(grids), -1, 2))
     boxes, scores = [], []
-    for grid, sizes, reach in zip(grids, anchors, np.broadcast_to(model.xy_scale, len(grids)), strict=True):
-        height, width = grid.shape[1:]
-        raw = grid.reshape(len(sizes), -1, height, width).transpose(0, 2, 3, 1)
+    for level, sizes, reach in zip(grids, anchors, np.broadcast_to(model.xy_scale, len(grids)), strict=True):
+        height, width = level.shape[1:]
+        raw = level.reshape(len(sizes), -1, height, width).transpose(0, 2, 3, 1)
         cells = np.stack(np.meshgrid(np.arange(width), np.arange(height)), -1)
         centres = (cells + (expit(raw[..., :2]) - 0.5) * reach + 0.5) / (width, height) * model.size
         sides = np.exp(raw[..., 2:4].clip(max=10)) * sizes[:, None, None]
         boxes.append(np.concatenate([centres, sides], -1).reshape(-1, 4))
         scores.append((expit(raw[..., 4:5]) * expit(raw[..., 5:])).reshape(len(boxes[-1]), -1))
-    return _suppress(np.concatenate(boxes), np.concatenate(scores), DARKNET_NMS_IOU)[0]
+    return suppress(np.concatenate(boxes), np.concatenate(scores), DARKNET_NMS_IOU)[0]
 
 
-def _suppress(centred: np.ndarray, scores: np.ndarray, iou: float) -> tuple[Objects, np.ndarray]:
-    """Non-maximum suppression within each class. Also returns the anchor of each survivor."""
-    anchors, classes = np.nonzero(scores > MIN_SCORE)
-    best_first = np.argsort(-scores[anchors, classes], kind="stable")[:MAX_CANDIDATES]
-    anchors, classes = anchors[best_first], classes[best_first]
-    centres, sides = centred[anchors, :2], centred[anchors, 2:]
-    boxes = np.concatenate([centres - sides / 2, centres + sides / 2], 1)
-    alive = np.ones(len(boxes), bool)
-    kept: list[int] = []
-    while alive.any() and len(kept) < MAX_OBJECTS:
-        best = int(alive.argmax())
-        kept.append(best)
-        alive[best] = False
-        rivals = np.flatnonzero(alive & (classes == classes[best]))
-        alive[rivals] = overlaps(boxes[best], boxes[rivals]) <= iou
-    anchors, classes = anchors[kept], classes[kept]
-    return Objects(boxes[kept], scores[anchors, classes], classes, class_count=scores.shape[1]), anchors
+def end_to_end(outputs: Sequence[np.ndarray], model: ModelInfo) -> Objects:
+    """Each row is an object that the model chose itself: two corners, a score, a class, and any keypoints."""
+    rows = outputs[0][0]
+    rows = rows[rows[:, 4] > MIN_SCORE]
+    keypoints = rows[:, 6:].reshape(len(rows), (rows.shape[1] - 6) // 3, 3) if rows.shape[1] > 6 else None
+    return Objects(rows[:, :4], rows[:, 4], np.rint(rows[:, 5]).astype(int), keypoints)
+
+
+def recognise(output: np.ndarray, model: ModelInfo) -> str | None:
+    """The name of the decoder for a model's only output, which has three axes."""
+    if model.metadata.get("task", "detect") not in ("detect", "pose"):
+        return None
+    if _lists_objects(output[0]):
+        return "end-to-end"
+    rows = anchor_rows(output, model.size)
+    anchors, numbers = rows.shape
+    if numbers < 5:
+        return None
+    # Scores lie between 0 and 1, give or take rounding. Keypoints are in pixels.
+    only_scores, cells = are_scores(rows[:, 4:], slack=0.1), cell_counts(model.size)
+    if anchors not in cells:
+        return "yolov5" if only_scores and numbers > 5 and anchors / 3 in cells else None
+    if "kpt_shape" in model.metadata or (not only_scores and (numbers - 5) % 3 == 0):
+        return "yolo-pose"
+    if not only_scores:
+        return None
+    if numbers > 5 and np.abs(rows[:, :4]).max() < _MOST_CELLS_AWAY and not follows_grid(rows[:, :2], model.size):
+        return "yolox"
+    return "yolov5" if numbers > 5 and _has_objectness(rows) else "yolov8"
+
+
+def _lists_objects(rows: np.ndarray) -> bool:
+    if rows.shape[1] < 6 or rows.shape[1] % 3 or not len(rows):
+        return False
+    is_class = (rows[:, 5] >= -1) & (rows[:, 5] == np.rint(rows[:, 5]))
+    # The score of a second class can round to zero too, but then the rows come in the order of their cells.
+    return bool(is_class.all()) and are_scores(rows[:, 4], slack=0.1) and bool((np.diff(rows[:, 4]) <= 0).all())
+
+
+def _has_objectness(rows: np.ndarray) -> bool:
+    """Beside an objectness, class scores tell only which class it would be, so they are high at empty cells too."""
+    first, best_other = np.median(rows[:, 4]), np.median(rows[:, 5:].max(1))
+    return bool(rows[:, 4].min() == 1 or (first < 0.01 and best_other > 0.1))

@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Iterable
 from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 
+from graphfix.data.scratch import scratch_file
 from graphfix.errors import GraphfixError
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
 MAX_MODEL_BYTES = 2**30
 MAX_NODES = 100_000
-MAX_TENSOR_ELEMENTS = 2**28
 _LFS_POINTER = b"version https://git-lfs"
 
 
@@ -52,28 +53,17 @@ def save(model: onnx.ModelProto, path: str | os.PathLike[str]) -> None:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    partial = path.with_name(f".{path.name}.{os.getpid()}.partial")
     try:
-        partial.write_bytes(content)
-        partial.replace(path)
+        with scratch_file(path) as partial:
+            partial.write_bytes(content)
+            partial.replace(path)
     except OSError as error:
         raise GraphfixError(f"cannot write {path}: {error.strerror}") from error
-    finally:
-        if partial.exists():
-            partial.unlink()
 
 
 def refuse_overwriting(output: Path, *inputs: Path) -> None:
     if output.exists() and any(path.exists() and output.samefile(path) for path in inputs):
         raise GraphfixError(f"{output} is an input of this command; choose another output")
-
-
-def check_tensor_sizes(model: onnx.ModelProto) -> None:
-    graph = model.graph
-    for value in [*graph.input, *graph.value_info, *graph.output]:
-        count = math.prod(max(dim.dim_value, 1) for dim in value.type.tensor_type.shape.dim)
-        if count > MAX_TENSOR_ELEMENTS:
-            raise GraphfixError(f"tensor {value.name!r} has {count:,} elements; the limit is {MAX_TENSOR_ELEMENTS:,}")
 
 
 def _check_size(size: int, label: object) -> None:
@@ -89,10 +79,29 @@ def _check(model: onnx.ModelProto, label: object) -> None:
         if (count := count + len(graph.node)) > MAX_NODES:
             raise GraphfixError(f"{label} has at least {count:,} nodes; the limit is {MAX_NODES:,}")
         graphs += [attribute.g for node in graph.node for attribute in node.attribute if attribute.HasField("g")]
+    if (count := _inlined_count(model)) > MAX_NODES:
+        raise GraphfixError(f"{label} has {count:,} nodes with its functions inlined; the limit is {MAX_NODES:,}")
     if any(isinstance(name, bytes) for node in model.graph.node for name in (node.name, node.op_type, *node.output)):
         raise GraphfixError(f"{label} has a name that is not UTF-8, which ONNX requires")
     # Declared sizes, so that oversized external data is refused before it is read.
     _check_size(sum(_declared_bytes(weight, label) for graph in graphs for weight in graph.initializer), label)
+
+
+def _inlined_count(model: onnx.ModelProto) -> int:
+    """A few functions that call each other can stand for billions of nodes."""
+    bodies = {(function.domain, function.name): function.node for function in model.functions}
+    counts: dict[tuple[str, str], int] = {}
+
+    def count(nodes: Iterable[onnx.NodeProto]) -> int:
+        total = 0
+        for node in nodes:
+            if (key := (node.domain, node.op_type)) in bodies and key not in counts:
+                counts[key] = 1  # In case it calls itself, which the inliner reports.
+                counts[key] = count(bodies[key])
+            total += counts.get(key, 1) + sum(count(each.g.node) for each in node.attribute if each.HasField("g"))
+        return total
+
+    return count(model.graph.node) if bodies else 0
 
 
 def _declared_bytes(weight: onnx.TensorProto, label: object) -> int:

@@ -12,8 +12,8 @@ from onnx import TensorProto, helper, numpy_helper, version_converter
 from graphfix.errors import GraphfixError
 from graphfix.ir.constant_folding import fold_constants
 from graphfix.ir.convert import subgraphs
-from graphfix.ir.files import check_tensor_sizes
 from graphfix.ir.input_shapes import InputShapes
+from graphfix.ir.limits import check_tensor_sizes, unbounded_constants
 from graphfix.ir.runnable import STANDARD_DOMAINS, forget_shapes, with_fixed_inputs
 
 OLDEST_OPSET = 7
@@ -54,12 +54,23 @@ def normalize(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -
         if any(node.domain == "com.microsoft" for node in model.graph.node):
             model = _infer(_with_observed_shapes(model))
         if _has_constant_arithmetic(model.graph):
-            model = _infer(fold_constants(model))
+            model = _folded(model)
     except _ONNX_ERRORS as error:
         raise GraphfixError(f"the model is not valid ONNX: {str(error).strip().splitlines()[0]}") from error
     model.ClearField("metadata_props")
     model.metadata_props.extend(metadata)
     return model
+
+
+def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
+    """A constant is computed only once its size is known and checked, which can take several rounds."""
+    waiting: set[str] = set()
+    while unbounded := unbounded_constants(model.graph):
+        before, waiting = waiting, {node.output[0] for node in unbounded}
+        if waiting == before:  # Inference will never know.
+            break
+        model = _infer(fold_constants(model, unbounded))
+    return _infer(fold_constants(model))
 
 
 def _upgrade(model: onnx.ModelProto) -> onnx.ModelProto:

@@ -6,8 +6,8 @@ import onnx
 
 from graphfix.errors import GraphfixError
 from graphfix.ir.convert import captured_names, name_nodes
-from graphfix.ir.files import check_tensor_sizes
 from graphfix.ir.input_shapes import InputShapes, fix_input_shapes
+from graphfix.ir.limits import check_tensor_sizes
 from graphfix.ir.network import Provenance
 
 STANDARD_DOMAINS = ("", "ai.onnx")

@@ -13,7 +13,7 @@ from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import CONVOLUTIONS, Node, consumers, is_custom, kind, macs, producer, variables
 from graphfix.partition.placement import Placement, place
 from graphfix.partition.rewriting import rewrite
-from graphfix.passes.base import Pass
+from graphfix.passes.base import Fidelity, Pass, Rewrite
 from graphfix.targets.base import Rule, Target, Violation
 
 Refusals = list[tuple[Rule, Violation]]
@@ -121,6 +121,8 @@ class _Tracker:
                 own = self.source_of(node)
                 self._heirs[name] = own if own in sources else sources[0]
                 sources.remove(self._heirs[name])
+                if isinstance(step, Rewrite) and step.only_where_unsupported and step.fidelity is Fidelity.APPROXIMATE:
+                    self.traces[self._heirs[name]].fixes.append(step)  # It prepared the node for an exact pass.
         if step is not None:
             for source in (source for sources in gone.values() for source in sources):
                 self.traces[source].fixes.append(step)

@@ -3,9 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from typing import Literal
 
-from graphfix.evaluate.agreement import COLLAPSED, DEGRADED
 from graphfix.ir.nodes import element_count, kind, macs
 from graphfix.ir.stage import Stage
 from graphfix.partition.placement import Reason
@@ -46,10 +44,3 @@ def npu_mac_share(stages: Sequence[StageReport]) -> float:
     total = sum(stage.macs for stage in stages)
     on_npu = [stage.macs for stage in stages if stage.device == "npu"]
     return sum(on_npu) / total if total else float(bool(on_npu))
-
-
-def status_of(agreement: Mapping[str, float]) -> Literal["ok", "degraded", "collapsed", "unmeasured"]:
-    if not agreement:
-        return "unmeasured"
-    worst = min(agreement.values())
-    return "collapsed" if worst < COLLAPSED else "degraded" if worst < DEGRADED else "ok"

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import json
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 from graphfix.passes.runner import Outcome
 
@@ -15,7 +16,9 @@ if TYPE_CHECKING:
     from graphfix.train.record import Recovery
 
 REPORT_VERSION = 1
-PAGE_NAME = "report.html"
+JSON_NAME, PAGE_NAME = "report.json", "report.html"
+
+Status = Literal["ok", "degraded", "collapsed", "unmeasured"]
 
 
 @dataclass(frozen=True)
@@ -98,6 +101,21 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
+class Verdict:
+    """What the status rests on."""
+
+    text: str
+    metric: str | None = None
+    """The task's, if the share that is kept could be estimated."""
+    kept: float | None = None
+    margin: float | None = None
+    """The share lies within this of `kept`, 19 times in 20."""
+    images: int = 0
+    channel_agreement: float | None = None
+    """Of the output channel that is furthest from the source's, where channels were judged."""
+
+
+@dataclass(frozen=True)
 class Trial:
     """One plan that `--optimize speed` built, with no recovery, and measured."""
 
@@ -152,7 +170,7 @@ class CheckedSample:
 class Report:
     source: str
     target: str
-    status: Literal["ok", "degraded", "collapsed", "unmeasured"]
+    status: Status
     agreement: dict[str, float]
     """Of each output of the delivered files with the source model's, on the held-back samples."""
     npu_mac_share: float
@@ -173,6 +191,11 @@ class Report:
     size: Size | None = None
     search: Search | None = None
     number_format: str = "int8"
+    verdict: Verdict | None = None
 
     def to_json(self) -> str:
-        return json.dumps({"format_version": REPORT_VERSION, **asdict(self)}, indent=1, ensure_ascii=False) + "\n"
+        return as_json(asdict(self))
+
+
+def as_json(report: Mapping[str, Any]) -> str:
+    return json.dumps({"format_version": REPORT_VERSION, **report}, indent=1, ensure_ascii=False) + "\n"

@@ -7,6 +7,7 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from graphfix.config.messages import printable
 from graphfix.report.page.render import templates
 
 RATIOS = [tenths / 10 for tenths in range(1, 10)]
@@ -23,9 +24,17 @@ class LayerSensitivity:
 
 def as_csv(layers: Sequence[LayerSensitivity]) -> str:
     text = io.StringIO()
-    rows = [[each.name, each.channels, each.chosen_ratio, *(f"{e:.3g}" for e in each.errors)] for each in layers]
+    rows = [
+        [_as_text(each.name), each.channels, each.chosen_ratio, *(f"{e:.3g}" for e in each.errors)] for each in layers
+    ]
     csv.writer(text).writerows([["layer", "channels", "chosen_ratio", *(f"error_at_{r}" for r in RATIOS)], *rows])
     return text.getvalue()
+
+
+def _as_text(name: str) -> str:
+    """A spreadsheet runs a cell that starts like a formula, and shows one that starts with a quote."""
+    name = printable(name)
+    return f"'{name}" if name.lstrip().startswith(("=", "+", "-", "@")) else name
 
 
 def as_svg(layers: Sequence[LayerSensitivity]) -> str:

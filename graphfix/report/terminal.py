@@ -10,7 +10,8 @@ from rich.table import Table
 from rich.text import Text
 
 from graphfix.config.messages import counted, printable
-from graphfix.report.model import PAGE_NAME, Report, Size
+from graphfix.report.model import PAGE_NAME, NodeReport, Report, Size
+from graphfix.report.readiness import is_compiled, round_trips
 
 _MOST_ROWS = 4
 _VERDICTS = {
@@ -20,7 +21,7 @@ _VERDICTS = {
         "COLLAPSED: the outputs no longer follow the source. Files for retraining are in",
         "bold red",
     ),
-    "unmeasured": ("Built, but no output could be compared with the source:", "bold yellow"),
+    "unmeasured": ("Built, but NOT CHECKED:", "bold yellow"),
 }
 
 
@@ -39,6 +40,7 @@ def summary(report: Report, folder: str) -> RenderableType:
         "Search": [report.search.describe()] if report.search else [],
         "Recovery": [report.recovery.describe()] if report.recovery else [],
         "Agreement": [_agreement(report)],
+        "Verdict": [report.verdict.text] if report.verdict else [],
         "Accuracy": [report.accuracy.describe()] if report.accuracy else [],
         "Compiled": _compiles(report),
         "Warning": _some(report.warnings),
@@ -49,7 +51,9 @@ def summary(report: Report, folder: str) -> RenderableType:
         for index, line in enumerate(lines):
             table.add_row("" if index else title, Text(printable(line)))
     verdict, style = _VERDICTS[report.status]
-    return Group(table, Text(f"{verdict} {folder}", style))
+    if report.status == "ok" and (report.warnings or not is_compiled(report.stages, report.compiles)):
+        style = "bold yellow"
+    return Group(table, Text(printable(f"{verdict} {folder}"), style))
 
 
 def _has_shrunk(size: Size) -> bool:
@@ -92,9 +96,23 @@ def _stages(report: Report) -> list[str]:
             count = counted(len(stages), "stage")
             chip = report.accelerator if device == "npu" else "CPU"
             lines.append(f"{chip}: {count}, {sum(s.nodes for s in stages)} nodes, {share:.2%} of the MACs")
-    first = {node.rule or node.reason: node.reason for node in reversed(report.nodes) if node.reason}
-    counts = Counter(node.rule or node.reason for node in report.nodes if node.reason)
-    return lines + [f"  {count} x {first[key]}" for key, count in counts.most_common(3)]
+    if trips := round_trips(report.stages):
+        lines.append(f"{counted(trips, 'round trip')} to the CPU in each frame, whose cost no share of the MACs shows")
+    groups: dict[str, list[NodeReport]] = {}
+    for node in report.nodes:
+        if node.reason:
+            groups.setdefault(node.rule or node.reason, []).append(node)
+    return lines + [f"  {_group(nodes)}" for nodes in sorted(groups.values(), key=len, reverse=True)[:3]]
+
+
+def _group(nodes: list[NodeReport]) -> str:
+    """CPU nodes that are there for one reason. A rule's text speaks of a single node."""
+    operators = Counter(node.op for node in nodes).most_common()
+    if len({node.reason for node in nodes}) == 1:
+        return f"{len(nodes)} x {nodes[0].reason}"
+    names = ", ".join(f"{count} {op}" for op, count in operators[:_MOST_ROWS])
+    others = sum(count for _, count in operators[_MOST_ROWS:])
+    return f"{names}{f' and {others} more' if others else ''} break {nodes[0].rule}; one of them: {nodes[0].reason}"
 
 
 def _agreement(report: Report) -> str:

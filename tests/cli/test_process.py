@@ -20,10 +20,12 @@ def test_the_library_leaves_streams_and_blas_alone(tmp_path):
     assert (dup2.call_count, limit.call_count) == (0, 0)
 
 
-def test_a_real_run_prints_no_chatter(tmp_path):
+def test_a_piped_run_prints_a_line_a_step_and_no_chatter(tmp_path):
     model = saved(tmp_path / "m.onnx", silu)
     command = [sys.executable, "-m", "graphfix", "run", model, "--calib-count", "2", "-o", tmp_path / "build"]
-    assert subprocess.run(command, capture_output=True, check=True).stderr == b""
+    lines = subprocess.run(command, capture_output=True, check=True, text=True).stderr.splitlines()
+    steps = ["rewriting", "calibrating", "writing and verifying", "measuring accuracy", "compiling"]
+    assert lines == [f"graphfix: {step}" for step in steps]
 
 
 def test_other_native_messages_are_passed_on(capfd):

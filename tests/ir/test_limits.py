@@ -6,7 +6,8 @@ from support.graphs import Net
 
 import graphfix
 from graphfix import GraphfixError
-from graphfix.ir.files import MAX_MODEL_BYTES, MAX_NODES, MAX_TENSOR_ELEMENTS
+from graphfix.ir.files import MAX_MODEL_BYTES, MAX_NODES
+from graphfix.ir.limits import MAX_TENSOR_ELEMENTS
 
 
 def refusal(source, folder):

@@ -16,7 +16,7 @@ from support.rewriting import relative_error
 
 def without_cpu_libraries():
     """Compiling a CPU stage takes seconds, and most tests are not about it."""
-    return mock.patch("graphfix.driver.pipeline.compile_cpu_stages", return_value=[])
+    return mock.patch("graphfix.backends.cpu.library.compile_cpu_stages", return_value=[])
 
 
 @dataclass

@@ -37,11 +37,29 @@ class Project:
         return self.command("run", model or self.model, "--calib", self.calib, "-o", self.build, *flags)
 
     def failure(self, *flags, model=None):
-        """The one line of a run that must fail, and must leave every file as it was."""
-        before = files_in(self.build), sorted(self.folder.glob(".*"))
+        """The one error of a run that must fail, and must leave every file as it was."""
+        before = self.files()
         code, out, err = self.run(*flags, model=model)
         assert (code, out) == (2, "")
-        assert (files_in(self.build), sorted(self.folder.glob(".*"))) == before
-        (line,) = err.splitlines()
-        assert line.startswith("graphfix: error: ")
-        return line
+        assert self.files() == before
+        return only_error(err)
+
+    def compile_failure(self, *flags):
+        """The same, where the vendor's compiler fails: the finished files are kept, in a folder of their own."""
+        before = self.files()
+        code, out, err = self.run(*flags)
+        assert (code, out) == (2, "")
+        assert {name: each for name, each in self.files()[0].items() if not name.startswith("uncompiled/")} == before[0]
+        assert (self.build / "uncompiled" / "npu.tflite").is_file()
+        return only_error(err)
+
+    def files(self):
+        return files_in(self.build), sorted([*self.folder.glob(".*"), *self.build.glob(".*")])
+
+
+def only_error(err):
+    """A line for each step may come before it."""
+    *steps, line = err.splitlines()
+    assert all(step.startswith("graphfix: ") and "error" not in step for step in steps)
+    assert line.startswith("graphfix: error: ")
+    return line

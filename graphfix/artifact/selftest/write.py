@@ -3,8 +3,6 @@
 from __future__ import annotations
 
 import json
-import os
-import shutil
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,10 +12,10 @@ from typing import Literal
 
 import numpy as np
 
-from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.npz import load_arrays, save_arrays
-from graphfix.artifact.reader import read_stage
+from graphfix.artifact.reader import opened, read_stage
 from graphfix.artifact.selftest import forms, prefixes
+from graphfix.artifact.selftest.kit import FILE_NAME as KIT_INDEX
 from graphfix.artifact.selftest.kit import KitTest, write_index
 from graphfix.artifact.selftest.scripts import write_scripts
 from graphfix.backends.base import Compilation, Toolchain
@@ -26,6 +24,7 @@ from graphfix.backends.ports import PortEntry, StageEntry
 from graphfix.backends.tflite.graph import Graph, Tensor
 from graphfix.backends.tflite.simulator import Simulator
 from graphfix.config.messages import suggestion
+from graphfix.data.scratch import clear_abandoned, scratch_folder
 from graphfix.errors import GraphfixError
 from graphfix.quantize.scheme import Scheme
 
@@ -64,20 +63,20 @@ def write_kit(
     """Each test, and what became of its compile."""
     if options.prefixes < 0 or options.tvmc_timeout <= 0:
         raise GraphfixError("--prefixes must be 0 or more, and --tvmc-timeout more than 0")
-    manifest = Manifest.read(build)
-    refusal = f"{build} is built for {manifest.target}; the self-test is for the Ethos-N78"
-    backend = require_tvmc(manifest.find_backend(), refusal)
-    host = options.host or manifest.options["host"]
-    tools = Toolchain(options.tvmc, options.tvmc_timeout, host, manifest.options["driver"])
-    backend.check(Scheme(), tools)
-    sources = _source_layers(build)
-    stages = [_read(build, entry, sources) for entry in manifest.stages if entry.device == "npu"]
+    with opened(build) as manifest:
+        refusal = f"{build} is built for {manifest.target}; the self-test is for the Ethos-N78"
+        backend = require_tvmc(manifest.find_backend(), refusal)
+        host = options.host or manifest.options["host"]
+        tools = Toolchain(options.tvmc, options.tvmc_timeout, host, manifest.options["driver"])
+        backend.check(Scheme(), tools)
+        sources = _source_layers(build)
+        stages = [_read(build, entry, sources) for entry in manifest.stages if entry.device == "npu"]
     networks = {"form": [] if options.between else list(_forms(stages)), "prefix": list(_prefixes(stages, options))}
     named = {f"{kind}_{n:03}": each for kind, group in networks.items() for n, each in enumerate(group, 1)}
     results: list[tuple[KitTest, Compilation]] = []
     with _new_folder(output) as folder:
         for name, network in named.items():
-            progress(name, len(results) / len(named))
+            progress(f"test {len(results) + 1} of {len(named)}", len(results) / len(named))
             test, source = _write_test(folder, name, network), folder / f"{name}.tflite"
             try:
                 step = backend.compile(source, output, tools)
@@ -180,15 +179,19 @@ def _write_test(folder: Path, name: str, network: _Network) -> KitTest:
 @contextmanager
 def _new_folder(output: Path) -> Iterator[Path]:
     """An earlier kit may hold a board's results, so none is replaced."""
+    clear_abandoned(output)
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise GraphfixError(f"{output} exists and is not an empty folder; choose another for the kit")
-    place = output.resolve()
-    staging = place.with_name(f".{place.name}.{os.getpid()}.partial")
+    is_new = not output.exists()
     try:
-        staging.mkdir(parents=True)
-        yield staging
-        staging.replace(place)
+        output.resolve().parent.mkdir(parents=True, exist_ok=True)
+        # A folder that exists stays in place: it may be a mount point, or have a mode of its own.
+        with scratch_folder(output.resolve().parent if is_new else output.resolve()) as staging:
+            yield staging
+            if is_new:
+                staging.rename(output.resolve())
+            else:
+                for path in sorted(staging.iterdir(), key=lambda path: path.name == KIT_INDEX):
+                    path.rename(output / path.name)
     except OSError as error:
         raise GraphfixError(f"cannot write the kit to {output}: {error.strerror}") from error
-    finally:
-        shutil.rmtree(staging, ignore_errors=True)

@@ -5,8 +5,11 @@ from __future__ import annotations
 import json
 import shutil
 import sys
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
+from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import contextmanager
 from pathlib import Path
+from threading import Event
 
 import numpy as np
 
@@ -22,7 +25,22 @@ _TOLERANCE = 1e-3
 _TIMEOUT = 900.0
 
 
-def compile_cpu_stages(folder: Path, samples: Mapping[str, Feeds | None], host: str) -> list[Compilation]:
+@contextmanager
+def compiling_aside(
+    folder: Path, samples: Mapping[str, Feeds | None], host: str
+) -> Iterator[Future[list[Compilation]]]:
+    """Runs `compile_cpu_stages` while the caller goes on. Leaving early stops it."""
+    stop = Event()
+    with ThreadPoolExecutor(1) as aside:
+        try:
+            yield aside.submit(compile_cpu_stages, folder, samples, host, stop)
+        finally:
+            stop.set()
+
+
+def compile_cpu_stages(
+    folder: Path, samples: Mapping[str, Feeds | None], host: str, stop: Event | None = None
+) -> list[Compilation]:
     """`samples` has an input for each stage, by stem. A stage that TVM cannot compile keeps only its ONNX file."""
     compiler, triple = (AARCH64_COMPILER, AARCH64_TRIPLE) if host == "aarch64" else ("g++", "")
     if not samples or shutil.which(compiler) is None:
@@ -32,12 +50,7 @@ def compile_cpu_stages(folder: Path, samples: Mapping[str, Feeds | None], host: 
         np.savez(folder / f"{stem}.check.npz", *feeds.values())
     worker = [sys.executable, "-P", str(Path(__file__).with_name("relax_worker.py"))]
     try:
-        output = run_child(
-            "apache-tvm",
-            [*worker, triple, compiler, *samples],
-            folder,
-            _TIMEOUT,
-        )
+        output = run_child("apache-tvm", [*worker, triple, compiler, *samples], folder, _TIMEOUT, stop)
         answers = [json.loads(line) for line in output.splitlines() if line.startswith('{"stem"')]
         errors = {answer["stem"]: answer["error"] for answer in answers}
     except GraphfixError as error:

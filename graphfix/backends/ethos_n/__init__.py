@@ -71,6 +71,10 @@ class TvmcBackend(EthosNBackend):
         return compile_stage(file, destination, self.settings, tools)
 
 
+def uses_tvmc(backend: Backend) -> bool:
+    return isinstance(backend, TvmcBackend)
+
+
 def require_tvmc(backend: Backend, otherwise: str) -> TvmcBackend:
     if not isinstance(backend, TvmcBackend):
         raise GraphfixError(otherwise)

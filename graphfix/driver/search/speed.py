@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import tempfile
 from bisect import bisect_left
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial
-from pathlib import Path
 
 from graphfix.config.options import Options
 from graphfix.config.plan import Plan
+from graphfix.data.scratch import scratch_folder
 from graphfix.driver import steps
 from graphfix.driver.job import Job
 from graphfix.driver.search.upgrades import Upgrades
@@ -39,9 +38,9 @@ def _trial(job: Job, options: Options, plan: Plan) -> tuple[str, Trial]:
 
     options = replace(options, plan=plan)
     target = get_target(options, for_a_build=True)
-    with tempfile.TemporaryDirectory() as folder:
-        draft = steps.quantized(steps.rewritten(job.source, options, target, Path(folder), progress), progress)
-        written = steps.written(draft, Path(folder), progress)
+    with scratch_folder() as folder:
+        draft = steps.quantized(steps.rewritten(job.source, options, target, folder, progress), progress)
+        written = steps.written(draft, folder, progress)
         accuracy = job.accuracy.measure(written.build, written.agreement)
     assert accuracy is not None
     cycles = round(sum(map(target.cost, draft.npu_stages.values())))

@@ -2,11 +2,12 @@
 
 import csv
 import re
+from functools import cache
 from pathlib import Path, PurePath
 
 from graphfix.data.images import IMAGE_SUFFIXES
 from graphfix.errors import GraphfixError
-from graphfix.evaluate.labels.dataset import ClassKey, Dataset, Example, read_text
+from graphfix.evaluate.labels.dataset import ClassKey, Dataset, Example, read_text, skim
 from graphfix.evaluate.labels.layout import ImageFinder
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")
@@ -16,11 +17,17 @@ Row = tuple[int, list[str]]  # line number, cells
 
 
 def is_class_table(path: Path) -> bool:
-    return any(_file_column(cells) is not None and sum(map(bool, cells)) > 1 for _, cells in _rows(path))
+    """Even one in the wrong encoding, so that reading it says so. Any other text file is none of our business."""
+    text = skim(path)
+    if not any(suffix in text.lower() for suffix in IMAGE_SUFFIXES):
+        return False
+    rows = [cells for _, cells in _rows(path, text) if sum(map(bool, cells)) > 1]
+    # A README may mention an image, but not in most of its lines.
+    return 2 * sum(_file_column(cells) is not None for cells in rows) >= max(len(rows), 1)
 
 
 def read_class_table(path: Path) -> Dataset:
-    rows = _rows(path)
+    rows = _rows(path, read_text(path))
     first = next((at for at, (_, cells) in enumerate(rows) if _file_column(cells) is not None), None)
     if first is None:
         raise GraphfixError(f"{path} is not a table of image file names and classes.")
@@ -53,19 +60,16 @@ def class_key(text: str) -> ClassKey:
     return text
 
 
-def _rows(path: Path) -> list[Row]:
+def _rows(path: Path, text: str) -> list[Row]:
     """The filled rows, split by whichever separator leaves image names in cells of their own."""
-    lines = [
-        (number, line)
-        for number, line in enumerate(read_text(path).splitlines(), 1)
-        if not line.lstrip().startswith("#")
-    ]
+    finder = cache(lambda: ImageFinder(path))
 
     def split(separator: str) -> list[Row]:
         rows = []
-        for number, line in lines:
+        for number, line in enumerate(text.splitlines(), 1):
             cells = [cell.strip() for cell in next(csv.reader([line], delimiter=separator, skipinitialspace=True))]
-            if any(cells):
+            # A comment, unless an image is really named so.
+            if any(cells) and (not line.lstrip().startswith("#") or finder().has(cells[0])):
                 rows.append((number, cells))
         return rows
 

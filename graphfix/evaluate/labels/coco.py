@@ -1,6 +1,7 @@
 """COCO JSON labels, for boxes and keypoints."""
 
 import json
+import re
 from collections import defaultdict
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphfix.errors import GraphfixError
-from graphfix.evaluate.labels.dataset import ClassKey, Dataset, Example, TrueObject, finite, whole
+from graphfix.evaluate.labels.dataset import ClassKey, Dataset, Example, TrueObject, finite, skim, whole
 from graphfix.evaluate.labels.layout import ImageFinder
 
 # MPII's head size is this share of the diagonal of the head's box.
@@ -20,6 +21,11 @@ def read_json(path: Path) -> Any:
         return json.loads(path.read_bytes())
     except (OSError, ValueError, RecursionError) as error:
         raise GraphfixError(f"Cannot read {path} as JSON: {error}") from error
+
+
+def looks_like_coco(path: Path) -> bool:
+    """True of a damaged one too, which must be reported and not passed over."""
+    return re.search(r'"(images|annotations|categories)"\s*:', skim(path)) is not None
 
 
 def is_coco(document: Any) -> bool:

@@ -79,6 +79,14 @@ def read_text(path: Path) -> str:
         raise GraphfixError(f"Cannot read {path}: {error.strerror}.") from error
 
 
+def skim(path: Path) -> str:
+    """The ASCII in a file, which is enough to tell whether it is meant as labels."""
+    try:
+        return path.read_bytes().decode("utf-8-sig", "replace").replace("\0", "") if path.is_file() else ""
+    except OSError as error:
+        raise GraphfixError(f"Cannot read {path}: {error.strerror}.") from error
+
+
 def finite(values: object) -> np.ndarray:
     """Numbers, or numbers written as text. Raises ValueError for anything else."""
     numbers = np.array(values, float)

@@ -3,8 +3,8 @@
 from pathlib import Path
 
 import numpy as np
-from PIL import Image
 
+from graphfix.data.images import open_image
 from graphfix.errors import GraphfixError
 
 DEPTH_SUFFIXES = (".npy", ".png")
@@ -15,7 +15,7 @@ def read_depth(path: Path, units_per_metre: float | None) -> np.ndarray:
         if path.suffix.lower() == ".npy":
             stored = np.load(path).squeeze()
         else:
-            with Image.open(path) as image:
+            with open_image(path) as image:
                 stored = np.asarray(image)
     except (OSError, ValueError, EOFError) as error:
         raise GraphfixError(f"Cannot read the depth map {path}: {error}") from error

@@ -1,15 +1,17 @@
 """Find the labels that suit a task, given a label file or a folder."""
 
+import os
+from collections.abc import Collection
 from dataclasses import replace
 from pathlib import Path
 
 from graphfix.data.images import IMAGE_SUFFIXES, find_files
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.labels.class_table import TABLE_SUFFIXES, class_key, is_class_table, read_class_table
-from graphfix.evaluate.labels.coco import has_keypoints, is_coco, read_coco, read_json
-from graphfix.evaluate.labels.dataset import ClassKey, Dataset, Example
+from graphfix.evaluate.labels.coco import has_keypoints, is_coco, looks_like_coco, read_coco, read_json
+from graphfix.evaluate.labels.dataset import ClassKey, Dataset, Example, read_text
 from graphfix.evaluate.labels.depth_maps import DEPTH_SUFFIXES
-from graphfix.evaluate.labels.layout import files_by_key, pairing_key, twin_folders
+from graphfix.evaluate.labels.layout import ImageFinder, files_by_key, pairing_key, twin_folders
 from graphfix.evaluate.labels.names import numbered, read_names, read_yaml
 from graphfix.evaluate.labels.voc import read_voc_example
 from graphfix.evaluate.labels.yolo_text import read_yolo_objects
@@ -41,7 +43,7 @@ def find_labels(path: Path, task: Task, joints: int = 0) -> Dataset | None:
 
 def _object_folder(folder: Path, joints: int) -> Dataset | None:
     paths = sorted({*folder.glob("[!.]*.json"), *folder.glob("[Aa]nnotations/[!.]*.json")})
-    documents = {path: document for path in paths if is_coco(document := read_json(path))}
+    documents = {path: document for path in paths if looks_like_coco(path) and is_coco(document := read_json(path))}
     suited = [path for path, document in documents.items() if has_keypoints(document) == bool(joints)]
     if choices := suited or ([] if joints else list(documents)):
         path = _only(choices)
@@ -53,29 +55,60 @@ def _object_folder(folder: Path, joints: int) -> Dataset | None:
 
 def _described_by_yaml(path: Path, joints: int) -> Dataset:
     document = read_yaml(path)
-    written = document.get("val")
-    if not isinstance(written, str) or not written:
-        raise GraphfixError(f"{path} needs a `val` entry that names one folder of images.")
-    written = written.replace("\\", "/")
-    # `path` is often from another computer, and Roboflow starts `val` with a needless "../".
-    places = [
-        path.parent / str(document.get("path", "")) / written,
-        path.parent / written.removeprefix("../"),
-    ]
-    folder = next((place for place in places if place.is_dir()), None)
-    dataset = folder and _file_per_image(folder, joints)
-    if not dataset:
-        raise GraphfixError(f"{path} names {written} as `val`, but {places[0]} is not a folder with labels.")
+    entries = document.get("val")
+    entries = [entries] if isinstance(entries, str) else entries
+    if not isinstance(entries, list) or not entries or not all(entry and isinstance(entry, str) for entry in entries):
+        raise GraphfixError(f"{path} needs a `val` entry: a folder of images, a file that lists them, or several.")
+    parts = [_val_entry(path, str(document.get("path", "")), entry.replace("\\", "/"), joints) for entry in entries]
+    if len({part.numbered_as_model for part in parts}) > 1:
+        raise GraphfixError(f"The `val` entries of {path} mix YOLO and VOC labels.")
+    dataset = replace(
+        parts[0],
+        origin=parts[0].origin if len(parts) == 1 else f"labels that {path} names",
+        examples=list({example.image: example for part in parts for example in part.examples}.values()),
+        notes=[note for part in parts for note in part.notes],
+    )
     classes: dict[ClassKey, str] = dict(numbered(document.get("names")).items())
-    return replace(dataset, classes=classes) if dataset.numbered_as_model else dataset
+    return replace(dataset, classes=classes) if classes and dataset.numbered_as_model else dataset
 
 
-def _file_per_image(folder: Path, joints: int) -> Dataset | None:
+def _val_entry(path: Path, root: str, written: str, joints: int) -> Dataset:
+    # `root` is often from another computer, and Roboflow starts `val` with a needless "../".
+    places = [path.parent / root / written, path.parent / written.removeprefix("../")]
+    place = next((place for place in places if place.exists()), None)
+    dataset = place and (_file_per_image(place, joints) if place.is_dir() else _listed_images(place, path, joints))
+    if not dataset:
+        raise GraphfixError(f"{path} names {written} as `val`, but {place or places[0]} has no images with labels.")
+    return dataset
+
+
+def _listed_images(listing: Path, yaml_file: Path, joints: int) -> Dataset | None:
+    """A file with the path of an image on each line."""
+    lines = [line.strip().replace("\\", "/") for line in read_text(listing).splitlines() if line.strip()]
+    beside = yaml_file.absolute().parent
+    finder = ImageFinder(listing, beside if listing.resolve().is_relative_to(beside.resolve()) else None)
+    found = (path if (path := listing.parent / line).is_file() else finder.find(line) for line in lines)
+    images = dict.fromkeys(Path(os.path.normpath(image.absolute())) for image in found if image)
+    notes = finder.notes(len(images))
+    labelled = {
+        folder: _file_per_image(folder, joints, images) for folder in dict.fromkeys(image.parent for image in images)
+    }
+    if (first := next(filter(None, labelled.values()), None)) is None:
+        return None
+    examples = [example for part in labelled.values() if part for example in part.examples]
+    notes += [note for part in labelled.values() if part for note in part.notes]
+    notes += [f"{folder} has no labels, so its images were left out." for folder, part in labelled.items() if not part]
+    return replace(first, origin=f"labels of the images in {listing}", examples=examples, notes=notes)
+
+
+def _file_per_image(folder: Path, joints: int, only: Collection[Path] | None = None) -> Dataset | None:
     image_root, label_root = twin_folders(folder)
-    images = [(pairing_key(image, image_root), image) for image in find_files(image_root)]
+    images = [
+        (pairing_key(image, image_root), image) for image in find_files(image_root) if only is None or image in only
+    ]
     keys = {key for key, _ in images}
     places = [place / name for place in (label_root, label_root.absolute().parent) for name in NAME_FILES]
-    names_file = next((place for place in places if place.is_file()), None)
+    names_file = next((place for place in places if place.is_file() and _has_names(place)), None)
     for suffix in (".txt", ".xml"):
         files = {key: path for key, path in files_by_key(label_root, [suffix]).items() if key in keys}
         if not files:
@@ -93,13 +126,19 @@ def _file_per_image(folder: Path, joints: int) -> Dataset | None:
         notes = [f"Images with no label file, counted as empty: {bare}."] if bare else []
         origin = f"YOLO labels in {label_root}"
         return Dataset(origin, examples, dict(names.items()), numbered_as_model=True, notes=notes)
-    if strays := [
-        path
-        for path in find_files(label_root, (".txt", ".xml"))
-        if path.parent.name.lower() in ("labels", "annotations")
-    ]:
+    if only is None and (
+        strays := [
+            path
+            for path in find_files(label_root, (".txt", ".xml"))
+            if path.parent.name.lower() in ("labels", "annotations")
+        ]
+    ):
         raise GraphfixError(f"No label file, such as {strays[0]}, has the name of an image under {image_root}.")
     return None
+
+
+def _has_names(path: Path) -> bool:
+    return path.suffix != ".yaml" or bool(numbered(read_yaml(path).get("names")))
 
 
 def _class_folder(folder: Path) -> Dataset | None:

@@ -1,5 +1,6 @@
 """Where images lie in relation to their labels."""
 
+import unicodedata
 from collections import defaultdict
 from collections.abc import Collection
 from pathlib import Path, PurePosixPath
@@ -21,8 +22,8 @@ def twin_folders(folder: Path) -> tuple[Path, Path]:
     if images or labels:
         return images or folder, folder
     parts = folder.absolute().parts
-    # Both data/images and data/images/val have a twin.
-    for position in range(len(parts) - 1, max(len(parts) - 3, 0), -1):
+    # Each of data/images, data/images/val and data/images/val/day has a twin.
+    for position in range(len(parts) - 1, max(len(parts) - 4, 0), -1):
         is_images = parts[position] in IMAGE_FOLDERS
         if is_images or parts[position] in LABEL_FOLDERS:
             for name in LABEL_FOLDERS if is_images else IMAGE_FOLDERS:
@@ -34,7 +35,16 @@ def twin_folders(folder: Path) -> tuple[Path, Path]:
 def pairing_key(path: Path, root: Path) -> tuple[str, ...]:
     """The same for images/a/1.jpg and labels/a/1.txt."""
     *folders, _ = path.relative_to(root).parts
-    return *(name for name in folders if name.lower() not in _ROLES), path.stem
+    return *(_composed(name) for name in folders if name.lower() not in _ROLES), _composed(path.stem)
+
+
+def _composed(name: str) -> str:
+    """macOS stores an accented letter as two characters, and most editors write it as one."""
+    return unicodedata.normalize("NFC", name)
+
+
+def _parts(path: str | Path) -> tuple[str, ...]:
+    return PurePosixPath(_composed(str(path)).replace("\\", "/")).parts or ("",)
 
 
 def files_by_key(root: Path, suffixes: Collection[str]) -> dict[tuple[str, ...], Path]:
@@ -44,23 +54,29 @@ def files_by_key(root: Path, suffixes: Collection[str]) -> dict[tuple[str, ...],
 class ImageFinder:
     """Finds the images that a label file names, though its paths may come from another computer."""
 
-    def __init__(self, label_file: Path) -> None:
+    def __init__(self, label_file: Path, root: Path | None = None) -> None:
         self._label_file = label_file
         self._folder = label_file.absolute().parent
         in_label_folder = self._folder.name.lower() in _ROLES and not find_files(self._folder)
-        self._root = self._folder.parent if in_label_folder else self._folder
+        self._root = root.absolute() if root else self._folder.parent if in_label_folder else self._folder
         self._by_name = defaultdict(list)
         for path in find_files(self._root):
-            self._by_name[path.name.casefold()].append(path)
+            self._by_name[_composed(path.name).casefold()].append(path)
         self._missing: list[str] = []
 
+    def has(self, written: str) -> bool:
+        """Whether an image's path ends in just this."""
+        parts = _parts(written)
+        return any(_parts(path)[-len(parts) :] == parts for path in self._by_name.get(parts[-1].casefold(), []))
+
     def find(self, written: str) -> Path | None:
-        parts = PurePosixPath(written.strip().replace("\\", "/")).parts or ("",)
+        parts = _parts(written.strip())
         matches = self._by_name.get(parts[-1].casefold(), [])
-        if len(matches) > 1 and (beside := self._folder.joinpath(*parts)) in matches:
-            return beside
-        for length in range(2, len(parts) + 1):
-            matches = [path for path in matches if path.parts[-length:] == parts[-length:]] or matches
+        if len(matches) > 1:
+            beside = _parts(self._folder.joinpath(*parts))
+            matches = [path for path in matches if _parts(path) == beside] or matches
+            for length in range(2, len(parts) + 1):
+                matches = [path for path in matches if _parts(path)[-length:] == parts[-length:]] or matches
         if len(matches) > 1:
             # instances_val.json goes with the folder val.
             matches = [path for path in matches if path.parent.name in self._label_file.stem] or matches

@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from importlib.metadata import version
+from typing import Any
 
 import jinja2
 from markupsafe import Markup
 
 from graphfix.config.messages import printable
-from graphfix.evaluate.agreement import COLLAPSED, DEGRADED
 from graphfix.report.model import Report
 from graphfix.report.page import charts
 from graphfix.report.page.blocks import Block
 from graphfix.report.page.previews import Previews
 from graphfix.report.page.tables import block_rows, pass_rows, reason_rows
+from graphfix.report.readiness import compiled_count, round_trips
 
 
 def templates() -> jinja2.Environment:
@@ -27,6 +28,7 @@ def templates() -> jinja2.Environment:
         finalize=_shown,
     )
     environment.filters.update(si=_with_prefix, percent=_percent, number="{:,}".format, short="{:.3g}".format)
+    environment.globals.update(round_trips=round_trips, compiled_count=compiled_count)
     return environment
 
 
@@ -39,7 +41,6 @@ def render(report: Report, blocks: Sequence[Block], previews: Previews) -> str:
         .render(
             report=report,
             version=version("graphfix"),
-            limits={"collapsed": COLLAPSED, "degraded": DEGRADED},
             agreement=min(report.agreement.values(), default=None),
             blocks=rows,
             reasons=reason_rows(rows),
@@ -50,6 +51,12 @@ def render(report: Report, blocks: Sequence[Block], previews: Previews) -> str:
             charts=charts,
         )
     )
+
+
+def render_part(template: str, report: Mapping[str, Any]) -> str:
+    """From what report.json holds."""
+    agreement = min(report["agreement"].values(), default=None)
+    return templates().get_template(template).render(report=report, agreement=agreement).strip()
 
 
 def _shown(value: object) -> object:

@@ -51,7 +51,7 @@ def test_command_may_come_from_the_environment_and_be_relative(spelling, project
 
 def test_command_never_reaches_a_shell(project):
     tvmc = script(project.folder, 'echo "$1" >&2; exit 1')
-    assert project.failure("--tvmc", f"{tvmc} '$HOME;*'").endswith(": $HOME;*")
+    assert ": $HOME;*; the finished files" in project.compile_failure("--tvmc", f"{tvmc} '$HOME;*'")
 
 
 def test_without_tvmc_the_step_is_skipped_and_the_printed_command_works(project):
@@ -75,12 +75,12 @@ def test_without_tvmc_the_step_is_skipped_and_the_printed_command_works(project)
 )
 def test_failing_tvmc_leaves_the_earlier_build(body, words, project):
     project.run()
-    assert words in project.failure("--tvmc", script(project.folder, body), "--silu", "clip")
+    assert words in project.compile_failure("--tvmc", script(project.folder, body), "--silu", "clip")
 
 
 def test_hanging_tvmc_is_stopped_with_its_children(project):
     tvmc = script(project.folder, f"sleep 60 &\necho $! > {shlex.quote(str(project.folder))}/pid\nwait")
-    assert "did not finish within 0.5 s" in project.failure("--tvmc", tvmc, "--tvmc-timeout", 0.5)
+    assert "did not finish within 0.5 s" in project.compile_failure("--tvmc", tvmc, "--tvmc-timeout", 0.5)
     status = Path("/proc", (project.folder / "pid").read_text().strip(), "stat")
     assert not status.exists() or status.read_text().split()[2] in "RZX"  # Dying or dead, not asleep.
 
@@ -94,7 +94,7 @@ def test_hanging_tvmc_is_stopped_with_its_children(project):
     ],
 )
 def test_offload_that_differs_from_the_plan_fails(functions, words, project):
-    assert words in project.failure("--tvmc", compiling_to(project.folder, *functions))
+    assert words in project.compile_failure("--tvmc", compiling_to(project.folder, *functions))
 
 
 @pytest.mark.parametrize(

@@ -1,0 +1,85 @@
+"""Has the vendor's compiler compile a build's stages: as part of a run, or again on their own."""
+
+from __future__ import annotations
+
+import shutil
+from collections.abc import Sequence
+from pathlib import Path
+
+from graphfix.artifact.manifest import FILE_NAME, Manifest
+from graphfix.artifact.reader import opened, stage_path
+from graphfix.artifact.staging import staged
+from graphfix.backends.base import Backend, Compilation, Toolchain
+from graphfix.backends.child_process import command_line
+from graphfix.config.options import Options
+from graphfix.driver.advice import BOARD_STEP, board_step
+from graphfix.errors import GraphfixError
+from graphfix.quantize.scheme import Scheme
+from graphfix.report.amend import amend
+
+
+def compile_stages(
+    folder: Path, manifest: Manifest, backend: Backend, destination: Path, tools: Toolchain
+) -> list[Compilation]:
+    """One for each stage of the accelerator. After a failure the others are not tried, and nothing compiled stays."""
+    before, steps = set(folder.iterdir()), []
+    files = [folder / entry.file for entry in manifest.stages if entry.device != "cpu"]
+    try:
+        for file in files:
+            steps.append(backend.compile(file, destination, tools))
+    except GraphfixError as error:
+        for path in set(folder.iterdir()) - before:
+            if path.is_dir():
+                shutil.rmtree(path)
+            else:
+                path.unlink()
+        culprit = files[len(steps)]
+        skipped = f"the compile of {culprit.name} failed"
+        return [
+            Compilation(file.name, "failed", str(error))
+            if file == culprit
+            else Compilation(file.name, "skipped", skipped)
+            for file in files
+        ]
+    return steps
+
+
+def failure(steps: Sequence[Compilation]) -> str | None:
+    return next((step.detail for step in steps if step.status == "failed"), None)
+
+
+def command_to_compile(build: Path, output: Path, tools: Toolchain) -> str:
+    words = ["graphfix", "compile", str(build), "-o", str(output)]
+    if tools.tvmc:
+        words += ["--tvmc", tools.tvmc]
+    if tools.timeout > Options.tvmc_timeout:
+        words += ["--tvmc-timeout", f"{tools.timeout:g}"]
+    return command_line(words)
+
+
+def compile_again(build: Path, output: Path, tvmc: str | None, timeout: float) -> list[Compilation]:
+    """Works on a copy, so that a failure changes nothing."""
+    if not timeout > 0:
+        raise GraphfixError("--tvmc-timeout must be more than 0")
+    with opened(build):
+        pass  # What is no build is refused before the output folder is made.
+    with staged(output, []) as staging:
+        with opened(build) as manifest:
+            _copy(build, manifest, staging.files)
+        backend, stored = manifest.find_backend(), manifest.options
+        tools = Toolchain(tvmc, timeout, stored.get("host", Options.host), stored.get("driver", Options.driver))
+        backend.check(Scheme(), tools)
+        steps = compile_stages(staging.files, manifest, backend, output, tools)
+        if problem := failure(steps) or next((step.detail for step in steps if step.status != "compiled"), None):
+            raise GraphfixError(f"{problem}; {build} is unchanged")
+        amend(staging.files, steps, BOARD_STEP, board_step(steps, output, backend))
+        staging.publish(manifest, only_over=manifest if output.resolve() == build.resolve() else None)
+    return steps
+
+
+def _copy(build: Path, manifest: Manifest, folder: Path) -> None:
+    for stage in manifest.stages:
+        stage_path(build, stage)
+    for name in {*manifest.files, *(stage.file for stage in manifest.stages)} - {FILE_NAME}:
+        if (build / name).is_file():
+            shutil.copyfile(build / name, folder / name)

@@ -1,0 +1,177 @@
+"""Whether samples, as they are prepared, suit the source model, and if not, which usual preprocessing does.
+
+Confidence alone cannot tell: fed pixels that are 255 times too large, a detector is sure of hundreds of boxes.
+So the first layer is read too. Training leaves the deviation of its outputs near 1, for the inputs it was trained on.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import onnx
+
+from graphfix.data.inputs import Feeds
+from graphfix.data.preprocess import Preprocess
+from graphfix.data.quality import LOOKED_AT, Problem, sample_problems
+from graphfix.data.samples import LazyFeeds, image_feeds, image_files
+from graphfix.errors import GraphfixError
+from graphfix.evaluate.confidence import confidence
+from graphfix.evaluate.options import EvalOptions
+from graphfix.evaluate.predictions import NoTaskMetric
+from graphfix.evaluate.predictor import Predictor
+from graphfix.evaluate.without_labels import MIN_CONFIDENCE
+from graphfix.ir.runtime import Session
+
+USUAL_SCALINGS = (
+    Preprocess(),
+    Preprocess(scale=1),
+    Preprocess(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)),
+    Preprocess(mean=(0.5,), std=(0.5,)),
+)
+_USUAL_SPREAD = (1 / 16, 16)
+"""Halfway, by ratio, from 1 to an error of 255 times."""
+_TRIED_ON = 6
+_PLAIN_GAIN, _STANDARD_ERRORS = 0.1, 3
+_RESCALING = ("BatchNormalization", "InstanceNormalization", "Add", "Sub", "Mul", "Div")
+
+
+def data_problems(
+    model: onnx.ModelProto, samples: Sequence[Feeds], preprocess: Preprocess, options: EvalOptions
+) -> list[Problem]:
+    """`model` is the source, with fixed input shapes."""
+    problems = sample_problems(samples)
+    try:
+        probe = _Probe(model, preprocess, options)
+    except GraphfixError:  # A custom operator. Any other cause is reported by the step that it stops.
+        return problems
+    samples = samples[:LOOKED_AT]
+    # On blank or dark pictures some other scaling always looks better, and is not the cure.
+    if not any(problem.voids_check for problem in problems) and (better := _better(probe, samples, preprocess)):
+        return [*problems, better]
+    if probe.finds_objects and not any(probe.trial([feeds]).confidence >= MIN_CONFIDENCE for feeds in samples):
+        text = (
+            f"the source model finds nothing in the {len(samples)} samples looked at, so they cannot show what a build "
+            "loses. Check the preprocessing, or use pictures of what it was trained to find"
+        )
+        problems.append(Problem(text, voids_check=False))
+    return problems
+
+
+@dataclass(frozen=True)
+class _Trial:
+    spread: float
+    """Of the first layer's outputs: the median channel's deviation."""
+    confidences: np.ndarray
+    """Of each sample's best finding. Empty without a task."""
+
+    @property
+    def is_in_range(self) -> bool:
+        return _USUAL_SPREAD[0] <= self.spread <= _USUAL_SPREAD[1]
+
+    @property
+    def confidence(self) -> float:
+        return float(self.confidences.mean()) if self.confidences.size else 0.0
+
+
+class _Probe:
+    """A runner of the source model that also notes what its first layer gives."""
+
+    def __init__(self, model: onnx.ModelProto, preprocess: Preprocess, options: EvalOptions) -> None:
+        self._layer, self._outputs = _first_layer(model.graph), [value.name for value in model.graph.output]
+        self._session = Session(model, [self._layer] if self._layer else [])
+        self.inputs, self.metadata = self._session.inputs, self._session.metadata
+        self._spread = 1.0
+        self._predictor: Predictor | None
+        try:
+            self._predictor = Predictor(self, preprocess, options)
+        except NoTaskMetric:
+            self._predictor = None
+        self.finds_objects = self._predictor is not None and self._predictor.task in ("detection", "keypoints")
+
+    def run(self, feeds: Feeds) -> dict[str, np.ndarray]:
+        values = self._session.run(feeds)
+        if self._layer and (maps := values[self._layer]).ndim == 4:
+            self._spread = float(np.median(maps.std((0, 2, 3), np.float32)))
+        return {name: values[name] for name in self._outputs}
+
+    def trial(self, samples: Sequence[Feeds]) -> _Trial:
+        spreads, confidences = [], []
+        for feeds in samples:
+            if self._predictor is None:
+                self.run(feeds)
+            elif (found := confidence(self._predictor.on_feeds(feeds))) is not None:
+                confidences.append(found)
+            spreads.append(self._spread)
+        return _Trial(float(np.median(spreads)), np.array(confidences))
+
+
+def _first_layer(graph: onnx.GraphProto) -> str | None:
+    """The first convolution's result, after any normalization."""
+    name, computed = None, {value.name for value in graph.input}
+    for node in graph.node:
+        variables = computed.intersection(node.input)
+        if variables:
+            computed.update(node.output)
+            if (name is None and node.op_type == "Conv") or (variables == {name} and node.op_type in _RESCALING):
+                name = node.output[0]
+    return name
+
+
+def _better(probe: _Probe, samples: Sequence[Feeds], given: Preprocess) -> Problem | None:
+    if not all(spec.layout and np.dtype(spec.dtype).kind == "f" for spec in probe.inputs):
+        return None
+    now = probe.trial(samples[:_TRIED_ON])
+    if now.is_in_range and not (now.confidences.size and now.confidence < 1 - _PLAIN_GAIN):
+        return None
+    others = _other_scalings(probe, samples, given, now)
+    trials = {remedy: probe.trial(other[:_TRIED_ON]) for remedy, other in others.items()}
+    trials = {remedy: trial for remedy, trial in trials.items() if trial.is_in_range}
+    if not trials:
+        return None
+    # Of those that do about as well, the first is the most usual.
+    top = max(trial.confidence for trial in trials.values())
+    remedy = next(remedy for remedy, trial in trials.items() if trial.confidence >= top - _PLAIN_GAIN / 4)
+    if not now.is_in_range:
+        has_task = bool(now.confidences.size)
+        if has_task and trials[remedy].confidence < MIN_CONFIDENCE:
+            return None
+        how = f"{now.spread:.0f} times larger" if now.spread > 1 else f"{1 / max(now.spread, 1e-6):.0f} times smaller"
+        return Problem(
+            f"the preprocessing looks wrong: the source's first layer gives values about {how} than is usual. {remedy}",
+            voids_check=has_task,
+        )
+    if trials[remedy].confidence < now.confidence + _PLAIN_GAIN / 2 or len(samples) <= _TRIED_ON + 2:
+        return None
+    # The best of several is flattered by its luck, so it must win again on other samples.
+    before, after = probe.trial(samples[_TRIED_ON:]), probe.trial(others[remedy][_TRIED_ON:])
+    gains = after.confidences - before.confidences
+    if gains.mean() < max(_PLAIN_GAIN, _STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains))):
+        return None
+    return Problem(
+        f"the preprocessing looks wrong: with another, the source's confidence rises from {before.confidence:.2f} "
+        f"to {after.confidence:.2f}. {remedy}",
+        voids_check=True,
+    )
+
+
+def _other_scalings(
+    probe: _Probe, samples: Sequence[Feeds], given: Preprocess, now: _Trial
+) -> Mapping[str, Sequence[Feeds]]:
+    """By what the user would do to get each."""
+    if paths := image_files(samples):
+        is_colour = all(spec.channels == 3 for spec in probe.inputs)
+        others = [
+            replace(each, fit=given.fit, bgr=given.bgr) for each in USUAL_SCALINGS if is_colour or len(each.mean) == 1
+        ]
+        others += [replace(given, bgr=not given.bgr)] if is_colour else []
+        return {f"Try {each.flags(given)}": image_feeds(paths, probe.inputs, each) for each in others if each != given}
+    if now.is_in_range or not probe.finds_objects:
+        return {}
+    factor, verb = (1 / 255, "dividing") if now.spread > 1 else (255, "multiplying")
+
+    def scaled(index: int) -> Feeds:
+        return {name: values * factor for name, values in samples[index].items()}
+
+    return {f"Try {verb} the arrays by 255": LazyFeeds(scaled, range(len(samples)))}

@@ -1,0 +1,44 @@
+"""Brings the two reports of a stored build up to date with a later compile."""
+
+from __future__ import annotations
+
+import json
+import re
+from collections.abc import Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import jinja2
+
+from graphfix.backends.base import Compilation
+from graphfix.errors import GraphfixError
+from graphfix.report.model import JSON_NAME, PAGE_NAME, REPORT_VERSION, as_json
+from graphfix.report.page.render import render_part
+
+_PARTS = {"summary.html": "<header>.*?</header>", "files.html": '<section id="files">.*?</section>'}
+"""The parts of the page that speak of compiling. They need nothing but what report.json holds."""
+
+
+def amend(folder: Path, steps: Sequence[Compilation], stale_advice: str, advice: str) -> None:
+    """`steps` are those of the accelerator's stages. `advice` replaces any that starts with `stale_advice`."""
+    if not (folder / JSON_NAME).exists():
+        return
+    try:
+        report: dict[str, Any] = {"verdict": None, **json.loads((folder / JSON_NAME).read_bytes())}
+        if (version := report.pop("format_version")) != REPORT_VERSION:
+            raise GraphfixError(f"{JSON_NAME} has format version {version}; this graphfix reads {REPORT_VERSION}")
+        stale = [text for step in report["compiles"][: len(steps)] for text in step.get("warnings", ())]
+        report["compiles"][: len(steps)] = map(asdict, steps)
+        report["warnings"] = [text for text in report["warnings"] if text not in stale]
+        report["warnings"] += dict.fromkeys(text for step in steps for text in step.warnings)
+        report["suggestions"] = [*(text for text in report["suggestions"] if not text.startswith(stale_advice)), advice]
+        if (folder / PAGE_NAME).exists():
+            page = (folder / PAGE_NAME).read_text("utf-8")
+            for template, pattern in _PARTS.items():
+                if found := re.search(pattern, page, re.DOTALL):
+                    page = page[: found.start()] + render_part(template, report) + page[found.end() :]
+            (folder / PAGE_NAME).write_text(page, "utf-8")
+    except (AttributeError, KeyError, TypeError, ValueError, jinja2.UndefinedError) as error:
+        raise GraphfixError(f"the build's {JSON_NAME} is damaged: {error}") from error
+    (folder / JSON_NAME).write_text(as_json(report), "utf-8")
