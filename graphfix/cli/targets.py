@@ -24,7 +24,8 @@ def run(args: argparse.Namespace) -> int:
 
     for name in target_names():
         try:
-            say(f"{name:<16} {base_target(name).description}")
+            description = base_target(name).description
         except GraphfixError as error:  # One broken plug-in must not hide the rest.
-            say(f"{name:<16} unusable: {error}")
+            description = f"unusable: {error}"
+        say(f"{name:<16} {description}")
     return 0

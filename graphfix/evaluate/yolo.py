@@ -20,9 +20,12 @@ def anchor_rows(output: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     table = output[0]
     if table.ndim != 2:
         raise ValueError("it needs one output with three axes")
-    counts = {count * per_cell for count in cell_counts(size) for per_cell in (1, 3)}
-    rows, columns = ((length in counts, length) for length in table.shape)
+    rows, columns = ((length in _anchor_counts(size), length) for length in table.shape)
     return table if rows >= columns else table.T
+
+
+def _anchor_counts(size: tuple[int, int]) -> set[int]:
+    return {count * per_cell for count in cell_counts(size) for per_cell in (1, 3)}
 
 
 def yolov8(outputs: Sequence[np.ndarray], model: ModelInfo) -> Objects:
@@ -90,9 +93,10 @@ def recognise(output: np.ndarray, model: ModelInfo) -> str | None:
     """The name of the decoder for a model's only output, which has three axes."""
     if model.metadata.get("task", "detect") not in ("detect", "pose"):
         return None
-    if _lists_objects(output[0]):
-        return "end-to-end"
     rows = anchor_rows(output, model.size)
+    has_anchors_last = rows.shape != output.shape[1:] and len(rows) in _anchor_counts(model.size)
+    if not has_anchors_last and _lists_objects(output[0]):
+        return "end-to-end"
     anchors, numbers = rows.shape
     if numbers < 5:
         return None
@@ -104,7 +108,7 @@ def recognise(output: np.ndarray, model: ModelInfo) -> str | None:
         return "yolo-pose"
     if not only_scores:
         return None
-    if numbers > 5 and np.abs(rows[:, :4]).max() < _MOST_CELLS_AWAY and not follows_grid(rows[:, :2], model.size):
+    if numbers > 5 and _has_cell_offsets(rows, model.size):
         return "yolox"
     return "yolov5" if numbers > 5 and _has_objectness(rows) else "yolov8"
 
@@ -115,6 +119,13 @@ def _lists_objects(rows: np.ndarray) -> bool:
     is_class = (rows[:, 5] >= -1) & (rows[:, 5] == np.rint(rows[:, 5]))
     # The score of a second class can round to zero too, but then the rows come in the order of their cells.
     return bool(is_class.all()) and are_scores(rows[:, 4], slack=0.1) and bool((np.diff(rows[:, 4]) <= 0).all())
+
+
+def _has_cell_offsets(rows: np.ndarray, size: tuple[int, int]) -> bool:
+    """Offsets are small, and differ from cell to cell without following the grid as normalized centres do."""
+    are_small = np.abs(rows[:, :4]).max() < _MOST_CELLS_AWAY
+    differ = np.mean(rows[1:, :2] != rows[:-1, :2]) > 0.5
+    return bool(are_small and differ and not follows_grid(rows[:, :2], size))
 
 
 def _has_objectness(rows: np.ndarray) -> bool:

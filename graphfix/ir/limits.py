@@ -4,9 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator
+from contextlib import suppress
+from typing import Any
 
+import numpy as np
 import onnx
-from onnx import numpy_helper
+from onnx import helper, numpy_helper
 
 from graphfix.errors import GraphfixError
 
@@ -15,8 +18,7 @@ MAX_COMPUTED_ELEMENTS = 2**25
 """Of all tensors that are computed from constants, beyond `_WEIGHT_COPIES` copies of the stored weights."""
 _WEIGHT_COPIES = 8
 _MOST_AXES = 32
-_SIZED_BY_LAST_INPUT = ("ConstantOfShape", "Expand", "Tile")
-_GROWING = (*_SIZED_BY_LAST_INPUT, "Range", "Pad", "Resize", "OneHot")
+_GROWING = ("ConstantOfShape", "Expand", "Tile", "Range", "Pad", "Resize", "OneHot")
 """The size of their result depends on the values of an input, and so may be unknown until those are folded."""
 
 
@@ -25,11 +27,8 @@ def check_tensor_sizes(model: onnx.ModelProto) -> None:
     stored = {weight.name: weight for graph in graphs for weight in graph.initializer}
     stored |= {n.output[0]: a.t for graph in graphs for n in graph.node if n.op_type == "Constant" for a in n.attribute}
     sizes = {v.name: _elements(v) for graph in graphs for v in (*graph.input, *graph.value_info, *graph.output)}
-    for node in (node for graph in graphs for node in graph.node if node.op_type in _SIZED_BY_LAST_INPUT):
-        # Inference cannot see, from inside a branch, a shape that is stored outside it.
-        if node.input and node.output and (shape := stored.get(node.input[-1])) and _is_a_shape(shape):
-            least = math.prod(numpy_helper.to_array(shape).tolist())
-            sizes[node.output[0]] = max(sizes.get(node.output[0], 0), least)
+    if any(node.op_type in _GROWING for graph in graphs[1:] for node in graph.node):
+        sizes |= _sizes_of_constants(model, graphs, stored)
     for name, count in sizes.items():
         if count > MAX_TENSOR_ELEMENTS:
             raise GraphfixError(f"tensor {name!r} has {count:,} elements; the limit is {MAX_TENSOR_ELEMENTS:,}")
@@ -48,9 +47,42 @@ def unbounded_constants(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     return [n for n in _computed_from_constants([graph]) if n.op_type in _GROWING and n.output[0] not in sized]
 
 
-def _is_a_shape(tensor: onnx.TensorProto) -> bool:
-    count = len(tensor.int64_data) or len(tensor.raw_data) / 8
-    return tensor.data_type == onnx.TensorProto.INT64 and list(tensor.dims) == [count] and count <= _MOST_AXES
+def _sizes_of_constants(
+    model: onnx.ModelProto, graphs: list[onnx.GraphProto], stored: dict[str, onnx.TensorProto]
+) -> dict[str, int]:
+    """Node by node, computing only what is as small as a shape.
+
+    Inference cannot see, from inside a branch, a value that is stored outside it, and nothing is folded there.
+    """
+    from onnx.reference import ReferenceEvaluator
+
+    opsets = {entry.domain: entry.version for entry in model.opset_import}
+    types = {v.name: v.type for graph in graphs for v in (*graph.input, *graph.value_info, *graph.output)}
+    types |= {name: helper.make_tensor_type_proto(each.data_type, each.dims) for name, each in stored.items()}
+    small = {name: each for name, each in stored.items() if each.data_type and math.prod(each.dims) <= _MOST_AXES}
+    sizes = {}
+    for node in _computed_from_constants(graphs):
+        with suppress(Exception):  # What ONNX cannot work out keeps the size that inference gave it.
+            schema = onnx.defs.get_schema(node.op_type, opsets[node.domain], node.domain)
+            given = {name: small[name] for name in node.input if name in small}
+            types |= onnx.shape_inference.infer_node_outputs(
+                schema, node, {n: types[n] for n in node.input if n}, given
+            )
+            results = [helper.make_value_info(name, types[name]) for name in node.output]
+            sizes |= {result.name: _elements(result) for result in results}
+            if all(_is_sized(result) and _elements(result) <= _MOST_AXES for result in results):
+                feeds = {name: _operand(node, name, types, small) for name in node.input if name}
+                values: Any = ReferenceEvaluator(node, opsets=opsets).run(None, feeds)
+                small |= dict(zip(node.output, map(numpy_helper.from_array, values), strict=True))
+    return sizes
+
+
+def _operand(
+    node: onnx.NodeProto, name: str, types: dict[str, onnx.TypeProto], small: dict[str, onnx.TensorProto]
+) -> np.ndarray:
+    if node.op_type in ("Shape", "Size"):
+        return np.broadcast_to(0, [dim.dim_value for dim in types[name].tensor_type.shape.dim])
+    return numpy_helper.to_array(small[name])
 
 
 def _graphs(graph: onnx.GraphProto) -> Iterator[onnx.GraphProto]:

@@ -84,3 +84,10 @@ def test_flags_are_laid_over_the_base(words):
 def test_bad_flags_are_named(words):
     with pytest.raises(GraphfixError, match=words.split()[0][2:]):
         preprocess_from(parse(*words.split()))
+
+
+@pytest.mark.parametrize("size", [(12000, 9000), (20000, 20000)])
+def test_an_image_past_the_limit_is_refused_from_its_header(size, tmp_path):
+    (tmp_path / "huge.pgm").write_bytes(b"P5 %d %d 255 " % size)
+    with pytest.raises(GraphfixError, match="over 65 megapixels"):
+        read_image(tmp_path / "huge.pgm")

@@ -27,7 +27,7 @@ def test_outputs_choose_the_decoder(shapes, value, name):
     assert recognise([np.full(shape, value) for shape in shapes], MODEL) == name
 
 
-@pytest.mark.parametrize("shapes", [[(1, 1, 64, 64)], [(1, 21, 64, 64)], [(1, 300, 6)], [(1, 1)], [(1, 9), (1, 4)]])
+@pytest.mark.parametrize("shapes", [[(1, 1, 64, 64)], [(1, 21, 64, 64)], [(1, 300, 7)], [(1, 1)], [(1, 9), (1, 4)]])
 def test_unknown_outputs_are_not_guessed_at(shapes):
     with pytest.raises(NoTaskMetric, match="--decoder"):
         recognise([np.zeros(shape) for shape in shapes], MODEL)
@@ -73,3 +73,37 @@ def test_wrong_decoders_are_named(runner):
         named_decoder("absent_module:decode")
     with pytest.raises(GraphfixError, match=r"yolov8 cannot read outputs \[1, 2\]"):
         evaluate([runner(lambda x: [[0, 1]])], [], options=EvalOptions("yolov8"))
+
+
+def test_yolox_boxes_are_offsets_from_their_cells():
+    rows = np.zeros((1, 84, 7))
+    rows[0, :, :4] = np.random.default_rng(0).normal(0, 0.3, (84, 4))
+    rows[0, 64 + 4 + 2] = [0.5, 0.25, np.log(2), 0, 0.8, 0, 0.5]  # Stride 16, row 1, column 2.
+    assert recognise([rows], MODEL) == "yolox"
+    found = BUILT_IN["yolox"]([rows], MODEL)
+    assert (found.boxes.tolist(), found.scores.tolist()) == ([pytest.approx([24, 12, 56, 28])], [0.4])
+    assert found.classes.tolist() == [1]
+
+
+def test_end_to_end_rows_are_taken_as_they_are():
+    rows = np.zeros((1, 300, 6))
+    rows[0, :2] = [[1, 2, 30, 40, 0.9, 7], [1, 2, 30, 41, 0.8, 7]]
+    assert recognise([rows], MODEL) == "end-to-end"
+    found = BUILT_IN["end-to-end"]([rows], MODEL)
+    assert (found.boxes.tolist(), found.classes.tolist()) == (rows[0, :2, :4].tolist(), [7, 7])
+
+
+@pytest.mark.parametrize("order", [1, -1])
+@pytest.mark.parametrize("as_maps", [False, True])
+def test_separate_scores_and_distances(order, as_maps):
+    outputs = []
+    for side in (8, 4):
+        scores, sides = np.full((1, side * side, 3), 1e-4), np.full((1, side * side, 4, 8), -30.0)
+        sides[0, :, range(4), [1, 0, 2, 1]] = 30
+        outputs += [scores, sides.reshape(1, -1, 32)]
+    outputs[2][0, 4 + 1, 2] = 0.7  # Stride 16, row 1, column 1.
+    if as_maps:
+        outputs = [each.transpose(0, 2, 1).reshape(1, -1, *[int(each.shape[1] ** 0.5)] * 2) for each in outputs]
+    assert recognise(outputs[::order], MODEL) == "distances"
+    found = BUILT_IN["distances"](outputs[::order], MODEL)
+    assert (found.boxes.tolist(), found.classes.tolist()) == ([pytest.approx([8, 24, 56, 40])], [2])

@@ -1,4 +1,5 @@
 import json
+import unicodedata
 
 import numpy as np
 import pytest
@@ -143,3 +144,35 @@ def test_agreement_needs_a_source_that_finds_something(data, colour_detector):
         evaluate([colour_detector()], data)
     with pytest.raises(NoTaskMetric, match="finds nothing"):
         evaluate([colour_detector()] * 2, [{"x": np.zeros((1, 3, 64, 64))}])
+
+
+@pytest.mark.parametrize(("image", "label"), [("NFD", "NFC"), ("NFC", "NFD")])
+@pytest.mark.parametrize("kind", ["yolo", "coco"])
+def test_accents_match_however_they_are_composed(data, colour_detector, kind, image, label):
+    image, label = (unicodedata.normalize(form, "café") for form in (image, label))
+    (data / "images/a.png").rename(data / f"images/{image}.png")
+    if kind == "yolo":
+        (data / f"labels/{label}.txt").write_text(YOLO)
+    else:
+        write_coco(data / "set.json", image={"file_name": f"{label}.png"})
+    assert evaluate([colour_detector()], data)[0].metrics == PERFECT
+
+
+@pytest.mark.parametrize("text", ["val: val.txt\nnames: [red, lime green]", "val: [images]", "val: [val.txt, images]"])
+@pytest.mark.parametrize("line", ["./images/a.png", "C:\\sets\\images\\a.png"])
+def test_the_forms_of_a_dataset_yaml(data, colour_detector, text, line):
+    (data / "labels/a.txt").write_text(YOLO)
+    (data / "val.txt").write_text(f"{line}\n")
+    (data / "data.yaml").write_text(text)
+    (score,) = evaluate([colour_detector()], data)
+    assert (score.metrics, score.images) == (PERFECT, 1)
+
+
+def test_unrelated_files_are_passed_over_but_damaged_labels_are_not(data, colour_detector):
+    write_coco(data / "set.json")
+    (data / "empty.json").touch()
+    (data / "README.txt").write_bytes("Caf\xe9 pictures".encode("cp1252"))
+    assert evaluate([colour_detector()], data)[0].metrics == PERFECT
+    (data / "set.json").write_text((data / "set.json").read_text()[:-9])
+    with pytest.raises(GraphfixError, match=r"set\.json"):
+        evaluate([colour_detector()], data)

@@ -139,3 +139,12 @@ def test_agreement_on_ready_feeds(runner):
         100,
         75,
     ]
+
+
+def test_a_class_table_keeps_a_row_that_looks_like_a_comment(tmp_path, runner):
+    for name in ("#0.jpg", "1.jpg"):
+        Image.new("RGB", (8, 8)).save(tmp_path / name)
+    (tmp_path / "labels.csv").write_text("# file, class\n#0.jpg,0\n1.jpg,1\n#2.jpg,1\n")
+    (tmp_path / "README.txt").write_bytes("Caf\xe9 pictures".encode("cp1252"))
+    (score,) = evaluate([runner(lambda x: [[0, 1, 0]])], tmp_path)
+    assert (score.images, score.points) == (2, 50)

@@ -1,5 +1,6 @@
 """Models past a limit, or broken, are refused before any work is done on them."""
 
+import numpy as np
 import onnx
 import pytest
 from support.graphs import Net
@@ -7,7 +8,7 @@ from support.graphs import Net
 import graphfix
 from graphfix import GraphfixError
 from graphfix.ir.files import MAX_MODEL_BYTES, MAX_NODES
-from graphfix.ir.limits import MAX_TENSOR_ELEMENTS
+from graphfix.ir.limits import MAX_COMPUTED_ELEMENTS, MAX_TENSOR_ELEMENTS
 
 
 def refusal(source, folder):
@@ -60,9 +61,32 @@ def test_tensor_too_large(where, tmp_path):
     assert f"the limit is {MAX_TENSOR_ELEMENTS:,}" in refusal(net.model(y), tmp_path)
 
 
+@pytest.mark.parametrize("is_in_a_branch", [False, True])
+@pytest.mark.parametrize("is_shape_computed", [False, True])
+def test_many_large_constants(is_in_a_branch, is_shape_computed, tmp_path):
+    net = Net()
+    x = net.input(1, 3, 8, 8)
+    y, start = net.conv(x, 4), len(net.nodes)
+    shapes = [net.Add([16000, 15000], [0, n]) if is_shape_computed else [16000, 15000 + n] for n in range(12)]
+    total = net.Sum(*(net.ReduceSum(net.ConstantOfShape(shape)) for shape in shapes))
+    if is_in_a_branch:
+        result = [onnx.helper.make_tensor_value_info(total, 1, [1, 1])]
+        branch = onnx.helper.make_graph(net.nodes[start:], "branch", [], result)
+        stop = len(net.nodes)
+        zero = onnx.helper.make_node("Identity", [net.constant(np.zeros((1, 1), np.float32))], ["zero"])
+        other = onnx.helper.make_graph([zero], "other", [], [onnx.helper.make_tensor_value_info("zero", 1, [1, 1])])
+        total = net.If(net.Greater(net.constant(1.0), net.constant(0.0)), then_branch=branch, else_branch=other)
+    y = net.Add(y, total)
+    if is_in_a_branch:
+        del net.nodes[start:stop]
+    assert "elements from constants" in refusal(net.model(y), tmp_path)
+
+
 def test_limits_are_in_the_manual(models):
     page = (models.parent / "docs" / "inputs.md").read_text("utf-8")
-    assert all(f"{limit:,}" in page for limit in (MAX_MODEL_BYTES, MAX_NODES, MAX_TENSOR_ELEMENTS))
+    assert all(
+        f"{limit:,}" in page for limit in (MAX_MODEL_BYTES, MAX_NODES, MAX_TENSOR_ELEMENTS, MAX_COMPUTED_ELEMENTS)
+    )
 
 
 def reading(name):

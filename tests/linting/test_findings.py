@@ -128,3 +128,9 @@ def test_an_old_mxnet_batch_norm_is_read():
     net = Net(opset=8)
     x = net.BatchNormalization(net.conv(net.input(1, 16, 8, 8), 16), *np.ones((4, 16)), spatial=0)
     assert [finding.fix for finding in gf.lint(net.model(x))] == ["fold-affine"]
+
+
+def test_a_resize_that_will_be_approximated_is_no_exact_fix():
+    model = sandwich(lambda net, x: net.resize(x, 2, "linear", "align_corners"))
+    (finding,) = gf.lint(model)
+    assert (finding.severity, finding.fix) == ("warning", "unalign-corners")

@@ -42,7 +42,7 @@ def test_a_page_that_misbehaves_is_noticed(visit, tmp_path):
 def test_the_demo_report_shows_the_build(visit, demo_build):
     report, opened = json.loads((demo_build / "report.json").read_bytes()), visit(demo_build / "report.html")
     page = opened.page
-    assert page.inner_text(".verdict").startswith("Built.")
+    assert page.inner_text(".verdict").startswith("Built, but not compiled for the NPU. Keeps about")
     assert f"{min(report['agreement'].values()):.3f}" in page.inner_text(".figures")
     assert page.locator("#layers g").count() == len(report["layers"]) > 0
     assert page.locator(".curves figure").count() == sum(len(step["curves"]) for step in report["passes"]) > 0
