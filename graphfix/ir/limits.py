@@ -60,7 +60,7 @@ def _sizes_of_constants(
     types = {v.name: v.type for graph in graphs for v in (*graph.input, *graph.value_info, *graph.output)}
     types |= {name: helper.make_tensor_type_proto(each.data_type, each.dims) for name, each in stored.items()}
     small = {name: each for name, each in stored.items() if each.data_type and math.prod(each.dims) <= _MOST_AXES}
-    sizes = {}
+    sizes: dict[str, int] = {}
     for node in _computed_from_constants(graphs):
         with suppress(Exception):  # What ONNX cannot work out keeps the size that inference gave it.
             schema = onnx.defs.get_schema(node.op_type, opsets[node.domain], node.domain)
