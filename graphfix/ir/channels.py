@@ -106,11 +106,11 @@ def channel_classes(network: Network, *, through_depthwise: bool = True) -> dict
             joined += [(first, other) for other in others if other is not first]
             results = [first] * len(node.outputs)
         labels.update(zip((tensor.name for tensor in node.outputs), results, strict=True))
-    classes = _connected(count, joined)
+    classes = connected(count, joined)
     return {name: classes[channels] for name, channels in labels.items()}
 
 
-def _connected(count: int, joined: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+def connected(count: int, joined: list[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
     """The lowest label that each label is joined to."""
     lowest = np.arange(count)
     if not joined:

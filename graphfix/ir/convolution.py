@@ -89,6 +89,17 @@ class Convolution:
         """What a flat input with these channel values adds to each output, away from the borders."""
         return (self.weights * self.over_inputs(values)).sum(axis=(1, 2, 3))
 
+    def without_padding(self, image: Tensor) -> Convolution:
+        """Each weight times the share of the outputs for which it reads the image, to give a mean response."""
+        if self.transposed:
+            return replace(self, weights=self.weights / (self.strides[0] * self.strides[1]))
+        window, shares = self.window(image), []
+        for axis in (0, 1):
+            starts = np.arange(window.output[axis]) * self.strides[axis] - self.pads[axis]
+            places = starts[:, None] + np.arange(self.kernel[axis]) * self.dilations[axis]
+            shares.append(((places >= 0) & (places < window.size[axis])).mean(axis=0))
+        return replace(self, weights=self.weights * np.outer(*shares))
+
     def regrouped(self, group: int = 1) -> Convolution:
         """The same function with fewer groups, by block-diagonal weights."""
         merged = self.group // group

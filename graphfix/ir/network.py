@@ -16,6 +16,15 @@ from graphfix.ir.quant_params import QuantParams
 gs.logger.G_LOGGER.severity = gs.logger.G_LOGGER.CRITICAL  # It logs to standard output.
 
 
+@dataclass(frozen=True)
+class Remedy:
+    """What was done at a layer so that int8 harms it less."""
+
+    text: str
+    effect_before: float = 0.0
+    """The estimated share of the outputs' variance that the layer's errors would have added, where that is known."""
+
+
 @dataclass
 class Provenance:
     """Where names and nodes came from. The parts of a cut network share one, so their names never clash."""
@@ -35,6 +44,9 @@ class Provenance:
     inferred: dict[str, list] = field(default_factory=dict)
     """The output types that the builder has already worked out, by operator, attributes and inputs."""
 
+    remedies: dict[str, list[Remedy]] = field(default_factory=dict)
+    """By the name of the source node."""
+
     def unique(self, stem: str) -> str:
         name = stem
         while name in self.names:
@@ -45,6 +57,9 @@ class Provenance:
 
     def origin(self, node: Node) -> str:
         return self.origins.get(node.name, node.name)
+
+    def note(self, node: Node, remedy: Remedy) -> None:
+        self.remedies.setdefault(self.origin(node), []).append(remedy)
 
 
 class Network:
