@@ -68,9 +68,9 @@ def _for_accuracy(options: Options, report: Report, judgement: Judgement) -> Ite
             if level - step.agreement > least and (remedy := remedies.get(step.name)):
                 yield remedy
             level = step.agreement
-    if level - worst > max(least, (1 - worst) / 2) and report.layers and not options.is_low_bit:
-        layer = max(report.layers, key=lambda layer: layer.rounding)
-        yield f"int8 costs the most here, and {layer.source} rounds worst; the report shows the error of each layer"
+    if level - worst > max(least, (1 - worst) / 2) and report.layers_at_fault and not options.is_low_bit:
+        layer = max(report.layers_at_fault, key=lambda layer: layer.effect)
+        yield f"int8 costs the most here, above all at {layer.source}; the report lists the layers at fault"
     if options.recover is None:
         yield "--recover 30m trains on the calibration data, with no labels, to win some accuracy back"
 

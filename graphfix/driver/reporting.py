@@ -16,6 +16,7 @@ from graphfix.evaluate.options import EvalOptions
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import parameter_count
 from graphfix.report.assemble import describe_nodes, describe_stage, npu_mac_share
+from graphfix.report.faults import layers_at_fault
 from graphfix.report.layers import layer_errors
 from graphfix.report.model import JSON_NAME, PAGE_NAME, Accuracy, CalibrationReport, Report, Size
 from graphfix.report.page.blocks import find_blocks
@@ -62,6 +63,7 @@ def describe(job: Job, draft: Draft, written: Written, measured: Measured, compi
         search=draft.search,
         number_format=target.backend.traits.number_format,
         verdict=judgement.verdict,
+        layers_at_fault=layers_at_fault(draft.integer.values(), staged.network.provenance),
     )
     advice = suggest(draft.options, report, judgement, is_data_unfit=any(each.voids_check for each in job.problems))
     if judgement.status != "collapsed":

@@ -41,6 +41,10 @@ class Focus:
             )
         return values[0].reshape(values.shape[1], -1).take(self._chosen[key], axis=1)
 
+    def emphasis(self, size: tuple[int, ...]) -> np.ndarray:
+        """How much each pixel of a map of this size counts. The mean is at most 1."""
+        return self._shares(size) * np.prod(size) if self._detections else np.ones(size)
+
     def _shares(self, size: tuple[int, ...]) -> np.ndarray:
         from scipy.ndimage import uniform_filter, zoom
 

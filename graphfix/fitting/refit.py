@@ -10,6 +10,7 @@ shrinks strong responses and scores worse.
 from __future__ import annotations
 
 from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -20,6 +21,7 @@ from graphfix.fitting.ridge import Moments
 from graphfix.ir.builder import Builder
 from graphfix.ir.convert import to_onnx
 from graphfix.ir.convolution import Convolution
+from graphfix.ir.cores import core_count
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Node, variables
 
@@ -49,16 +51,20 @@ def absorb_errors(before: Network, network: Network, samples: Sequence[Feeds]) -
     session = Session(to_onnx(changes), reuses_memory=True)
     moments = {(node.inputs[0].name, conv.group): Moments(conv.group) for node, conv in readers}
     originals = observe(before, [t.name for t in [*changes.inputs, *inputs, *before.outputs]], samples)
-    for seed, (wanted, got) in enumerate(one_ahead((seen, session.run(seen)) for seen in originals)):
-        focus = Focus((wanted[tensor.name] for tensor in before.outputs), seed)
-        for (name, _), sums in moments.items():
-            values, exact = (focus.sample(side[name], PIXELS_PER_SAMPLE) for side in (got, wanted))
-            # Objects stand out from the mean and background does not, so the fit follows the objects.
-            weights = np.square(values - values.mean(axis=1, keepdims=True)).mean(axis=0)
-            sums.add(values, exact - values, (weights + 1e-30) / (weights.mean() + 1e-30))
+    with ThreadPoolExecutor(core_count()) as threads:
+        for seed, (wanted, got) in enumerate(one_ahead((seen, session.run(seen)) for seen in originals)):
+            focus = Focus((wanted[tensor.name] for tensor in before.outputs), seed)
+            sides = ([focus.sample(side[name], PIXELS_PER_SAMPLE) for name, _ in moments] for side in (got, wanted))
+            list(threads.map(_add_errors, moments.values(), *sides))
     for node, conv in readers:
         fitted = corrected(conv, moments[node.inputs[0].name, conv.group], border_share(node, conv))
         network.replace(node.outputs[0], fitted.apply(Builder(network, node), node.inputs[0]))
+
+
+def _add_errors(sums: Moments, values: np.ndarray, exact: np.ndarray) -> None:
+    # Objects stand out from the mean and background does not, so the fit follows the objects.
+    weights = np.square(values - values.mean(axis=1, keepdims=True)).mean(axis=0)
+    sums.add(values, exact - values, (weights + 1e-30) / (weights.mean() + 1e-30))
 
 
 def _first_convolutions_after_changes(

@@ -22,11 +22,14 @@ class Moments:
         """`values` and `targets` are [channels, pixels]. `weights` say how much each pixel counts."""
         values = values.reshape(self.groups, -1, values.shape[1])
         terms = np.concatenate([values, np.ones_like(values[:, :1])], axis=1)
-        weighted = terms if weights is None else terms * weights
-        self._gram = self._gram + weighted @ terms.mT
+        roots = np.ones_like(terms[0, 0]) if weights is None else np.sqrt(weights)
+        terms *= roots
+        # A matrix times its own transpose takes BLAS half as long.
+        self._gram = self._gram + ((terms[0] @ terms[0].T)[None] if self.groups == 1 else terms @ terms.mT)
         if targets is not None:
-            self._cross = self._cross + weighted @ targets.reshape(self.groups, -1, targets.shape[1]).mT
-            self._target_power += float(np.einsum("cp,cp->p", targets, targets) @ weighted[0, -1])
+            targets = targets * roots
+            self._cross = self._cross + terms @ targets.reshape(self.groups, -1, targets.shape[1]).mT
+            self._target_power += float(np.einsum("cp,cp->", targets, targets))
         self.count += values.shape[2]
 
     @property

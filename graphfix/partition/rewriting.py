@@ -66,7 +66,7 @@ def rewrite(
     outcomes: list[Outcome] = []
 
     def run(part: Network, passes: Sequence[Pass], whole: Callable[[], Network]) -> None:
-        for step, outcome in zip(passes, run_passes(part, passes, target, samples), strict=True):
+        for step, outcome in zip(passes, run_passes(part, passes, target, samples, whole), strict=True):
             outcomes.append(outcome)
             watch(part, step)
             after_pass(outcome, whole)

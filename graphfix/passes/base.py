@@ -57,6 +57,8 @@ class Context:
     """The target's estimate of a network's time, in any unit."""
     broken_rules: Callable[[Node], set[str]] = lambda node: set()
     """The codes of the target's rules that this node breaks."""
+    whole: Callable[[], Network] | None = None
+    """Gives a copy of `network` with its CPU head, where that has been set aside."""
 
     def check_sites(self, chosen: Iterable[str], found: Collection[str]) -> None:
         """Refuse a plan for another model. A choice at a node where there is none to make is recorded."""

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Protocol
 
@@ -41,12 +41,18 @@ class Judge(Protocol):
 
 
 def run_passes(
-    network: Network, passes: Sequence[Pass], target: Judge, samples: Sequence[Feeds] = ()
+    network: Network,
+    passes: Sequence[Pass],
+    target: Judge,
+    samples: Sequence[Feeds] = (),
+    whole: Callable[[], Network] | None = None,
 ) -> Iterator[Outcome]:
     """Edit `network`, yielding after each pass so that the caller can look at it."""
     counts, latest = _operator_counts(network), None
     for step in passes:
-        context = Context(network, samples, target.supports, cost=target.cost, broken_rules=target.broken_rules)
+        context = Context(
+            network, samples, target.supports, cost=target.cost, broken_rules=target.broken_rules, whole=whole
+        )
         # Lint must be quick, so there graphfix's own passes are trusted to say what they changed.
         is_watched = bool(samples) or not type(step).__module__.startswith("graphfix.")
         before = (latest or Snapshot.of(network)) if is_watched else None

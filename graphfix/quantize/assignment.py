@@ -11,13 +11,12 @@ import numpy as np
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Node, Tensor, clip_bounds, consumers, split_operands, variables
+from graphfix.ir.nodes import Node, Tensor, clip_bounds, consumers, producer, split_operands, variables
 from graphfix.ir.quant_params import INT8_MAX, INT8_MIN, INT8_STEPS, QuantParams
 from graphfix.quantize.forms import Int8Forms
+from graphfix.quantize.ranges import Range
 from graphfix.quantize.scheme import Scheme
-from graphfix.quantize.sharing import is_clipped_at_once, keeps_qparams, moves_zero_point
-
-Range = tuple[float, float]
+from graphfix.quantize.sharing import is_clipped_at_once, keeps_qparams, moves_zero_point, shifts_channels
 
 ACTIVATION_BOUNDS = ((0.0, math.inf), (0.0, 6.0), (-1.0, 1.0))
 """The clips that TFLite has as activations. Any other is done by saturation, so it fixes its range."""
@@ -26,6 +25,8 @@ _SILU_FLOOR, _HARD_SWISH_FLOOR = -6.3, -3.0
 """Below these the result is 0 in int8, so the input's range need go no lower."""
 _WIDEST_SHARING = 2.0
 """A Concat's input keeps its own scale, and is requantized, if sharing would widen its range by more."""
+_WORTH_ONE_ROUNDING = 1.4
+"""A step that is this much coarser adds as much noise as rounding twice."""
 _LARGEST_MULTIPLIER = 100.0
 """Of input step (times weight step) to output step. Arm's driver and LiteRT each refuse a little more."""
 
@@ -59,9 +60,11 @@ def assign_qparams(
     Adds an Identity, which requantizes, before each Concat input that needs its own.
     """
     groups = _form_groups(network, ranges, levels, scheme.forms)
+    shifts = {node.name for node in network.nodes if scheme.by_effect and shifts_channels(node)}
+    _leave_room_for(shifts, network, groups)
     notes: dict[str, None] = {}
     while True:
-        qparams = _qparams(network, groups, scheme.symmetric)
+        qparams = _qparams(network, groups, shifts, scheme.symmetric)
         too_fine = []
         for node in network.nodes:
             name, least = node.outputs[0].name, _least_scale(node, qparams)
@@ -157,7 +160,21 @@ def _concat_group(network: Network, node: Node, groups: dict[str, _Group]) -> _G
     return whole
 
 
-def _qparams(network: Network, groups: Mapping[str, _Group], symmetric: bool) -> dict[str, QuantParams]:
+def _leave_room_for(shifts: set[str], network: Network, groups: Mapping[str, _Group]) -> None:
+    """Widen the ranges before each shift a little, if it can then keep their scale."""
+    for node in (node for node in network.nodes if node.name in shifts):
+        after, tensor = groups[node.outputs[0].name].root(), node.inputs[0]
+        maker = producer(tensor)
+        for earlier in [tensor, *(maker.inputs if maker is not None and maker.op == "LeakyRelu" else ())]:
+            before = groups[earlier.name].root()
+            if before.bounds is None or before.bounds[1] == math.inf:
+                span = min(after.high - after.low, _WORTH_ONE_ROUNDING * (before.high - before.low))
+                before.high = max(before.high, before.low + span)
+
+
+def _qparams(
+    network: Network, groups: Mapping[str, _Group], shifts: set[str], symmetric: bool
+) -> dict[str, QuantParams]:
     chosen: dict[int, QuantParams] = {}
     qparams: dict[str, QuantParams] = {}
     for tensor in network.tensors().values():
@@ -166,7 +183,10 @@ def _qparams(network: Network, groups: Mapping[str, _Group], symmetric: bool) ->
             maker = (
                 tensor.inputs[0] if tensor.inputs and len(group.sources) == 1 and group.sources[0] is tensor else None
             )
-            chosen[id(group)] = _derived(network, maker, group, qparams, symmetric) or _covering(group, symmetric)
+            derived = _derived(network, maker, group, qparams, symmetric)
+            if maker is not None and maker.name in shifts and not symmetric:
+                derived = _shifted(qparams[maker.inputs[0].name], group)
+            chosen[id(group)] = derived or _covering(group, symmetric)
         qparams[tensor.name] = chosen[id(group)]
     return qparams
 
@@ -186,6 +206,13 @@ def _derived(
         if zero_point <= before.zero_point and before.scale >= group.least_scale:
             return QuantParams(before.scale, zero_point)
     return None
+
+
+def _shifted(before: QuantParams, group: _Group) -> QuantParams | None:
+    share = before.scale * INT8_STEPS / (group.high - group.low or 1.0)
+    if group.fixed is not None or group.bounds is not None or before.scale < group.least_scale or share < 0.9:
+        return None
+    return QuantParams(before.scale, min(INT8_MIN + math.ceil(-group.low / before.scale), INT8_MAX))
 
 
 def _covering(group: _Group, symmetric: bool) -> QuantParams:

@@ -1,14 +1,10 @@
-"""Moves each bias by what rounding the weights takes from its channel's mean.
-
-The rounding of activations is left out. In a flat area, such as a letterbox bar, every pixel rounds
-the same way, and a bias that made up for it would carry that error into the rest of the image.
-"""
+"""Moves each bias by what rounding the layer's weights, and its input, takes from its channel's mean."""
 
 from __future__ import annotations
 
 import math
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -19,30 +15,53 @@ from graphfix.quantize.stage import IntegerStage
 from graphfix.quantize.weights import bias_steps
 
 
-def correct_biases(
+@dataclass(frozen=True)
+class InputStatistics:
+    """Of each channel of each convolution's input, by the input's name."""
+
+    means: dict[str, np.ndarray]
+    variances: dict[str, np.ndarray]
+
+
+def input_statistics(
     stages: Mapping[str, IntegerStage], observe: Callable[[list[str]], Iterable[Feeds]]
-) -> dict[str, IntegerStage]:
+) -> InputStatistics:
     """`observe` gives the float values of the named tensors, sample by sample."""
-    means: dict[str, list[np.ndarray]] = {
-        node.inputs[0].name: [] for stage in stages.values() for node, _ in _layers(stage)
-    }
-    for seen in observe(list(means)):
-        for name, each in means.items():
-            each.append(seen[name].mean(axis=(0, 2, 3)))
-    return {name: _corrected(stage, means) for name, stage in stages.items()}
+    names = list(dict.fromkeys(node.inputs[0].name for stage in stages.values() for node, _ in _layers(stage)))
+    means, powers = ({name: list[np.ndarray]() for name in names} for _ in range(2))
+    for seen in observe(names):
+        for name in names:
+            means[name].append(seen[name].mean(axis=(0, 2, 3)))
+            powers[name].append(np.einsum("nchw,nchw->c", seen[name], seen[name]) / seen[name][:, 0].size)
+    mean = {name: np.mean(means[name], axis=0) for name in names}
+    return InputStatistics(mean, {name: (np.mean(powers[name], axis=0) - mean[name] ** 2).clip(0) for name in names})
+
+
+def correct_biases(
+    stages: Mapping[str, IntegerStage], inputs: InputStatistics, errors: Mapping[str, np.ndarray] | None
+) -> dict[str, IntegerStage]:
+    """`errors` are the mean errors of each convolution's input, by its output. None corrects as commit 059acab did."""
+    return {name: _corrected(stage, inputs.means, errors) for name, stage in stages.items()}
 
 
 def _layers(stage: IntegerStage) -> list[tuple[Node, Convolution]]:
     return [(node, conv) for node in stage.network.nodes if (conv := Convolution.of(node)) and not conv.only_copies]
 
 
-def _corrected(stage: IntegerStage, means: Mapping[str, list[np.ndarray]]) -> IntegerStage:
+def _corrected(
+    stage: IntegerStage, means: Mapping[str, np.ndarray], errors: Mapping[str, np.ndarray] | None
+) -> IntegerStage:
     convolutions = dict(stage.convolutions)
     for node, conv in _layers(stage):
         integer = convolutions[node.outputs[0].name]
         lost = replace(conv, weights=conv.weights - integer.as_float(conv).weights)
-        error = lost.response_to(np.mean(means[node.inputs[0].name], axis=0))
-        error /= math.prod(conv.strides) if conv.transposed else 1
+        image = node.inputs[0]
+        if errors is None:
+            error = lost.response_to(means[image.name]) / (math.prod(conv.strides) if conv.transposed else 1)
+        else:
+            error = lost.without_padding(image).response_to(means[image.name])
+            if (mean := errors.get(node.outputs[0].name)) is not None:
+                error -= conv.without_padding(image).response_to(mean)
         bias = bias_steps(integer.bias * integer.bias_scales + error, integer.bias_scales)
         convolutions[node.outputs[0].name] = replace(integer, bias=bias)
     return replace(stage, convolutions=convolutions)

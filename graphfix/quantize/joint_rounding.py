@@ -1,4 +1,4 @@
-"""Rounds low-bit weights so that their errors cancel on real inputs.
+"""Rounds weights so that their errors cancel on real inputs.
 
 A layer's inputs are correlated, so the weights not yet rounded can make up for those that are, as in GPTQ
 (Frantar et al., 2022). The mean's share of the error is left to bias correction.
@@ -6,7 +6,7 @@ A layer's inputs are correlated, so the weights not yet rounded can make up for 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -17,48 +17,62 @@ from graphfix.fitting.ridge import Moments
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Node
 from graphfix.quantize.stage import IntegerStage
-from graphfix.quantize.weights import quantize_convolution
+from graphfix.quantize.weights import IntegerConvolution, quantize_convolution
 
 _PATCHES_PER_SAMPLE = 256
 _MOST_TAPS = 2304
 """Of one filter. The covariance of a wider one takes too much memory, and its errors average out anyway."""
-_DAMPING = 0.003
+_DAMPING, _INT8_DAMPING = 0.003, 0.0003
 _SCALE_TRIALS = np.geomspace(0.8, 1.7, 12)
 """Times the scale that suits plain rounding. A clipped weight is hard to make up for, so most are larger."""
+_INT8_TRIALS = np.geomspace(1.01, 1.15, 12)
+"""The wider the filter, the fewer are tried, as luck plays less part in it."""
+_SHARE_OF_THE_MEAN = 0.1
+"""Bias correction knows the inputs' mean only roughly, so 8-bit weights, which can afford it, lean on it less."""
 
 
 def round_jointly(
-    stages: Mapping[str, IntegerStage], observe: Callable[[list[str]], Iterable[Feeds]]
+    stages: Mapping[str, IntegerStage], observe: Callable[[list[str]], Iterable[Feeds]], also: Collection[str] = ()
 ) -> dict[str, IntegerStage]:
-    """`observe` gives the float values of the named tensors, sample by sample."""
-    layers = {name: [(node, conv, Moments(conv.group)) for node, conv in _layers(s)] for name, s in stages.items()}
+    """For low-bit layers, and those whose outputs `also` names. `observe` gives tensors' float values by sample."""
+    layers = {
+        name: [(node, conv, Moments(conv.group)) for node, conv in _layers(stage, also)]
+        for name, stage in stages.items()
+    }
     every = [layer for own in layers.values() for layer in own]
     rng = np.random.default_rng(0)
     for seen in observe([node.inputs[0].name for node, _, _ in every]) if every else ():
         for node, conv, moments in every:
             moments.add(_patches(seen[node.inputs[0].name], conv, rng))
-    rounded = {}
-    for name, stage in stages.items():
-        convolutions = dict(stage.convolutions)
-        for node, conv, moments in layers[name]:
-            source, result = node.inputs[0].name, node.outputs[0].name
-            plain = convolutions[result]
-            weights, scales = _rounded(conv, moments.covariances(), plain.scales, plain.bits)
-            chosen, ends = (
-                replace(plain.as_float(conv), weights=weights),
-                (stage.qparams[source], stage.qparams[result]),
-            )
-            convolutions[result] = quantize_convolution(chosen, *ends, scales, bits=plain.bits)
-        rounded[name] = replace(stage, convolutions=convolutions)
-    return rounded
+    return {name: _rounded_stage(stage, layers[name]) for name, stage in stages.items()}
 
 
-def _layers(stage: IntegerStage) -> list[tuple[Node, Convolution]]:
+def _rounded_stage(stage: IntegerStage, layers: Sequence[tuple[Node, Convolution, Moments]]) -> IntegerStage:
+    convolutions, shares = dict(stage.convolutions), {}
+    for node, conv, moments in layers:
+        result, covariance, means = node.outputs[0].name, moments.covariances(), moments.means[:, :-1]
+        plain, ends = convolutions[result], (stage.qparams[node.inputs[0].name], stage.qparams[result])
+        if plain.bits == 8:
+            covariance = covariance + _SHARE_OF_THE_MEAN * means[:, :, None] * means[:, None]
+        weights, scales = _rounded(conv, covariance, plain.scales, plain.bits)
+        joint = quantize_convolution(replace(plain.as_float(conv), weights=weights), *ends, scales, bits=plain.bits)
+        before, after = (_error(conv, each, covariance) for each in (plain, joint))
+        if after < before or plain.bits < 8:
+            convolutions[result], shares[result] = joint, after / (before or 1.0)
+    return replace(stage, convolutions=convolutions, joint_shares=shares)
+
+
+def _error(conv: Convolution, integer: IntegerConvolution, covariance: np.ndarray) -> float:
+    errors = (conv.weights - integer.as_float(conv).weights).reshape(conv.group, -1, covariance.shape[1])
+    return float((errors @ covariance * errors).sum())
+
+
+def _layers(stage: IntegerStage, also: Collection[str]) -> list[tuple[Node, Convolution]]:
     return [
         (node, conv)
         for node in stage.network.nodes
         if (conv := Convolution.of(node)) and not conv.transposed and conv.weights[0].size <= _MOST_TAPS
-        if stage.convolutions[node.outputs[0].name].bits < 8
+        if stage.convolutions[node.outputs[0].name].bits < 8 or node.outputs[0].name in also
     ]
 
 
@@ -81,7 +95,8 @@ def _rounded(conv: Convolution, covariance: np.ndarray, start: np.ndarray, bits:
     is_read = np.count_nonzero(weights, axis=1) > 0
     covariance = covariance * is_read[:, None] * is_read[:, :, None]
     power = np.diagonal(covariance, axis1=1, axis2=2)
-    covariance = covariance + np.eye(taps) * (_DAMPING * power.mean(axis=1) + 1e-12)[:, None, None]
+    damping = _DAMPING if bits < 8 else _INT8_DAMPING
+    covariance = covariance + np.eye(taps) * (damping * power.mean(axis=1) + 1e-12)[:, None, None]
     # The taps that matter most go first, while many are left to make up for them.
     order = np.argsort(-power.mean(axis=0) * np.square(weights).mean(axis=(0, 1)), kind="stable")
     weights, covariance = weights[:, :, order], covariance[:, order][:, :, order]
@@ -90,7 +105,7 @@ def _rounded(conv: Convolution, covariance: np.ndarray, start: np.ndarray, bits:
 
     best, scales = np.zeros_like(weights), start.reshape(groups, -1)
     least, variance = np.full(scales.shape, np.inf), (weights @ covariance * weights).sum(axis=2)
-    for trial in _SCALE_TRIALS:
+    for trial in _SCALE_TRIALS if bits < 8 else _INT8_TRIALS[:: 1 + taps // 24]:
         steps = _with_feedback(weights / (start.reshape(groups, -1, 1) * np.float32(trial)), feedback, bits)
         response = steps @ covariance
         shared, own = (response * weights).sum(axis=2), (response * steps).sum(axis=2) + 1e-30
@@ -105,10 +120,11 @@ def _rounded(conv: Convolution, covariance: np.ndarray, start: np.ndarray, bits:
 
 def _with_feedback(weights: np.ndarray, feedback: np.ndarray, bits: int) -> np.ndarray:
     """`weights` is [groups, filters, taps], in steps."""
-    errors, lowest = np.zeros_like(weights), -(2 ** (bits - 1))
+    errors, highest = np.zeros_like(weights), 2 ** (bits - 1) - 1
+    lowest = -highest - (bits < 8)  # TFLite's 8-bit weights are symmetric.
     steps = np.empty_like(weights)
     for tap in range(weights.shape[2]):
         carried = (errors[:, :, :tap] @ np.ascontiguousarray(feedback[:, :tap, tap, None]))[:, :, 0]
-        steps[:, :, tap] = np.rint(weights[:, :, tap] + carried).clip(lowest, -lowest - 1)
+        steps[:, :, tap] = np.rint(weights[:, :, tap] + carried).clip(lowest, highest)
         errors[:, :, tap] = weights[:, :, tap] - steps[:, :, tap]
     return steps

@@ -25,6 +25,8 @@ class Scheme:
     outside_region: frozenset[str] = frozenset()
     """The source nodes that keep 8 bits."""
     forms: Int8Forms = field(default_factory=Int8Forms)
+    by_effect: bool = True
+    """Whether ranges and the rounding of 8-bit weights follow their measured effect on the outputs."""
 
     @property
     def is_low_bit(self) -> bool:

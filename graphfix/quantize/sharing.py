@@ -58,3 +58,11 @@ def moves_zero_point(network: Network, node: Node) -> bool:
     if network.is_output(result) or result.name in network.provenance.qparams:
         return False
     return all(kind(reader) == "Conv" for reader in consumers(result))
+
+
+def shifts_channels(node: Node | None) -> bool:
+    """Whether this convolution only adds a number to each channel. On its input's scale, it rounds nothing again."""
+    conv = Convolution.of(node)
+    if conv is None or conv.transposed or conv.weights[0].size > 1 or conv.strides != (1, 1) or any(conv.pads):
+        return False
+    return conv.input_count == conv.output_count and bool((conv.weights == 1).all() and conv.offsets.any())

@@ -2,26 +2,31 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field, replace
 
 import numpy as np
 
-from graphfix.data.inputs import Feeds
-from graphfix.errors import GraphfixError
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
-from graphfix.ir.cores import core_count
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Node, kind, per_channel, producer, split_operands
+from graphfix.ir.nodes import Node, consumers, kind, per_channel, producer, split_operands
 from graphfix.ir.quant_params import QuantParams
-from graphfix.quantize.assignment import Range, assign_qparams
+from graphfix.quantize.assignment import assign_qparams
 from graphfix.quantize.forms import Int8Forms
-from graphfix.quantize.ranges import Histogram
+from graphfix.quantize.ranges import Range
 from graphfix.quantize.scheme import Scheme
-from graphfix.quantize.sharing import is_clipped_at_once, keeps_qparams, moves_zero_point
+from graphfix.quantize.sharing import moves_zero_point, shifts_channels
 from graphfix.quantize.weights import IntegerConvolution, quantize_convolution
+
+
+@dataclass(frozen=True)
+class Loss:
+    """The estimated effects of a layer's rounding on the outputs."""
+
+    activations: float = 0.0
+    weights: float = 0.0
+    plain_weights: float = 0.0
+    """If its weights had not been rounded jointly."""
 
 
 @dataclass(frozen=True)
@@ -35,6 +40,10 @@ class IntegerStage:
     notes: list[str]
     levels: dict[str, int] = field(default_factory=dict)
     """The steps above zero of each activation that has fewer than 8 bits."""
+    joint_shares: dict[str, float] = field(default_factory=dict)
+    """For each convolution whose weights were rounded jointly, the share of plain rounding's error that is left."""
+    losses: dict[str, Loss] = field(default_factory=dict)
+    """By the name of each source node."""
 
 
 def write_arithmetic_as_convs(network: Network, forms: Int8Forms) -> None:
@@ -67,40 +76,6 @@ def _as_conv(network: Network, node: Node) -> None:
     network.replace(result, conv.apply(Builder(network, node), operands[0]))
 
 
-def tensors_to_observe(network: Network, *, means_rescale: bool = False) -> list[str]:
-    """Those whose values are new. All others share their parameters with one of these."""
-    names = [tensor.name for tensor in network.inputs]
-    for node in network.nodes:
-        is_shared = node.op == "Concat" or keeps_qparams(network, node, means_rescale=means_rescale)
-        if not is_shared and not is_clipped_at_once(network, node.outputs[0]):
-            names.append(node.outputs[0].name)
-    return names
-
-
-def collect_ranges(
-    stages: Sequence[Network], observe: Callable[[list[str]], Iterable[Feeds]], scheme: Scheme
-) -> dict[str, Range]:
-    """One pass over the calibration data, for all stages. Nothing is clipped at a stage's edges."""
-    observed = (tensors_to_observe(stage, means_rescale=scheme.forms.means_rescale) for stage in stages)
-    histograms = {name: Histogram() for names in observed for name in names}
-    with ThreadPoolExecutor(core_count()) as threads:
-        for seen in observe(list(histograms)):
-            list(threads.map(Histogram.add, histograms.values(), [seen[name] for name in histograms]))
-    edges = {tensor.name for stage in stages for tensor in stage.inputs}
-    for stage in stages:
-        for tensor in stage.outputs:
-            while tensor.name not in histograms and tensor.inputs[0].op != "Concat":
-                tensor = tensor.inputs[0].inputs[0]
-            edges.add(tensor.name)
-    for name, histogram in histograms.items():
-        if not np.isfinite([histogram.low, histogram.high]).all():
-            raise GraphfixError(f"tensor {name!r} is infinite or NaN on the calibration data")
-    ranges = {name: each.range("minmax" if name in edges else scheme.ranges) for name, each in histograms.items()}
-    for stage in stages:
-        ranges |= {name: histograms[name].range("mse", n) for name, n in scheme.rectified_levels(stage).items()}
-    return ranges
-
-
 def quantize_stage(network: Network, ranges: dict[str, Range], scheme: Scheme) -> IntegerStage:
     levels = scheme.rectified_levels(network)
     qparams, notes = assign_qparams(network, ranges, levels, scheme)
@@ -108,6 +83,8 @@ def quantize_stage(network: Network, ranges: dict[str, Range], scheme: Scheme) -
         if moves_zero_point(network, node) and not _is_relabelling(node, qparams):
             _as_conv(network, node)
     network.tidy()
+    if scheme.by_effect:
+        _shift_by_whole_steps(network, qparams)
     convolutions = {}
     for node in network.nodes:
         if conv := Convolution.of(node):
@@ -119,6 +96,26 @@ def quantize_stage(network: Network, ranges: dict[str, Range], scheme: Scheme) -
             ends = qparams[source.name], qparams[result.name]
             convolutions[result.name] = quantize_convolution(conv, *ends, given, bits=bits, by_channel=by_channel)
     return IntegerStage(network, qparams, convolutions, notes, levels)
+
+
+def _shift_by_whole_steps(network: Network, qparams: dict[str, QuantParams]) -> None:
+    """Or a shift would round all of a channel's values the same way. The biases after it take what is left over."""
+    for node in network.live_nodes():
+        conv, result = Convolution.of(node), node.outputs[0]
+        readers = [(reader, each) for reader in consumers(result) if (each := Convolution.of(reader))]
+        step = qparams[result.name].scale
+        if conv is None or not shifts_channels(node) or step != qparams[node.inputs[0].name].scale:
+            continue
+        if network.is_output(result) or len(readers) < len(consumers(result)) or any(c.transposed for _, c in readers):
+            continue
+        whole = np.rint(conv.offsets / step) * np.float32(step)
+        _set_bias(network, node, whole)
+        for reader, each in readers:
+            _set_bias(network, reader, each.offsets + each.without_padding(result).response_to(conv.offsets - whole))
+
+
+def _set_bias(network: Network, node: Node, bias: np.ndarray) -> None:
+    node.inputs = [*node.inputs[:2], Builder(network, node).constant(bias)]
 
 
 def moved_amount(node: Node, qparams: dict[str, QuantParams]) -> float:

@@ -14,8 +14,8 @@ from graphfix.data.inputs import Feeds
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Tensor, kind
 from graphfix.ir.runtime import observe, pixel_sample
-from graphfix.quantize.assignment import lowest_that_matters
-from graphfix.quantize.stage import IntegerStage, tensors_to_observe
+from graphfix.quantize.range_choice import range_that_matters, tensors_to_observe
+from graphfix.quantize.stage import IntegerStage
 from graphfix.report.model import LayerError
 
 _PIXELS = 512
@@ -26,7 +26,7 @@ def layer_errors(
 ) -> list[LayerError]:
     """One for each tensor that an NPU stage rounds. `sample` is the one that the folder's inputs were made from."""
     tensors = whole.tensors()
-    rounded = {stem: [t for t in _rounded_tensors(s.network) if t.name in tensors] for stem, s in integer.items()}
+    rounded = {stem: _rounded_tensors(stage.network, whole) for stem, stage in integer.items()}
     names = [tensor.name for stage in rounded.values() for tensor in stage]
     # All that is kept of the float run is a few pixels, before the int8 run takes its own memory.
     wanted = {name: _pixels(seen[name]) for seen in observe(whole, names, [sample]) for name in names}
@@ -40,10 +40,11 @@ def layer_errors(
     return errors
 
 
-def _rounded_tensors(stage: Network) -> list[Tensor]:
+def _rounded_tensors(stage: Network, whole: Network) -> list[Tensor]:
     """Not those whose range leaves out, on purpose, what the activation after them flattens."""
-    tensors = map(stage.tensors().__getitem__, tensors_to_observe(stage))
-    return [tensor for tensor in tensors if tensor.inputs and lowest_that_matters(stage, tensor) == -math.inf]
+    own, tensors = stage.tensors(), whole.tensors()
+    names = [name for name in tensors_to_observe(stage) if own[name].inputs and name in tensors]
+    return [own[name] for name in names if range_that_matters(whole, tensors[name])[0] == -math.inf]
 
 
 def _pixels(values: np.ndarray) -> np.ndarray:

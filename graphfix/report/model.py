@@ -59,6 +59,18 @@ class LayerError:
 
 
 @dataclass(frozen=True)
+class LayerAtFault:
+    """A layer of the source whose rounding matters most. Effects are estimated shares of the outputs' variance."""
+
+    source: str
+    effect: float
+    """Of rounding its outputs and weights, as built."""
+    effect_before: float
+    """Without the remedies, as far as that is known. It is never below `effect`."""
+    remedies: list[str]
+
+
+@dataclass(frozen=True)
 class StageReport:
     name: str
     device: Literal["npu", "cpu"]
@@ -192,6 +204,7 @@ class Report:
     search: Search | None = None
     number_format: str = "int8"
     verdict: Verdict | None = None
+    layers_at_fault: list[LayerAtFault] = field(default_factory=list)
 
     def to_json(self) -> str:
         return as_json(asdict(self))

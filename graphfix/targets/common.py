@@ -56,3 +56,8 @@ def compression(options: Options, multiple: int) -> list[Pass]:
             )
         )
     return steps
+
+
+def activations(options: Options) -> Pass:
+    is_compressed = options.changes_layers or options.is_low_bit
+    return passes.SiluToLeakyRelu(options.silu, options.choices.activations, widens=not is_compressed)

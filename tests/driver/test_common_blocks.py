@@ -42,7 +42,7 @@ def test_squeeze_excite_reports_the_cost_of_each_option(gates, stages, tmp_path)
     assert built.error() < 0.06
     measured = [step.agreement for step in built.report.passes if step.name == "static-gates"]
     assert [0.9 < agreement < 1 for agreement in measured] == [True] * (gates == "static")
-    assert {node.rule for node in built.report.nodes if node.op == "Mul"} == ({"EN101"} if gates == "cpu" else set())
+    assert [node.op for node in built.report.nodes if node.rule == "EN101"] == ["Mul"] * (gates == "cpu")
 
 
 @pytest.mark.parametrize(("align", "width"), [(None, 20), (8, 24), (16, 32), (32, 32)])

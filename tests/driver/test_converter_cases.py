@@ -117,7 +117,8 @@ def test_07_channels_of_a_deconvolution(quantized, tmp_path):
     assert built.error() < INT8_ERROR
     file = Tflite(*built.tflites())
     (conv,) = file.named("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV")
-    assert np.abs(file.values(conv.inputs[1]).astype(int)).max(axis=(1, 2, 3)).min() >= 127  # A scale each.
+    # A scale each. Joint rounding may make one 15% coarser; a shared one would leave a filter a single step.
+    assert np.abs(file.values(conv.inputs[1]).astype(int)).max(axis=(1, 2, 3)).min() >= (127 if quantized else 105)
 
 
 @pytest.mark.parametrize("spelling", ["attribute", "pad-node"])

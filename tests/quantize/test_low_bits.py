@@ -51,7 +51,7 @@ def test_rounding_errors_cancel_where_inputs_are_correlated(form, tmp_path, monk
     model = net.model(net.conv(net.Relu(net.conv(net.resize(net.input(1, 2, 4, 4), 4), 32)), 32, **form))
     options = {"weight_bits": 3, "region": model.graph.node[-1].name}
     joint = build(model, tmp_path / "joint", **options).error()
-    monkeypatch.setattr("graphfix.quantize.calibrate.round_jointly", lambda stages, observe: stages)
+    monkeypatch.setattr("graphfix.quantize.calibrate.round_jointly", lambda stages, *_: stages)
     assert joint < 0.7 * build(model, tmp_path / "plain", **options).error()
 
 
@@ -90,7 +90,7 @@ def test_a_damaged_file_is_named(damage, tmp_path):
 def test_recovery_learns_steps_and_keeps_the_bits(rounds_jointly, error_left, tmp_path, monkeypatch):
     """Joint rounding wins most of what training would, so training is also judged without it."""
     if not rounds_jointly:
-        monkeypatch.setattr("graphfix.quantize.calibrate.round_jointly", lambda stages, observe: stages)
+        monkeypatch.setattr("graphfix.quantize.calibrate.round_jointly", lambda stages, *_: stages)
     options = {"weight_bits": 3, "activation_bits": 4, "resize": "keep"}
     samples = smooth_samples(encoder_decoder(), 48)  # Training zooms its inputs, which noise does not bear.
     plain, trained = (build(encoder_decoder(), tmp_path / str(n), samples, recover=n, **options) for n in (None, 120))

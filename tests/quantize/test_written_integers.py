@@ -39,7 +39,7 @@ def test_large_bias_beside_tiny_weights_does_not_overflow(weight_size, tmp_path)
     assert built.error() < 0.02
 
 
-def test_percentile_and_mse_ignore_an_outlier_that_minmax_covers(tmp_path):
+def test_mse_ignores_an_outlier_that_minmax_covers(tmp_path):
     model = two_convs(32)
     samples = random_feeds(model, 64)
     for feeds in samples[10:12]:
@@ -49,8 +49,7 @@ def test_percentile_and_mse_ignore_an_outlier_that_minmax_covers(tmp_path):
         file = Tflite(*build(model, tmp_path / method, samples, ranges=method).tflites())
         return file.scales(file.named("CONV_2D")[0].outputs[0])[0]
 
-    widest = inner_scale("minmax")
-    assert all(0.3 * widest < inner_scale(method) < 0.95 * widest for method in ("percentile", "mse"))
+    assert 0.3 < inner_scale("mse") / inner_scale("minmax") < 0.95
 
 
 @pytest.mark.parametrize("symmetric", [False, True])

@@ -10,6 +10,7 @@ from graphfix.backends.vela import cpu_operators
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.normalize import normalize
 from graphfix.quantize.calibrate import quantize
+from graphfix.quantize.scheme import Scheme
 
 vela = pytest.importorskip("ethosu.vela.vela")
 TARGETS = ("ethos-u55", "ethos-u65", "ethos-u85")
@@ -41,7 +42,7 @@ def test_lint_refuses_just_what_vela_leaves_on_the_cpu(target, tmp_path, capfd):
     refused, disagreements = [], []
     for seed, model, codes in models_for(target):
         network = from_onnx(normalize(model))
-        stage = quantize(network, {"npu": network}, random_feeds(model))["npu"]
+        stage = quantize(network, {"npu": network}, random_feeds(model), Scheme(by_effect=False))["npu"]
         (path := tmp_path / "one.tflite").write_bytes(to_tflite(stage).to_bytes())
         refused.append(vela_refuses(path, target, capfd))
         if refused[-1] != bool(codes):

@@ -22,6 +22,8 @@ class FitProblem:
     free_gain: bool
     """Whether a gain for each channel would fold into the next convolutions. Likewise `free_offset`."""
     free_offset: bool
+    importance: np.ndarray | None = None
+    """How much an error in each channel counts, with a mean of 1. None if all count alike."""
 
 
 class Approximation(Protocol):
@@ -46,5 +48,7 @@ class ActivationMode:
     """From the data and that slope."""
     finer: ActivationMode | None = None
     """For the layers that this mode serves worst, unless a plan names their mode."""
+    may_widen: bool = False
+    """Whether a layer that it serves badly may get pieces, unless a plan names its mode."""
     advice: str | None = None
     """What to try if a build loses much in this mode."""

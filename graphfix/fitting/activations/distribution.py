@@ -10,6 +10,8 @@ import numpy as np
 _BINS = 96
 _BINS_PER_UNIT = 12
 """Of asinh(x): fine where activations bend, coarse in the tails, out to about 27."""
+_CENTRES = np.sinh((np.arange(_BINS) + 0.5 - _BINS / 2) / _BINS_PER_UNIT)
+_UNSEEN = 2e-6 * (np.abs(_CENTRES) < 8)
 
 
 @dataclass(frozen=True)
@@ -23,6 +25,11 @@ class Points:
     def errors(self, function: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
         """The mean square, for each channel."""
         return (self.weight * (function(self.x) - self.y) ** 2).sum(axis=1)
+
+    def with_unseen(self, activation: Callable[[np.ndarray], np.ndarray]) -> Points:
+        """With a little weight all along the bend, for a channel that other images may take further."""
+        x = np.where(self.weight > 0, self.x, _CENTRES)
+        return Points(x, activation(x.ravel()).reshape(x.shape), self.weight + _UNSEEN)
 
     def relative_error(self, function: Callable[[np.ndarray], np.ndarray]) -> float:
         """As a share of the activation's variance."""

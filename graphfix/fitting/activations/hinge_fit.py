@@ -21,20 +21,28 @@ def _fit(shape: Shape, problem: FitProblem, slope: float) -> Hinge:
     """Levenberg-Marquardt, in turn on the layer's numbers and on each channel's own."""
     points = problem.points
     hinge = shape.hinge(len(points.x), slope)
+    importance = 1 if problem.importance is None else problem.importance[:, None]
+    pooled = replace(points, weight=points.weight * importance)
     for _ in range(_ROUNDS // 2):  # All channels alike first, which finds the layer's overall shape.
-        hinge = _step_layer(hinge, points)
+        hinge = _step_layer(hinge, pooled)
+    own, damping = own_fields(hinge, problem), np.full(len(points.x), 1e-2)
+    for _ in range(_ROUNDS):
+        hinge, damping = step_channels(hinge, points, own, damping)
+        hinge = _step_layer(hinge, pooled)
+    return hinge
+
+
+def own_fields(hinge: Hinge, problem: FitProblem) -> list[str]:
+    """Those that each channel is free to choose."""
     own = ["scale", "shift"]
     if problem.free_gain:
         own.append("gain")
-    if problem.free_offset:
+    # Before a padded convolution a LeakyRelu needs a pass for its zero point, and that can shift each channel too.
+    if problem.free_offset or (problem.importance is not None and hinge.alpha < 1):
         own.append("offset")
-    if shape.branch_top:
+    if hinge.branch_top:
         own += ["branch_scale", "branch_shift"]
-    damping = np.full(len(points.x), 1e-2)
-    for _ in range(_ROUNDS):
-        hinge, damping = _step_channels(hinge, points, own, damping)
-        hinge = _step_layer(hinge, points)
-    return hinge
+    return own
 
 
 def _derivatives(hinge: Hinge, x: np.ndarray) -> dict[str, np.ndarray]:
@@ -71,11 +79,16 @@ def _step_layer(hinge: Hinge, points: Points) -> Hinge:
     return next((trial for trial in trials if points.errors(trial).sum() < error), hinge)
 
 
-def _step_channels(hinge: Hinge, points: Points, own: list[str], damping: np.ndarray) -> tuple[Hinge, np.ndarray]:
+def step_channels(
+    hinge: Hinge, points: Points, own: list[str], damping: np.ndarray, *, relative: bool = False
+) -> tuple[Hinge, np.ndarray]:
+    """With `relative`, the damping is a share of each field's own curvature, which suits any magnification."""
     derivatives = _derivatives(hinge, points.x)
     jacobian = np.stack([derivatives[name] for name in own], axis=1)
     weighted = jacobian * points.weight[:, None]
-    normal = weighted @ jacobian.transpose(0, 2, 1) + damping[:, None, None] * np.eye(len(own))
+    normal = weighted @ jacobian.transpose(0, 2, 1)
+    unit = normal + 1e-3 * hinge.gain[:, None, None] ** 2 if relative else 1
+    normal += damping[:, None, None] * np.eye(len(own)) * unit
     steps = np.linalg.solve(normal, weighted @ (points.y - hinge(points.x))[:, :, None])[:, :, 0].T
     better = points.errors(_moved(hinge, own, steps)) < points.errors(hinge)
     return _moved(hinge, own, steps * better), np.clip(np.where(better, damping / 3, damping * 5), 1e-3, 10)
@@ -94,8 +107,17 @@ CLIP = ActivationMode(
     advice="--silu fit is far closer than --silu clip, unless you retrain",
 )
 FINE = ActivationMode(
-    name="fine", summary="as fit, with a side branch at every layer", typical=_FINE.hinge, fit=partial(_fit, _FINE)
+    name="fine",
+    summary="as fit, with a side branch at every layer",
+    typical=_FINE.hinge,
+    fit=partial(_fit, _FINE),
+    may_widen=True,
 )
 FIT = ActivationMode(
-    name="fit", summary="a fitted clip and LeakyReLU", typical=_FIT.hinge, fit=partial(_fit, _FIT), finer=FINE
+    name="fit",
+    summary="a fitted clip and LeakyReLU",
+    typical=_FIT.hinge,
+    fit=partial(_fit, _FIT),
+    finer=FINE,
+    may_widen=True,
 )

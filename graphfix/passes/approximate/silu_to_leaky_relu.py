@@ -5,11 +5,14 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
+from typing import ClassVar
 
 import numpy as np
 
 from graphfix.fitting.activations import ACTIVATION_MODES
 from graphfix.fitting.activations.base import ActivationMode, Approximation, FitProblem
+from graphfix.fitting.activations.hinge import Hinge
+from graphfix.fitting.activations.pieces import Pieces
 from graphfix.fitting.refit import absorb_errors
 from graphfix.ir.activations import Activation
 from graphfix.ir.builder import Builder
@@ -18,7 +21,11 @@ from graphfix.ir.cores import core_count
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Tensor, consumers, producer
 from graphfix.passes.approximate.activation_sites import fit_problems, half_of, refused_activations, site_name
+from graphfix.passes.approximate.fit_for_int8 import for_int8, weighted
+from graphfix.passes.approximate.magnification import Fitted, carried
+from graphfix.passes.approximate.widening import merge_pieces
 from graphfix.passes.base import Context, Curve, Fidelity, Pass
+from graphfix.passes.effects import effects_of
 
 _REFIT_SAMPLES = (24, 100)
 _WORTH_A_FINER_MODE = 0.003
@@ -44,6 +51,8 @@ class SiluToLeakyRelu(Pass):
     `fine` adds a side branch: a second, clipped copy of the convolution, for the climb back to zero left of
     the activation's dip. `fit` gives one to the layers that it serves worst. `plain` is LeakyRelu(0.1) with
     nothing fitted, for a model that will be retrained. `sites` gives single activations exactly one mode.
+    With data, narrow channels are magnified where int8 would harm them. With `widens`, which a build sets, `fit` and
+    `fine` give a layer several ReLUs for each channel, and so more weights, where the outputs gain enough by it.
     After a fit, the next convolutions' weights are corrected for the part of the error that they can predict.
     """
 
@@ -51,13 +60,15 @@ class SiluToLeakyRelu(Pass):
     fidelity = Fidelity.APPROXIMATE
     mode: str = field(default="fit", metadata={"choices": ACTIVATION_MODES})
     sites: Mapping[str, str] = field(default_factory=dict)
+    widens: bool = False
+    _by_effect: ClassVar[bool] = True
 
     def apply(self, context: Context) -> None:
         network, sites = context.network, self._sites(context)
         to_fit = [site for site in sites if site.mode.fit and context.samples]
         before = network.copy() if to_fit else None
         fitted = self._fit_all(context, to_fit) if to_fit else {}
-        replaced = []
+        replaced, widened = [], []
         for site in sites:
             source, result = site.activation.source, site.activation.result
             if site.mode.typical is None:
@@ -65,11 +76,16 @@ class SiluToLeakyRelu(Pass):
             approximation = fitted.get(result.name) or site.mode.typical(source.shape[1], site.activation.slope)
             with context.editing(site.activation.nodes[-1]) as build:
                 network.replace(result, approximation.build(build, source))
-            replaced.append((source, site.name))
+            if isinstance(approximation, Pieces):
+                widened.append(result)
+            else:
+                replaced.append((source, site.name))
         if before is not None:
             network.tidy()
             absorb_errors(before, network, half_of(context.samples, *_REFIT_SAMPLES))
         _repeat_convolutions(network, replaced)
+        if widened:
+            merge_pieces(network, widened)
 
     def _sites(self, context: Context) -> list[_Site]:
         sites = []
@@ -81,11 +97,23 @@ class SiluToLeakyRelu(Pass):
 
     def _fit_all(self, context: Context, sites: Sequence[_Site]) -> dict[str, Approximation]:
         """By the name of each activation's result."""
-        problems = fit_problems(context.network, [site.activation for site in sites], context.samples)
+        network, activations = context.network, [site.activation for site in sites]
+        results = [activation.result for activation in activations]
+        effects = effects_of(context, carried(network, results)) if self._by_effect else {}
+        problems = fit_problems(network, activations, context.samples)
+        problems = [weighted(problem, effects.get(r.name)) for problem, r in zip(problems, results, strict=True)]
         with ThreadPoolExecutor(core_count()) as threads:
             fits = list(threads.map(self._fit, sites, problems))
-        context.curves += map(_curve, sites, fits)
-        return {site.activation.result.name: fit for site, fit in zip(sites, fits, strict=True)}
+        hinges = [
+            Fitted(a, p, fit) for a, p, fit in zip(activations, problems, fits, strict=True) if isinstance(fit, Hinge)
+        ]
+        may_widen = {
+            s.activation.result.name for s in sites if self.widens and s.mode.may_widen and s.name not in self.sites
+        }
+        chosen = {result.name: fit for result, fit in zip(results, fits, strict=True)}
+        chosen |= for_int8(context, hinges, effects, may_widen)
+        context.curves += map(_curve, sites, chosen.values())
+        return chosen
 
     def _fit(self, site: _Site, problem: FitProblem) -> Approximation:
         assert site.mode.fit is not None

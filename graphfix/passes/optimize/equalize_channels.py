@@ -2,33 +2,38 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 
-from graphfix.ir.builder import Builder
-from graphfix.ir.channels import Role, channel_classes, role
-from graphfix.ir.convolution import Convolution
-from graphfix.ir.network import Network
-from graphfix.ir.nodes import CONVOLUTIONS, Node, Tensor, consumers, kind, producer, variables
+from graphfix.fitting.effects import affordable
+from graphfix.ir.channels import connected
+from graphfix.ir.network import Network, Remedy
+from graphfix.ir.nodes import Tensor, consumers, producer, variables
 from graphfix.ir.quant_params import outlier_limit
 from graphfix.passes.base import Context, Fidelity, Pass
+from graphfix.passes.optimize.gain_classes import GainClasses, apply_gains, constant_factor, makes_any_gain
+from graphfix.passes.optimize.gated_activations import open_gates
 
-_PASS_A_GAIN_ON = ("Relu", "LeakyRelu", "Add", "MaxPool", "Resize", "Concat")
-_MOST_SAMPLES = 512
-_POWER = 0.75
-"""Below 1, which would leave a channel no room for an image unlike the samples."""
-_LARGEST_GAIN, _LARGEST_PART_GAIN = 16.0, 256.0
-_LEAST_USEFUL_GAIN = 1.25
-_LEAST_SHARE = 0.05
-"""Of the convolutions. With fewer to equalize, a pass over the data does not pay."""
+_SAMPLES, _MACS = (24, 512), 1e11
+"""As many samples are used as these MACs allow, within that range."""
+_RARITY_POWER = 0.15
+"""A channel is left room for its peak, times this power of that peak over its usual one."""
+_SHARE_OF_CLIPPED = 0.1
+"""A channel that stays below zero here is taken to reach this share of its depth above zero elsewhere."""
+_LEAST_DEPTH = 0.3
+"""The least share of the range above zero that is kept below it."""
+_LARGEST_GAIN = 1e4
+_LEAST_USEFUL_RATIO = 2.0
 
 
 @dataclass(frozen=True)
 class EqualizeChannels(Pass):
     """Scale up the channels with a small range in the convolutions that make them, and down in those that read them.
 
-    It works through ReLUs, adds, concats and pools, and needs data. A model that came with scales is left alone.
+    It works through ReLUs, adds, splits, concats, shuffles, pools and squeeze-excite, on the NPU or the CPU. Where the
+    target keeps a SiLU or a hard-swish exact and int8 would harm it, its gate gets an input of its own, so that a gain
+    passes through that too. It needs data. A model that came with scales is left alone.
     """
 
     name = "equalize-channels"
@@ -36,87 +41,90 @@ class EqualizeChannels(Pass):
 
     def apply(self, context: Context) -> None:
         network = context.network
-        groups = _groups(network) if context.samples and not network.provenance.qparams else []
-        if len(groups) <= _LEAST_SHARE * sum(node.op in CONVOLUTIONS for node in network.nodes):
+        if not context.samples or network.provenance.qparams:
             return
-        classes = channel_classes(network, through_depthwise=False)
-        gains: dict[str, np.ndarray] = {}
-        peaks = _peaks(context, [tensor for group in groups for tensor in group], classes)
-        for group in groups:
-            gains |= _gains({tensor.name: classes[tensor.name] for tensor in group}, peaks)
-        scaled: dict[str, Tensor] = {}
-        for node in list(network.nodes):
-            if any(tensor.name in gains for tensor in [*node.inputs, *node.outputs]):
-                with context.editing(node):
-                    result = node.outputs[0]
-                    new = _rebuilt(Builder(network, node), node, [scaled.get(t.name, t) for t in node.inputs], gains)
-                    if result.name in gains:
-                        scaled[result.name] = new
-                    else:
-                        network.replace(result, new)
+        open_gates(context)
+        classes = GainClasses.of(context)
+        free = {name: labels for name, labels in classes.labels.items() if not classes.is_fixed[labels].all()}
+        if not free:
+            return
+        gains = _equalizing(context, classes, free)
+        _cancel_factors(network, classes, gains)
+        by_tensor = {name: gains[labels] for name, labels in free.items() if (gains[labels] != 1).any()}
+        for node in filter(makes_any_gain, network.nodes):
+            if (
+                own := by_tensor.get(node.outputs[0].name)
+            ) is not None and own.max() >= _LEAST_USEFUL_RATIO * own.min():
+                network.provenance.note(
+                    node, Remedy(f"channels were equalized, by up to {own.max() / own.min():.0f} times")
+                )
+        apply_gains(context, by_tensor)
 
 
-def _rebuilt(build: Builder, node: Node, inputs: list[Tensor], gains: dict[str, np.ndarray]) -> Tensor:
-    conv = Convolution.of(node)
-    if conv is None:
-        return build.like(node, *inputs)[0]
-    before = gains.get(node.inputs[0].name, np.ones(conv.input_count))
-    after = gains.get(node.outputs[0].name, np.ones(conv.output_count))
-    weights = conv.weights / conv.over_inputs(before) * after[:, None, None, None]
-    return replace(conv, weights=weights, bias=conv.offsets * after).apply(build, inputs[0])
+def _equalizing(context: Context, classes: GainClasses, free: dict[str, np.ndarray]) -> np.ndarray:
+    """By class. All tensors that share channels are brought to one range, so that a Concat need not rescale."""
+    count = len(classes.is_fixed)
+    peaks, reaches = _peaks_and_reaches(context, classes, np.concatenate(list(free.values())))
+    groups = connected(count, [(labels, np.full(len(labels), labels[0])) for labels in free.values()])
+    tops, is_scaled = np.zeros(count), ~classes.is_fixed & (reaches > 0)
+    np.maximum.at(tops, groups, peaks)
+    is_scaled &= np.isfinite(tops[groups]) & (tops[groups] > 0)
+    gains = np.divide(tops[groups], reaches, out=np.ones(count), where=is_scaled).clip(1 / _LARGEST_GAIN, _LARGEST_GAIN)
+    least, most = np.full(count, np.inf), np.zeros(count)
+    np.minimum.at(least, groups, gains)
+    np.maximum.at(most, groups, gains)
+    return np.where((most >= _LEAST_USEFUL_RATIO * least)[groups], gains, 1.0)
 
 
-def _groups(network: Network) -> list[list[Tensor]]:
-    """The sets of tensors that must share their gains, and that only convolutions make and read."""
-    groups, seen = [], set[str]()
-    for start in (node.outputs[0] for node in network.nodes if Convolution.of(node)):
-        if start.name in seen:
-            continue
-        group, is_free = [start], True
-        seen.add(start.name)
-        for tensor in group:  # Grows on the way.
-            is_free &= not network.is_output(tensor)
-            for node in [producer(tensor), *consumers(tensor)]:
-                if node is not None and _passes_a_gain_on(node):
-                    linked = {t.name: t for t in [*variables(node), *node.outputs] if t.name not in seen}
-                    group += linked.values()
-                    seen.update(linked)
-                else:
-                    is_free &= (conv := Convolution.of(node)) is not None and not conv.only_copies
-        if is_free:
-            groups.append(group)
-    return groups
-
-
-def _passes_a_gain_on(node: Node) -> bool:
-    has_constant_term = node.op == "Add" and len(variables(node)) == 1
-    return kind(node) in _PASS_A_GAIN_ON and role(node) is not Role.OPAQUE and not has_constant_term
-
-
-def _peaks(context: Context, tensors: list[Tensor], classes: dict[str, np.ndarray]) -> np.ndarray:
-    """By class, over many samples: a channel that fires on few images would otherwise be scaled far past the rest."""
+def _peaks_and_reaches(context: Context, classes: GainClasses, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """By class: the largest size that was seen, and the size to leave room for."""
     from graphfix.ir.runtime import observe
 
-    network = context.network
-    names = [tensor.name for tensor in tensors if kind(network.sole_consumer(tensor)) != "Relu"]
-    peaks = np.full(max(labels.max() for labels in classes.values()) + 1, 1e-30)
-    samples = observe(network, names, context.samples[:_MOST_SAMPLES])
-    by_sample = [[np.abs(seen[name]).max(axis=(0, 2, 3)) for name in names] for seen in samples]
-    for name, rows in zip(names, map(np.stack, zip(*by_sample, strict=True)), strict=True):
-        is_outlier = rows.max(axis=1) > (outlier_limit(rows.max(axis=1).tolist()) or np.inf)
-        np.maximum.at(peaks, classes[name], rows[~is_outlier].max(axis=0))
-    return peaks
+    network, is_wanted = context.network, np.isin(np.arange(len(classes.is_fixed)), wanted)
+    maps = [tensor for tensor in network.tensors().values() if tensor.name in classes.labels]
+    tensors = [t for t in maps if is_wanted[classes.labels[t.name]].any() and _has_new_peaks(t, classes)]
+    samples = affordable(context.samples, network, _MACS, *_SAMPLES)
+    extremes = [
+        [np.stack([-seen[t.name].min(axis=(0, 2, 3)), seen[t.name].max(axis=(0, 2, 3))]).clip(0) for t in tensors]
+        for seen in observe(network, [tensor.name for tensor in tensors], samples)
+    ]
+    peaks, reaches = np.zeros((2, len(is_wanted)))
+    for tensor, rows in zip(tensors, map(np.stack, zip(*extremes, strict=True)), strict=True):
+        is_rectified = not network.is_output(tensor) and all(reader.op == "Relu" for reader in consumers(tensor))
+        sizes = np.nan_to_num(rows[:, 1] if is_rectified else _sizes(rows[:, 0], rows[:, 1]), nan=np.inf)
+        is_usual = sizes.max(axis=1) <= outlier_limit(sizes.max(axis=1).tolist())
+        peak, usual = sizes[is_usual].max(axis=0), sizes[is_usual].mean(axis=0)
+        with np.errstate(invalid="ignore"):
+            reach = np.nan_to_num(peak * (peak / usual) ** _RARITY_POWER)
+        if is_rectified:
+            unseen = _SHARE_OF_CLIPPED * rows[is_usual, 0].max(axis=0) * np.mean(sizes == 0, axis=0) ** 4
+            reach = np.maximum(reach, np.minimum(unseen, reach.max()))
+        np.maximum.at(peaks, classes.labels[tensor.name], peak)
+        np.maximum.at(reaches, classes.labels[tensor.name], reach)
+    return peaks, reaches
 
 
-def _gains(group: dict[str, np.ndarray], peaks: np.ndarray) -> dict[str, np.ndarray]:
-    """Each part of a Concat rises to the range of the whole, and each channel most of the way to that of its part."""
-    top = max(peaks[labels].max() for labels in group.values())
-    parts = np.full(len(peaks), top)
-    for labels in group.values():
-        parts[labels] = np.minimum(parts[labels], peaks[labels].max())
-    gains = {
-        name: np.minimum(top / parts[labels], _LARGEST_PART_GAIN)
-        * np.minimum((parts[labels] / peaks[labels]) ** _POWER, _LARGEST_GAIN)
-        for name, labels in group.items()
-    }
-    return gains if np.isfinite(top) and any(np.median(gain) > _LEAST_USEFUL_GAIN for gain in gains.values()) else {}
+def _sizes(depths: np.ndarray, heights: np.ndarray) -> np.ndarray:
+    """Where most channels go little below zero, a few that do must not double the range of all."""
+    usual = np.median(depths.max(axis=0) / (heights.max(axis=0) + 1e-30))
+    return np.maximum(heights, depths / np.clip(usual, _LEAST_DEPTH, 1))
+
+
+def _has_new_peaks(tensor: Tensor, classes: GainClasses) -> bool:
+    """Not where values are only moved, pooled or rectified."""
+    maker = producer(tensor)
+    if maker is None or maker.op in ("Add", "Sub", "Sum", "Mul", "PRelu"):
+        return True
+    before = [classes.labels[source.name] for source in variables(maker) if source.name in classes.labels]
+    return not before or not np.isin(classes.labels[tensor.name], np.concatenate(before)).all()
+
+
+def _cancel_factors(network: Network, classes: GainClasses, gains: np.ndarray) -> None:
+    """A constant Mul after fixed channels, as a fitted activation leaves before an Add, costs a pass on the NPU."""
+    for node in network.nodes:
+        factor = constant_factor(node)
+        if factor is None or (factor <= 0).any():
+            continue
+        before, after = (classes.labels[tensor.name] for tensor in (variables(node)[0], node.outputs[0]))
+        if classes.is_fixed[before].all() and not classes.is_fixed[after].any():
+            gains[after] = 1 / factor

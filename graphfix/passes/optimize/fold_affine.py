@@ -30,7 +30,7 @@ CARRIERS = ("Split", "Gather", "MaxPool", "Resize", "Concat", "Add")
 """Operators that a gain and an offset can move through."""
 
 # Beyond this, a Concat's inputs would differ too much in size to share one int8 scale.
-_WIDEST_CONCAT_GAIN = 8.0
+WIDEST_CONCAT_GAIN = 8.0
 
 
 @dataclass(frozen=True)
@@ -167,7 +167,7 @@ def _through_concat(node: Node, inputs: list[Affine], build: Builder) -> Tensor 
         return first.on(build, build.concat([p.source for p in inputs], axis_of(node))) if alike else None
     moving = [
         pending
-        if 1 / _WIDEST_CONCAT_GAIN <= np.median(np.abs(pending.gain)) <= _WIDEST_CONCAT_GAIN
+        if 1 / WIDEST_CONCAT_GAIN <= np.median(np.abs(pending.gain)) <= WIDEST_CONCAT_GAIN
         else Affine.identity(tensor)
         for pending, tensor in zip(inputs, node.inputs, strict=True)
     ]

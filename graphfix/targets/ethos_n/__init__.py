@@ -53,7 +53,7 @@ def _passes(options: Options, variant: Variant) -> list[Pass]:
         passes.FoldPad(),
         *common.compression(options, limits.CHANNEL_MULTIPLE),
         # Fitted once the approximations above are in place, so that it makes up for them too.
-        passes.SiluToLeakyRelu(options.silu, options.choices.activations),
+        common.activations(options),
         passes.LowerPiecewiseLinear(),
         passes.LowerAveragePool(limits.KERNEL_SIZES),
         passes.FoldAffine(),

@@ -41,7 +41,7 @@ def _passes(options: Options) -> list[Pass]:
         # These two first, since they mend most spellings of hard-swish exactly.
         passes.LowerPiecewiseLinear(),
         passes.FoldAffine(),
-        passes.SiluToLeakyRelu(options.silu, options.choices.activations),
+        common.activations(options),
         passes.LowerAveragePool(keep_supported=True),
         passes.FoldGather(),
         passes.EqualizeChannels(),

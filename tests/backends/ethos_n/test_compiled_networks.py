@@ -9,11 +9,13 @@ from support.builds import build
 from support.moving_nets import moving_net
 from support.mutations import lost_mutations
 from support.random_nets import options_for, random_net
+from support.uneven_nets import ROUTES, uneven_net
 
 from graphfix import GraphfixError
 from graphfix.backends.ethos_n.compiled_network import driver_release, network_in
 from graphfix.backends.ethos_n.support_library import SupportLibrary
 from graphfix.backends.tflite.graph import Graph
+from graphfix.config.plan import Plan
 
 pytestmark = pytest.mark.ethos_n
 both_kinds = pytest.mark.parametrize("make", [random_net, moving_net])
@@ -40,6 +42,31 @@ def test_tempting_net_reads_back(name, options, driver_for, tmp_path):
     for graph in build(tempting_nets.tempting_net(name), tmp_path, **tempting_nets.OPTIONS, **options).graphs():
         for driver in drivers:
             driver.read_back(graph)
+
+
+@pytest.mark.parametrize("widens", [True, False])
+@pytest.mark.parametrize("route", ROUTES)
+def test_remedies_for_int8_read_back(route, widens, driver_for, tmp_path):
+    drivers = list(map(driver_for, RELEASES))
+    for graph in with_remedies(route, widens, tmp_path).graphs():
+        for driver in drivers:
+            driver.read_back(graph)
+
+
+@pytest.mark.parametrize("widens", [True, False])
+def test_no_mutation_of_a_remedy_is_lost(widens, driver_for, tmp_path):
+    (graph,) = with_remedies("add", widens, tmp_path).graphs()
+    lost, counts = lost_mutations(graph, list(map(driver_for, RELEASES)))
+    assert (lost, counts["kept"] > 10 * counts["refused"]) == ([], True)
+
+
+def with_remedies(route, widens, folder):
+    """A plan that names an activation keeps its hinge."""
+    model = uneven_net("silu", route)
+    sites = [] if widens else [node.name for node in model.graph.node if node.op_type == "Mul"]
+    built = build(model, folder, plan=Plan(activations=dict.fromkeys(sites, "fit")))
+    assert any(("pieces" if widens else "magnified") in text for text in built.report.layers_at_fault[0].remedies)
+    return built
 
 
 @pytest.mark.parametrize("release", RELEASES)

@@ -11,12 +11,14 @@ from collections.abc import Sequence
 from dataclasses import replace
 
 from graphfix.backends.ethos_n import TVM_FORMS
+from graphfix.backends.tflite.backend import TfliteBackend
 from graphfix.backends.vela import VelaBackend
-from graphfix.passes import AttentionToConv
+from graphfix.passes import AttentionToConv, EqualizeChannels, SiluToLeakyRelu
 from graphfix.passes.base import Context, Pass
 from graphfix.passes.optimize.fold_stem import FoldStemIfFaster
 from graphfix.targets import base_target
 from graphfix.targets.base import Target
+from graphfix.targets.first_release.equalize_channels import FirstEqualization
 
 
 def as_first_released(target: Target) -> Target:
@@ -26,13 +28,23 @@ def as_first_released(target: Target) -> Target:
         return [_WithLimits(_earlier_form(step), limits) for step in steps if not isinstance(step, FoldStemIfFaster)]
 
     backend = target.backend
+    if isinstance(backend, TfliteBackend):
+        backend = replace(backend, by_effect=False)
     if isinstance(backend, VelaBackend):  # It shared TVM's workarounds.
         backend = replace(backend, forms=replace(TVM_FORMS, deconvs_by_channel=backend.forms.deconvs_by_channel))
     return replace(target, prepare=as_then(target.prepare), passes=as_then(target.passes), backend=backend)
 
 
 def _earlier_form(step: Pass) -> Pass:
-    return _AlwaysByObjects(step.mode, step.sites) if type(step) is AttentionToConv else step
+    if type(step) is AttentionToConv:
+        return _AlwaysByObjects(step.mode, step.sites)
+    if type(step) is SiluToLeakyRelu:
+        return _FitAlone(step.mode, step.sites)
+    return FirstEqualization() if type(step) is EqualizeChannels else step
+
+
+class _FitAlone(SiluToLeakyRelu):
+    _by_effect = False
 
 
 class _AlwaysByObjects(AttentionToConv):

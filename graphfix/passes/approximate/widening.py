@@ -1,0 +1,156 @@
+"""Gives an activation pieces in place of a hinge, where the outputs gain enough for the cycles."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+
+import numpy as np
+import onnx_graphsurgeon as gs
+
+from graphfix.fitting.activations.distribution import Points
+from graphfix.fitting.activations.hinge import Hinge
+from graphfix.fitting.activations.pieces import MOST_PIECES, Pieces, fit_pieces
+from graphfix.fitting.effects import Effect
+from graphfix.ir.activations import Activation
+from graphfix.ir.builder import Builder
+from graphfix.ir.convolution import Convolution
+from graphfix.ir.network import Network, Provenance, upstream
+from graphfix.ir.nodes import Node, Tensor, consumers, parameter_count, producer
+from graphfix.ir.quant_params import INT8_STEPS
+from graphfix.passes.approximate.magnification import NOISE_WEIGHT
+from graphfix.passes.base import Context
+from graphfix.passes.trials import zero_weights
+
+_PRICE_OF_THE_CYCLES = 0.08
+"""The effect that must be removed to double the network's cycles."""
+_PRICE_OF_A_WEIGHT = 8e-9
+_LEAST_GAIN = 5e-5
+_LANES = 16
+_WIDTHS = (1.25, 1.5, 2, 3, 4, MOST_PIECES)
+"""Times the channels."""
+_WIDEST = 1024
+_MOST_GROWTH_BY_MERGING = 1.5
+
+_Make = Callable[[Builder, Tensor], Tensor]
+
+
+class Widening:
+    def __init__(self, context: Context) -> None:
+        self._context, network = context, context.network
+        cycles = context.cost(network.extract(list(filter(context.is_supported, network.nodes))))
+        self._price_of_a_cycle = _PRICE_OF_THE_CYCLES / max(cycles, 1)
+
+    def pieces(self, site: Activation, points: Points, effect: Effect, hinge: Hinge, loss: float) -> Pieces | None:
+        """If they are worth more than `hinge`, whose errors of fit and rounding have the effect `loss`."""
+        channels = site.source.shape[1]
+        gain = loss - self._noise(site, effect) - _LEAST_GAIN
+        widths = sorted({-(-round(channels * times) // _LANES) * _LANES for times in _WIDTHS})
+        widths = [width for width in widths if width <= min(channels * MOST_PIECES, _WIDEST)]
+        if gain <= 0 or not widths:
+            return None
+        now = self._trial(site, lambda build, x: _like_hinge(build, x, site, hinge))[0]
+        prices = [self._price(self._with_pieces(site, width), now) for width in widths]
+        if gain <= min(prices):
+            return None
+        fits = fit_pieces(points.with_unseen(site))
+        shares = [fits.counts(effect.weights, width) for width in widths]
+        totals = np.add([fits.errors[counts - 1, np.arange(channels)] @ effect.weights for counts in shares], prices)
+        return fits.pieces(shares[totals.argmin()]) if gain > totals.min() else None
+
+    def _noise(self, site: Activation, effect: Effect) -> float:
+        """Once equalized. The pieces' slopes are below 1, and an input has values on both sides of zero."""
+        rounds_input = _maker(site.source) is None
+        rounds_sum = self._context.network.is_output(site.result) or len(_readers(site.result)) < len(
+            consumers(site.result)
+        )
+        once = effect.of_rounding((effect.highs - effect.lows) / INT8_STEPS).sum()
+        return float(NOISE_WEIGHT * (0.5 + 2 * rounds_input + rounds_sum) * once)
+
+    def _price(self, trial: Network, now: Network) -> float:
+        broken, allowed = (
+            {c for node in each.nodes for c in self._context.broken_rules(node)} for each in (trial, now)
+        )
+        cycles = max(self._context.cost(trial) - self._context.cost(now), 0)
+        weights = max(_weight_count(trial) - _weight_count(now), 0)
+        return cycles * self._price_of_a_cycle + weights * _PRICE_OF_A_WEIGHT if broken <= allowed else math.inf
+
+    def _with_pieces(self, site: Activation, width: int) -> Network:
+        channels = site.source.shape[1]
+        pieces = Pieces(np.arange(width) % channels, np.ones(width), np.ones(width), np.ones(channels))
+        trial, result = self._trial(site, pieces.build)
+        merge_pieces(trial, [result])
+        return trial
+
+    def _trial(self, site: Activation, make: _Make) -> tuple[Network, Tensor]:
+        """The activation between the convolutions on either side, built aside, and its result."""
+        provenance, maker = self._context.network.provenance, producer(site.source)
+        scratch = Provenance(provenance.header, inferred=provenance.inferred)
+        build, conv = Builder(Network(gs.Graph(), scratch), gs.Node("Identity", "trial")), Convolution.of(maker)
+        first = gs.Variable("x", np.float32, (maker.inputs[0] if maker and conv else site.source).shape)
+        result = make(build, _blank(conv).apply(build, first) if conv else first)
+        readers = [Convolution.of(reader) for reader in consumers(site.result)]
+        ends = [_blank(each).apply(build, result) for each in readers if each]
+        if not (readers and all(readers)):
+            ends.append(result)
+        return Network(gs.Graph(upstream(ends), [first], ends), scratch), result
+
+
+def _weight_count(network: Network) -> int:
+    return sum(map(parameter_count, network.nodes))
+
+
+def _blank(conv: Convolution) -> Convolution:
+    return replace(conv, weights=zero_weights(*conv.weights.shape))
+
+
+def _like_hinge(build: Builder, x: Tensor, site: Activation, hinge: Hinge) -> Tensor:
+    """The passes that a hinge leaves, once its arithmetic is folded."""
+    result, maker = build.op("LeakyRelu", build.op("Relu", x)), producer(x)
+    if hinge.branch_top:
+        result = build.op("Add", result, build.op("Relu", build.like(maker, *maker.inputs)[0] if maker else x))
+    if any((conv := Convolution.of(reader)) and any(conv.pads) for reader in consumers(site.result)):
+        result = build.op("Add", result, 1.0)
+    return result
+
+
+def merge_pieces(network: Network, results: Sequence[Tensor]) -> None:
+    """For the activations with these results: make the copies in the convolution before, and the sum in those after."""
+    for result in results:
+        _merge_copies(network, result.inputs[0].inputs[0].inputs[0].inputs[0])
+    for result in results:
+        _merge_sum(network, result)
+    network.tidy()
+
+
+def _merge_copies(network: Network, copied: Tensor) -> None:
+    copying = copied.inputs[0]
+    copies, maker = Convolution.of(copying), _maker(copying.inputs[0])
+    if copies and maker and (conv := Convolution.of(maker)):
+        wider = conv.take_outputs(copies.weights[:, :, 0, 0].argmax(axis=1))
+        wider = replace(wider, bias=wider.offsets + copies.offsets)
+        network.replace(copied, wider.apply(Builder(network, copying), maker.inputs[0]))
+
+
+def _merge_sum(network: Network, result: Tensor) -> None:
+    total, pieces = Convolution.of(result.inputs[0]), result.inputs[0].inputs[0]
+    assert total is not None
+    for reader in _readers(result):
+        conv = Convolution.of(reader)
+        assert conv is not None
+        if conv.output_count * total.input_count <= _MOST_GROWTH_BY_MERGING * (conv.weights.size + total.weights.size):
+            weights = (conv.weights[:, :, 0, 0] @ total.weights[:, :, 0, 0])[:, :, None, None]
+            merged = replace(conv, weights=weights, bias=conv.offsets + conv.response_to(total.offsets))
+            network.replace(reader.outputs[0], merged.apply(Builder(network, reader), pieces))
+
+
+def _maker(source: Tensor) -> Node | None:
+    conv = Convolution.of(producer(source))
+    return producer(source) if conv and conv.group == 1 and not conv.only_copies else None
+
+
+def _readers(result: Tensor) -> list[Node]:
+    """Those that are dense 1x1 convolutions."""
+    convs = [(reader, conv) for reader in consumers(result) if (conv := Convolution.of(reader))]
+    return [n for n, c in convs if c.group == 1 and c.kernel == (1, 1) and not c.transposed and not any(c.pads)]

@@ -1,0 +1,128 @@
+"""Chooses the range of each tensor that a stage rounds."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Container, Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+
+from graphfix.data.inputs import Feeds
+from graphfix.errors import GraphfixError
+from graphfix.fitting.effects import Effect
+from graphfix.ir.cores import core_count
+from graphfix.ir.elementwise import evaluate
+from graphfix.ir.movement import only_moves
+from graphfix.ir.network import Network
+from graphfix.ir.nodes import Node, Tensor, consumers, kind, producer
+from graphfix.ir.quant_params import INT8_STEPS
+from graphfix.quantize.assignment import lowest_that_matters
+from graphfix.quantize.ranges import Distribution, Histogram, Range
+from graphfix.quantize.scheme import Scheme
+from graphfix.quantize.sharing import is_clipped_at_once, keeps_qparams
+
+_SURE_LOGIT = 9.2
+"""Its sigmoid is within 0.0001 of 1."""
+_LEAST_TAIL_WEIGHT_AT_EDGES = 10.0
+_NEGLIGIBLE = 0.1
+"""Of the mean effect of rounding a tensor."""
+_MOST_HEADROOM = 2.0
+
+
+def tensors_to_observe(network: Network, *, means_rescale: bool = False) -> list[str]:
+    """Those whose values are new. All others share their parameters with one of these."""
+    names = [tensor.name for tensor in network.inputs]
+    for node in network.nodes:
+        is_shared = node.op == "Concat" or keeps_qparams(network, node, means_rescale=means_rescale)
+        if not is_shared and not is_clipped_at_once(network, node.outputs[0]):
+            names.append(node.outputs[0].name)
+    return names
+
+
+def leaky_sources(stages: Iterable[Network]) -> dict[str, Node]:
+    """The LeakyRelus after a clip, by their result. Its values follow from the clip's, and need no observing."""
+    return {
+        node.outputs[0].name: node
+        for stage in stages
+        for node in stage.nodes
+        if node.op == "LeakyRelu" and kind(producer(node.inputs[0])) == "Clip" and node.attrs.get("alpha", 0) > 0
+    }
+
+
+def collect_distributions(
+    names: Sequence[str], leaky: Mapping[str, Node], observe: Callable[[list[str]], Iterable[Feeds]]
+) -> dict[str, Distribution]:
+    """In one pass over the calibration data."""
+    histograms = {name: Histogram() for name in names if name not in leaky}
+    with ThreadPoolExecutor(core_count()) as threads:
+        for seen in observe(list(histograms)):
+            list(threads.map(Histogram.add, histograms.values(), [seen[name] for name in histograms]))
+    for name, histogram in histograms.items():
+        if not histogram.is_finite:
+            raise GraphfixError(f"tensor {name!r} is infinite or NaN on the calibration data")
+    found = {name: histogram.distribution() for name, histogram in histograms.items()}
+    for name, node in leaky.items():
+        found[name] = found[node.inputs[0].name].through(partial(evaluate, [node], node.inputs[0]))
+    return found
+
+
+def choose_ranges(
+    whole: Network,
+    stages: Sequence[Network],
+    distributions: Mapping[str, Distribution],
+    effects: Mapping[str, Effect],
+    scheme: Scheme,
+) -> dict[str, Range]:
+    """Nothing that matters is clipped at a stage's edges."""
+    edges = {tensor.name for stage in stages for tensor in stage.inputs}
+    edges |= {_rounded_as(tensor, distributions) for stage in stages for tensor in stage.outputs}
+    ranges = {name: each.range("minmax" if name in edges else scheme.ranges) for name, each in distributions.items()}
+    tensors, given = whole.tensors(), {tensor.name for tensor in [*whole.inputs, *stages[0].inputs]}
+    names = [name for name in ranges if name in effects and name not in given and scheme.ranges == "percentile"]
+    matters = {name: range_that_matters(whole, tensors[name]) for name in names}
+    for name in names:
+        if name in edges:
+            tail_weight = max(effects[name].tail_weight, _LEAST_TAIL_WEIGHT_AT_EDGES)
+            ends = [*ranges[name], *distributions[name].range_by_effect(tail_weight, matters[name])]
+            ranges[name] = max(min(ends), matters[name][0]), min(max(ends), matters[name][1])
+        else:
+            ranges[name] = distributions[name].range_by_effect(effects[name].tail_weight, matters[name])
+    ranges |= _with_free_headroom({name: ranges[name] for name in names}, effects, matters)
+    for stage in stages:
+        ranges |= {name: distributions[name].range("mse", n) for name, n in scheme.rectified_levels(stage).items()}
+    return ranges
+
+
+def _with_free_headroom(
+    ranges: Mapping[str, Range], effects: Mapping[str, Effect], matters: Mapping[str, Range]
+) -> dict[str, Range]:
+    """Wider, where rounding counts for next to nothing: a pooled map shows few values, and others may go far beyond."""
+    noises = {name: effects[name].of_rounding((high - low) / INT8_STEPS).sum() for name, (low, high) in ranges.items()}
+    negligible, wider = _NEGLIGIBLE * sum(noises.values()) / max(len(noises), 1), {}
+    for name, (low, high) in ranges.items():
+        factor = min(max(math.sqrt(negligible / (noises[name] + 1e-30)), 1), _MOST_HEADROOM)
+        wider[name] = max(low * factor, matters[name][0]), min(high * factor, matters[name][1])
+    return wider
+
+
+def range_that_matters(network: Network, tensor: Tensor) -> Range:
+    """Beyond it, the activation that alone reads these values is flat."""
+    ends, pending = [], [tensor]
+    while pending:
+        moved = pending.pop()
+        readers = consumers(moved)
+        if network.is_output(moved):
+            return -math.inf, math.inf
+        if len(readers) == 1 and (kind(readers[0]) in ("Concat", "MaxPool") or only_moves(readers[0])):
+            pending += readers[0].outputs
+        elif [kind(reader) for reader in readers] == ["Sigmoid"]:
+            ends.append((-_SURE_LOGIT, _SURE_LOGIT))
+        elif readers:
+            ends.append((lowest_that_matters(network, moved), math.inf))
+    return min((low for low, _ in ends), default=-math.inf), max((high for _, high in ends), default=math.inf)
+
+
+def _rounded_as(tensor: Tensor, observed: Container[str]) -> str:
+    while tensor.name not in observed and tensor.inputs[0].op != "Concat":
+        tensor = tensor.inputs[0].inputs[0]
+    return tensor.name

@@ -1,0 +1,37 @@
+import numpy as np
+import pytest
+from support.graphs import Net
+from support.random_nets import random_net
+from support.rewriting import apply
+from support.uneven_nets import ROUTES, uneven_net
+
+from graphfix.passes import EqualizeChannels, FoldGather, TraceMovement
+
+
+def equalized(model, **options):
+    return apply(model, TraceMovement(), FoldGather(), EqualizeChannels(), samples=8, **options).assert_exact()
+
+
+@pytest.mark.parametrize("route", ROUTES)
+@pytest.mark.parametrize(
+    ("activation", "target"), [("relu", "ethos-n78"), ("silu", "ethos-u85"), ("hard-swish", "ethos-u85")]
+)
+def test_outputs_stay_the_same(activation, target, route):
+    assert "equalize-channels" in equalized(uneven_net(activation, route), target=target).changed_by
+
+
+@pytest.mark.parametrize("target", ["ethos-n78", "ethos-u85"])
+@pytest.mark.parametrize("seed", range(12))
+def test_random_networks_keep_their_outputs(seed, target):
+    equalized(random_net(seed), target=target)
+
+
+def test_only_a_gate_that_int8_harms_gets_an_operator():
+    even, uneven = (equalized(uneven_net("silu", spread=spread), target="ethos-u85") for spread in (1, 300))
+    assert (even.ops.count("Mul"), uneven.ops.count("Mul")) == (3, 4)
+
+
+def test_a_clip_keeps_its_channels_as_they_are():
+    net = Net()
+    x = net.Conv(net.input(1, 3, 8, 8), net.random(8, 3, 1, 1) * np.geomspace(0.01, 10, 8)[:, None, None, None])
+    assert equalized(net.model(net.conv(net.Clip(x, 0.0, 6.0), 4))).changed_by == []
