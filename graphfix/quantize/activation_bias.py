@@ -5,7 +5,7 @@ Values that sit on a clip's floor all round the same way, and clipping errs to o
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
@@ -18,14 +18,16 @@ from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Node, Tensor, kind, split_operands, variables
 from graphfix.ir.quant_params import QuantParams
 from graphfix.ir.runtime import Session, one_ahead
+from graphfix.quantize.range_choice import leaky_sources
+from graphfix.quantize.stage import IntegerStage
 
 _PIXELS = 2048
 
 
-def mean_errors(whole: Network, qparams: Mapping[str, QuantParams], samples: Sequence[Feeds]) -> dict[str, np.ndarray]:
+def mean_errors(whole: Network, stages: Collection[IntegerStage], samples: Sequence[Feeds]) -> dict[str, np.ndarray]:
     """Of each convolution's input, by the name of its output: from the roundings since the convolutions before it."""
-    network = whole.copy()
-    twins = _rounded_twins(network, qparams)
+    network, qparams = whole.copy(), {name: params for stage in stages for name, params in stage.qparams.items()}
+    twins = _rounded_twins(network, qparams, leaky_sources(stage.network for stage in stages))
     layers = [n for n in network.nodes if _has_weights(n) and n.outputs[0].name in qparams]
     pairs = {x.name: (x, twins[x.name]) for x in (node.inputs[0] for node in layers) if x.name in twins}
     if not pairs:
@@ -40,14 +42,17 @@ def mean_errors(whole: Network, qparams: Mapping[str, QuantParams], samples: Seq
     return {node.outputs[0].name: means[node.inputs[0].name] for node in layers if node.inputs[0].name in means}
 
 
-def _rounded_twins(network: Network, qparams: Mapping[str, QuantParams]) -> dict[str, Tensor]:
+def _rounded_twins(
+    network: Network, qparams: Mapping[str, QuantParams], leaky: Mapping[str, Node]
+) -> dict[str, Tensor]:
     """New nodes for each tensor as int8 has it, if all convolutions had exact inputs."""
     twins: dict[str, Tensor] = {}
     for node in list(network.nodes):
         build, results = Builder(network, node), node.outputs
         passes_errors_on = is_differentiable(node) and "." not in kind(node) and not _has_weights(node)
         if passes_errors_on and any(tensor.name in twins for tensor in variables(node)):
-            results = build.like(node, *(twins.get(tensor.name, tensor) for tensor in node.inputs))
+            as_built = leaky.get(results[0].name, node)
+            results = build.like(as_built, *(twins.get(tensor.name, tensor) for tensor in node.inputs))
         for old, new in zip(node.outputs, results, strict=True):
             if old.name in qparams and not _keeps_its_steps(node, qparams):
                 twins[old.name] = _rounded(build, new, qparams[old.name])

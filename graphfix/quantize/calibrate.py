@@ -97,7 +97,6 @@ def _with_errors_cancelled(
     stages = round_jointly(stages, partial(observe, whole, samples=for_weights), harmful)
     errors = None
     if scheme.by_effect:
-        qparams = {name: params for stage in stages.values() for name, params in stage.qparams.items()}
-        errors = mean_errors(whole, qparams, affordable(samples, whole, _MACS, *_ERROR_SAMPLES))
+        errors = mean_errors(whole, stages.values(), affordable(samples, whole, _MACS, *_ERROR_SAMPLES))
     stages = correct_biases(stages, inputs, errors)
     return {name: replace(stage, losses=layer_losses(stage, effects, plain[name])) for name, stage in stages.items()}

@@ -16,6 +16,7 @@ from graphfix.quantize.forms import Int8Forms
 from graphfix.quantize.ranges import Range
 from graphfix.quantize.scheme import Scheme
 from graphfix.quantize.sharing import moves_zero_point, shifts_channels
+from graphfix.quantize.slopes import settle_slopes
 from graphfix.quantize.weights import IntegerConvolution, quantize_convolution
 
 
@@ -85,6 +86,7 @@ def quantize_stage(network: Network, ranges: dict[str, Range], scheme: Scheme) -
     network.tidy()
     if scheme.by_effect:
         _shift_by_whole_steps(network, qparams)
+        settle_slopes(network, qparams)
     convolutions = {}
     for node in network.nodes:
         if conv := Convolution.of(node):
