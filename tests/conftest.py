@@ -88,3 +88,10 @@ def one_blas_thread():
 
     with threadpool_limits(1, "blas"):
         yield
+
+
+@pytest.fixture
+def eager_widening(monkeypatch):
+    """Pieces wherever a plan allows them. Small nets are fitted so well that a build would give them none."""
+    monkeypatch.setattr("graphfix.passes.approximate.fit_for_int8._GOOD_ENOUGH", 0)
+    monkeypatch.setattr("graphfix.passes.approximate.widening._LEAST_GAIN", -1)

@@ -26,6 +26,21 @@ def test_hard_swish_before_a_gate(target, tmp_path):
     assert build(uneven_net("hard-swish", "gate"), tmp_path, target=target).error() < 0.12
 
 
+@pytest.mark.usefixtures("eager_widening")
+@pytest.mark.parametrize("route", ROUTES)
+def test_narrow_channels_survive_as_pieces(route, tmp_path):
+    built = build(uneven_net("silu", route), tmp_path)
+    assert any("pieces" in text for text in built.report.layers_at_fault[0].remedies)
+    assert built.error() < 0.12
+
+
+def test_pieces_are_chosen_where_they_beat_magnifying(tmp_path, monkeypatch):
+    model = uneven_net("silu")
+    hinges = build(model, tmp_path / "hinges")
+    monkeypatch.setattr("graphfix.passes.approximate.fit_for_int8._GOOD_ENOUGH", 0)
+    assert build(model, tmp_path / "pieces").error() < hinges.error()
+
+
 def test_plain_int8_does_ruin_them(tmp_path):
     plain = as_first_released(get_target(graphfix.Options()))
     assert build(uneven_net("silu"), tmp_path, target=plain).error() > 0.25

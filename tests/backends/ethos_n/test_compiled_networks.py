@@ -44,6 +44,7 @@ def test_tempting_net_reads_back(name, options, driver_for, tmp_path):
             driver.read_back(graph)
 
 
+@pytest.mark.usefixtures("eager_widening")
 @pytest.mark.parametrize("widens", [True, False])
 @pytest.mark.parametrize("route", ROUTES)
 def test_remedies_for_int8_read_back(route, widens, driver_for, tmp_path):
@@ -53,6 +54,7 @@ def test_remedies_for_int8_read_back(route, widens, driver_for, tmp_path):
             driver.read_back(graph)
 
 
+@pytest.mark.usefixtures("eager_widening")
 @pytest.mark.parametrize("widens", [True, False])
 def test_no_mutation_of_a_remedy_is_lost(widens, driver_for, tmp_path):
     (graph,) = with_remedies("add", widens, tmp_path).graphs()
