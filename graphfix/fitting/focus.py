@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable
+from functools import cache
 
 import numpy as np
 
@@ -46,13 +47,20 @@ class Focus:
         return self._shares(size) * np.prod(size) if self._detections else np.ones(size)
 
     def _shares(self, size: tuple[int, ...]) -> np.ndarray:
-        from scipy.ndimage import uniform_filter, zoom
+        from scipy.ndimage import uniform_filter
 
         shares, found = np.full(size, _EVEN / np.prod(size)), sum(scores.sum() for scores in self._detections.values())
         for scores in self._detections.values():
-            near = zoom(uniform_filter(scores, 3), np.divide(size, scores.shape), order=1).clip(0)
+            rows, columns = map(_stretching, scores.shape, size)
+            near = (rows @ uniform_filter(scores, 3) @ columns.T).clip(0)
             shares += _ANY_GRID * near / (near.sum() + 1e-30) * scores.sum() / (found + 1)
         if (own := self._detections.get(size)) is not None:
             own = own + uniform_filter(own, 3).clip(0)
             shares += _OWN_GRID * own / (own.sum() + 1)
         return shares
+
+
+@cache
+def _stretching(before: int, after: int) -> np.ndarray:
+    """Linear interpolation as a matrix, which is many times faster than SciPy's `zoom` on a large map."""
+    return (1 - np.abs(np.linspace(0, before - 1, after)[:, None] - np.arange(before))).clip(0)

@@ -23,7 +23,7 @@ _LOW_BIT_SAMPLES = 128
 _JOINT_SAMPLES, _ERROR_SAMPLES = (16, 64), (4, 32)
 _MACS = 1e10
 """As many of those samples are used as these MACs allow."""
-_FEWEST_FOR_RANGES, _MACS_FOR_RANGES = 100, 4e11
+_FEWEST_FOR_RANGES, _MACS_FOR_RANGES = 64, 3e11
 _WORTH_JOINT_ROUNDING = 0.003
 """Of the effect of rounding all weights plainly."""
 
@@ -45,7 +45,7 @@ def quantize(
 
     for_ranges = samples
     if scheme.by_effect and scheme.ranges == "percentile":  # The last ones, since the passes were fitted on the first.
-        fewest = max(len(samples) // 2, _FEWEST_FOR_RANGES)
+        fewest = max(len(samples) // 3, _FEWEST_FOR_RANGES)
         for_ranges = samples[-len(affordable(samples, whole, _MACS_FOR_RANGES, fewest, max(fewest, len(samples)))) :]
 
     def observed(names: list[str]) -> Iterator[Feeds]:

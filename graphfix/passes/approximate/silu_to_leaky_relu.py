@@ -13,6 +13,7 @@ from graphfix.fitting.activations import ACTIVATION_MODES
 from graphfix.fitting.activations.base import ActivationMode, Approximation, FitProblem
 from graphfix.fitting.activations.hinge import Hinge
 from graphfix.fitting.activations.pieces import Pieces
+from graphfix.fitting.effects import affordable
 from graphfix.fitting.refit import absorb_errors
 from graphfix.ir.activations import Activation
 from graphfix.ir.builder import Builder
@@ -28,6 +29,7 @@ from graphfix.passes.base import Context, Curve, Fidelity, Pass
 from graphfix.passes.effects import effects_of
 
 _REFIT_SAMPLES = (24, 100)
+_FEWEST_IF_COSTLY, _REFIT_MACS = 72, 2.4e11
 _WORTH_A_FINER_MODE = 0.003
 """The share of a layer's variance by which its error must fall. That seldom removes more than two thirds of it.
 
@@ -82,7 +84,10 @@ class SiluToLeakyRelu(Pass):
                 replaced.append((source, site.name))
         if before is not None:
             network.tidy()
-            absorb_errors(before, network, half_of(context.samples, *_REFIT_SAMPLES))
+            samples = half_of(context.samples, *_REFIT_SAMPLES)
+            if widened:  # Pieces are slow to run, and leave less to absorb.
+                samples = affordable(samples, before, _REFIT_MACS, _FEWEST_IF_COSTLY, _REFIT_SAMPLES[1])
+            absorb_errors(before, network, samples)
         _repeat_convolutions(network, replaced)
         if widened:
             merge_pieces(network, widened)
