@@ -54,8 +54,17 @@ def _rounded_stage(stage: IntegerStage, layers: Sequence[tuple[Node, Convolution
         plain, ends = convolutions[result], (stage.qparams[node.inputs[0].name], stage.qparams[result])
         if plain.bits == 8:
             covariance = covariance + _SHARE_OF_THE_MEAN * means[:, :, None] * means[:, None]
-        weights, scales = _rounded(conv, covariance, plain.scales, plain.bits)
-        joint = quantize_convolution(replace(plain.as_float(conv), weights=weights), *ends, scales, bits=plain.bits)
+        if conv.transposed:
+            weights, scales = _rounded_by_tap(conv, covariance, plain.scales), plain.scales
+        else:
+            weights, scales = _rounded(conv, covariance, plain.scales, plain.bits)
+        joint = quantize_convolution(
+            replace(plain.as_float(conv), weights=weights),
+            *ends,
+            scales,
+            bits=plain.bits,
+            by_channel=len(plain.scales) == conv.output_count,
+        )
         before, after = (_error(conv, each, covariance) for each in (plain, joint))
         if after < before or plain.bits < 8:
             convolutions[result], shares[result] = joint, after / (before or 1.0)
@@ -63,7 +72,8 @@ def _rounded_stage(stage: IntegerStage, layers: Sequence[tuple[Node, Convolution
 
 
 def _error(conv: Convolution, integer: IntegerConvolution, covariance: np.ndarray) -> float:
-    errors = (conv.weights - integer.as_float(conv).weights).reshape(conv.group, -1, covariance.shape[1])
+    errors = conv.weights - integer.as_float(conv).weights
+    errors = (np.moveaxis(errors, 1, -1) if conv.transposed else errors).reshape(conv.group, -1, covariance.shape[1])
     return float((errors @ covariance * errors).sum())
 
 
@@ -71,13 +81,15 @@ def _layers(stage: IntegerStage, also: Collection[str]) -> list[tuple[Node, Conv
     return [
         (node, conv)
         for node in stage.network.nodes
-        if (conv := Convolution.of(node)) and not conv.transposed and conv.weights[0].size <= _MOST_TAPS
-        if stage.convolutions[node.outputs[0].name].bits < 8 or node.outputs[0].name in also
+        if (conv := Convolution.of(node)) and conv.weights[0].size <= _MOST_TAPS
+        if (node.outputs[0].name in also if stage.convolutions[node.outputs[0].name].bits == 8 else not conv.transposed)
     ]
 
 
 def _patches(image: np.ndarray, conv: Convolution, rng: np.random.Generator) -> np.ndarray:
-    """[channels x height x width, patches], in the order of a filter's weights."""
+    """[channels x height x width, patches], in the order of a filter's weights. Single pixels for a deconvolution."""
+    if conv.transposed:
+        conv = Convolution(conv.weights[:, :, :1, :1])
     top, left, bottom, right = conv.pads
     padded = np.pad(image[0], ((0, 0), (top, bottom), (left, right)))
     windows = sliding_window_view(padded, conv.undilated().kernel, (1, 2))
@@ -87,22 +99,36 @@ def _patches(image: np.ndarray, conv: Convolution, rng: np.random.Generator) -> 
     return np.moveaxis(patches, 1, -1).reshape(-1, len(places))
 
 
-def _rounded(conv: Convolution, covariance: np.ndarray, start: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
-    """The rounded weights and their scales. `covariance` is [groups, taps, taps]."""
-    groups, taps = covariance.shape[:2]
-    weights = conv.weights.reshape(groups, -1, taps)
+def _rounded_by_tap(conv: Convolution, covariance: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """A deconvolution's taps write different pixels, so each is a filter of its own. They share the given scales."""
+    steps = np.moveaxis(conv.weights / scales[:, None, None, None], 1, -1)
+    rows = steps.reshape(conv.group, -1, steps.shape[-1])
+    order, _, feedback = _feedback(rows, covariance, 8)
+    rounded = _with_feedback(rows[:, :, order], feedback, 8)[:, :, np.argsort(order)]
+    return np.moveaxis(rounded.reshape(steps.shape), -1, 1) * scales[:, None, None, None]
+
+
+def _feedback(weights: np.ndarray, covariance: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """The order to round the taps in; and in that order, the damped covariance and what each error passes on."""
     # The zeros that passes put in stay zeros, which take no room in a packed file.
     is_read = np.count_nonzero(weights, axis=1) > 0
     covariance = covariance * is_read[:, None] * is_read[:, :, None]
     power = np.diagonal(covariance, axis1=1, axis2=2)
     damping = _DAMPING if bits < 8 else _INT8_DAMPING
-    covariance = covariance + np.eye(taps) * (damping * power.mean(axis=1) + 1e-12)[:, None, None]
+    covariance = covariance + np.eye(weights.shape[2]) * (damping * power.mean(axis=1) + 1e-12)[:, None, None]
     # The taps that matter most go first, while many are left to make up for them.
     order = np.argsort(-power.mean(axis=0) * np.square(weights).mean(axis=(0, 1)), kind="stable")
-    weights, covariance = weights[:, :, order], covariance[:, order][:, :, order]
+    covariance = covariance[:, order][:, :, order]
     upper = np.linalg.cholesky(covariance[:, ::-1, ::-1])[:, ::-1, ::-1]
-    feedback = (upper / np.diagonal(upper, axis1=1, axis2=2)[:, None]).astype(np.float32)
+    return order, covariance, (upper / np.diagonal(upper, axis1=1, axis2=2)[:, None]).astype(np.float32)
 
+
+def _rounded(conv: Convolution, covariance: np.ndarray, start: np.ndarray, bits: int) -> tuple[np.ndarray, np.ndarray]:
+    """The rounded weights and their scales. `covariance` is [groups, taps, taps]."""
+    groups, taps = covariance.shape[:2]
+    weights = conv.weights.reshape(groups, -1, taps)
+    order, covariance, feedback = _feedback(weights, covariance, bits)
+    weights = weights[:, :, order]
     best, scales = np.zeros_like(weights), start.reshape(groups, -1)
     least, variance = np.full(scales.shape, np.inf), (weights @ covariance * weights).sum(axis=2)
     for trial in _SCALE_TRIALS if bits < 8 else _INT8_TRIALS[:: 1 + taps // 24]:

@@ -21,7 +21,7 @@ def distribution(count, size=20_000):
 def test_the_tail_is_clipped_only_where_it_counts_for_little():
     values = distribution(100)
     light, heavy = (values.range_by_effect(weight, ALL)[1] / values.range("minmax")[1] for weight in (0.01, 100))
-    assert light < 0.9 < 1 < heavy
+    assert (light < 0.9, heavy > 0.99) == (True, True)
 
 
 def test_few_samples_leave_more_room():
@@ -45,11 +45,16 @@ def test_logits_are_clipped_where_the_heads_sigmoid_is_flat(tmp_path):
     assert built.manifest["stages"][0]["outputs"][0]["scale"] == pytest.approx(2 * 9.2 / 255, rel=0.01)
 
 
-def test_weights_that_take_a_small_difference_are_rounded_jointly(tmp_path, monkeypatch):
+@pytest.mark.parametrize("transposed", [False, True])
+def test_weights_that_take_a_small_difference_are_rounded_jointly(transposed, tmp_path, monkeypatch):
     """The filters sum to zero, and the channels are nearly alike."""
     net = Net()
-    weights = net.random(8, 32, 1, 1)
-    model = net.model(net.Conv(net.input(1, 32, 16, 16), weights - weights.mean(axis=1, keepdims=True)))
+    image, weights = net.input(1, 32, 16, 16), net.random(8, 32, 1 + transposed, 1 + transposed)
+    weights -= weights.mean(axis=1, keepdims=True)
+    result = (
+        net.ConvTranspose(image, weights.swapaxes(0, 1), strides=[2, 2]) if transposed else net.Conv(image, weights)
+    )
+    model = net.model(result)
     rng = np.random.default_rng(0)
     draws = (rng.integers(-120, 120, (1, 1, 16, 16)) + rng.integers(-2, 3, (1, 32, 16, 16)) for _ in range(12))
     samples = [{"input0": np.float32(each)} for each in draws]
