@@ -7,6 +7,8 @@ from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 
+import numpy as np
+
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
 from graphfix.fitting.effects import Effect
@@ -17,6 +19,7 @@ from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, Tensor, consumers, kind, producer
 from graphfix.ir.quant_params import INT8_STEPS
 from graphfix.quantize.assignment import lowest_that_matters
+from graphfix.quantize.headroom import headroom
 from graphfix.quantize.ranges import Distribution, Histogram, Range
 from graphfix.quantize.scheme import Scheme
 from graphfix.quantize.sharing import is_clipped_at_once, keeps_qparams
@@ -24,9 +27,6 @@ from graphfix.quantize.sharing import is_clipped_at_once, keeps_qparams
 _SURE_LOGIT = 9.2
 """Its sigmoid is within 0.0001 of 1."""
 _LEAST_TAIL_WEIGHT_AT_EDGES = 10.0
-_NEGLIGIBLE = 0.1
-"""Of the mean effect of rounding a tensor."""
-_MOST_HEADROOM = 2.0
 
 
 def tensors_to_observe(network: Network, *, means_rescale: bool = False) -> list[str]:
@@ -87,22 +87,13 @@ def choose_ranges(
             ranges[name] = max(min(ends), matters[name][0]), min(max(ends), matters[name][1])
         else:
             ranges[name] = distributions[name].range_by_effect(effects[name].tail_weight, matters[name])
-    ranges |= _with_free_headroom({name: ranges[name] for name in names}, effects, matters)
+    noises = {name: effects[name].of_rounding(np.ptp(ranges[name]) / INT8_STEPS).sum() for name in names}
+    sample_count = len(next(iter(distributions.values())).extremes)
+    for name, factor in headroom(noises, whole, sample_count).items():
+        ranges[name] = max(ranges[name][0] * factor, matters[name][0]), min(ranges[name][1] * factor, matters[name][1])
     for stage in stages:
         ranges |= {name: distributions[name].range("mse", n) for name, n in scheme.rectified_levels(stage).items()}
     return ranges
-
-
-def _with_free_headroom(
-    ranges: Mapping[str, Range], effects: Mapping[str, Effect], matters: Mapping[str, Range]
-) -> dict[str, Range]:
-    """Wider, where rounding counts for next to nothing: a pooled map shows few values, and others may go far beyond."""
-    noises = {name: effects[name].of_rounding((high - low) / INT8_STEPS).sum() for name, (low, high) in ranges.items()}
-    negligible, wider = _NEGLIGIBLE * sum(noises.values()) / max(len(noises), 1), {}
-    for name, (low, high) in ranges.items():
-        factor = min(max(math.sqrt(negligible / (noises[name] + 1e-30)), 1), _MOST_HEADROOM)
-        wider[name] = max(low * factor, matters[name][0]), min(high * factor, matters[name][1])
-    return wider
 
 
 def range_that_matters(network: Network, tensor: Tensor) -> Range:

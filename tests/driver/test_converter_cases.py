@@ -130,7 +130,7 @@ def test_08_padding_of_a_max_pool_sets_no_range(spelling, tmp_path):
         pooled = net.MaxPool(x, pads=[1] * 4, **window)
     else:
         pooled = net.MaxPool(net.Pad(x, [0, 0, 1, 1] * 2, -3e38), **window)
-    built = build(net.model(net.conv(pooled, 4)), tmp_path)
+    built = build(net.model(net.conv(pooled, 4)), tmp_path, ranges="minmax")
     file = Tflite(*built.tflites())
     assert max(file.scales(op.outputs[0])[0] for op in file.operators) < 0.2
     assert (built.stages, built.error() < INT8_ERROR) == (["npu"], True)

@@ -46,7 +46,7 @@ def test_mse_ignores_an_outlier_that_minmax_covers(tmp_path):
         feeds["input0"][0, 0, 5, 5] = 12
 
     def inner_scale(method):
-        file = Tflite(*build(model, tmp_path / method, samples, ranges=method).tflites())
+        file = Tflite(*build(model, tmp_path / method, samples, ranges=method, skip=["equalize-channels"]).tflites())
         return file.scales(file.named("CONV_2D")[0].outputs[0])[0]
 
     assert 0.3 < inner_scale("mse") / inner_scale("minmax") < 0.95

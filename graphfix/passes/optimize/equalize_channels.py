@@ -8,8 +8,9 @@ import numpy as np
 
 from graphfix.fitting.effects import affordable
 from graphfix.ir.channels import connected
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network, Remedy
-from graphfix.ir.nodes import Tensor, consumers, producer, variables
+from graphfix.ir.nodes import Tensor, consumers, element_count, producer, variables
 from graphfix.ir.quant_params import outlier_limit
 from graphfix.passes.base import Context, Fidelity, Pass
 from graphfix.passes.optimize.gain_classes import GainClasses, apply_gains, constant_factor, makes_any_gain
@@ -21,6 +22,8 @@ _RARITY_POWER = 0.15
 """A channel is left room for its peak, times this power of that peak over its usual one."""
 _SHARE_OF_CLIPPED = 0.1
 """A channel that stays below zero here is taken to reach this share of its depth above zero elsewhere."""
+_MARGIN, _ENOUGH_SAMPLES = 0.15, 64
+"""With fewer, a channel before a ReLU is left this share of its whole span, times the log of the shortfall."""
 _LEAST_DEPTH = 0.3
 """The least share of the range above zero that is kept below it."""
 _LARGEST_GAIN = 1e4
@@ -82,13 +85,17 @@ def _peaks_and_reaches(context: Context, classes: GainClasses, wanted: np.ndarra
 
     network, is_wanted = context.network, np.isin(np.arange(len(classes.is_fixed)), wanted)
     maps = [tensor for tensor in network.tensors().values() if tensor.name in classes.labels]
-    tensors = [t for t in maps if is_wanted[classes.labels[t.name]].any() and _has_new_peaks(t, classes)]
+    names = {t.name for t in maps if is_wanted[classes.labels[t.name]].any() and _has_new_peaks(t, classes)}
+    pools = {t.name: pool for t in maps if t.name in names and (pool := _pool_that_makes(t))}
+    names |= {source.name for source, _ in pools.values()}
+    tensors = [tensor for tensor in maps if tensor.name in names]
     samples = affordable(context.samples, network, _MACS, *_SAMPLES)
     extremes = [
         [np.stack([-seen[t.name].min(axis=(0, 2, 3)), seen[t.name].max(axis=(0, 2, 3))]).clip(0) for t in tensors]
         for seen in observe(network, [tensor.name for tensor in tensors], samples)
     ]
     peaks, reaches = np.zeros((2, len(is_wanted)))
+    margin = _MARGIN * max(np.log(_ENOUGH_SAMPLES / len(samples)), 0)
     for tensor, rows in zip(tensors, map(np.stack, zip(*extremes, strict=True)), strict=True):
         is_rectified = not network.is_output(tensor) and all(reader.op == "Relu" for reader in consumers(tensor))
         sizes = np.nan_to_num(rows[:, 1] if is_rectified else _sizes(rows[:, 0], rows[:, 1]), nan=np.inf)
@@ -99,9 +106,25 @@ def _peaks_and_reaches(context: Context, classes: GainClasses, wanted: np.ndarra
         if is_rectified:
             unseen = _SHARE_OF_CLIPPED * rows[is_usual, 0].max(axis=0) * np.mean(sizes == 0, axis=0) ** 4
             reach = np.maximum(reach, np.minimum(unseen, reach.max()))
+            reach = np.maximum(reach, peak + margin * (peak + rows[is_usual, 0].max(axis=0)))
+        if tensor.name in pools:
+            # One value a sample says little of a rare channel, and steps finer than its input's noise win nothing.
+            source, weight_norms = pools[tensor.name]
+            own = classes.labels[source.name]
+            reach = np.maximum(reach, np.where(classes.is_fixed[own], peaks[own].max(), reaches[own]) * weight_norms)
         np.maximum.at(peaks, classes.labels[tensor.name], peak)
         np.maximum.at(reaches, classes.labels[tensor.name], reach)
     return peaks, reaches
+
+
+def _pool_that_makes(tensor: Tensor) -> tuple[Tensor, np.ndarray] | None:
+    """If an average pool does, written as a convolution: its input, and the norm of each channel's weights."""
+    maker = producer(tensor)
+    conv = Convolution.of(maker)
+    if maker is None or conv is None or not conv.group == conv.input_count == conv.output_count:
+        return None
+    averages = (conv.weights >= 0).all() and element_count(tensor) < element_count(maker.inputs[0])
+    return (maker.inputs[0], np.linalg.norm(conv.weights.reshape(conv.group, -1), axis=1)) if averages else None
 
 
 def _sizes(depths: np.ndarray, heights: np.ndarray) -> np.ndarray:

@@ -84,7 +84,7 @@ def verdicts(result):
 
 @pytest.fixture(scope="module")
 def built(tmp_path_factory):
-    return build(model(), tmp_path_factory.mktemp("model")).folder
+    return build(model(), tmp_path_factory.mktemp("model"), ranges="minmax").folder
 
 
 @pytest.fixture(scope="module")

@@ -37,7 +37,7 @@ def steps_apart(plain, safe):
 
 @pytest.mark.parametrize("seed", range(16))
 def test_results_stay_and_no_form_is_left(seed, tmp_path):
-    plain, safe = plain_and_safe(moving_net(seed), tmp_path, symmetric=seed % 4 == 0)
+    plain, safe = plain_and_safe(moving_net(seed), tmp_path, symmetric=seed % 4 == 0, ranges="minmax")
     assert find_miscompiles(safe) == {}
     gaps = steps_apart(plain, safe)
     assert gaps.max() <= 2  # A tie may round the other way, and later layers carry that on.
