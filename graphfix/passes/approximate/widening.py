@@ -23,7 +23,7 @@ from graphfix.passes.approximate.magnification import NOISE_WEIGHT
 from graphfix.passes.base import Context
 from graphfix.passes.trials import zero_weights
 
-_PRICE_OF_THE_CYCLES = 0.08
+_PRICE_OF_THE_CYCLES = 0.16
 """The effect that must be removed to double the network's cycles."""
 _PRICE_OF_A_WEIGHT = 8e-9
 _LEAST_GAIN = 5e-5
