@@ -20,9 +20,9 @@ from support.builds import build
 from support.moving_nets import moving_net
 from support.mutations import lost_mutations
 from support.random_nets import options_for, random_net
-from support.read_back import Miscompiled
 
 from graphfix import GraphfixError
+from graphfix.backends.ethos_n.read_back import Miscompiled
 
 
 def builds(args, scratch):

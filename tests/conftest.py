@@ -10,6 +10,7 @@ pytest.register_assert_rewrite("support")
 _TVMC = os.environ.pop("GRAPHFIX_TVMC", None) or os.environ.get("GRAPHFIX_TEST_TVMC")
 if _TVMC:
     os.environ["GRAPHFIX_TEST_TVMC"] = _TVMC  # Parallel workers inherit this one.
+os.environ.pop("GRAPHFIX_SDK", None)
 _SHARED = Path(__file__).resolve().parents[2] / "shared"
 
 
@@ -40,17 +41,25 @@ def tvmc():
 
 
 @pytest.fixture(scope="session")
-def driver_for(tmp_path_factory):
-    """Gives Arm's Support Library of a release, or skips the test."""
-    from support.arm import Driver, sdk_variable
+def sdk_of(tmp_path_factory):
+    """Gives the folder of Arm's Support Library of a release, or skips the test."""
+    from support.arm import sdk_variable
 
-    @functools.cache
-    def driver(release):
-        if not (sdk := os.environ.get(sdk_variable(release))):
+    def sdk(release):
+        if not (folder := os.environ.get(sdk_variable(release))):
             pytest.skip(f"needs {sdk_variable(release)} to name Arm's Support Library of driver stack {release}")
-        return Driver.build(release, Path(sdk), tmp_path_factory.mktemp("client"))
+        return Path(folder)
 
-    return driver
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield sdk
+
+
+@pytest.fixture(scope="session")
+def driver_for(sdk_of, tmp_path_factory):
+    from support.arm import Driver
+
+    return functools.cache(lambda release: Driver.build(release, sdk_of(release), tmp_path_factory.mktemp("client")))
 
 
 @pytest.fixture(scope="session")

@@ -7,6 +7,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import TYPE_CHECKING, Literal, Protocol
 
+from graphfix.errors import GraphfixError
+
 if TYPE_CHECKING:
     import numpy as np
     import onnx
@@ -45,6 +47,16 @@ class Toolchain:
     host: str
     """The board's CPU."""
     driver: str
+    sdk: str | None = None
+    """The folder of Arm's Support Library."""
+
+
+class StageError(GraphfixError):
+    """A compile failed at or near one tensor of the stage's file."""
+
+    def __init__(self, message: str, tensor: str | None = None) -> None:
+        super().__init__(message)
+        self.tensor = tensor
 
 
 @dataclass(frozen=True)
@@ -61,6 +73,10 @@ class Compilation:
     driver: str | None = None
     """The release of the driver stack that compiled it, as read from the result."""
     warnings: list[str] = field(default_factory=list)
+    layer_cycles: dict[str, int] = field(default_factory=dict)
+    """The compiler's estimate for each layer, by its result in the stage's file. A report has them by source node."""
+    buffers: dict[str, list[str]] = field(default_factory=dict)
+    """Under "inputs" and "outputs", the ports in the order of the bare compiled network's buffers."""
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any, Literal
 
 from graphfix.backends.base import Backend
-from graphfix.backends.ethos_n import EthosNBackend, TvmcBackend
+from graphfix.backends.ethos_n import EthosNBackend, SdkBackend, TvmcBackend
 from graphfix.backends.float16 import Float16Backend
 from graphfix.backends.tensorrt import TensorRtBackend
 from graphfix.backends.tflite.backend import TfliteBackend
@@ -23,7 +23,7 @@ BackendFactory = Callable[[Mapping[str, str]], Backend]
 
 BACKENDS: dict[str, BackendFactory] = {
     kind.name: kind
-    for kind in (TfliteBackend, EthosNBackend, TvmcBackend, VelaBackend, Float16Backend, TensorRtBackend)
+    for kind in (TfliteBackend, EthosNBackend, TvmcBackend, SdkBackend, VelaBackend, Float16Backend, TensorRtBackend)
 }
 
 

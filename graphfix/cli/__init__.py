@@ -8,7 +8,20 @@ import traceback
 from collections.abc import Sequence
 from typing import NoReturn
 
-from graphfix.cli import compare, infer, lint, passes, profile, rewrite, rule, run, selftest, sensitivity, targets
+from graphfix.cli import (
+    compare,
+    doctor,
+    infer,
+    lint,
+    passes,
+    profile,
+    rewrite,
+    rule,
+    run,
+    selftest,
+    sensitivity,
+    targets,
+)
 from graphfix.cli import compile as compile_command
 from graphfix.cli import eval as eval_command
 from graphfix.cli.defaults import Commands, add_settings_flags, parse_with_settings
@@ -27,6 +40,7 @@ _COMMANDS = (
     infer,
     compare,
     selftest,
+    doctor,
     eval_command,
     rule,
     passes,

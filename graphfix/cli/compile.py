@@ -6,6 +6,7 @@ import argparse
 from pathlib import Path
 from typing import Any
 
+from graphfix.cli.option_flags import add_sdk_flag
 from graphfix.cli.printing import say, warn
 from graphfix.config.options import Options
 
@@ -19,6 +20,7 @@ def add_parser(subparsers: Any) -> None:
     )
     parser.add_argument("build", type=Path, help="a folder that `graphfix run` wrote")
     parser.add_argument("-o", "--output", type=Path, metavar="FOLDER", help="where to put it (default: in place)")
+    add_sdk_flag(parser)
     parser.add_argument("--tvmc", metavar="COMMAND", help="your Ethos-N tvmc (default: $GRAPHFIX_TVMC)")
     parser.add_argument(
         "--tvmc-timeout", type=float, default=Options.tvmc_timeout, metavar="SECONDS", help="for each compile"
@@ -30,7 +32,7 @@ def run(args: argparse.Namespace) -> int:
     from graphfix.driver.compiling import compile_again
 
     output = args.output or args.build
-    steps = compile_again(args.build, output, args.tvmc, args.tvmc_timeout)
+    steps = compile_again(args.build, output, args.tvmc, args.tvmc_timeout, args.sdk)
     for step in steps:
         say(f"{step.file}: {step.detail}")
     for warning in dict.fromkeys(text for step in steps for text in step.warnings):

@@ -17,7 +17,7 @@ Commands = Mapping[str, argparse.ArgumentParser]
 _ONLY_FLAGS = ("help", "config", "no-config", "update-baseline", "between")
 # These mean something else to each command.
 _ONLY_IN_TABLES = ("output", "json", "all")
-_PATHS = ("PATH", "FILE", "FOLDER")
+_PATHS = ("PATH", "FILE", "FOLDER", "DIR")
 
 
 def add_settings_flags(parser: argparse.ArgumentParser) -> None:
@@ -42,6 +42,9 @@ def parse_with_settings(parser: argparse.ArgumentParser, commands: Commands, arg
     args = parser.parse_args(argv)
     if getattr(args, "select", None) is not None:
         values.pop("ignore", None)  # Or the file could overrule the flag.
+    for one, other in (("sdk", "tvmc"), ("tvmc", "sdk")):
+        if getattr(args, one, None) is not None:
+            values.pop(other, None)
     vars(args).update({dest: value for dest, value in values.items() if getattr(args, dest) is None})
     return args
 

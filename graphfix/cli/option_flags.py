@@ -18,6 +18,8 @@ _DEFAULTS = Options()
 def _add(group: Any, name: str, text: str, **settings: Any) -> None:
     default = getattr(_DEFAULTS, name)
     suffix = f" (default: {default})" if default not in (None, False, ()) else ""
+    if name in ("silu", "gates"):
+        suffix = f" (default: {'exact' if name == 'silu' else 'npu'} if the Ethos-N toolchain can, else {default})"
     if choices(name):
         settings["choices"] = choices(name)
     group.add_argument(flag(name), default=None, help=text + suffix, **settings)
@@ -26,7 +28,14 @@ def _add(group: Any, name: str, text: str, **settings: Any) -> None:
 def add_target_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("target")
     _add(group, "target", "the chip; `graphfix targets` lists them")
-    _add(group, "driver", "Arm's driver stack: 23.02 or 25.03")
+    add_sdk_flag(group)
+    _add(group, "toolchain", "what `graphfix doctor` found that your Ethos-N compiler takes", metavar="FILE")
+    _add(group, "driver", "Arm's driver stack, if neither of those two says: 23.02 or 25.03")
+    add_variant_flags(group)
+    _add(group, "macs", "a microNPU's MACs a cycle (default: 256)", type=int, metavar="N")
+
+
+def add_variant_flags(group: Any) -> None:
     _add(group, "tops", "the variant's TOPS: 1, 2, 4 or 8", type=int)
     _add(group, "ple_ratio", "the variant's PLE ratio: 2 or 4", type=int, metavar="RATIO")
     _add(
@@ -36,7 +45,15 @@ def add_target_flags(parser: argparse.ArgumentParser) -> None:
         type=_kibibytes,
         metavar="SIZE",
     )
-    _add(group, "macs", "a microNPU's MACs a cycle (default: 256)", type=int, metavar="N")
+
+
+def add_sdk_flag(group: Any) -> None:
+    _add(group, "sdk", "Arm's Ethos-N Support Library, in include/ and lib/ (default: $GRAPHFIX_SDK)", metavar="DIR")
+
+
+def add_tvmc_flags(group: Any) -> None:
+    _add(group, "tvmc", "your Ethos-N tvmc (default: $GRAPHFIX_TVMC)", metavar="COMMAND")
+    _add(group, "tvmc_timeout", "stop the vendor's compiler after this long", type=float, metavar="SECONDS")
 
 
 def add_rewrite_flags(parser: argparse.ArgumentParser) -> None:
@@ -45,7 +62,11 @@ def add_rewrite_flags(parser: argparse.ArgumentParser) -> None:
     _add(group, "silu", f"what replaces SiLU and other smooth activations. {modes}")
     _add(group, "resize", "nearest upsampling as a deconvolution, or kept as a resize")
     _add(group, "attention", "a fitted convolutional block, or exact on the CPU")
-    _add(group, "gates", "squeeze-excite and other tensor products: exact on the CPU, or a fitted constant")
+    _add(
+        group,
+        "gates",
+        "squeeze-excite and other tensor products: exact on the CPU, a fitted constant, or exact on the NPU",
+    )
     _add(group, "align", "pad every convolution's outputs to a multiple of this", type=int, choices=(8, 16, 32))
     _add(group, "cut", "where the CPU head starts: late, neck, or after TENSOR,...", type=_cut)
     add_input_shape_flag(group)
@@ -100,8 +121,7 @@ def add_build_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("quantizing and compiling")
     _add(group, "ranges", "how each activation's int8 range is chosen")
     _add(group, "symmetric", "give activations the zero point 0", action=argparse.BooleanOptionalAction)
-    _add(group, "tvmc", "your Ethos-N tvmc (default: $GRAPHFIX_TVMC)", metavar="COMMAND")
-    _add(group, "tvmc_timeout", "stop the vendor's compiler after this long", type=float, metavar="SECONDS")
+    add_tvmc_flags(group)
     _add(group, "host", "the board's CPU")
 
 

@@ -7,6 +7,7 @@ import shlex
 from pathlib import Path
 from typing import Any
 
+from graphfix.cli.option_flags import add_sdk_flag
 from graphfix.cli.printing import say
 from graphfix.config.options import Options, choices
 
@@ -36,6 +37,7 @@ def add_parser(subparsers: Any) -> None:
     parser.add_argument(
         "--between", nargs=2, metavar="LAYER", help="write only prefixes, ending from the one layer to the other"
     )
+    add_sdk_flag(parser)
     parser.add_argument("--tvmc", metavar="COMMAND", help="your Ethos-N tvmc (default: $GRAPHFIX_TVMC)")
     parser.add_argument(
         "--tvmc-timeout", type=float, default=Options.tvmc_timeout, metavar="SECONDS", help="for each compile"
@@ -49,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     from graphfix.backends.child_process import command_line
     from graphfix.cli.progress import progress_bar
 
-    options = KitOptions(args.prefixes, args.between, args.tvmc, args.tvmc_timeout, args.host)
+    options = KitOptions(args.prefixes, args.between, args.tvmc, args.tvmc_timeout, args.host, args.sdk)
     with progress_bar() as progress:
         results = write_kit(args.build, args.output, options, progress)
     kinds, steps = [test.kind for test, _ in results], [step for _, step in results]

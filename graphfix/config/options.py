@@ -5,10 +5,11 @@ from __future__ import annotations
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Literal, get_args, get_origin, get_type_hints
+from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin, get_type_hints
 
 from graphfix.config.budget import Budget
 from graphfix.config.plan import AttentionMode, Plan, ResizeMode
+from graphfix.config.toolchain import ToolchainProfile
 from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
 from graphfix.fitting.activations import ACTIVATION_MODES
@@ -21,22 +22,32 @@ DEFAULT_PASSES = "default"
 ALL_PASSES = "all"
 
 
+class _Unchosen(str):
+    """A default that gives way to what the toolchain has. The same word from the user does not."""
+
+    __slots__ = ()
+
+
+def _unchosen(word: str) -> Any:
+    return _Unchosen(word)
+
+
 @dataclass(frozen=True, kw_only=True)
 class Options:
     """Each field is the `graphfix run` flag of the same name."""
 
     target: str | Target = "ethos-n78"
-    driver: str = "23.02"
+    driver: str = _unchosen("23.02")
     tops: int = 8
     ple_ratio: int = 2
     sram: int | None = None
     """In KiB; None for the variant's usual size."""
     macs: int | None = None
 
-    silu: str = "fit"
+    silu: str = _unchosen("fit")
     resize: ResizeMode = "deconv"
     attention: AttentionMode = "conv"
-    gates: Literal["cpu", "static"] = "cpu"
+    gates: Literal["cpu", "static", "npu"] = _unchosen("cpu")
     align: int | None = None
     cut: str | Sequence[str] = "late"
     """"late", "neck", or the names of the last tensors that the NPU computes."""
@@ -68,6 +79,9 @@ class Options:
     """How long to train: a time such as "30m", or a number of steps."""
     max_drop: float | None = None
 
+    sdk: str | os.PathLike[str] | None = None
+    toolchain: str | os.PathLike[str] | ToolchainProfile | None = None
+    """What `graphfix doctor` wrote. A file is read at once."""
     tvmc: str | None = None
     tvmc_timeout: float = 3600.0
     host: Literal["native", "aarch64"] = "native"
@@ -80,6 +94,8 @@ class Options:
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
         if isinstance(self.plan, str | os.PathLike):
             object.__setattr__(self, "plan", Plan.read(self.plan))
+        if isinstance(self.toolchain, str | os.PathLike):
+            object.__setattr__(self, "toolchain", ToolchainProfile.read(self.toolchain))
         if self.choices.cut is not None:
             if self.cut != "late" and list(self.cut) != list(self.choices.cut):
                 raise GraphfixError("--cut and the plan name different cuts; remove one of them")
@@ -136,6 +152,11 @@ def choices(name: str) -> tuple[str, ...]:
     if name == "silu":
         return tuple(ACTIVATION_MODES)
     return get_args(_HINTS[name]) if get_origin(_HINTS[name]) is Literal else ()
+
+
+def was_chosen(value: str) -> bool:
+    """Of `driver`, `silu` or `gates`: whether it came from the user."""
+    return not isinstance(value, _Unchosen)
 
 
 def flag(name: str) -> str:

@@ -7,11 +7,13 @@ from pathlib import Path
 
 from graphfix.backends.base import Backend, Compilation
 from graphfix.backends.child_process import command_line
-from graphfix.backends.ethos_n import uses_tvmc
+from graphfix.backends.ethos_n import CompilingBackend, TvmcBackend
 from graphfix.config.options import Options
+from graphfix.config.toolchain import PRODUCT
 from graphfix.driver.verdict import KEEPS_ENOUGH, Judgement
 from graphfix.fitting.activations import ACTIVATION_MODES
 from graphfix.report.model import Report
+from graphfix.targets.ethos_n.toolchain import profile_of
 
 BOARD_STEP = "towards the board: "
 _FEW_SAMPLES = 64
@@ -30,15 +32,17 @@ def suggest(options: Options, report: Report, judgement: Judgement, *, is_data_u
 
 def board_step(steps: Sequence[Compilation], folder: Path, backend: Backend) -> str:
     """`steps` are those of the accelerator's stages."""
-    has_tvmc = uses_tvmc(backend)
     if all(step.status == "compiled" for step in steps):
-        if has_tvmc:
+        if isinstance(backend, CompilingBackend):
             return f"{BOARD_STEP}{command_line(['graphfix', 'selftest', str(folder)])} writes a kit that checks its NPU"
         return f"{BOARD_STEP}load {steps[0].file} there, and run the stages as manifest.json lists them"
     if not any(step.command or step.status == "failed" for step in steps):
         return f"{BOARD_STEP}compile the stages that manifest.json lists with the vendor's tools"
-    words = ["graphfix", "compile", str(folder), *(["--tvmc", "TVMC"] if has_tvmc else [])]
-    return f"{BOARD_STEP}where the vendor's compiler is installed, run {command_line(words)}"
+    flag = f" {backend.flag}" if isinstance(backend, CompilingBackend) else ""
+    if isinstance(backend, TvmcBackend):
+        flag += ", or with --sdk DIR for Arm's own library"
+    command = command_line(["graphfix", "compile", str(folder)])
+    return f"{BOARD_STEP}where the vendor's compiler is installed, run {command}{flag}"
 
 
 def _for_accuracy(options: Options, report: Report, judgement: Judgement) -> Iterator[str]:
@@ -59,7 +63,9 @@ def _for_accuracy(options: Options, report: Report, judgement: Judgement) -> Ite
         yield f"more calibration data: {report.calibration.samples} samples show too little of what may come"
     remedies = {
         "attention-to-conv": "--attention cpu keeps attention exact, at the cost of a second NPU stage",
-        "static-gates": "--gates cpu keeps the gates exact, at the cost of more stages",
+        "static-gates": "--gates npu keeps the gates exact"
+        if PRODUCT in profile_of(options).forms
+        else "--gates cpu keeps the gates exact, at the cost of more stages",
         "silu-to-leaky-relu": ACTIVATION_MODES[options.silu].advice,
     }
     level, least = 1.0, max(_NOTICEABLE_LOSS, (1 - worst) / 5)
@@ -77,5 +83,10 @@ def _for_accuracy(options: Options, report: Report, judgement: Judgement) -> Ite
 
 def _for_fewer_stages(options: Options, report: Report) -> Iterator[str]:
     has_gates = options.silu != "keep" and any(node.op == "Mul" and node.rule for node in report.nodes)
-    if options.gates == "cpu" and has_gates and len(report.stages) > 4:
+    if options.gates != "cpu" or not has_gates or len(report.stages) <= 4:
+        return
+    if PRODUCT in profile_of(options).forms:
+        yield "--gates npu multiplies tensors on the NPU, for fewer stages"
+    else:
         yield "--gates static replaces tensor products by constants, for fewer stages"
+        yield "--sdk with driver stack 25.03 multiplies tensors on the NPU, with no loss to the gates"

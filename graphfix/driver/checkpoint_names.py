@@ -23,7 +23,7 @@ from graphfix.driver.source import Source
 from graphfix.passes.base import Pass
 from graphfix.targets.base import Target
 
-NO_EFFECT_ON_TRAINING = ("recover", "max_drop", "dump_after", "tvmc", "tvmc_timeout", "host", "optimize", "jobs")
+NO_EFFECT_ON_TRAINING = ("recover", "max_drop", "dump_after", "sdk", "tvmc", "tvmc_timeout", "host", "optimize", "jobs")
 
 _FIELDS_OF_VERSION_1: dict[type, str] = {
     Options: "target driver tops ple_ratio sram macs silu resize attention gates align cut input_shapes passes skip "

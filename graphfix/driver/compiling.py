@@ -3,14 +3,19 @@
 from __future__ import annotations
 
 import shutil
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
+from graphfix.artifact.compilers import compiler_for
+from graphfix.artifact.layers import layer_of, stored_source_layers
 from graphfix.artifact.manifest import FILE_NAME, Manifest
 from graphfix.artifact.reader import opened, stage_path
 from graphfix.artifact.staging import staged
-from graphfix.backends.base import Backend, Compilation, Toolchain
+from graphfix.backends.base import Backend, Compilation, StageError, Toolchain
 from graphfix.backends.child_process import command_line
+from graphfix.backends.ethos_n.sdk import BARE_SUFFIX
 from graphfix.config.options import Options
 from graphfix.driver.advice import BOARD_STEP, board_step
 from graphfix.errors import GraphfixError
@@ -19,15 +24,25 @@ from graphfix.report.amend import amend
 
 
 def compile_stages(
-    folder: Path, manifest: Manifest, backend: Backend, destination: Path, tools: Toolchain
+    folder: Path, manifest: Manifest, backend: Backend, destination: Path, tools: Toolchain, sources: Mapping[str, str]
 ) -> list[Compilation]:
-    """One for each stage of the accelerator. After a failure the others are not tried, and nothing compiled stays."""
+    """One for each stage of the accelerator. After a failure the others are not tried, and nothing compiled stays.
+
+    `sources` gives the source node of each tensor, by which estimates and errors then go.
+    """
     before, steps = set(folder.iterdir()), []
-    files = [folder / entry.file for entry in manifest.stages if entry.device != "cpu"]
+    entries = [entry for entry in manifest.stages if entry.device != "cpu"]
+    files = [folder / entry.file for entry in entries]
     try:
-        for file in files:
-            steps.append(backend.compile(file, destination, tools))
+        for entry, file in zip(entries, files, strict=True):
+            step, by_layer = backend.compile(file, destination, tools), Counter[str]()
+            for tensor, cycles in step.layer_cycles.items():
+                by_layer[layer_of(tensor, entry, sources)] += cycles
+            steps.append(replace(step, layer_cycles=dict(by_layer)))
     except GraphfixError as error:
+        problem = str(error)
+        if isinstance(error, StageError) and error.tensor:
+            problem = f"at layer {layer_of(error.tensor, entries[len(steps)], sources)!r}, {problem}"
         for path in set(folder.iterdir()) - before:
             if path.is_dir():
                 shutil.rmtree(path)
@@ -36,9 +51,7 @@ def compile_stages(
         culprit = files[len(steps)]
         skipped = f"the compile of {culprit.name} failed"
         return [
-            Compilation(file.name, "failed", str(error))
-            if file == culprit
-            else Compilation(file.name, "skipped", skipped)
+            Compilation(file.name, "failed", problem) if file == culprit else Compilation(file.name, "skipped", skipped)
             for file in files
         ]
     return steps
@@ -52,12 +65,16 @@ def command_to_compile(build: Path, output: Path, tools: Toolchain) -> str:
     words = ["graphfix", "compile", str(build), "-o", str(output)]
     if tools.tvmc:
         words += ["--tvmc", tools.tvmc]
+    if tools.sdk:
+        words += ["--sdk", tools.sdk]
     if tools.timeout > Options.tvmc_timeout:
         words += ["--tvmc-timeout", f"{tools.timeout:g}"]
     return command_line(words)
 
 
-def compile_again(build: Path, output: Path, tvmc: str | None, timeout: float) -> list[Compilation]:
+def compile_again(
+    build: Path, output: Path, tvmc: str | None, timeout: float, sdk: str | None = None
+) -> list[Compilation]:
     """Works on a copy, so that a failure changes nothing."""
     if not timeout > 0:
         raise GraphfixError("--tvmc-timeout must be more than 0")
@@ -66,14 +83,16 @@ def compile_again(build: Path, output: Path, tvmc: str | None, timeout: float) -
     with staged(output, []) as staging:
         with opened(build) as manifest:
             _copy(build, manifest, staging.files)
-        backend, stored = manifest.find_backend(), manifest.options
-        tools = Toolchain(tvmc, timeout, stored.get("host", Options.host), stored.get("driver", Options.driver))
+        stored = manifest.options
+        tools = Toolchain(tvmc, timeout, stored.get("host", Options.host), stored.get("driver", Options.driver), sdk)
+        backend = compiler_for(manifest, tools)
         backend.check(Scheme(), tools)
-        steps = compile_stages(staging.files, manifest, backend, output, tools)
+        steps = compile_stages(staging.files, manifest, backend, output, tools, stored_source_layers(staging.files))
         if problem := failure(steps) or next((step.detail for step in steps if step.status != "compiled"), None):
             raise GraphfixError(f"{problem}; {build} is unchanged")
         amend(staging.files, steps, BOARD_STEP, board_step(steps, output, backend))
-        staging.publish(manifest, only_over=manifest if output.resolve() == build.resolve() else None)
+        compiled = replace(manifest, backend={"name": backend.name, "settings": dict(backend.settings)})
+        staging.publish(compiled, only_over=manifest if output.resolve() == build.resolve() else None)
     return steps
 
 
@@ -81,5 +100,5 @@ def _copy(build: Path, manifest: Manifest, folder: Path) -> None:
     for stage in manifest.stages:
         stage_path(build, stage)
     for name in {*manifest.files, *(stage.file for stage in manifest.stages)} - {FILE_NAME}:
-        if (build / name).is_file():
+        if (build / name).is_file() and not name.endswith(BARE_SUFFIX):  # Only one of the two compilers leaves it.
             shutil.copyfile(build / name, folder / name)

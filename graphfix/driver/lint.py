@@ -10,6 +10,7 @@ from typing import Any
 import onnx
 
 from graphfix.config.options import Options, flag
+from graphfix.config.toolchain import PRODUCT
 from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError
 from graphfix.fitting.activations import KEEP
@@ -18,9 +19,10 @@ from graphfix.linting.diagnose import Switches, diagnose
 from graphfix.linting.finding import Finding
 from graphfix.linting.model_rules import all_rules
 from graphfix.linting.selection import Selection
-from graphfix.passes import AttentionToConv, SiluToLeakyRelu, StaticGates
-from graphfix.targets import get_target
+from graphfix.passes import AttentionToConv, LowerBroadcast, SiluToLeakyRelu, StaticGates
+from graphfix.targets import get_target, settled_options
 from graphfix.targets.base import Target
+from graphfix.targets.ethos_n.toolchain import profile_of
 
 # The options that keep a layer exact on the CPU: the value that does so, the one that mends it, and with which pass.
 _OPTIONAL_PASSES = (
@@ -45,7 +47,7 @@ def lint(
     `select` and `ignore` take codes, their starts, or rule names. `suppress` maps those to node name patterns.
     """
     options = options or Options()
-    options = replace(options, target=target or options.target)
+    options = settled_options(replace(options, target=target or options.target))
     chosen = get_target(options)
     selection = Selection.of(all_rules(chosen), select, ignore, suppress or {})
     file = None if isinstance(source, onnx.ModelProto) else os.fspath(source)
@@ -63,4 +65,6 @@ def _switches(options: Options) -> Switches:
     for option, off, on, pass_name in _OPTIONAL_PASSES:
         if getattr(options, option) == off:
             flags[pass_name], values[option] = f"{flag(option)} {on}", on
+    if options.gates == "cpu" and PRODUCT in profile_of(options).forms:
+        flags[LowerBroadcast.name], values["gates"] = "--gates npu", "npu"
     return Switches(flags, lambda: get_target(replace(options, **values)))

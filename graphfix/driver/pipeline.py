@@ -8,6 +8,7 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphfix.artifact import writer
+from graphfix.artifact.layers import source_layers
 from graphfix.artifact.staging import check_destination, staged
 from graphfix.backends.base import Toolchain
 from graphfix.backends.cpu.library import compiling_aside
@@ -28,8 +29,9 @@ from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.suitability import data_problems
 from graphfix.ir.cores import using_jobs
 from graphfix.ir.files import ModelSource
+from graphfix.report.assemble import describe_nodes
 from graphfix.report.model import Report, Search
-from graphfix.targets import get_target
+from graphfix.targets import get_target, settled_options
 from graphfix.train import require_torch
 
 
@@ -44,13 +46,15 @@ def compile(
     progress: Progress = lambda label, done: None,
 ) -> Report:
     """Do all that `graphfix run` does. Check the report's `status`: a collapsed model is still written."""
-    options, scoring = options or Options(), scoring or EvalOptions()
+    options, scoring = settled_options(options or Options()), scoring or EvalOptions()
     target = get_target(options, for_a_build=True)
     if options.optimize == "speed" and target.cost_model is None:
         raise GraphfixError(f"--optimize speed needs a cost model, and the target {target} has none")
     if options.recover is not None:
         require_torch("--recover")
-    tools = Toolchain(options.tvmc, options.tvmc_timeout, options.host, options.driver)
+    tools = Toolchain(
+        options.tvmc, options.tvmc_timeout, options.host, options.driver, os.fspath(options.sdk or "") or None
+    )
     target.backend.check(steps.scheme_of(options), tools)
     inputs = [Path(path) for path in (source, calib, data) if isinstance(path, str | os.PathLike)]
     check_destination(Path(output), inputs)
@@ -93,7 +97,8 @@ def _build(job: Job, options: Options, search: Search | None, recoverer: Recover
             job.progress("compiling", 0.95)
             libraries = coming.result()
 
-        compiles = compile_stages(folder, written.manifest, draft.target.backend, job.output, job.tools)
+        sources = source_layers(map(vars, describe_nodes(draft.staged.stages, {})))
+        compiles = compile_stages(folder, written.manifest, draft.target.backend, job.output, job.tools, sources)
         report = reporting.describe(job, draft, written, measured, compiles + libraries)
         reporting.write_reports(report, draft, written, job.scoring)
         if options.plan is not None:

@@ -68,14 +68,15 @@ class Recoverer:
         from graphfix.train.checkpoint import Checkpoint
 
         job, source = self._job, self._job.source
-        self._paths.append(version_1_path(job.output, source, options))
+        if options.toolchain is None:  # Version 1 knew only upstream TVM.
+            self._paths.append(version_1_path(job.output, source, options))
         if self._stored is not None:
             verifier = Verifier(source, source.samples.check)
             verifier.resume(self._stored.passes, self._stored.staged.network)
             if options.dump_after:
                 verifier.warnings.append("--dump-after wrote nothing: the network came from the recovery checkpoint")
             return Draft(source, options, target, verifier, self._stored.staged, self._stored.integer)
-        self._checkpoint = Checkpoint.read(self._paths[-1], self._workers)
+        self._checkpoint = Checkpoint.read(self._paths[-1], self._workers) if self._paths[1:] else None
         if self._checkpoint is not None:
             target = as_first_released(target)
         return steps.rewritten(source, options, target, folder, job.progress)

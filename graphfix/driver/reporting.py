@@ -15,6 +15,7 @@ from graphfix.driver.verdict import Judgement
 from graphfix.evaluate.options import EvalOptions
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import parameter_count
+from graphfix.report.arm_cycles import arm_cycles
 from graphfix.report.assemble import describe_nodes, describe_stage, npu_mac_share
 from graphfix.report.faults import layers_at_fault
 from graphfix.report.layers import layer_errors
@@ -64,6 +65,7 @@ def describe(job: Job, draft: Draft, written: Written, measured: Measured, compi
         number_format=target.backend.traits.number_format,
         verdict=judgement.verdict,
         layers_at_fault=layers_at_fault(draft.integer.values(), staged.network.provenance),
+        arm_estimate=arm_cycles(map(vars, compiles), map(vars, estimate.layers)),
     )
     advice = suggest(draft.options, report, judgement, is_data_unfit=any(each.voids_check for each in job.problems))
     if judgement.status != "collapsed":

@@ -4,9 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
+from graphfix.backends.ethos_n import SdkBackend, TvmcBackend
 from graphfix.ir.nodes import CONVOLUTIONS, MATRIX_PRODUCTS, Node, Tensor, kind, producer, split_operands, variables
 from graphfix.ir.scores import computes_scores, holds_scores
 from graphfix.targets.base import Rule, Target, Violation
+from graphfix.targets.ethos_n.route_rules import every_route_rule
 
 _SMALLEST_PIXEL_CONSTANT = 8
 """The finest stride of common detectors. A score is never scaled or moved by as much."""
@@ -61,4 +63,7 @@ NO_NPU_STAGE = Rule(
 
 
 def all_rules(target: Target) -> list[Rule]:
-    return sorted([*target.rules, MIXED_RANGES, NO_NPU_STAGE], key=lambda rule: rule.code)
+    """On an Ethos-N, also those of the other way to compile, so that settings which name one hold for both."""
+    others = every_route_rule() if isinstance(target.backend, TvmcBackend | SdkBackend) else []
+    by_code = {rule.code: rule for rule in [*others, *target.rules, MIXED_RANGES, NO_NPU_STAGE]}
+    return [by_code[code] for code in sorted(by_code)]

@@ -10,10 +10,12 @@ import numpy as np
 
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
+from graphfix.ir.gates import is_product
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, Tensor, clip_bounds, consumers, producer, split_operands, variables
 from graphfix.ir.quant_params import INT8_MAX, INT8_MIN, INT8_STEPS, QuantParams
 from graphfix.quantize.forms import Int8Forms
+from graphfix.quantize.products import centre_gates, reach, useful_ranges
 from graphfix.quantize.ranges import Range
 from graphfix.quantize.scheme import Scheme
 from graphfix.quantize.sharing import is_clipped_at_once, keeps_qparams, moves_zero_point, shifts_channels
@@ -85,6 +87,7 @@ def _form_groups(
 ) -> dict[str, _Group]:
     groups: dict[str, _Group] = {}
     given = network.provenance.qparams
+    gates = centre_gates(network, ranges, only_silu=forms.only_silu_products) if forms.products_wrap else {}
 
     def start(tensor: Tensor, fixed: QuantParams | None = None) -> _Group:
         low, high = ranges.get(tensor.name, (0.0, 0.0))
@@ -93,7 +96,7 @@ def _form_groups(
         return groups[tensor.name]
 
     for tensor in network.inputs:
-        start(tensor)
+        start(tensor, gates.get(tensor.name))
     for node in list(network.nodes):
         source, result = variables(node)[0], node.outputs[0]
         if keeps_qparams(network, node, means_rescale=forms.means_rescale):
@@ -104,11 +107,13 @@ def _form_groups(
         elif node.op == "Concat":
             groups[result.name] = _concat_group(network, node, groups)
         else:
-            group = start(result, _FIXED_QPARAMS.get(node.op))
+            group = start(result, gates.get(result.name) or _FIXED_QPARAMS.get(node.op))
+            if forms.products_wrap and is_product(node):
+                _cover_product(network, node, groups)
             bounds = clip_bounds(node)
             if bounds is not None and bounds not in ACTIVATION_BOUNDS:
                 group.bounds = bounds
-            if result.name in levels:
+            if result.name in levels and result.name not in gates:
                 group.bounds, group.levels, group.fixed = bounds, levels[result.name], None
             if is_clipped_at_once(network, source):
                 groups[source.name] = group
@@ -118,6 +123,19 @@ def _form_groups(
                 before.low, before.high = min(before.low, -amount), max(before.high, -amount)
     network.tidy()
     return groups
+
+
+def _cover_product(network: Network, node: Node, groups: Mapping[str, _Group]) -> None:
+    def range_of(tensor: Tensor) -> Range:
+        params = _covering(groups[tensor.name].root(), symmetric=False)
+        return params.low, params.high
+
+    for name, (low, high) in useful_ranges(network, node).items():
+        if len((group := groups[name].root()).sources) == 1 and group.sources[0].name == name:
+            group.low, group.high = max(group.low, low), min(group.high, high)
+    group = groups[node.outputs[0].name]
+    group.low, group.high = reach(node, range_of)
+    group.narrowest, group.fixed = group.high - group.low, None
 
 
 def lowest_that_matters(network: Network, tensor: Tensor) -> float:

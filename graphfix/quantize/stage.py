@@ -11,6 +11,7 @@ from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, consumers, kind, per_channel, producer, split_operands
 from graphfix.ir.quant_params import QuantParams
+from graphfix.ir.windows import explicit_pads, pads_of, pair
 from graphfix.quantize.assignment import assign_qparams
 from graphfix.quantize.forms import Int8Forms
 from graphfix.quantize.ranges import Range
@@ -48,9 +49,14 @@ class IntegerStage:
 
 
 def write_arithmetic_as_convs(network: Network, forms: Int8Forms) -> None:
-    """Make constant Mul and Add 1x1 depthwise convolutions, which have a scale for each channel's constant."""
+    """Make Pad and constant Mul and Add 1x1 depthwise convolutions, which have a scale for each channel."""
     for node in network.live_nodes():
-        if not moves_zero_point(network, node) and not (forms.scalar_operands and _is_lone_scalar(network, node)):
+        if node.op == "Pad" and (sides := explicit_pads(node)) is not None:  # As Arm's library does it.
+            conv = Convolution.depthwise(
+                np.ones((1, 1)), node.inputs[0].shape[1], pads=pads_of(*map(pair, sides.T[2:]))
+            )
+            network.replace(node.outputs[0], conv.apply(Builder(network, node), node.inputs[0]))
+        elif not moves_zero_point(network, node) and not (forms.scalar_operands and _is_lone_scalar(network, node)):
             _as_conv(network, node)
     network.tidy()
 

@@ -13,6 +13,7 @@ import jinja2
 
 from graphfix.backends.base import Compilation
 from graphfix.errors import GraphfixError
+from graphfix.report.arm_cycles import arm_cycles
 from graphfix.report.model import JSON_NAME, PAGE_NAME, REPORT_VERSION, as_json
 from graphfix.report.page.render import render_part
 
@@ -30,6 +31,8 @@ def amend(folder: Path, steps: Sequence[Compilation], stale_advice: str, advice:
             raise GraphfixError(f"{JSON_NAME} has format version {version}; this graphfix reads {REPORT_VERSION}")
         stale = [text for step in report["compiles"][: len(steps)] for text in step.get("warnings", ())]
         report["compiles"][: len(steps)] = map(asdict, steps)
+        by_arm = arm_cycles(report["compiles"], (report.get("profile") or {}).get("layers", ()))
+        report["arm_estimate"] = asdict(by_arm) if by_arm else None
         report["warnings"] = [text for text in report["warnings"] if text not in stale]
         report["warnings"] += dict.fromkeys(text for step in steps for text in step.warnings)
         report["suggestions"] = [*(text for text in report["suggestions"] if not text.startswith(stale_advice)), advice]

@@ -12,6 +12,7 @@ from graphfix.passes.runner import Outcome
 if TYPE_CHECKING:
     from graphfix.backends.base import Compilation
     from graphfix.data.inputs import Feeds
+    from graphfix.report.arm_cycles import ArmCycles
     from graphfix.report.profile import Profile
     from graphfix.train.record import Recovery
 
@@ -205,6 +206,7 @@ class Report:
     number_format: str = "int8"
     verdict: Verdict | None = None
     layers_at_fault: list[LayerAtFault] = field(default_factory=list)
+    arm_estimate: ArmCycles | None = None
 
     def to_json(self) -> str:
         return as_json(asdict(self))

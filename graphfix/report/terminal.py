@@ -35,7 +35,7 @@ def summary(report: Report, folder: str) -> RenderableType:
         "Calibration": [_calibration(report)],
         "Changed": _changes(report),
         "Runs": _stages(report),
-        "Estimated": [report.profile.describe()] if report.profile else [],
+        "Estimated": [each.describe() for each in (report.profile, report.arm_estimate) if each],
         "Size": [report.size.describe()] if report.size and _has_shrunk(report.size) else [],
         "Search": [report.search.describe()] if report.search else [],
         "Recovery": [report.recovery.describe()] if report.recovery else [],

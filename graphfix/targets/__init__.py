@@ -7,11 +7,13 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
 
+from graphfix.backends.ethos_n import EthosNBackend
 from graphfix.config import plugins
 from graphfix.config.options import Options, flag
 from graphfix.errors import GraphfixError
 from graphfix.targets.base import Rule, Target
 from graphfix.targets.ethos_n import ethos_n78
+from graphfix.targets.ethos_n.toolchain import settled
 from graphfix.targets.ethos_u import MACS, ethos_u
 from graphfix.targets.jetson import jetson_tx2
 from graphfix.targets.pass_list import with_chosen_passes
@@ -35,6 +37,13 @@ def get_target(options: Options, *, for_a_build: bool = False) -> Target:
         if count > 1:
             raise GraphfixError(f"the target {target} has {count} rules with the code {code}")
     return with_chosen_passes(target, options, for_a_build=for_a_build)
+
+
+def settled_options(options: Options) -> Options:
+    """As the target reads them, once an Ethos-N's toolchain has had its say."""
+    if isinstance(options.target, Target) or not isinstance(get_target(options).backend, EthosNBackend):
+        return options
+    return settled(options)
 
 
 def base_target(name: str, options: Options | None = None) -> Target:

@@ -10,7 +10,7 @@ from graphfix.ir.nodes import Node
 from graphfix.passes.base import Pass
 from graphfix.targets.base import Rule, Violation
 
-ETHOS_N_OPTIONS = ("driver", "tops", "ple_ratio", "sram", "gates", "resize", "tvmc")
+ETHOS_N_OPTIONS = ("driver", "tops", "ple_ratio", "sram", "gates", "resize", "tvmc", "sdk", "toolchain")
 
 
 def vendor_rule(
@@ -58,6 +58,8 @@ def compression(options: Options, multiple: int) -> list[Pass]:
     return steps
 
 
-def activations(options: Options) -> Pass:
+def activations(options: Options, *, keep_supported: bool = True) -> Pass:
     is_compressed = options.changes_layers or options.is_low_bit
-    return passes.SiluToLeakyRelu(options.silu, options.choices.activations, widens=not is_compressed)
+    return passes.SiluToLeakyRelu(
+        options.silu, options.choices.activations, widens=not is_compressed, keep_supported=keep_supported
+    )

@@ -7,9 +7,11 @@ from pathlib import Path
 import graphfix
 from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.reader import read_stage
-from graphfix.backends.ethos_n.support_library import SupportLibrary, estimated_cycles
+from graphfix.backends.ethos_n.arm_estimate import read_estimate
+from graphfix.backends.ethos_n.read_back import read_back
+from graphfix.backends.ethos_n.sdk import Sdk
+from graphfix.backends.ethos_n.support_library import SupportLibrary
 from graphfix.backends.ethos_n.variant import Variant
-from support.read_back import command_stream, op_graph
 
 RELEASES = ("23.02", "25.03")
 _SECONDS = 1800
@@ -39,7 +41,7 @@ class Driver:
 
     @classmethod
     def build(cls, release, sdk, folder):
-        return cls(release, SupportLibrary.build(sdk, folder, _STRICT))
+        return cls(release, SupportLibrary.build(Sdk.at(sdk.absolute()), folder, _STRICT))
 
     def compile(self, graph, **options):
         with tempfile.TemporaryDirectory() as folder:
@@ -53,11 +55,8 @@ class Driver:
         with tempfile.TemporaryDirectory() as folder:
             is_cascading = self.release != "23.02"
             compiled = self.library.compile(graph, _variant(options), Path(folder), _SECONDS, debug=is_cascading)
-            if is_cascading:
-                op_graph.read_back(graph, compiled, Path(folder))
-            else:
-                command_stream.read_back(graph, compiled.content, compiled.input_ports, compiled.output_ports)
-            return estimated_cycles(Path(folder))
+            read_back(graph, compiled, Path(folder) if is_cascading else None)
+            return read_estimate(Path(folder), compiled.origins).cycles if is_cascading else None
 
 
 def _variant(options):

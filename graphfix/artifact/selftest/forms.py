@@ -11,7 +11,7 @@ import numpy as np
 from graphfix.backends.ethos_n.copies import copy
 from graphfix.backends.ethos_n.miscompiles import is_unaligned
 from graphfix.backends.ethos_n.safe_forms import with_qparams_stated
-from graphfix.backends.tflite.graph import CONVOLUTIONS, POOLS, RESIZE, Graph, Operator, Tensor
+from graphfix.backends.tflite.graph import BILINEAR, CONVOLUTIONS, POOLS, RESIZE, Graph, Operator, Tensor
 
 _PERIOD = 16
 """A side shrinks by a multiple of this, which keeps its parity and its alignment to the NPU's blocks."""
@@ -108,7 +108,7 @@ def _small_sides(operator: Operator, sources: list[Tensor], axis: int) -> dict[T
     else:
         cut = _cut(source.shape[axis])
         cuts = dict.fromkeys([*sources, *operator.sources], cut)
-        if operator.code in ("TRANSPOSE_CONV", RESIZE, "DEPTH_TO_SPACE"):
+        if operator.code in ("TRANSPOSE_CONV", RESIZE, BILINEAR, "DEPTH_TO_SPACE"):
             cuts[result] = 2 * cut
         else:
             cuts |= dict.fromkeys(operator.outputs, cut // getattr(operator.options, "strideH", 1))
@@ -126,7 +126,7 @@ def _shrunk(operator: Operator, small: dict[Tensor, Tensor]) -> Operator:
     shape, options = outputs[0].shape, operator.options
     if operator.code == "TRANSPOSE_CONV":
         inputs[0] = Tensor.indices(shape)
-    elif operator.code == RESIZE:
+    elif operator.code in (RESIZE, BILINEAR):
         inputs[1] = Tensor.indices(shape[1:3])
     elif operator.code == "RESHAPE":
         inputs[1], options = Tensor.indices(shape), type(options)(newShape=list(shape))

@@ -42,8 +42,9 @@ exit $status
 """
 
 
-def write_scripts(folder: Path, names: Sequence[str], npu: Mapping[str, str], host: str) -> None:
-    flags = shlex.join(tvmc_arguments("", "", npu, host)[4:])
-    for file, template in (("run.sh", _RUN), ("compile.sh", _COMPILE)):
+def write_scripts(folder: Path, names: Sequence[str], npu: Mapping[str, str] | None, host: str) -> None:
+    """`npu` is None for a kit that is not for tvmc."""
+    flags = shlex.join(tvmc_arguments("", "", npu or {}, host)[4:])
+    for file, template in [("run.sh", _RUN), *([] if npu is None else [("compile.sh", _COMPILE)])]:
         (folder / file).write_bytes(template.format(names=" ".join(names), flags=flags).encode())
         (folder / file).chmod(0o755)

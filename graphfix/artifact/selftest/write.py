@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -12,6 +11,8 @@ from typing import Literal
 
 import numpy as np
 
+from graphfix.artifact.compilers import compiler_for
+from graphfix.artifact.layers import stored_source_layers
 from graphfix.artifact.npz import load_arrays, save_arrays
 from graphfix.artifact.reader import opened, read_stage
 from graphfix.artifact.selftest import forms, prefixes
@@ -19,7 +20,8 @@ from graphfix.artifact.selftest.kit import FILE_NAME as KIT_INDEX
 from graphfix.artifact.selftest.kit import KitTest, write_index
 from graphfix.artifact.selftest.scripts import write_scripts
 from graphfix.backends.base import Compilation, Toolchain
-from graphfix.backends.ethos_n import require_tvmc
+from graphfix.backends.ethos_n import CompilingBackend, SdkBackend
+from graphfix.backends.ethos_n.sdk import sdk_folder
 from graphfix.backends.ports import PortEntry, StageEntry
 from graphfix.backends.tflite.graph import Graph, Tensor
 from graphfix.backends.tflite.simulator import Simulator
@@ -37,6 +39,7 @@ class KitOptions:
     tvmc: str | None
     tvmc_timeout: float
     host: str | None
+    sdk: str | None = None
 
 
 @dataclass(frozen=True)
@@ -64,12 +67,15 @@ def write_kit(
     if options.prefixes < 0 or options.tvmc_timeout <= 0:
         raise GraphfixError("--prefixes must be 0 or more, and --tvmc-timeout more than 0")
     with opened(build) as manifest:
-        refusal = f"{build} is built for {manifest.target}; the self-test is for the Ethos-N78"
-        backend = require_tvmc(manifest.find_backend(), refusal)
+        if not isinstance(manifest.find_backend(), CompilingBackend):
+            raise GraphfixError(f"{build} is built for {manifest.target}; the self-test is for the Ethos-N78")
         host = options.host or manifest.options["host"]
-        tools = Toolchain(options.tvmc, options.tvmc_timeout, host, manifest.options["driver"])
+        tools = Toolchain(options.tvmc, options.tvmc_timeout, host, manifest.options["driver"], options.sdk)
+        backend = compiler_for(manifest, tools)
+        if isinstance(backend, SdkBackend) and sdk_folder(options.sdk) is None:
+            raise GraphfixError(f"{build} is for Arm's Support Library, so its kit needs --sdk or GRAPHFIX_SDK")
         backend.check(Scheme(), tools)
-        sources = _source_layers(build)
+        sources = stored_source_layers(build)
         stages = [_read(build, entry, sources) for entry in manifest.stages if entry.device == "npu"]
     networks = {"form": [] if options.between else list(_forms(stages)), "prefix": list(_prefixes(stages, options))}
     named = {f"{kind}_{n:03}": each for kind, group in networks.items() for n, each in enumerate(group, 1)}
@@ -87,18 +93,8 @@ def write_kit(
                 step = Compilation(f"{name}.tar", "failed", str(error))
             results.append((test, step))
         write_index(folder, [test for test, _ in results])
-        write_scripts(folder, list(named), backend.settings, host)
+        write_scripts(folder, list(named), None if isinstance(backend, SdkBackend) else backend.settings, host)
     return results
-
-
-def _source_layers(build: Path) -> dict[str, str]:
-    """The source node that each tensor stands for. Empty if the build's report does not say."""
-    path = build / "report.json"
-    try:
-        nodes = json.loads(path.read_bytes())["nodes"] if path.exists() else []
-        return {tensor: node["source"] for node in nodes for tensor in node.get("outputs", ())}
-    except (OSError, KeyError, TypeError, ValueError) as error:
-        raise GraphfixError(f"{path} is damaged: {error}") from error
 
 
 def _read(build: Path, entry: StageEntry, sources: Mapping[str, str]) -> _Stage:

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, ClassVar, Self
 
-from graphfix.backends.base import Backend, Compilation, Toolchain
+from graphfix.backends.base import Compilation, Toolchain
 from graphfix.backends.tflite.backend import TfliteBackend
+from graphfix.config.toolchain import DECONV_BY_CHANNEL, PRODUCT, SILU
 from graphfix.errors import GraphfixError
 from graphfix.ir.nodes import CONVOLUTIONS
 from graphfix.quantize.forms import Int8Forms
@@ -47,22 +49,38 @@ class EthosNBackend(TfliteBackend):
         ]
 
 
-class TvmcBackend(EthosNBackend):
-    """Compiles with the user's tvmc. `settings` are its `--target-ethos-n-` options."""
+class CompilingBackend(EthosNBackend):
+    """`settings` name the part, as tvmc's `--target-ethos-n-` options do."""
 
-    name = "tvm-ethos-n"
+    flag: ClassVar[str]
+    """By which a user names the compiler."""
 
     @classmethod
-    def for_part(cls, tops: int, ple_ratio: int, sram: int | None) -> TvmcBackend:
-        """`sram` is in KiB, and None for the part's usual size."""
+    def for_part(cls, tops: int, ple_ratio: int, sram: int | None, forms: Collection[str] = ()) -> Self:
+        """`sram` is in KiB, and None for the part's usual size. `forms` are those of a toolchain profile."""
         settings = {"variant": "n78", "tops": str(tops), "ple_ratio": str(ple_ratio)}
         if sram is not None:
             settings["sram_size"] = str(sram * 1024)
-        return cls(settings)
+        int8_forms = replace(
+            TVM_FORMS,
+            deconvs_by_channel=DECONV_BY_CHANNEL in forms,
+            products_wrap=SILU in forms or PRODUCT in forms,
+            only_silu_products=SILU in forms and PRODUCT not in forms,
+        )
+        return cls(settings, int8_forms)
+
+
+class TvmcBackend(CompilingBackend):
+    """Compiles with the user's tvmc."""
+
+    name = "tvm-ethos-n"
+    flag = "--tvmc TVMC"
 
     def check(self, scheme: Scheme, tools: Toolchain) -> None:
         from graphfix.backends.ethos_n.tvmc import find_tvmc
 
+        if tools.sdk:
+            raise GraphfixError("this target was made to compile with tvmc, so it cannot take --sdk")
         find_tvmc(tools.tvmc)
 
     def compile(self, file: Path, destination: Path, tools: Toolchain) -> Compilation:
@@ -71,11 +89,18 @@ class TvmcBackend(EthosNBackend):
         return compile_stage(file, destination, self.settings, tools)
 
 
-def uses_tvmc(backend: Backend) -> bool:
-    return isinstance(backend, TvmcBackend)
+class SdkBackend(CompilingBackend):
+    """Compiles with the user's copy of Arm's Support Library."""
 
+    name = "ethos-n-sdk"
+    flag = "--sdk DIR"
 
-def require_tvmc(backend: Backend, otherwise: str) -> TvmcBackend:
-    if not isinstance(backend, TvmcBackend):
-        raise GraphfixError(otherwise)
-    return backend
+    def check(self, scheme: Scheme, tools: Toolchain) -> None:
+        from graphfix.backends.ethos_n.direct import check_tools
+
+        check_tools(tools)
+
+    def compile(self, file: Path, destination: Path, tools: Toolchain) -> Compilation:
+        from graphfix.backends.ethos_n.direct import compile_stage
+
+        return compile_stage(file, destination, self.settings, tools)

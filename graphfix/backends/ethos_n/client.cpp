@@ -15,8 +15,8 @@
 //     requantize|reinterpret OPERAND QPARAMS
 //     relu OPERAND LOWEST HIGHEST
 //     leaky OPERAND QPARAMS ALPHA
-//     add OPERAND OPERAND QPARAMS
-//     resize OPERAND QPARAMS HEIGHT WIDTH
+//     add|mul OPERAND OPERAND QPARAMS
+//     resize|bilinear OPERAND QPARAMS HEIGHT WIDTH
 //     reshape OPERAND HEIGHT WIDTH CHANNELS
 //     depth_to_space OPERAND BLOCK
 //     concat QPARAMS AXIS COUNT OPERAND...
@@ -277,11 +277,18 @@ class Builder {
             const Value other = readValue(words);
             return sl::AddAddition(network_, image, *other.operand, readQuantization(words));
         }
-        if (name == "resize") {
+#if ETHOSN_SUPPORT_LIBRARY_VERSION_MAJOR >= 5
+        if (name == "mul") {
+            const Value other = readValue(words);
+            return sl::AddMultiplication(network_, image, *other.operand, readQuantization(words));
+        }
+#endif
+        if (name == "resize" || name == "bilinear") {
+            const auto method =
+                name == "resize" ? sl::ResizeAlgorithm::NEAREST_NEIGHBOUR : sl::ResizeAlgorithm::BILINEAR;
             const auto quantization = readQuantization(words);
             const auto height = read<uint32_t>(words);
-            const sl::ResizeInfo info(sl::ResizeAlgorithm::NEAREST_NEIGHBOUR, height, read<uint32_t>(words),
-                                      quantization);
+            const sl::ResizeInfo info(method, height, read<uint32_t>(words), quantization);
             return sl::AddResize(network_, image, info);
         }
         if (name == "reshape") {
@@ -290,7 +297,7 @@ class Builder {
         if (name == "depth_to_space") {
             return sl::AddDepthToSpace(network_, image, sl::DepthToSpaceInfo(read<uint32_t>(words)));
         }
-        throw std::runtime_error("there is no call " + name);
+        throw std::runtime_error("this release has no call " + name);
     }
 
     std::shared_ptr<sl::Network> network_;

@@ -1,4 +1,7 @@
-"""Turns a TFLite stage into the calls that TVM 0.18 makes to Arm's Support Library, as text for `client.cpp`."""
+"""Turns a TFLite stage into calls to Arm's Support Library, as text for `client.cpp`.
+
+For the forms that TVM 0.18 offloads, they are the calls that TVM makes.
+"""
 
 from __future__ import annotations
 
@@ -7,11 +10,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphfix.backends.tflite.graph import ACTIVATIONS, CONVOLUTIONS, POOLS, RESIZE, Graph, Operator, Tensor
+from graphfix.backends.tflite.graph import ACTIVATIONS, BILINEAR, CONVOLUTIONS, POOLS, RESIZE, Graph, Operator, Tensor
 from graphfix.errors import GraphfixError
 from graphfix.ir.windows import Window
 
 _PLAIN = {"LOGISTIC": "sigmoid", "TANH": "tanh", "MEAN": "mean"}
+_RESIZES = {RESIZE: "resize", BILINEAR: "bilinear"}
 _CONVOLUTIONS = {"CONV_2D": "conv", "DEPTHWISE_CONV_2D": "depthwise", "TRANSPOSE_CONV": "deconv"}
 
 
@@ -88,14 +92,14 @@ class _Builder:
             return _PLAIN[code], source
         if operator.moves_zero_point:
             return "reinterpret", source, *_params(result)
-        if code == "ADD":
-            return "add", source, self._operand(operator.inputs[1]), *_params(result)
+        if code in ("ADD", "MUL"):
+            return code.lower(), source, self._operand(operator.inputs[1]), *_params(result)
         if code == "QUANTIZE" or code in ACTIVATIONS:
             return "requantize", source, *_params(result)
         if code == "LEAKY_RELU":
             return "leaky", source, *_params(result), operator.options.alpha
-        if code == RESIZE:
-            return "resize", source, *_params(result), *result.shape[1:3]
+        if code in _RESIZES:
+            return _RESIZES[code], source, *_params(result), *result.shape[1:3]
         if code == "RESHAPE":
             return "reshape", source, *result.shape[1:]
         if code == "DEPTH_TO_SPACE":
@@ -105,7 +109,7 @@ class _Builder:
         if code == "SPLIT_V":
             sizes = [part.shape[operator.axis] for part in operator.outputs]
             return "split", source, operator.axis, len(sizes), *sizes
-        raise GraphfixError(f"TVM hands no {code} to the Ethos-N")
+        raise GraphfixError(f"the Ethos-N has no form of {code}")
 
 
 def _depth_first(graph: Graph) -> list[Operator]:

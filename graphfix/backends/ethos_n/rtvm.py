@@ -49,7 +49,7 @@ def name_outputs(archive: Path) -> None:
     graph = json.loads(files["mod.json"][1])
     if len(graph.get("heads", ())) < 2:
         return
-    graph["heads"] = [_add_alias(graph, head, f"output_{index}") for index, head in enumerate(graph["heads"])]
+    add_output_names(graph)
     files["mod.json"] = files["mod.json"][0], json.dumps(graph, indent=2).encode()
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as tar:
@@ -57,6 +57,10 @@ def name_outputs(archive: Path) -> None:
             member.size = len(content)
             tar.addfile(member, io.BytesIO(content))
     write_whole(archive, packed.getvalue())
+
+
+def add_output_names(graph: dict[str, Any]) -> None:
+    graph["heads"] = [_add_alias(graph, head, f"output_{index}") for index, head in enumerate(graph["heads"])]
 
 
 def _add_alias(graph: dict[str, Any], output: list[int], name: str) -> list[int]:

@@ -15,6 +15,7 @@ What remains, and why it is safe:
   and only the first part of a split has several readers.
 - QUANTIZE that changes nothing, of an input or of a resize: 25.03 skips it, which is right after an operator with
   one result, and 23.02 finds no second QUANTIZE to merge it with.
+- Where the toolchain takes them, a bilinear resize, and a MUL of two different tensors that `products.py` has checked.
 """
 
 from __future__ import annotations
@@ -24,10 +25,11 @@ from dataclasses import replace
 from ai_edge_litert import schema_py_generated as schema
 
 from graphfix.backends.ethos_n.copies import copy, twin
+from graphfix.backends.ethos_n.products import without_wrapping
 from graphfix.backends.ethos_n.split_parts import without_shared_parts
-from graphfix.backends.tflite.graph import ACTIVATIONS, CONVOLUTIONS, RESIZE, Graph, Operator, Tensor
+from graphfix.backends.tflite.graph import ACTIVATIONS, BILINEAR, CONVOLUTIONS, RESIZE, Graph, Operator, Tensor
 
-_STATES_ITS_QPARAMS = (*CONVOLUTIONS, "PAD", "ADD", "QUANTIZE", "LEAKY_RELU", "LOGISTIC", "TANH")
+_STATES_ITS_QPARAMS = (*CONVOLUTIONS, "PAD", "ADD", "MUL", "QUANTIZE", "LEAKY_RELU", "LOGISTIC", "TANH")
 """The operators from which TVM learns the scale of the tensor that they read."""
 
 
@@ -37,7 +39,8 @@ def make_safe(graph: Graph) -> Graph:
     for operator in graph.operators:
         for plain in _with_copies_as_arithmetic(operator):
             operators += _with_copies_as_operands(graph, plain)
-    return with_qparams_stated(without_shared_parts(Graph(operators, graph.inputs, graph.outputs)))
+    graph = without_wrapping(Graph(operators, graph.inputs, graph.outputs))
+    return with_qparams_stated(without_shared_parts(graph))
 
 
 def with_unread_parts_as_outputs(graph: Graph) -> Graph:
@@ -72,7 +75,7 @@ def _with_copies_as_operands(graph: Graph, operator: Operator) -> list[Operator]
 
 def _needs_a_copy(graph: Graph, operator: Operator, index: int) -> bool:
     tensor = operator.inputs[index]
-    if operator.code == "ADD":  # TVM fails on ADD(x, x).
+    if operator.code in ("ADD", "MUL"):  # TVM fails on ADD(x, x).
         return index == 1 and tensor is operator.inputs[0]
     maker = graph.producers.get(tensor)
     if operator.code == "CONCATENATION" and maker is not None and maker.code == "CONCATENATION":
@@ -87,7 +90,7 @@ def with_qparams_stated(graph: Graph) -> Graph:
     for operator in graph.operators:
         operator = replace(operator, inputs=[stated.get(tensor, tensor) for tensor in operator.inputs])
         result = operator.outputs[0]
-        if operator.code == RESIZE and not _resize_is_stated(graph, result):
+        if operator.code in (RESIZE, BILINEAR) and not _resize_is_stated(graph, result):
             resized = twin(result, "resized")
             operators += [replace(operator, outputs=[resized]), Operator("QUANTIZE", [resized], [result])]
         else:

@@ -17,7 +17,7 @@ from graphfix.backends.tflite.graph import CONVOLUTIONS, POOLS, Graph, Operator,
 
 _CHANNELS = 3
 _MIX_CHANNELS = ("CONV_2D", "TRANSPOSE_CONV")
-_KEEP_CHANNELS = ("DEPTHWISE_CONV_2D", "PAD", "ADD", "LEAKY_RELU", "LOGISTIC", "TANH", *POOLS)
+_KEEP_CHANNELS = ("DEPTHWISE_CONV_2D", "PAD", "ADD", "MUL", "LEAKY_RELU", "LOGISTIC", "TANH", *POOLS)
 
 
 def without_shared_parts(graph: Graph) -> Graph:

@@ -2,21 +2,27 @@
 
 from __future__ import annotations
 
-import os
+import hashlib
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphfix.backends.child_process import command_words, run_child
+import platformdirs
+
+from graphfix.backends.base import StageError
+from graphfix.backends.child_process import run_child
+from graphfix.backends.cpu.hosts import cxx_command
 from graphfix.backends.ethos_n.netlist import to_netlist
+from graphfix.backends.ethos_n.sdk import Sdk
 from graphfix.backends.ethos_n.variant import Variant
 from graphfix.backends.tflite.graph import Graph, Operator, Tensor
+from graphfix.data.scratch import scratch_folder
 from graphfix.errors import GraphfixError
 
 CLIENT_SOURCE = Path(__file__).with_name("client.cpp")
-_HEADER = "include/ethosn_support_library/Support.hpp"
 _BUILD_SECONDS = 300
+_LABEL = "Arm's Support Library"
 
 
 @dataclass(frozen=True)
@@ -26,6 +32,9 @@ class Compiled:
     input_ports: list[int]
     """For each input buffer of the compiled network, which input of the stage it is. Likewise `output_ports`."""
     output_ports: list[int]
+    input_sizes: list[int]
+    """Of those buffers, in bytes."""
+    output_sizes: list[int]
     origins: dict[int, Operator | Tensor]
     """What each of the library's operation ids stands for."""
 
@@ -35,16 +44,45 @@ class SupportLibrary:
     client: Path
 
     @classmethod
-    def build(cls, sdk: Path, folder: Path, flags: Sequence[str] = ()) -> SupportLibrary:
-        """Build the client in `folder`. `sdk` has `include/` and `lib/`, as Arm's driver stack installs them."""
-        sdk, client = sdk.absolute(), folder.absolute() / "client"
-        if not (sdk / _HEADER).is_file():
-            raise GraphfixError(f"{sdk} does not hold Arm's Support Library: it has no {_HEADER}")
-        command = [*command_words(os.environ.get("CXX", "c++")), "-std=c++14", *flags, str(CLIENT_SOURCE)]
-        command += ["-isystem", str(sdk / "include"), "-L", str(sdk / "lib"), "-lEthosNSupport", "-pthread"]
-        command += ["-Xlinker", "-rpath", "-Xlinker", str(sdk / "lib"), "-o", str(client)]
-        run_child("the C++ compiler", command, folder, _BUILD_SECONDS)
+    def cached(cls, sdk: Sdk) -> SupportLibrary:
+        """The client is built on first use, and again when it or the SDK changes."""
+        cache = platformdirs.user_cache_path("graphfix", appauthor=False)
+        stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in sdk.files if path.exists()]
+        digest = hashlib.sha256(CLIENT_SOURCE.read_bytes() + ascii(stamps).encode()).hexdigest()
+        library = cls(cache / f"ethos-n-client-{digest[:20]}")
+        if not library.client.is_file():
+            try:
+                cache.mkdir(parents=True, exist_ok=True)
+                with scratch_folder(cache) as folder:
+                    cls.build(sdk, folder).client.replace(library.client)
+            except OSError as error:
+                raise GraphfixError(
+                    f"cannot write to the cache {cache}: {error.strerror}; set XDG_CACHE_HOME to another folder"
+                ) from error
+        return library
+
+    @classmethod
+    def build(cls, sdk: Sdk, folder: Path, flags: Sequence[str] = ()) -> SupportLibrary:
+        client, libraries = folder.absolute() / "client", str(sdk.folder / "lib")
+        command = [*cxx_command("native"), "-std=c++14", *flags, str(CLIENT_SOURCE)]
+        command += ["-isystem", str(sdk.folder / "include"), "-L", libraries, "-lEthosNSupport", "-pthread"]
+        command += ["-Xlinker", "-rpath", "-Xlinker", libraries, "-o", str(client)]
+        try:
+            run_child("the C++ compiler", command, folder, _BUILD_SECONDS)
+        except GraphfixError as error:
+            raise GraphfixError(
+                f"cannot build a client against {sdk.folder}, whose library must be for this computer, not for the "
+                f"board: {error}"
+            ) from error
         return cls(client)
+
+    def check_version(self, sdk: Sdk, timeout: float) -> None:
+        loaded = run_child(_LABEL, [str(self.client), "--version"], self.client.parent, timeout).strip()
+        if loaded != sdk.version_text:
+            raise GraphfixError(
+                f"the headers in {sdk.folder} are of Support Library {sdk.version_text}, but the library that loads "
+                f"is {loaded}; is another release in its lib/, or on LD_LIBRARY_PATH?"
+            )
 
     def compile(self, graph: Graph, variant: Variant, folder: Path, timeout: float, *, debug: bool = False) -> Compiled:
         """Works in `folder`. With `debug`, the library also leaves its graphs there."""
@@ -53,17 +91,23 @@ class SupportLibrary:
         (folder / "constants.bin").write_bytes(netlist.constants)
         part = f"Ethos-N78_{variant.tops}TOPS_{variant.ple_ratio}PLE_RATIO"
         command = [str(self.client), part, str(variant.sram_bytes), "netlist.txt", "constants.bin", "network.bin"]
-        answer = run_child("Arm's Support Library", [*command, "."] if debug else command, folder, timeout)
+        try:
+            answer = run_child(_LABEL, [*command, "."] if debug else command, folder, timeout)
+        except GraphfixError as error:
+            if refusal := re.search(r": line (\d+) \((\w+)[^)]*\): (.*)", str(error)):
+                origin = netlist.origins[int(refusal[1]) - 1]
+                tensor = origin.outputs[0] if isinstance(origin, Operator) else origin
+                raise StageError(f"{_LABEL} refuses a {refusal[2]}: {refusal[3]}", tensor.name) from error
+            raise
 
-        def numbers(word: str) -> list[int]:
-            return [int(number) for number in re.findall(rf"^{word} (\d+)", answer, re.MULTILINE)]
+        def numbers(start: str) -> list[int]:
+            return [int(number) for number in re.findall(rf"^{start} (\d+)", answer, re.MULTILINE)]
 
-        origins = dict(zip(numbers("call"), netlist.origins, strict=True))
-        return Compiled((folder / "network.bin").read_bytes(), numbers("input"), numbers("output"), origins)
-
-
-def estimated_cycles(folder: Path) -> int | None:
-    """Arm's own estimate, after a compile in `folder` with `debug`. Driver stack 23.02 gives none."""
-    path = folder / "BestCombination" / "4_EstimatedBasic.dot"
-    found = re.search(r"Total metric = ([\d.e+]+)", path.read_text("utf-8")) if path.exists() else None
-    return round(float(found[1])) if found else None
+        return Compiled(
+            content=(folder / "network.bin").read_bytes(),
+            input_ports=numbers("input"),
+            output_ports=numbers("output"),
+            input_sizes=numbers(r"input \d+"),
+            output_sizes=numbers(r"output \d+"),
+            origins=dict(zip(numbers("call"), netlist.origins, strict=True)),
+        )

@@ -62,7 +62,9 @@ def compile_stage(source: Path, destination: Path, npu: Mapping[str, str], tools
     if tvmc is None:
         arguments = tvmc_arguments(str(destination / source.name), str(destination / result.name), npu, host)
         command = command_line(["tvmc", *arguments], {"TOPHUB_LOCATION": "NONE"})
-        return Compilation(result.name, "skipped", "this step did not run: no --tvmc or GRAPHFIX_TVMC", command)
+        return Compilation(
+            result.name, "skipped", "this step did not run: no --tvmc or GRAPHFIX_TVMC, and no --sdk", command
+        )
     run_child("tvmc", [*tvmc, *tvmc_arguments(source.name, result.name, npu, host)], source.parent, tools.timeout)
     offload = read_offload(result)
     if offload.npu_functions != 1 or offload.cpu_kernels:

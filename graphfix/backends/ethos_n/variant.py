@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from graphfix.errors import GraphfixError
@@ -47,6 +48,15 @@ class Variant:
                 f"--sram {sram} KiB does not exist at {tops} TOPS; choose from {', '.join(map(str, sizes))}"
             )
         return cls(driver, tops, ple_ratio, (sram or usual) * 1024, banks, *engines)
+
+    @classmethod
+    def from_settings(cls, driver: str, settings: Mapping[str, str]) -> Variant:
+        """Those of a back end, which are tvmc's."""
+        try:
+            tops, ratio, sram = int(settings["tops"]), int(settings["ple_ratio"]), int(settings.get("sram_size", 0))
+        except (KeyError, ValueError) as error:
+            raise GraphfixError(f"the back end's settings {dict(settings)} name no Ethos-N78") from error
+        return cls.of(driver, tops, ratio, sram // 1024 or None)
 
     @property
     def is_cascading(self) -> bool:

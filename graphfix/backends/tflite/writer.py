@@ -5,7 +5,7 @@ from __future__ import annotations
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
-from graphfix.backends.tflite.graph import ACTIVATIONS, RESIZE, Graph, Operator, Tensor
+from graphfix.backends.tflite.graph import ACTIVATIONS, BILINEAR, RESIZE, Graph, Operator, Tensor
 from graphfix.errors import GraphfixError
 from graphfix.ir import nodes
 from graphfix.ir.convolution import Convolution
@@ -151,7 +151,7 @@ class _Writer:
         inputs, form = [self._source(node), Tensor.indices(node.outputs[0].shape[2:])], sampling(node)
         if node.attrs.get("mode") == "linear":
             flags = {"alignCorners": form == "align_corners", "halfPixelCenters": form == "half_pixel"}
-            self._emit(node, "RESIZE_BILINEAR", inputs, schema.ResizeBilinearOptionsT(**flags))
+            self._emit(node, BILINEAR, inputs, schema.ResizeBilinearOptionsT(**flags))
         else:
             self._emit(node, RESIZE, inputs, schema.ResizeNearestNeighborOptionsT())
 

@@ -9,16 +9,16 @@ from graphfix.config.options import Options
 from graphfix.config.plan import Plan
 from graphfix.driver.search.probe import Probe
 from graphfix.driver.source import Source
-from graphfix.fitting.activations import ACTIVATION_MODES
+from graphfix.fitting.activations import ACTIVATION_MODES, EXACT
 from graphfix.fitting.activations.base import ActivationMode, Approximation
 from graphfix.fitting.activations.hinge_fit import CLIP, FINE, FIT
-from graphfix.ir.activations import Activation
+from graphfix.ir.activations import Activation, smooth_activations
 from graphfix.ir.builder import Builder
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import element_count, kind, macs, producer
 from graphfix.partition.rewriting import Rewritten, Staged, into_stages
 from graphfix.passes import AttentionToConv, ResizeToDeconv, SiluToLeakyRelu
-from graphfix.passes.approximate.activation_sites import fit_problems, refused_activations, site_name
+from graphfix.passes.approximate.activation_sites import fit_problems, site_name
 from graphfix.passes.base import Context
 from graphfix.targets import get_target
 from graphfix.targets.base import Target
@@ -46,15 +46,17 @@ class Upgrades:
         self.plans = [self._fastest()]
         for step in sorted([*self._activations(), *self._attention()], key=lambda step: -step.worth):
             self.plans.append(_with(self.plans[-1], step.table, step.site, step.mode))
+        if options.silu == EXACT.name and self.plans[0].activations:
+            self.plans.append(replace(self.plans[-1], activations=dict.fromkeys(self.plans[0].activations, EXACT.name)))
         if options.cut == "late":
             self.plans.append(replace(self.plans[-1], cut="neck"))
 
     def _staged(self, plan: Plan) -> Staged:
         return into_stages(*self._rewritten(plan))
 
-    def _rewritten(self, plan: Plan) -> tuple[Rewritten, Target]:
+    def _rewritten(self, plan: Plan, silu: str | None = None) -> tuple[Rewritten, Target]:
         """With no data, so its structure alone counts."""
-        options = replace(self._options, plan=plan, optimize="none", prune=None)
+        options = replace(self._options, plan=plan, optimize="none", prune=None, silu=silu or self._options.silu)
         target = get_target(options)
         return self._source.rewrite(target, cut=options.cut), target
 
@@ -72,7 +74,8 @@ class Upgrades:
 
     def _fastest(self) -> Plan:
         """The choices that cost no accuracy go by time alone."""
-        sites = {outcome.name: outcome.rewritten for outcome in self._rewritten(Plan())[0].outcomes}
+        outcomes = self._rewritten(Plan(), CLIP.name if self._options.silu == EXACT.name else None)[0].outcomes
+        sites = {outcome.name: outcome.rewritten for outcome in outcomes}
         activations = sites.get(SiluToLeakyRelu.name, ()) if ACTIVATION_MODES[self._options.silu].fit else ()
         plan = Plan(
             cut=self._options.cut,
@@ -92,7 +95,7 @@ class Upgrades:
             return
         probe = Probe(self._source, self._target, SiluToLeakyRelu)
         body, stages = probe.body, list(self._staged(self.plans[0]).npu_stages.values())
-        sites = refused_activations(Context(body, is_supported=self._target.supports))
+        sites = [site for site in smooth_activations(body) if site_name(body, site) in self.plans[0].activations]
         for at, (site, problem) in enumerate(
             zip(sites, fit_problems(body, sites, self._source.samples.fit), strict=True)
         ):

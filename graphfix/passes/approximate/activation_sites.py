@@ -8,12 +8,15 @@ from typing import TYPE_CHECKING
 from graphfix.fitting.activations.base import FitProblem
 from graphfix.fitting.activations.distribution import Bins
 from graphfix.ir.activations import Activation, smooth_activations
+from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
+from graphfix.ir.gates import is_product
 from graphfix.ir.movement import only_moves
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Tensor, consumers, kind
 from graphfix.passes.base import Context
 from graphfix.passes.optimize.fold_affine import CARRIERS
+from graphfix.passes.trials import Trials
 
 if TYPE_CHECKING:
     from graphfix.data.inputs import Feeds
@@ -21,10 +24,24 @@ if TYPE_CHECKING:
 _SAMPLES = (16, 32)
 _PIXELS_PER_SAMPLE = 384
 _LOOK_AHEAD = 200
+_IN_A_GATED_ACTIVATION = ("Mul", "Div", "Add", "Sub", "Sigmoid", "HardSigmoid", "Clip", "Relu")
 
 
 def refused_activations(context: Context) -> list[Activation]:
     return [site for site in smooth_activations(context.network) if not all(map(context.is_supported, site.nodes))]
+
+
+def can_stay_exact(context: Context, site: Activation) -> bool:
+    """Whether it is x times one gate of x, as SiLU and hard-swish are, and the target takes that product."""
+    ops = [node.op for node in site.nodes]
+    products = sum(map(is_product, site.nodes)) + ops.count("HardSwish") + ops.count("Swish")
+    if products != 1 or not set(ops) <= {*_IN_A_GATED_ACTIVATION, "HardSwish", "Swish"}:
+        return False
+
+    def gated(build: Builder, x: Tensor) -> Tensor:
+        return build.op("Mul", x, build.op("Sigmoid" if ops == ["Sigmoid", "Mul"] else "Relu", x))
+
+    return Trials(context.network, context.broken_rules).accepts(site.source.shape, gated)
 
 
 def site_name(network: Network, site: Activation) -> str:

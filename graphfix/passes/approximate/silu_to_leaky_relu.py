@@ -9,19 +9,25 @@ from typing import ClassVar
 
 import numpy as np
 
-from graphfix.fitting.activations import ACTIVATION_MODES
+from graphfix.fitting.activations import ACTIVATION_MODES, EXACT, KEEP
 from graphfix.fitting.activations.base import ActivationMode, Approximation, FitProblem
 from graphfix.fitting.activations.hinge import Hinge
 from graphfix.fitting.activations.pieces import Pieces
 from graphfix.fitting.effects import affordable
 from graphfix.fitting.refit import absorb_errors
-from graphfix.ir.activations import Activation
+from graphfix.ir.activations import Activation, smooth_activations
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.cores import core_count
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Tensor, consumers, producer
-from graphfix.passes.approximate.activation_sites import fit_problems, half_of, refused_activations, site_name
+from graphfix.passes.approximate.activation_sites import (
+    can_stay_exact,
+    fit_problems,
+    half_of,
+    refused_activations,
+    site_name,
+)
 from graphfix.passes.approximate.fit_for_int8 import for_int8, weighted
 from graphfix.passes.approximate.magnification import Fitted, carried
 from graphfix.passes.approximate.widening import merge_pieces
@@ -52,7 +58,9 @@ class SiluToLeakyRelu(Pass):
     does, since int8 saturation is the clip. `clip` drops the LeakyRelu, and is faster and less accurate.
     `fine` adds a side branch: a second, clipped copy of the convolution, for the climb back to zero left of
     the activation's dip. `fit` gives one to the layers that it serves worst. `plain` is LeakyRelu(0.1) with
-    nothing fitted, for a model that will be retrained. `sites` gives single activations exactly one mode.
+    nothing fitted, for a model that will be retrained. `exact` leaves SiLU and hard-swish where the target can multiply
+    tensors, and is otherwise `fit`. `sites` gives single activations exactly one mode. `keep_supported` leaves alone
+    any that the target runs, whatever its mode.
     With data, narrow channels are magnified where int8 would harm them. With `widens`, which a build sets, `fit` and
     `fine` give a layer several ReLUs for each channel, and so more weights, where the outputs gain enough by it.
     After a fit, the next convolutions' weights are corrected for the part of the error that they can predict.
@@ -63,6 +71,7 @@ class SiluToLeakyRelu(Pass):
     mode: str = field(default="fit", metadata={"choices": ACTIVATION_MODES})
     sites: Mapping[str, str] = field(default_factory=dict)
     widens: bool = False
+    keep_supported: bool = True
     _by_effect: ClassVar[bool] = True
 
     def apply(self, context: Context) -> None:
@@ -94,9 +103,11 @@ class SiluToLeakyRelu(Pass):
 
     def _sites(self, context: Context) -> list[_Site]:
         sites = []
-        for activation in refused_activations(context):
+        for activation in refused_activations(context) if self.keep_supported else smooth_activations(context.network):
             name = site_name(context.network, activation)
-            sites.append(_Site(name, activation, ACTIVATION_MODES[self.sites.get(name, self.mode)]))
+            mode = ACTIVATION_MODES[self.sites.get(name, self.mode)]
+            stays = mode is EXACT and not self.keep_supported and can_stay_exact(context, activation)
+            sites.append(_Site(name, activation, KEEP if stays else mode))
         context.check_sites(self.sites, [site.name for site in sites])
         return sites
 

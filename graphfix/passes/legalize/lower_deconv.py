@@ -26,16 +26,20 @@ class LowerDeconv(Rewrite):
 
     That takes any kernel, padding and group count, and keeps per-channel weight scales, which TVM
     refuses on a deconvolution. A plain 2x2 one whose channels are alike in size stays, if the target takes it.
+    With `by_channel`, for a compiler that takes those scales, any that the target runs stays.
     """
 
     name = "lower-deconv"
     fidelity = Fidelity.EXACT
     pattern = op("ConvTranspose", "x")
+    by_channel: bool = False
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
         deconv, image = Convolution.of(match.node), match["x"]
         if deconv is None:
             match.decline("it is not a 2-D float deconvolution with constant weights")
+        if self.by_channel and not match.broken_rules(match.node):
+            return None
         if _is_basic(deconv) and Trials.at(match).accepts(image.shape, deconv.apply):
             return None
         stride = deconv.strides[0]

@@ -14,6 +14,7 @@ import numpy as np
 from graphfix.ir.builder import Builder
 from graphfix.ir.channels import Role, connected, role
 from graphfix.ir.convolution import Convolution
+from graphfix.ir.gates import is_product, signal_and_gate
 from graphfix.ir.nodes import (
     Node,
     Tensor,
@@ -21,7 +22,6 @@ from graphfix.ir.nodes import (
     is_feature_map,
     kind,
     per_channel,
-    producer,
     split_operands,
     variables,
 )
@@ -31,7 +31,6 @@ _PASS_A_GAIN_ON = (
     *("Relu", "LeakyRelu", "PRelu", "Add", "Sub", "Sum", "Max", "Min", "Identity", "Reshape", "Resize"),
     *("MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "Concat", "Split", "Gather"),
 )
-_GATES = ("Sigmoid", "HardSigmoid", "Clip", "Tanh")
 
 
 @dataclass(frozen=True)
@@ -99,8 +98,8 @@ def _carried_operands(node: Node) -> list[Tensor]:
         return []
     if conv := Convolution.of(node):
         return operands if (_inputs_read(conv).sum(axis=1) == 1).all() else []
-    if node.op == "Mul" and len(operands) == 2 and operands[0] is not operands[1]:
-        return [max(operands, key=lambda tensor: (kind(producer(tensor)) not in _GATES, element_count(tensor)))]
+    if is_product(node) and operands[0] is not operands[1]:
+        return [signal_and_gate(node)[0]]
     has_other_constant = node.op in ("Sum", "Max", "Min") and len(operands) < len(node.inputs)
     fills = node.op == "Resize" and node.attrs.get("extrapolation_value")
     return operands if kind(node) in _PASS_A_GAIN_ON and not has_other_constant and not fills else []

@@ -16,6 +16,7 @@ from graphfix.ir.nodes import Tensor
 from graphfix.ir.quant_params import INT8_STEPS
 from graphfix.passes.base import Context
 from graphfix.passes.effects import effects_of
+from graphfix.passes.trials import Trials
 
 _WORTH_AN_OPERATOR = 5e-4
 """The effect that it must remove."""
@@ -25,7 +26,8 @@ _FLAT_BELOW = -6.3
 def open_gates(context: Context) -> None:
     network = context.network
     sites = [site for site in smooth_activations(network) if all(map(context.is_supported, site.nodes))]
-    sites = list(filter(_can_open, sites))
+    trials = Trials(network, context.broken_rules)
+    sites = [site for site in sites if _can_open(site) and trials.accepts(site.source.shape, _opened_silu)]
     effects = effects_of(context, [t for site in sites for t in (site.source, site.result)]) if sites else {}
     for site in (site for site in sites if {site.source.name, site.result.name} <= effects.keys()):
         source, result = effects[site.source.name], effects[site.result.name]
@@ -43,12 +45,19 @@ def _noise(effect: Effect, spans: float | np.ndarray) -> float:
 
 
 def _can_open(site: Activation) -> bool:
-    return [node.op for node in site.nodes] in (["Sigmoid", "Mul"], ["HardSwish"])
+    """The last is hard-swish as x * clip(x + 3, 0, 6)."""
+    return [node.op for node in site.nodes] in (["Sigmoid", "Mul"], ["HardSwish"], ["Add", "Clip", "Mul"])
+
+
+def _opened_silu(build: Builder, x: Tensor) -> Tensor:
+    return build.op("Mul", x, build.op("Sigmoid", build.op("Mul", x, 1.0)))
 
 
 def _opened(build: Builder, site: Activation) -> Tensor:
     if len(site.nodes) == 1:
-        gate = build.op("Clip", build.affine(site.source, 1 / 6, 0.5), 0.0, 1.0)
-    else:
-        gate = build.op("Sigmoid", build.op("Mul", site.source, 1.0))
-    return build.op("Mul", site.source, gate)
+        return build.op("Mul", site.source, build.op("Clip", build.affine(site.source, 1 / 6, 0.5), 0.0, 1.0))
+    renamed = {site.source.name: build.op("Mul", site.source, 1.0)}
+    for node in site.nodes[:-1]:
+        renamed[node.outputs[0].name] = build.like(node, *(renamed.get(t.name, t) for t in node.inputs))[0]
+    product = site.nodes[-1]
+    return build.like(product, *(t if t is site.source else renamed.get(t.name, t) for t in product.inputs))[0]

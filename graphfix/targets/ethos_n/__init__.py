@@ -1,25 +1,29 @@
-"""The Arm Ethos-N78, reached through TVM 0.18."""
+"""The Arm Ethos-N78, reached through TVM 0.18 or through Arm's Support Library."""
 
 from __future__ import annotations
 
 from functools import partial
 
 from graphfix import passes
-from graphfix.backends.ethos_n import TvmcBackend
+from graphfix.backends.ethos_n import SdkBackend, TvmcBackend
 from graphfix.backends.ethos_n.variant import Variant
 from graphfix.config.options import Options
+from graphfix.config.toolchain import DECONV_BY_CHANNEL, PRODUCT, SILU
 from graphfix.passes.base import Pass
 from graphfix.targets import common
 from graphfix.targets.base import Target
 from graphfix.targets.ethos_n import driver_rules as limits
 from graphfix.targets.ethos_n.cost import estimate
 from graphfix.targets.ethos_n.driver_rules import driver_rules, operator_rule
-from graphfix.targets.ethos_n.tvm_rules import TVM_RULES
+from graphfix.targets.ethos_n.route_rules import route_rules
+from graphfix.targets.ethos_n.toolchain import profile_of, settled
 from graphfix.targets.export_rules import CONSTANT_PARAMETERS, EXPORT_RULES, FEATURE_MAPS
 
 
 def ethos_n78(options: Options) -> Target:
-    variant = Variant.of(options.driver, options.tops, options.ple_ratio, options.sram)
+    options = settled(options)
+    variant, profile = Variant.of(options.driver, options.tops, options.ple_ratio, options.sram), profile_of(options)
+    backend = SdkBackend if profile.route == "sdk" else TvmcBackend
     return Target(
         name="ethos-n78",
         description=(
@@ -27,16 +31,16 @@ def ethos_n78(options: Options) -> Target:
             f"{variant.sram_bytes // 1024} KiB SRAM, driver {variant.driver}"
         ),
         rules=[
-            operator_rule(variant),
+            operator_rule(variant, profile.forms),
             FEATURE_MAPS,
             CONSTANT_PARAMETERS,
-            *driver_rules(variant),
-            *TVM_RULES,
+            *driver_rules(variant, spreads_gates=options.gates == "npu"),
+            *route_rules(profile),
             *EXPORT_RULES,
         ],
         prepare=[*common.to_plain_float(), *common.to_feature_maps()],
         passes=_passes(options, variant),
-        backend=TvmcBackend.for_part(options.tops, options.ple_ratio, options.sram),
+        backend=backend.for_part(options.tops, options.ple_ratio, options.sram, profile.forms),
         speedups=[passes.FoldStem(limits.CHANNEL_MULTIPLE), passes.MixBeforeUpsampling()],
         cost_model=partial(estimate, variant),
         ignored_options=("macs",),
@@ -44,16 +48,18 @@ def ethos_n78(options: Options) -> Target:
 
 
 def _passes(options: Options, variant: Variant) -> list[Pass]:
+    forms = profile_of(options).forms
     steps: list[Pass | None] = [
         *common.attention(options),
         passes.StaticGates() if options.gates == "static" else None,
-        passes.LowerBroadcast(),
+        passes.LowerBroadcast(gates=options.gates == "npu"),
         passes.UnalignCorners(),
         passes.TraceMovement(),
         passes.FoldPad(),
         *common.compression(options, limits.CHANNEL_MULTIPLE),
         # Fitted once the approximations above are in place, so that it makes up for them too.
-        common.activations(options),
+        common.activations(options, keep_supported=SILU not in forms and PRODUCT not in forms),
+        passes.ExpandActivations(only=("HardSwish", "Swish")) if PRODUCT in forms else None,
         passes.LowerPiecewiseLinear(),
         passes.LowerAveragePool(limits.KERNEL_SIZES),
         passes.FoldAffine(),
@@ -62,7 +68,7 @@ def _passes(options: Options, variant: Variant) -> list[Pass]:
         passes.LowerResize(),
         passes.ResizeToDeconv(options.resize, options.choices.resizes),
         passes.LowerMaxPool(limits.WIDEST_3X3_POOL_INPUT),
-        passes.LowerDeconv(),
+        passes.LowerDeconv(by_channel=DECONV_BY_CHANNEL in forms),
         passes.LowerGroups(),
         passes.LowerConv(limits.KERNEL_SIZES, limits.WIDEST_STRIDED_KERNEL),
         passes.AlignChannels(options.align) if options.align else None,

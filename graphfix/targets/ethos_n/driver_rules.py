@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import partial
 
 from graphfix.backends.ethos_n.variant import Variant
-from graphfix.ir.nodes import Node, axis_of, kind, variables
+from graphfix.ir.gates import is_product
+from graphfix.ir.nodes import Node, axis_of, kind, parameter, variables
 from graphfix.ir.windows import NO_PADS, Window, explicit_pads
 from graphfix.targets.base import Rule, Violation
 from graphfix.targets.common import vendor_rule as _rule
+from graphfix.targets.ethos_n.route_rules import takes_product
 from graphfix.targets.export_rules import dense_or_depthwise, one_image, shape_text
 
 KERNEL_SIZES = (1, 2, 3, 5, 7, 9)
@@ -37,8 +40,8 @@ def _pads_text(window: Window) -> str:
     )
 
 
-def _operator(variant: Variant, node: Node) -> Violation | None:
-    if kind(node) == "Mul" and len(variables(node)) == 2 and not variant.is_cascading:
+def _operator(variant: Variant, forms: Collection[str], node: Node) -> Violation | None:
+    if is_product(node) and not variant.is_cascading and not takes_product(forms, node):
         return Violation("Mul of two tensors", f"a constant factor with driver {variant.driver}")
     if kind(node) in _OPERATORS or (kind(node) == "Pad" and variant.is_cascading):
         return None
@@ -184,8 +187,10 @@ def _block_size(node: Node) -> Violation | None:
 
 
 def _standalone_pad(node: Node) -> Violation | None:
-    sides = explicit_pads(node)
+    sides, value = explicit_pads(node), parameter(node, 2)
     assert sides is not None
+    if value is not None and value.any():
+        return Violation(f"padding with {value.item():g}", "zeros")
     if (
         node.attrs.get("mode", "constant") == "constant"
         and not sides[:, :2].any()
@@ -196,18 +201,19 @@ def _standalone_pad(node: Node) -> Violation | None:
     return Violation(seen, f"zeros on height and width, at most {_WIDEST_PAD} a side")
 
 
-def operator_rule(variant: Variant) -> Rule:
+def operator_rule(variant: Variant, forms: Collection[str] = ()) -> Rule:
+    """`forms` are those that the toolchain was found to take."""
     return Rule(
         code="EN101",
         name="unsupported-operator",
         origin="driver",
         summary="The driver has no such operator. Softmax, MatMul and, before 25.03, tensor products are among them.",
-        check=partial(_operator, variant),
+        check=partial(_operator, variant, forms),
         final=True,
     )
 
 
-def driver_rules(variant: Variant) -> list[Rule]:
+def driver_rules(variant: Variant, *, spreads_gates: bool = False) -> list[Rule]:
     return [
         _rule("EN102", "batch-size", (), one_image, None, "The NPU takes one image at a time."),
         _rule("EN103", "too-many-channels", (), partial(_depth, variant), None,
@@ -234,7 +240,8 @@ def driver_rules(variant: Variant) -> list[Rule]:
               f"Driver 25.03 pads height and width with up to {_WIDEST_PAD} zeros a side."),
         _rule("EN401", "unaligned-channels", ("Concat", "Split"), partial(_alignment, variant), "pad-concat-channels",
               f"With driver 23.02, each part of a Concat or Split has a multiple of {CHANNEL_MULTIPLE} channels."),
-        _rule("EN402", "broadcast", ("Add", "Mul"), _broadcast, "static-gates",
+        _rule("EN402", "broadcast", ("Add", "Mul"), _broadcast, "lower-broadcast" if spreads_gates else "static-gates",
+
               "Two computed operands have the same shape; squeeze-excite breaks this."),
         _rule("EN403", "leaky-slope", ("LeakyRelu",), _leaky_slope, "lower-piecewise-linear",
               "A LeakyRelu's slope lies strictly between 0 and 1."),

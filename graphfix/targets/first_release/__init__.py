@@ -13,6 +13,8 @@ from dataclasses import replace
 from graphfix.backends.ethos_n import TVM_FORMS
 from graphfix.backends.tflite.backend import TfliteBackend
 from graphfix.backends.vela import VelaBackend
+from graphfix.config.options import Options
+from graphfix.config.toolchain import ToolchainProfile
 from graphfix.passes import AttentionToConv, EqualizeChannels, SiluToLeakyRelu
 from graphfix.passes.base import Context, Pass
 from graphfix.passes.optimize.fold_stem import FoldStemIfFaster
@@ -22,7 +24,7 @@ from graphfix.targets.first_release.equalize_channels import FirstEqualization
 
 
 def as_first_released(target: Target) -> Target:
-    limits = base_target("ethos-n78")
+    limits = base_target("ethos-n78", Options(toolchain=ToolchainProfile("tvmc", "23.02")))
 
     def as_then(steps: Sequence[Pass]) -> list[Pass]:
         return [_WithLimits(_earlier_form(step), limits) for step in steps if not isinstance(step, FoldStemIfFaster)]

@@ -5,9 +5,9 @@ from support.arm import RELEASES
 from support.builds import build
 from support.miscompiled_nets import CASES, FIRST_RELEASE
 from support.mutations import lost_mutations
-from support.read_back import Miscompiled
 
 from graphfix.backends.ethos_n.miscompiles import MISCOMPILES, find_miscompiles
+from graphfix.backends.ethos_n.read_back import Miscompiled
 from graphfix.backends.tflite.graph import Graph
 
 each_case = pytest.mark.parametrize("name", CASES)

@@ -1,14 +1,19 @@
 """Replays the command stream of driver 23.02's default compiler, which is a row of plain C structs."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from graphfix.backends.ethos_n.compiled_network import CompiledNetwork
-from support.read_back.meaning import Meaning
-from support.read_back.memory import Access, Memory
-from support.read_back.steps import FULL_RANGE, Mce, ple_step, weight_header
+from graphfix.backends.ethos_n.read_back.meaning import Meaning
+from graphfix.backends.ethos_n.read_back.memory import Access, Memory
+from graphfix.backends.ethos_n.read_back.steps import FULL_RANGE, Mce, Shape, ple_step, weight_header
+from graphfix.backends.ethos_n.support_library import Compiled
 
 _LAYOUTS = ("NHWCB_COMPRESSED", "NHWCB", "NHWC", "NCHW", "WEIGHT_STREAM", "FCAF_DEEP", "FCAF_WIDE")
 _UPSAMPLING = ("OFF", "BILINEAR", "NEAREST_NEIGHBOUR", "TRANSPOSE")
@@ -19,7 +24,7 @@ _KERNELS = (
 )
 
 
-def _struct(**members):
+def _struct(**members: Any) -> np.dtype:
     return np.dtype(list(members.items()), align=True)
 
 
@@ -47,9 +52,9 @@ _COMMANDS = {
 _HEADER_BYTES = 16
 
 
-def read_back(graph, content, input_ports, output_ports):
-    network, meaning = CompiledNetwork.read(content), Meaning(graph)
-    memory = Memory(network, meaning, input_ports)
+def replay(meaning: Meaning, compiled: Compiled) -> None:
+    network = CompiledNetwork.read(compiled.content)
+    memory = Memory(network, meaning, compiled.input_ports)
     for opcode, command in _commands(network.command_stream):
         if opcode == _MCE_PLE:
             labels = _convolve(command, memory.load(_access(command["input"])), network, meaning)
@@ -64,10 +69,10 @@ def read_back(graph, content, input_ports, output_ports):
         else:
             continue
         memory.store(_access(command["output"]), labels)
-    memory.check_outputs(output_ports)
+    memory.check_outputs(compiled.output_ports)
 
 
-def _commands(stream):
+def _commands(stream: bytes) -> Iterator[tuple[int, np.void]]:
     position = _HEADER_BYTES
     while position < len(stream):
         layout = _COMMANDS[stream[position]]
@@ -75,20 +80,21 @@ def _commands(stream):
         position += layout.itemsize
 
 
-def _ints(values):
+def _ints(values: Iterable[int]) -> Shape:
     return tuple(map(int, values))
 
 
-def _access(tensor):
+def _access(tensor: np.void) -> Access:
     layout, key = _LAYOUTS[tensor["layout"]], None
     if tensor["in_sram"]:
         key = f"SRAM at {tensor['sram_offset']}"
     elif layout.startswith("FCAF"):
         key = f"zero point {tensor['zero_point']}"
-    return Access(int(tensor["buffer"]), layout, *(_ints(tensor[name]) for name in ("whole", "offset", "shape")), key)
+    whole, offset, shape = (_ints(tensor[name]) for name in ("whole", "offset", "shape"))
+    return Access(int(tensor["buffer"]), layout, whole, offset, shape, key)
 
 
-def _convolve(command, labels, network, meaning):
+def _convolve(command: np.void, labels: np.ndarray, network: CompiledNetwork, meaning: Meaning) -> np.ndarray:
     mce, weights = command["mce"], command["weights"]
     step = Mce(
         operation=("dense", "depthwise")[mce["operation"]],
@@ -105,7 +111,7 @@ def _convolve(command, labels, network, meaning):
     return meaning.run_mce(step, _bounds(command), labels, _ints(mce["shape"]), is_winograd=mce["is_winograd"])
 
 
-def _bounds(command):
+def _bounds(command: np.void) -> Shape:
     """Before a sigmoid, the compiler also clamps what would overflow it. The curve is long flat there."""
     lowest, highest = _ints(command["mce"]["bounds"])
     if _KERNELS[command["ple"]["kernel"]] != "SIGMOID":
@@ -117,11 +123,13 @@ def _bounds(command):
     )
 
 
-def _multipliers(command):
+def _multipliers(command: np.void) -> list[float]:
     return [multiplier / 2**shift for multiplier, shift in command["ple"]["rescales"].tolist()]
 
 
-def _run_ple(command, inputs, zero_points, meaning):
+def _run_ple(
+    command: np.void, inputs: Sequence[np.ndarray], zero_points: Iterable[int], meaning: Meaning
+) -> np.ndarray:
     result = command["output"]
     kernel = _KERNELS[command["ple"]["kernel"]]
     step = ple_step(kernel, _ints(zero_points), int(result["zero_point"]), _multipliers(command))

@@ -1,11 +1,16 @@
 """The buffers of a compiled network, holding labels in place of values."""
 
+from __future__ import annotations
+
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
-from support.read_back.meaning import UNWRITTEN, Miscompiled
+from graphfix.backends.ethos_n.compiled_network import CompiledNetwork
+from graphfix.backends.ethos_n.read_back.meaning import UNWRITTEN, Meaning, Miscompiled
+from graphfix.backends.ethos_n.read_back.steps import Shape
 
 _CELLS = {"NHWC": (1, 1, 1, 1), "NHWCB": (1, 8, 8, 16), "FCAF_DEEP": (1, 8, 8, 32), "FCAF_WIDE": (1, 8, 16, 16)}
 """The blocks in which each layout is read and written."""
@@ -15,15 +20,15 @@ _CELLS = {"NHWC": (1, 1, 1, 1), "NHWCB": (1, 8, 8, 16), "FCAF_DEEP": (1, 8, 8, 3
 class Access:
     """A box of `shape` at `offset`, in a buffer that is taken to hold a tensor of shape `whole`."""
 
-    buffer: object
+    buffer: int
     layout: str
-    whole: tuple
-    offset: tuple
-    shape: tuple
-    key: object = None
+    whole: Shape
+    offset: Shape
+    shape: Shape
+    key: str | None = None
     """What else reader and writer must agree on: a compressed buffer's zero point, or an address in SRAM."""
 
-    def box(self, *, whole_cells=False):
+    def box(self, *, whole_cells: bool = False) -> tuple[slice, ...]:
         cell = _CELLS[self.layout]
         if any(start % size for start, size in zip(self.offset, cell, strict=True)):
             raise Miscompiled(f"offset {self.offset} is inside a block of layout {self.layout}")
@@ -34,8 +39,9 @@ class Access:
 
 
 class Memory:
-    def __init__(self, network, meaning, input_ports):
-        self._network, self._meaning, self._held = network, meaning, {}
+    def __init__(self, network: CompiledNetwork, meaning: Meaning, input_ports: Sequence[int]) -> None:
+        self._network, self._meaning = network, meaning
+        self._held: dict[int, tuple[str, str | None, np.ndarray]] = {}
         self._places = {buffer.id: buffer for buffer in network.intermediates}
         self._sizes = {buffer.id: buffer.size for buffer in [*network.intermediates, *network.outputs]}
         for buffer, port in zip(network.inputs, input_ports, strict=True):
@@ -45,12 +51,12 @@ class Memory:
                 if content.startswith(values):
                     self._held[number] = ("NHWC", None, labels)
 
-    def load(self, access):
+    def load(self, access: Access) -> np.ndarray:
         if access.buffer not in self._held:
             raise Miscompiled(f"buffer {access.buffer} is read before it is written, or after its memory is reused")
         return self._view(access)[access.box()]
 
-    def store(self, access, labels):
+    def store(self, access: Access, labels: np.ndarray) -> None:
         if labels.shape != access.shape:
             raise Miscompiled(f"a result of {labels.shape} is written as {access.shape}")
         if self._sizes.get(access.buffer, math.inf) < math.prod(access.whole):
@@ -61,15 +67,15 @@ class Memory:
         view[access.box(whole_cells=True)] = UNWRITTEN
         view[access.box()] = labels
 
-    def check_outputs(self, output_ports):
+    def check_outputs(self, output_ports: Sequence[int]) -> None:
         if sorted(output_ports) != list(range(len(self._meaning.outputs))):
             raise Miscompiled(f"the compiled outputs are the stage's {output_ports}")
         for buffer, port in zip(self._network.outputs, output_ports, strict=True):
             meant = self._meaning.outputs[port]
             if not np.array_equal(self.load(Access(buffer.id, "NHWC", meant.shape, (0,) * 4, meant.shape)), meant):
-                raise Miscompiled(f"output {port} holds the wrong values")
+                raise Miscompiled(f"output {port} holds the wrong values", self._meaning.output_names[port])
 
-    def _view(self, access):
+    def _view(self, access: Access) -> np.ndarray:
         layout, key, labels = self._held[access.buffer]
         if (layout, key) != (access.layout, access.key):
             raise Miscompiled(
@@ -79,7 +85,7 @@ class Memory:
             raise Miscompiled(f"buffer {access.buffer} holds {labels.shape} in {layout}, and is used as {access.whole}")
         return labels.reshape(access.whole)
 
-    def _forget_overlapping(self, number):
+    def _forget_overlapping(self, number: int) -> None:
         if (own := self._places.get(number)) is not None:
             for other in self._places.values():
                 if other is not own and other.offset < own.offset + own.size and own.offset < other.offset + other.size:

@@ -1,68 +1,83 @@
 """The steps that a TFLite stage asks of the NPU, and the labels that each must read."""
 
+from __future__ import annotations
+
 import hashlib
 import math
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 
-from graphfix.backends.tflite.graph import ACTIVATIONS, CONVOLUTIONS, POOLS, RESIZE
-from support.read_back.steps import FULL_RANGE, Clamp, Mce, Ple, differences, ple_step
+from graphfix.backends.base import StageError
+from graphfix.backends.ethos_n.read_back.steps import FULL_RANGE, Clamp, Mce, Ple, Shape, Step, differences, ple_step
+from graphfix.backends.tflite.graph import ACTIVATIONS, BILINEAR, CONVOLUTIONS, POOLS, RESIZE, Graph, Operator, Tensor
 
 UNWRITTEN = 0
 _WIDEST_UPSAMPLING_KERNEL = 7
 _SIGMOID_UNIT = math.log2(math.e) * 256
+_UPSAMPLING = {RESIZE: "NEAREST_NEIGHBOUR", BILINEAR: "BILINEAR"}
+
+_Digest = tuple[tuple[Shape, bytes], ...]
 
 
-class Miscompiled(AssertionError):
-    pass
+class Miscompiled(StageError):
+    """The compiled network is not the stage."""
 
 
 @dataclass(frozen=True)
 class _Meant:
-    step: object
-    shape: tuple
+    step: Step
+    shape: Shape
     first_label: int
-    origin: str
+    origin: Operator
 
 
-def _digest(*inputs):
-    return tuple((labels.shape, hashlib.sha1(np.ascontiguousarray(labels)).digest()) for labels in inputs)
+def _digest(*inputs: np.ndarray) -> _Digest:
+    return tuple((labels.shape, hashlib.sha1(np.ascontiguousarray(labels).data).digest()) for labels in inputs)
 
 
-def _labels(first, shape):
+def _labels(first: int, shape: Shape) -> np.ndarray:
     return np.arange(first, first + math.prod(shape), dtype=np.uint32).reshape(shape)
 
 
-def _copying(source, result, **fields):
+def _copying(source: Tensor, result: Tensor, **fields: Any) -> Mce:
     """The compiler copies with weights of 2 at a scale of 1/2."""
     step = Mce("depthwise", "uint8", (1, 1), (1, 1), (0, 0), "OFF", source.zero_point, result.zero_point, 0, 0.0)
     return replace(step, multiplier=source.params.scale / result.params.scale / 2, **fields)
 
 
 class Meaning:
-    def __init__(self, graph):
+    def __init__(self, graph: Graph) -> None:
         self._graph, self._next_label = graph, UNWRITTEN + 1
-        self._by_inputs, self._interleaved, self._origin = {}, {}, ""
-        self.constants = {}
+        self._by_inputs: dict[tuple[type, _Digest], list[_Meant]] = {}
+        self._interleaved: dict[_Digest, np.ndarray] = {}
+        self._matched: set[int] = set()
+        self.constants: dict[bytes, np.ndarray] = {}
         self._labels = {tensor: self._fresh(tensor.shape) for tensor in graph.inputs}
+        self.inputs = list(self._labels.values())
         for operator in graph.operators:
-            self._origin = f"{operator.code} for {operator.outputs[0].name}"
+            self._origin = operator
             self._add(operator)
-        self.inputs = [self._labels[tensor] for tensor in graph.inputs]
         self.outputs = [self._labels[tensor] for tensor in graph.outputs]
+        self.output_names = [tensor.name for tensor in graph.outputs]
+        self.last_matched = graph.operators[0].outputs[0].name
+        """The tensor that the replay has got to."""
         del self._labels
 
-    def run_mce(self, step, bounds, labels, shape, *, is_winograd=False):
+    def run_mce(
+        self, step: Mce, bounds: Shape, labels: np.ndarray, shape: Shape, *, is_winograd: bool = False
+    ) -> np.ndarray:
         """The labels of a compiled pass's result. Raises if no operator of the stage asks for that pass."""
         if step.stride != (1, 1):
             labels = self._interleaved.get(_digest(labels), labels[:, :0])
         is_copy = step.weights == "uint8" and step.upsample == "OFF" and step.multiplier == 0.5
         if not is_copy or step.input_zero_point != step.output_zero_point:
-            labels = self._match(step, [labels], shape, is_winograd)
+            labels = self._match(step, [labels], shape, is_winograd=is_winograd)
         return labels if bounds == FULL_RANGE else self._match(Clamp(bounds), [labels], labels.shape)
 
-    def run_ple(self, step, inputs, shape):
+    def run_ple(self, step: Ple, inputs: Sequence[np.ndarray], shape: Shape) -> np.ndarray:
         if step.kernel == "PASSTHROUGH":
             return inputs[0]
         if step.kernel == "INTERLEAVE_2X2_2_2":  # It lays an image out for a strided convolution.
@@ -71,42 +86,55 @@ class Meaning:
             return result
         return self._match(step, inputs, shape)
 
-    def _match(self, step, inputs, shape, is_winograd=False):
-        problems = []
-        for meant in self._by_inputs.get((type(step), _digest(*inputs)), ()):
+    def _match(
+        self, step: Step, inputs: Sequence[np.ndarray], shape: Shape, *, is_winograd: bool = False
+    ) -> np.ndarray:
+        def faults(meant: _Meant) -> list[str]:
             wanted = meant.step
-            if is_winograd:  # It works in pieces of 3.
+            if is_winograd and isinstance(wanted, Mce):  # It works in pieces of 3.
                 wanted = replace(wanted, kernel=tuple(n if n == 1 else -(-n // 3) * 3 for n in wanted.kernel))
-            found = differences(step, wanted) + [f"shape {shape}, not {meant.shape}"] * (tuple(shape) != meant.shape)
-            if not found:
-                return _labels(meant.first_label, shape)
-            problems.append((len(found), f"{meant.origin} is compiled with {'; '.join(found)}"))
-        raise Miscompiled(min(problems)[1] if problems else f"a pass reads the wrong values: {step}")
+            return differences(step, wanted) + ([] if shape == meant.shape else [f"shape {shape}, not {meant.shape}"])
 
-    def _fresh(self, shape):
+        def nearest(candidates: Sequence[_Meant]) -> _Meant | None:
+            return min(
+                candidates, key=lambda each: (len(faults(each)), each.first_label in self._matched), default=None
+            )
+
+        if meant := nearest(self._by_inputs.get((type(step), _digest(*inputs)), ())):
+            name = meant.origin.outputs[0].name
+            if found := faults(meant):
+                raise Miscompiled(f"{meant.origin.code} for {name} is compiled with {'; '.join(found)}", name)
+            self._matched.add(meant.first_label)
+            self.last_matched = name
+            return _labels(meant.first_label, shape)
+        alike = [each for (kind, _), group in self._by_inputs.items() if kind is type(step) for each in group]
+        meant = nearest([each for each in alike if not faults(each)])
+        raise Miscompiled(f"a pass reads the wrong values: {step}", meant.origin.outputs[0].name if meant else None)
+
+    def _fresh(self, shape: Shape) -> np.ndarray:
         self._next_label += math.prod(shape)
         return _labels(self._next_label - math.prod(shape), shape)
 
-    def _expect(self, step, inputs, shape):
+    def _expect(self, step: Step, inputs: Sequence[np.ndarray], shape: Shape) -> np.ndarray:
         """Steps that cannot be told apart get the same labels."""
         known = self._by_inputs.setdefault((type(step), _digest(*inputs)), [])
         for meant in known:
-            if meant.shape == tuple(shape) and not differences(step, meant.step):
+            if meant.shape == shape and not differences(step, meant.step):
                 return _labels(meant.first_label, shape)
-        known.append(_Meant(step, tuple(shape), self._next_label, self._origin))
+        known.append(_Meant(step, shape, self._next_label, self._origin))
         return self._fresh(shape)
 
-    def _clamp(self, labels, bounds):
+    def _clamp(self, labels: np.ndarray, bounds: Shape) -> np.ndarray:
         return labels if bounds == FULL_RANGE else self._expect(Clamp(bounds), [labels], labels.shape)
 
-    def _of(self, tensor):
+    def _of(self, tensor: Tensor) -> np.ndarray:
         if tensor.is_constant and tensor.values.tobytes() not in self.constants:
             self.constants[tensor.values.tobytes()] = self._fresh(tensor.shape)
         if tensor.is_constant:
             return self.constants[tensor.values.tobytes()].reshape(tensor.shape)
         return self._labels[tensor]
 
-    def _add(self, operator):
+    def _add(self, operator: Operator) -> None:
         if operator.code == "PAD":
             return
         source, result = self._graph.image_of(operator), operator.outputs[0]
@@ -122,7 +150,7 @@ class Meaning:
         else:
             self._labels[result] = self._clamp(self._compute(operator, source, labels), operator.clamp(result.params))
 
-    def _compute(self, operator, source, labels):
+    def _compute(self, operator: Operator, source: Tensor, labels: np.ndarray) -> np.ndarray:
         code, result = operator.code, operator.outputs[0]
         if code == "CONCATENATION":
             return np.concatenate(list(map(self._of, operator.inputs)), operator.axis)
@@ -132,17 +160,17 @@ class Meaning:
             return self._convolve(operator, source, labels)
         if code in POOLS:
             return self._pool(operator, labels)
-        if code == RESIZE:
-            return self._expect(_copying(source, result, upsample="NEAREST_NEIGHBOUR"), [labels], result.shape)
+        if code in _UPSAMPLING:
+            return self._expect(_copying(source, result, upsample=_UPSAMPLING[code]), [labels], result.shape)
         if code == "DEPTH_TO_SPACE":
-            step = _copying(source, result, operation="dense", kernel=(2, 2), pad=(1, 1), upsample="TRANSPOSE")
-            return self._expect(step, [labels], result.shape)
-        inputs = operator.inputs if code == "ADD" else [source]
+            spreading = _copying(source, result, operation="dense", kernel=(2, 2), pad=(1, 1), upsample="TRANSPOSE")
+            return self._expect(spreading, [labels], result.shape)
+        inputs = operator.inputs if code in ("ADD", "MUL") else [source]
         kernel, multipliers = _ple_kernel(operator, inputs)
         step = ple_step(kernel, [tensor.zero_point for tensor in inputs], result.zero_point, multipliers)
         return self._expect(step, list(map(self._of, inputs)), result.shape)
 
-    def _convolve(self, operator, source, labels):
+    def _convolve(self, operator: Operator, source: Tensor, labels: np.ndarray) -> np.ndarray:
         result, window = operator.outputs[0], self._graph.window(operator)
         step = Mce(
             operation="depthwise" if operator.code == "DEPTHWISE_CONV_2D" else "dense",
@@ -165,7 +193,7 @@ class Meaning:
                 step = replace(step, upsample="TRANSPOSE")
         return self._expect(step, [labels], result.shape)
 
-    def _pool(self, operator, labels):
+    def _pool(self, operator: Operator, labels: np.ndarray) -> np.ndarray:
         window, shape = self._graph.window(operator), operator.outputs[0].shape
         if operator.code == "AVERAGE_POOL_2D":
             is_mean = window.kernel == window.size and not any(window.pads)
@@ -182,11 +210,13 @@ class Meaning:
         return labels
 
 
-def _ple_kernel(operator, inputs):
+def _ple_kernel(operator: Operator, inputs: Sequence[Tensor]) -> tuple[str, list[float]]:
     result, scale = operator.outputs[0], inputs[0].params.scale
     ratios = [tensor.params.scale / result.params.scale for tensor in inputs]
     if operator.code == "ADD":
         return "ADDITION" if all(tensor.params == result.params for tensor in inputs) else "ADDITION_RESCALE", ratios
+    if operator.code == "MUL":
+        return "MULTIPLICATION", [ratios[0] * inputs[1].params.scale]
     if operator.code == "LEAKY_RELU":
         return "LEAKY_RELU", [ratios[0], ratios[0] * operator.options.alpha]
     if operator.code == "MEAN":

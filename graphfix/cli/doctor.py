@@ -1,0 +1,57 @@
+"""`graphfix doctor`: what the user's tools can do."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from graphfix.cli import option_flags
+from graphfix.cli.printing import say, warn
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "doctor",
+        help="find what your compilers can do",
+        description="Find the compilers. Put tiny networks through an Ethos-N tvmc or Arm's Support Library, and write "
+        "what it takes as a toolchain profile, for the --toolchain of `run` and `lint`.",
+        epilog="example: graphfix doctor --sdk /opt/ethos-n -o toolchain.json",
+    )
+    parser.add_argument(
+        "-o", "--output", type=Path, default=Path("toolchain.json"), metavar="FILE", help="(default: toolchain.json)"
+    )
+    option_flags.add_sdk_flag(parser)
+    option_flags.add_tvmc_flags(parser)
+    option_flags.add_variant_flags(parser)
+    parser.set_defaults(handler=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from graphfix.backends.child_process import command_line
+    from graphfix.cli.progress import progress_bar
+    from graphfix.driver import doctor
+
+    options = option_flags.options_from(args)
+    for program in doctor.programs():
+        say(f"{program.name:<16}{program.found or f'not found; it is needed for {program.use}'}")
+    doctor.check_output(args.output)
+    with progress_bar() as progress:
+        found = doctor.examine(options, progress)
+    if found is None:
+        say(f"{'Ethos-N':<16}not found; give --sdk or --tvmc, or set GRAPHFIX_SDK or GRAPHFIX_TVMC")
+        return 0
+    profile = found.profile
+    say(f"{'Ethos-N':<16}{found.compiler}, as --{profile.route}")
+    say(f"{'Driver stack':<16}{profile.release or 'unknown'}; builds get the rules of {profile.driver}")
+    for answer in found.answers:
+        if answer.refusal is not None:
+            say(f"  no            {answer.summary}: {answer.refusal}")
+        else:
+            unused = "" if answer.is_used else "; not used, since it is not known to keep its meaning there"
+            say(f"  yes           {answer.summary}{unused}")
+    for warning in found.warnings:
+        warn(warning)
+    doctor.save(profile, args.output)
+    say(f"Wrote {args.output}. Give it to run and lint as {command_line(['--toolchain', str(args.output)])}")
+    return 0

@@ -1,0 +1,61 @@
+"""The toolchain profile: what a user's Ethos-N compiler takes, as `graphfix doctor` writes it."""
+
+from __future__ import annotations
+
+import json
+import os
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal, get_args
+
+from graphfix.errors import GraphfixError
+
+FORMAT = "graphfix-toolchain"
+FORMAT_VERSION = 1
+Route = Literal["sdk", "tvmc"]
+
+SILU = "silu"
+PRODUCT = "product"
+BILINEAR_RESIZE = "bilinear-resize"
+DECONV_BY_CHANNEL = "per-channel-deconvolution"
+OBLONG_POOL = "oblong-max-pool"
+
+
+@dataclass(frozen=True)
+class ToolchainProfile:
+    route: Route
+    driver: str
+    """The tested release of Arm's driver stack whose rules apply."""
+    release: str | None = None
+    """The one that was found."""
+    forms: tuple[str, ...] = ()
+    """What it takes beyond upstream TVM 0.18. Those of a later graphfix are passed over."""
+
+    def to_json(self) -> str:
+        return json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(self)}, indent=1) + "\n"
+
+    @classmethod
+    def read(cls, path: str | os.PathLike[str]) -> ToolchainProfile:
+        try:
+            return cls._parse(json.loads(Path(path).read_bytes()))
+        except OSError as error:
+            raise GraphfixError(f"cannot read the toolchain profile {path}: {error.strerror}") from error
+        except (ValueError, RecursionError) as error:
+            raise GraphfixError(f"{path} is not valid JSON: {error}") from error
+        except GraphfixError as error:
+            raise GraphfixError(f"{path}: {error}") from error
+
+    @classmethod
+    def _parse(cls, content: Any) -> ToolchainProfile:
+        if not isinstance(content, dict) or content.get("format") != FORMAT:
+            raise GraphfixError("it is not a toolchain profile; `graphfix doctor` writes one")
+        if (version := content.get("format_version")) != FORMAT_VERSION:
+            raise GraphfixError(f"it has format version {version!r}; this graphfix reads {FORMAT_VERSION}")
+        route, driver, release, forms = (content.get(key) for key in ("route", "driver", "release", "forms"))
+        if route not in get_args(Route):
+            raise GraphfixError(f"its route is {route!r}, not one of {', '.join(get_args(Route))}")
+        if not isinstance(driver, str) or not isinstance(release, str | None):
+            raise GraphfixError('its driver and release must be text, such as "25.03"')
+        if not isinstance(forms, list) or not all(isinstance(form, str) for form in forms):
+            raise GraphfixError("its forms must be a list of names")
+        return cls(content["route"], driver, release, tuple(forms))
