@@ -19,7 +19,7 @@ from graphfix.linting.diagnose import Switches, diagnose
 from graphfix.linting.finding import Finding
 from graphfix.linting.model_rules import all_rules
 from graphfix.linting.selection import Selection
-from graphfix.passes import AttentionToConv, LowerBroadcast, SiluToLeakyRelu, StaticGates
+from graphfix.passes import AttentionToConv, SiluToLeakyRelu, SpreadGates, StaticGates
 from graphfix.targets import get_target, settled_options
 from graphfix.targets.base import Target
 from graphfix.targets.ethos_n.toolchain import profile_of
@@ -66,5 +66,5 @@ def _switches(options: Options) -> Switches:
         if getattr(options, option) == off:
             flags[pass_name], values[option] = f"{flag(option)} {on}", on
     if options.gates == "cpu" and PRODUCT in profile_of(options).forms:
-        flags[LowerBroadcast.name], values["gates"] = "--gates npu", "npu"
+        flags[SpreadGates.name], values["gates"] = "--gates npu", "npu"
     return Switches(flags, lambda: get_target(replace(options, **values)))

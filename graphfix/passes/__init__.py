@@ -26,6 +26,8 @@ from graphfix.passes.legalize.pad_channels import AlignChannels, PadConcatChanne
 from graphfix.passes.legalize.piecewise_linear import LowerPiecewiseLinear
 from graphfix.passes.legalize.plain_windows import UnpadDeconv, UnpadMaxPool
 from graphfix.passes.legalize.resize_to_deconv import ResizeToDeconv
+from graphfix.passes.legalize.respell_gated import RespellGated
+from graphfix.passes.legalize.spread_gates import SpreadGates
 from graphfix.passes.optimize.equalize_channels import EqualizeChannels
 from graphfix.passes.optimize.fold_affine import FoldAffine
 from graphfix.passes.optimize.fold_stem import FoldStem
@@ -57,8 +59,10 @@ __all__ = [
     "PruneChannels",
     "QLinearToQdq",
     "ResizeToDeconv",
+    "RespellGated",
     "SiluToLeakyRelu",
     "SinkLayout",
+    "SpreadGates",
     "StaticGates",
     "TraceMovement",
     "UnalignCorners",

@@ -57,6 +57,8 @@ def centre_gates(network: Network, ranges: Mapping[str, Range], *, only_silu: bo
         if maker is not None and bounds is not None and bounds[0] == 0 and bounds[1] < math.inf:
             maker.op, maker.inputs, maker.attrs = "Relu", maker.inputs[:1], {}
             high = bounds[1]
+        elif (conv := Convolution.of(maker)) and not conv.only_copies and gate is not operand:
+            pass  # It rounds anyway.
         elif gate is operand:
             gate = Builder(network, node).op("Identity", operand)
             node.inputs[1 if node.inputs[1] is operand else 0] = gate
@@ -125,9 +127,7 @@ def reach(product: Node, range_of: Callable[[Tensor], Range]) -> Range:
     """All that a product can be, with a margin."""
     (signal, gate), found = _operands(product), _pointwise(product)
     values, (low, high) = np.linspace(*range_of(signal), INT8_STEPS + 1)[:, None], range_of(gate)
-    maker = producer(before_spreading(gate))
-    before = producer(maker.inputs[0]) if maker is not None and maker.op == "Identity" else maker
-    if before is not None and before.op in ("Sigmoid", "Relu"):
+    if _is_never_negative(before_spreading(gate)):
         low = 0.0
     gates = [np.array(low), np.array(high)]
     if found is not None:
@@ -143,6 +143,17 @@ def reach(product: Node, range_of: Callable[[Tensor], Range]) -> Range:
     results = np.concatenate([(values * each).ravel() for each in gates] + [[0.0]])
     margin = _SLACK * float(np.ptp(results)) / INT8_STEPS
     return float(results.min()) - (margin if results.min() < 0 else 0), float(results.max()) + margin
+
+
+def _is_never_negative(tensor: Tensor) -> bool:
+    maker = producer(tensor)
+    if maker is None:
+        return False
+    conv = Convolution.of(maker)
+    is_factor = conv is not None and conv.weights[0].size == 1 and conv.weights.min() >= 0 and not conv.offsets.any()
+    if is_factor or maker.op == "Identity":
+        return _is_never_negative(maker.inputs[0])
+    return maker.op == "Sigmoid" or (clip_bounds(maker) or (-1, 0))[0] == 0
 
 
 def _operands(product: Node) -> tuple[Tensor, Tensor]:

@@ -14,6 +14,7 @@ from graphfix.errors import GraphfixError
 from graphfix.fitting.effects import Effect
 from graphfix.ir.cores import core_count
 from graphfix.ir.elementwise import evaluate
+from graphfix.ir.gates import before_spreading, is_product, signal_and_gate
 from graphfix.ir.movement import only_moves
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, Tensor, consumers, kind, producer
@@ -92,6 +93,9 @@ def choose_ranges(
     for name, factor in headroom(noises, whole, sample_count).items():
         ranges[name] = max(ranges[name][0] * factor, matters[name][0]), min(ranges[name][1] * factor, matters[name][1])
     for stage in stages:
+        if scheme.forms.products_wrap:  # Room in a gate's range would be taken from its product's.
+            gates = [before_spreading(signal_and_gate(node)[1]).name for node in filter(is_product, stage.nodes)]
+            ranges |= {name: distributions[name].range("minmax") for name in gates if name in distributions}
         ranges |= {name: distributions[name].range("mse", n) for name, n in scheme.rectified_levels(stage).items()}
     return ranges
 

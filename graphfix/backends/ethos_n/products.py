@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 
 from graphfix.backends.ethos_n.copies import copy, twin
-from graphfix.backends.tflite.graph import Graph, Operator, Tensor
+from graphfix.backends.tflite.graph import RESIZE, Graph, Operator, Tensor
 from graphfix.ir.quant_params import INT8_MAX, INT8_MIN, INT8_STEPS, QuantParams
 
 _LEVELS = np.arange(INT8_MIN, INT8_MAX + 1)
@@ -104,8 +104,8 @@ def _as_function_of(graph: Graph, tensor: Tensor, signal: Tensor) -> _Bounds | N
 
 
 def _is_pointwise(operator: Operator) -> bool:
-    if operator.code == "DEPTHWISE_CONV_2D" or (operator.code == "CONV_2D" and operator.weights.values.size == 1):
-        return operator.weights.shape[1:3] == (1, 1) and operator.sources[0].shape == operator.outputs[0].shape
+    if operator.code == "DEPTHWISE_CONV_2D" or (operator.code == "CONV_2D" and operator.weights.shape[3] == 1):
+        return operator.weights.shape[1:3] == (1, 1) and operator.sources[0].shape[:3] == operator.outputs[0].shape[:3]
     return operator.code == "LOGISTIC"
 
 
@@ -128,6 +128,9 @@ def _extremes(graph: Graph, tensor: Tensor) -> tuple[int, int]:
     maker = graph.producers.get(tensor)
     if maker is None:
         return INT8_MIN, INT8_MAX
+    if maker.code == "CONCATENATION":
+        parts = [_extremes(graph, part) for part in dict.fromkeys(maker.sources)]
+        return min(low for low, _ in parts), max(high for _, high in parts)
     if _only_repeats(maker):
         return _extremes(graph, graph.image_of(maker))
     if _is_pointwise(maker) and graph.image_of(maker) is maker.sources[0]:
@@ -143,4 +146,6 @@ def _only_repeats(operator: Operator) -> bool:
         gains = operator.weights.values * operator.weights.scales
         is_one_tap = (np.count_nonzero(gains, axis=(0, 1, 2)) == 1).all() and np.allclose(gains.sum(axis=(0, 1, 2)), 1)
         return bool(is_one_tap and not operator.bias.values.any() and operator.weights.shape[1:3] != (1, 1))
-    return operator.code == "RESIZE_NEAREST_NEIGHBOR"
+    return operator.code == RESIZE or (
+        operator.code == "QUANTIZE" and operator.sources[0].params == operator.outputs[0].params
+    )

@@ -13,21 +13,15 @@ from graphfix.passes.base import Fidelity, Rewrite
 
 @dataclass(frozen=True)
 class ExpandActivations(Rewrite):
-    """Write HardSwish, Mish, Gelu, Swish, Celu and Reciprocal with the operators of opset 11.
-
-    `only` names some of them, to leave the others.
-    """
+    """Write HardSwish, Mish, Gelu, Swish, Celu and Reciprocal with the operators of opset 11."""
 
     name = "expand-activations"
     fidelity = Fidelity.EXACT
     pattern = op(("HardSwish", "Mish", "Gelu", "Swish", "Celu", "Reciprocal"), "x")
     only_where_unsupported = True
-    only: tuple[str, ...] = ()
 
-    def rewrite(self, match: Match, build: Builder) -> Tensor | None:
+    def rewrite(self, match: Match, build: Builder) -> Tensor:
         x, node = match["x"], match.node
-        if self.only and node.op not in self.only:
-            return None
         alpha = node.attrs.get("alpha", 1.0)
         match node.op:
             case "Reciprocal":

@@ -10,8 +10,7 @@ import numpy as np
 
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution, crop, repeat_pixels
-from graphfix.ir.gates import before_spreading, is_product
-from graphfix.ir.nodes import Tensor, consumers, is_feature_map, kind
+from graphfix.ir.nodes import Tensor, is_feature_map, kind
 from graphfix.ir.pattern import Match, op
 from graphfix.ir.resizes import repeats_pixels
 from graphfix.passes.base import Context, Fidelity, Rewrite
@@ -48,8 +47,6 @@ class ResizeToDeconv(Rewrite):
         node, image = match.node, match["x"]
         if node.attrs.get("mode", "nearest") != "nearest" or not is_feature_map(image):
             return None
-        if repeats_pixels(node, 2) and not match.broken_rules(node) and _spreads_a_pixel(node.outputs[0]):
-            return None
         doublings = next((count for count in _DOUBLINGS if repeats_pixels(node, 2**count)), None)
         if doublings is None:
             match.decline("it does not repeat each pixel 2, 4, 8, 16 or 32 times on both axes")
@@ -66,13 +63,3 @@ class ResizeToDeconv(Rewrite):
                 copies = np.eye(image.shape[1], dtype=np.float32)[:, :, None, None] * np.ones((2, 2), np.float32)
                 image = Convolution(copies, strides=(2, 2), transposed=True).apply(build, image)
         return crop(build, image, [0, 0, image.shape[2] - height, image.shape[3] - width])
-
-
-def _spreads_a_pixel(result: Tensor) -> bool:
-    """For a product. As a deconvolution, each doubling of a gate would need the square of its channels in weights."""
-    gate = before_spreading(result)
-    while list(gate.shape[2:]) == [1, 1] and before_spreading(result) is gate and (readers := consumers(result)):
-        if any(map(is_product, readers)):
-            return True
-        result = readers[0].outputs[0]
-    return False

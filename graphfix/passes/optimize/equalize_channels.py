@@ -13,7 +13,7 @@ from graphfix.ir.network import Network, Remedy
 from graphfix.ir.nodes import Tensor, consumers, element_count, producer, variables
 from graphfix.ir.quant_params import outlier_limit
 from graphfix.passes.base import Context, Fidelity, Pass
-from graphfix.passes.optimize.gain_classes import GainClasses, apply_gains, constant_factor, makes_any_gain
+from graphfix.passes.optimize.gain_classes import GainClasses, apply_gains, constant_factor, makes_any_gain, small_gate
 from graphfix.passes.optimize.gated_activations import open_gates
 
 _SAMPLES, _MACS = (24, 512), 1e11
@@ -26,7 +26,9 @@ _MARGIN, _ENOUGH_SAMPLES = 0.15, 64
 """With fewer, a channel before a ReLU is left this share of its whole span, times the log of the shortfall."""
 _LEAST_DEPTH = 0.3
 """The least share of the range above zero that is kept below it."""
-_LARGEST_GAIN = 1e4
+_GATE_MARGIN = 1.3
+"""Over the widest that a gate was seen to open."""
+_LARGEST_GAIN, _LARGEST_GATE_GAIN = 1e4, 16
 _LEAST_USEFUL_RATIO = 2.0
 
 
@@ -36,11 +38,13 @@ class EqualizeChannels(Pass):
 
     It works through ReLUs, adds, splits, concats, shuffles, pools and squeeze-excite, on the NPU or the CPU. Where the
     target keeps a SiLU or a hard-swish exact and int8 would harm it, its gate gets an input of its own, so that a gain
-    passes through that too. It needs data. A model that came with scales is left alone.
+    passes through that too. It needs data. A model that came with scales is left alone. `fills_gates` is for
+    squeeze-excite on the NPU: it scales a gate's channels so that all open equally wide.
     """
 
     name = "equalize-channels"
     fidelity = Fidelity.EXACT
+    fills_gates: bool = False
 
     def apply(self, context: Context) -> None:
         network = context.network
@@ -53,6 +57,8 @@ class EqualizeChannels(Pass):
             return
         gains = _equalizing(context, classes, free)
         _cancel_factors(network, classes, gains)
+        if self.fills_gates:
+            _fill_gates(context, classes, gains)
         by_tensor = {name: gains[labels] for name, labels in free.items() if (gains[labels] != 1).any()}
         for node in filter(makes_any_gain, network.nodes):
             if (
@@ -151,3 +157,19 @@ def _cancel_factors(network: Network, classes: GainClasses, gains: np.ndarray) -
         before, after = (classes.labels[tensor.name] for tensor in (variables(node)[0], node.outputs[0]))
         if classes.is_fixed[before].all() and not classes.is_fixed[after].any():
             gains[after] = 1 / factor
+
+
+def _fill_gates(context: Context, classes: GainClasses, gains: np.ndarray) -> None:
+    """On the NPU, a product's range is that of its signal times that of its gate."""
+    from graphfix.ir.runtime import observe
+
+    network = context.network
+    gated = [(node, gate) for node in network.nodes if (gate := small_gate(context, node))]
+    samples = affordable(context.samples, network, _MACS, *_SAMPLES)
+    seen = list(observe(network, [gate.name for _, gate in gated], samples)) if gated else []
+    for node, gate in gated:
+        signal = next(tensor for tensor in node.inputs if tensor is not gate)
+        before, after = classes.labels[signal.name], classes.labels[node.outputs[0].name]
+        peaks = np.max([np.abs(values[gate.name]).ravel() for values in seen], axis=0)
+        if not classes.is_fixed[after].any() and 0 < peaks.max() < np.inf:
+            gains[after] = gains[before] / (_GATE_MARGIN * peaks / peaks.max()).clip(1 / _LARGEST_GATE_GAIN, 1)

@@ -56,7 +56,7 @@ class GainClasses:
         for node in network.nodes:
             start(node.outputs)
             carried = _carried_operands(node)
-            if gate := _small_gate_on_the_cpu(context, node):
+            if gate := small_gate(context, node):
                 fixed.append(gate)
             elif carried:
                 results = np.concatenate([labels[tensor.name] for tensor in node.outputs[: _parts(node)]])
@@ -83,8 +83,11 @@ def makes_any_gain(node: Node) -> bool:
     return constant_factor(node) is not None if conv is None else not conv.only_copies
 
 
-def _small_gate_on_the_cpu(context: Context, node: Node) -> Tensor | None:
-    """One number a channel, as in squeeze-excite. A factor on it costs nothing, and gives the product any gain."""
+def small_gate(context: Context, node: Node) -> Tensor | None:
+    """One number a channel, as in squeeze-excite, that the target does not multiply by as it is.
+
+    A factor on it costs next to nothing, and gives the product any gain.
+    """
     if kind(node) != "Mul" or len(variables(node)) != 2 or role(node) is Role.OPAQUE or context.is_supported(node):
         return None
     gate, image = sorted(node.inputs, key=element_count)
@@ -143,7 +146,7 @@ def apply_gains(context: Context, gains: Mapping[str, np.ndarray]) -> None:
 
 
 def _rebuilt(context: Context, node: Node, inputs: list[Tensor], gains: Mapping[str, np.ndarray]) -> list[Tensor]:
-    build, gate = Builder(context.network, node), _small_gate_on_the_cpu(context, node)
+    build, gate = Builder(context.network, node), small_gate(context, node)
     source, result = next(tensor for tensor in variables(node) if tensor is not gate), node.outputs[0]
     before, after = (gains.get(tensor.name, np.ones(tensor.shape[1])) for tensor in (source, result))
     place = next(index for index, tensor in enumerate(node.inputs) if tensor is source)

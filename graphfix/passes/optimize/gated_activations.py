@@ -45,19 +45,14 @@ def _noise(effect: Effect, spans: float | np.ndarray) -> float:
 
 
 def _can_open(site: Activation) -> bool:
-    """The last is hard-swish as x * clip(x + 3, 0, 6)."""
-    return [node.op for node in site.nodes] in (["Sigmoid", "Mul"], ["HardSwish"], ["Add", "Clip", "Mul"])
+    return [node.op for node in site.nodes] in (["Sigmoid", "Mul"], ["HardSwish"])
+
+
+def _opened(build: Builder, site: Activation) -> Tensor:
+    if len(site.nodes) > 1:
+        return _opened_silu(build, site.source)
+    return build.op("Mul", site.source, build.op("Clip", build.affine(site.source, 1 / 6, 0.5), 0.0, 1.0))
 
 
 def _opened_silu(build: Builder, x: Tensor) -> Tensor:
     return build.op("Mul", x, build.op("Sigmoid", build.op("Mul", x, 1.0)))
-
-
-def _opened(build: Builder, site: Activation) -> Tensor:
-    if len(site.nodes) == 1:
-        return build.op("Mul", site.source, build.op("Clip", build.affine(site.source, 1 / 6, 0.5), 0.0, 1.0))
-    renamed = {site.source.name: build.op("Mul", site.source, 1.0)}
-    for node in site.nodes[:-1]:
-        renamed[node.outputs[0].name] = build.like(node, *(renamed.get(t.name, t) for t in node.inputs))[0]
-    product = site.nodes[-1]
-    return build.like(product, *(t if t is site.source else renamed.get(t.name, t) for t in product.inputs))[0]

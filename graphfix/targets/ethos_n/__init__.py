@@ -52,19 +52,19 @@ def _passes(options: Options, variant: Variant) -> list[Pass]:
     steps: list[Pass | None] = [
         *common.attention(options),
         passes.StaticGates() if options.gates == "static" else None,
-        passes.LowerBroadcast(gates=options.gates == "npu"),
+        passes.LowerBroadcast(),
         passes.UnalignCorners(),
         passes.TraceMovement(),
         passes.FoldPad(),
         *common.compression(options, limits.CHANNEL_MULTIPLE),
         # Fitted once the approximations above are in place, so that it makes up for them too.
         common.activations(options, keep_supported=SILU not in forms and PRODUCT not in forms),
-        passes.ExpandActivations(only=("HardSwish", "Swish")) if PRODUCT in forms else None,
+        passes.RespellGated() if PRODUCT in forms else None,
         passes.LowerPiecewiseLinear(),
         passes.LowerAveragePool(limits.KERNEL_SIZES),
         passes.FoldAffine(),
         passes.FoldGather(),
-        passes.EqualizeChannels(),
+        passes.EqualizeChannels(fills_gates=options.gates == "npu"),
         passes.LowerResize(),
         passes.ResizeToDeconv(options.resize, options.choices.resizes),
         passes.LowerMaxPool(limits.WIDEST_3X3_POOL_INPUT),
@@ -75,5 +75,7 @@ def _passes(options: Options, variant: Variant) -> list[Pass]:
         None if variant.is_cascading else passes.PadConcatChannels(limits.CHANNEL_MULTIPLE),
         # Again, since the lowerings above made convolutions that can take in what was left.
         passes.FoldAffine(),
+        # Last, so that no pass moves a gate's arithmetic to where it is large.
+        passes.SpreadGates() if options.gates == "npu" else None,
     ]
     return [step for step in steps if step is not None]

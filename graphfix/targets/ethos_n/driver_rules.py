@@ -240,7 +240,7 @@ def driver_rules(variant: Variant, *, spreads_gates: bool = False) -> list[Rule]
               f"Driver 25.03 pads height and width with up to {_WIDEST_PAD} zeros a side."),
         _rule("EN401", "unaligned-channels", ("Concat", "Split"), partial(_alignment, variant), "pad-concat-channels",
               f"With driver 23.02, each part of a Concat or Split has a multiple of {CHANNEL_MULTIPLE} channels."),
-        _rule("EN402", "broadcast", ("Add", "Mul"), _broadcast, "lower-broadcast" if spreads_gates else "static-gates",
+        _rule("EN402", "broadcast", ("Add", "Mul"), _broadcast, "spread-gates" if spreads_gates else "static-gates",
 
               "Two computed operands have the same shape; squeeze-excite breaks this."),
         _rule("EN403", "leaky-slope", ("LeakyRelu",), _leaky_slope, "lower-piecewise-linear",

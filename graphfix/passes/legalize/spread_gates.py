@@ -1,0 +1,65 @@
+"""Brings a gate to the size of what it multiplies, since the NPU stretches no axis by itself."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphfix.ir.builder import Builder
+from graphfix.ir.convolution import Convolution, repeat_pixels
+from graphfix.ir.gates import is_product
+from graphfix.ir.nodes import Tensor, is_feature_map, kind, producer
+from graphfix.ir.pattern import Match, op
+from graphfix.passes.base import Fidelity, Rewrite
+from graphfix.passes.legalize.lower_broadcast import stretched, stretches_to
+
+
+@dataclass(frozen=True)
+class SpreadGates(Rewrite):
+    """Repeat a gate's values to full size, for an NPU that multiplies tensors of equal shapes.
+
+    A gate of one pixel, as in squeeze-excite, is doubled by resizes, which stay in the NPU's own memory. Any other is
+    stretched as `lower-broadcast` does it.
+    """
+
+    name = "spread-gates"
+    fidelity = Fidelity.EXACT
+    pattern = op("Mul", "x")
+
+    def rewrite(self, match: Match, build: Builder) -> Tensor | None:
+        node, result = match.node, match.node.outputs[0]
+        if not is_product(node) or not all(map(is_feature_map, [*node.inputs, result])):
+            return None
+        operands = [_unexpanded(tensor, result) for tensor in node.inputs]
+        if all(tensor.shape == result.shape for tensor in operands):
+            return None
+        if not all(stretches_to(tensor, result) for tensor in operands):
+            match.decline("it stretches the batch")
+        return build.op("Mul", *(_spread(build, tensor, result) for tensor in operands))
+
+
+def _unexpanded(tensor: Tensor, result: Tensor) -> Tensor:
+    maker = producer(tensor)
+    if maker is None or kind(maker) not in ("Expand", "Tile") or not is_feature_map(maker.inputs[0]):
+        return tensor
+    return maker.inputs[0] if tensor.shape == result.shape and stretches_to(maker.inputs[0], result) else tensor
+
+
+def _spread(build: Builder, image: Tensor, like: Tensor) -> Tensor:
+    if list(image.shape[2:]) == [1, 1]:
+        image = _doubled_to(build, image, *like.shape[2:])
+    return stretched(build, image, like)
+
+
+def _doubled_to(build: Builder, pixel: Tensor, height: int, width: int) -> Tensor:
+    """A doubling gives two even sides or two odd ones, of at least 2. A convolution drops a line that is left over."""
+    if height == width == 1:
+        return pixel
+    half = -(-height // 2), -(-width // 2)
+    size = (height, width) if height % 2 == width % 2 and min(height, width) > 1 else (2 * half[0], 2 * half[1])
+    image = repeat_pixels(build, _doubled_to(build, pixel, *half), size)
+    if size == (height, width):
+        return image
+    pads = (0, 0, height - size[0] + 1, width - size[1] + 1)
+    return Convolution.depthwise(np.array([[1, 0], [0, 0]]), image.shape[1], pads=pads).apply(build, image)
