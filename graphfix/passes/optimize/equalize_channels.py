@@ -167,9 +167,13 @@ def _fill_gates(context: Context, classes: GainClasses, gains: np.ndarray) -> No
     gated = [(node, gate) for node in network.nodes if (gate := small_gate(context, node))]
     samples = affordable(context.samples, network, _MACS, *_SAMPLES)
     seen = list(observe(network, [gate.name for _, gate in gated], samples)) if gated else []
+    is_taken = classes.is_fixed.copy()  # The gains of a sum were chosen for all of its terms.
+    for node in network.nodes:
+        if node.op in ("Add", "Sub", "Sum") and len(variables(node)) > 1:
+            is_taken[classes.labels.get(node.outputs[0].name, [])] = True
     for node, gate in gated:
         signal = next(tensor for tensor in node.inputs if tensor is not gate)
         before, after = classes.labels[signal.name], classes.labels[node.outputs[0].name]
         peaks = np.max([np.abs(values[gate.name]).ravel() for values in seen], axis=0)
-        if not classes.is_fixed[after].any() and 0 < peaks.max() < np.inf:
+        if not is_taken[after].any() and 0 < peaks.max() < np.inf:
             gains[after] = gains[before] / (_GATE_MARGIN * peaks / peaks.max()).clip(1 / _LARGEST_GATE_GAIN, 1)
