@@ -13,9 +13,10 @@ from graphfix.fitting.activations.distribution import Points
 from graphfix.fitting.activations.hinge import Hinge
 from graphfix.fitting.activations.pieces import MOST_PIECES, Pieces, fit_pieces
 from graphfix.fitting.effects import Effect
-from graphfix.ir.activations import Activation
+from graphfix.ir.activations import Activation, smooth_activations
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
+from graphfix.ir.gates import is_product
 from graphfix.ir.network import Network, Provenance, upstream
 from graphfix.ir.nodes import Node, Tensor, consumers, parameter_count, producer
 from graphfix.ir.quant_params import INT8_STEPS
@@ -25,6 +26,8 @@ from graphfix.passes.trials import zero_weights
 
 _PRICE_OF_THE_CYCLES = 0.16
 """The effect that must be removed to double the network's cycles."""
+_CYCLES_OF_A_GATE = 150_000
+"""Taken for the trip to the CPU, or the spreading, which is part of a frame's time too."""
 _PRICE_OF_A_WEIGHT = 8e-9
 _LEAST_GAIN = 5e-5
 _LANES = 16
@@ -40,6 +43,9 @@ class Widening:
     def __init__(self, context: Context) -> None:
         self._context, network = context, context.network
         cycles = context.cost(network.extract(list(filter(context.is_supported, network.nodes))))
+        in_activations = {node.name for site in smooth_activations(network) for node in site.nodes}
+        gates = [node for node in network.nodes if is_product(node) and node.name not in in_activations]
+        cycles += _CYCLES_OF_A_GATE * sum(not context.is_supported(node) for node in gates)
         self._price_of_a_cycle = _PRICE_OF_THE_CYCLES / max(cycles, 1)
 
     def pieces(self, site: Activation, points: Points, effect: Effect, hinge: Hinge, loss: float) -> Pieces | None:

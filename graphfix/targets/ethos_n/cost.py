@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from graphfix.backends.ethos_n.variant import Variant
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Node, Tensor, clip_bounds, split_operands, variables
+from graphfix.ir.nodes import Node, Tensor, clip_bounds, kind, producer, split_operands, variables
 from graphfix.ir.windows import Window
 from graphfix.targets.base import Cost
 
@@ -22,18 +22,28 @@ _SHORTEST_STRIPE = 2500
 _MACS_PER_GROUP = 8
 _CYCLES_PER_PATCH = {
     **{"copy": 6, "interleave": 13, "Add": 35, "LeakyRelu": 37, "Sigmoid": 41, "Tanh": 41, "GlobalAveragePool": 37},
-    **{"AveragePool": 97, "MaxPool": 37, "MaxPool 2x2": 13, "MaxPool 1-D": 40, "Mul": 0},
+    **{"AveragePool": 97, "MaxPool": 37, "MaxPool 2x2": 13, "MaxPool 1-D": 40, "Mul": 35},
 }
-"""A patch is 4x4 pixels of one channel on each PLE lane."""
+"""A patch is 4x4 pixels of one channel on each PLE lane. Arm's table has no Mul, so that is as an Add."""
 
 # Fitted, on the networks that docs/speed.md names.
-_PATCH_OVERHEAD = {"copy": 7.0, "interleave": 2.4, "Add": 10.0}
+_PATCH_OVERHEAD = {"copy": 7.0, "interleave": 2.4, "Add": 10.0, "Mul": 5.0}
 _OTHER_PATCH_OVERHEAD = 9.0
-_PASS_OVERHEAD = 1600
-_DECONV_SLOWDOWN = 3
 _PACKED_WEIGHT = 0.88
 _SHARED_SRAM_SHARE = 0.45
 """The largest map with several readers that stays in SRAM."""
+
+
+@dataclass(frozen=True)
+class Overheads:
+    """Fitted too. They are a value so that an earlier release's choices can be made again."""
+
+    for_work: int = 1500
+    """It is hidden in a pass that takes less than the shortest stripe."""
+    for_dram: int = 1000
+    """The wait for the first stripe of an input from DRAM, and again for the last stripe of a result."""
+    for_any_pass: int = 0
+    deconv_factor: int = 1
 
 
 @dataclass
@@ -48,13 +58,13 @@ class _Pass:
     """What the PLE works on, if not the result."""
 
 
-def estimate(variant: Variant, network: Network) -> dict[str, Cost]:
-    return _Estimate(variant, network).costs
+def estimate(variant: Variant, network: Network, overheads: Overheads | None = None) -> dict[str, Cost]:
+    return _Estimate(variant, network, overheads or Overheads()).costs
 
 
 class _Estimate:
-    def __init__(self, variant: Variant, network: Network) -> None:
-        self._variant, self._network = variant, network
+    def __init__(self, variant: Variant, network: Network, overheads: Overheads) -> None:
+        self._variant, self._network, self._overheads = variant, network, overheads
         self.costs = {node.name: Cost(0, 0) for node in network.nodes}
         self._passes: list[_Pass] = []
         self._writers: dict[str, _Pass] = {}
@@ -77,20 +87,36 @@ class _Estimate:
         source, result = variables(node)[0], node.outputs[0]
         if conv := Convolution.of(node):
             self._convolve(node, conv)
-        elif node.op == "Transpose" or (clip_bounds(node) and self._open_pass(source)):
+        elif node.op == "Transpose" or (clip_bounds(node) and self._takes_clip(source)):
             self._stored[result.name] = self._bytes_of(source)
         elif node.op == "Concat":
             self._concatenate(node)
         elif node.op in ("Split", "Reshape"):
             return  # Their readers take the bytes from DRAM.
+        elif node.op == "DepthToSpace":  # A dense deconvolution.
+            cycles = self._dense_cycles(source.shape[1], result, taps=4)
+            self._start(_Pass(node, [source], result, cycles, 4 * result.shape[1]))
         elif len(variables(node)) == 2:
-            self._start(_Pass(node, variables(node), result, kernel=node.op))
+            operands = [self._centred(node, tensor) for tensor in variables(node)]
+            self._start(_Pass(node, operands, result, kernel=node.op))
         elif node.op.endswith("Pool"):
             self._pool(node)
         elif node.op in _CYCLES_PER_PATCH and split_operands(node) is None:
             self._on_ple(node, node.op, source, result)
         else:  # Resizes, requantization and constant arithmetic are depthwise convolutions.
             self._start(_Pass(node, [source], result, self._depthwise_cycles(result, 1)))
+
+    def _centred(self, node: Node, operand: Tensor) -> Tensor:
+        """A sigmoid's values are most often copied to another scale before a product."""
+        if node.op != "Mul" or kind(producer(operand)) != "Sigmoid":
+            return operand
+        centred = _like(operand, node)
+        self._start(_Pass(node, [operand], centred, self._depthwise_cycles(operand, 1)))
+        return centred
+
+    def _takes_clip(self, tensor: Tensor) -> bool:
+        writer = self._open_pass(tensor)
+        return writer is not None and writer.owner.op != "DepthToSpace"
 
     def _start(self, new: _Pass) -> None:
         new.reads = list(map(self._bytes_of, new.reads))
@@ -136,12 +162,15 @@ class _Estimate:
             if not is_strided and not conv.transposed:  # Winograd, by 3x3 or 1x3 pieces, if that is faster.
                 pieces = math.prod(-(-side // 3) for side in conv.kernel)
                 taps = min(taps, pieces * (4 if min(conv.kernel) > 1 else 2))
-            taps *= _DECONV_SLOWDOWN if conv.transposed else 1
-            variant = self._variant
-            groups = -(-conv.weights.shape[1] // variant.sram_banks) * -(-conv.output_count // variant.output_groups)
-            cycles = taps * groups * _up(result.shape[2], 4) * _up(result.shape[3], 2) / _MACS_PER_GROUP
+            taps *= self._overheads.deconv_factor if conv.transposed else 1
+            cycles = self._dense_cycles(conv.weights.shape[1], result, taps)
         stored = conv.output_count * taps if conv.only_copies else conv.weights.size * _PACKED_WEIGHT
         self._start(_Pass(node, [source], result, cycles, stored))
+
+    def _dense_cycles(self, inputs: int, result: Tensor, taps: float) -> float:
+        _, outputs, height, width = result.shape
+        groups = -(-inputs // self._variant.sram_banks) * -(-outputs // self._variant.output_groups)
+        return taps * groups * _up(height, 4) * _up(width, 2) / _MACS_PER_GROUP
 
     def _depthwise_cycles(self, result: Tensor, taps: float) -> float:
         _, channels, height, width = result.shape
@@ -173,11 +202,12 @@ class _Estimate:
         ple = patches * (_CYCLES_PER_PATCH[each.kernel] + _PATCH_OVERHEAD.get(each.kernel, _OTHER_PATCH_OVERHEAD))
         read = sum(self._traffic(tensor) for tensor in each.reads)
         written = self._traffic(each.result)
-        waits = _PASS_OVERHEAD
+        waits = self._overheads.for_any_pass + self._overheads.for_dram * (bool(read) + bool(written))
         if each.mce:  # The first weights must arrive before it starts.
             waits += _SHORTEST_STRIPE
         dma = max(read + each.weight_bytes, written) / _DMA_BYTES_PER_CYCLE
-        return waits + max(each.mce, ple, dma, _SHORTEST_STRIPE), read + written + each.weight_bytes
+        work = max(each.mce, ple, dma) + self._overheads.for_work
+        return waits + max(work, _SHORTEST_STRIPE), read + written + each.weight_bytes
 
     def _traffic(self, tensor: Tensor) -> int:
         if tensor.name not in self._in_dram:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import math
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import partial
 
 from graphfix.backends.ethos_n import TVM_FORMS
 from graphfix.backends.tflite.backend import TfliteBackend
@@ -20,6 +21,7 @@ from graphfix.passes.base import Context, Pass
 from graphfix.passes.optimize.fold_stem import FoldStemIfFaster
 from graphfix.targets import base_target
 from graphfix.targets.base import Target
+from graphfix.targets.ethos_n.cost import Overheads, estimate
 from graphfix.targets.first_release.equalize_channels import FirstEqualization
 
 
@@ -34,6 +36,9 @@ def as_first_released(target: Target) -> Target:
         backend = replace(backend, by_effect=False)
     if isinstance(backend, VelaBackend):  # It shared TVM's workarounds.
         backend = replace(backend, forms=replace(TVM_FORMS, deconvs_by_channel=backend.forms.deconvs_by_channel))
+    if isinstance(target.cost_model, partial) and target.cost_model.func is estimate:  # Separable layers go by it.
+        overheads = Overheads(for_work=0, for_dram=0, for_any_pass=1600, deconv_factor=3)
+        target = replace(target, cost_model=partial(target.cost_model, overheads=overheads))
     return replace(target, prepare=as_then(target.prepare), passes=as_then(target.passes), backend=backend)
 
 
