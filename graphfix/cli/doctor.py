@@ -42,7 +42,7 @@ def run(args: argparse.Namespace) -> int:
         say(f"{'Ethos-N':<16}not found; give --sdk or --tvmc, or set GRAPHFIX_SDK or GRAPHFIX_TVMC")
         return 0
     profile = found.profile
-    say(f"{'Ethos-N':<16}{found.compiler}, as --{profile.route}")
+    say(f"{'Ethos-N':<16}{found.location}, as --{profile.route}")
     say(f"{'Driver stack':<16}{profile.release or 'unknown'}; builds get the rules of {profile.driver}")
     for answer in found.answers:
         if answer.refusal is not None:

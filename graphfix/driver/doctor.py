@@ -46,7 +46,7 @@ class Answer:
 
 @dataclass(frozen=True)
 class Examination:
-    compiler: str
+    location: str
     profile: ToolchainProfile
     answers: list[Answer]
     warnings: list[str]

@@ -9,10 +9,10 @@ import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
 from graphfix import GraphfixError
-from graphfix.backends.tflite.graph import CONVOLUTIONS, POOLS, RESIZE, Graph
+from graphfix.backends.tflite.graph import BILINEAR, CONVOLUTIONS, POOLS, RESIZE, Graph
 from graphfix.backends.tflite.simulator import Simulator
 
-_KEEP_QPARAMS = (*POOLS, RESIZE, "CONCATENATION", "SPLIT_V", "RESHAPE", "PAD", "MEAN", "DEPTH_TO_SPACE")
+_KEEP_QPARAMS = (*POOLS, RESIZE, BILINEAR, "CONCATENATION", "SPLIT_V", "RESHAPE", "PAD", "MEAN", "DEPTH_TO_SPACE")
 _HAVE_FIXED_QPARAMS = ("LOGISTIC", "TANH")
 _ZERO_POINT_STEP, _SCALE_FACTOR = 23, np.float32(1.25)
 

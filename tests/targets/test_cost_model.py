@@ -1,11 +1,10 @@
 """The Ethos-N78 cost model against figures from Arm's 25.03 compiler."""
 
 import pytest
+from support.direct_forms import SDK_25_03
 from support.rewriting import plan
 
 from graphfix import Options
-from graphfix.ir.convert import from_onnx
-from graphfix.ir.normalize import normalize
 from graphfix.targets import get_target
 from models.builders import BUILDERS
 
@@ -22,16 +21,16 @@ def cycles(model, **options):
 
 
 def test_yolo11n_variants_are_near_arms_estimates_and_in_their_order(yolo):
-    exact = from_onnx(normalize(plan(yolo, driver="25.03", silu="keep", resize="keep").model))
     own = [
         cycles(yolo, silu="clip", resize="keep"),
         cycles(yolo, resize="keep"),
         cycles(yolo, resize="deconv"),
-        TARGET.cost(exact),
+        cycles(yolo, toolchain=SDK_25_03, resize="keep"),
     ]
     assert own == sorted(set(own))
     # Arm's, for these as they are written: with a scale for each tensor, and a copy for each zero-point move.
-    assert own == pytest.approx([3.66e6, 5.54e6, 5.68e6, 7.55e6], rel=0.15)
+    # The last has exact SiLU, with each product charged as a rescaling add.
+    assert own == pytest.approx([3.66e6, 5.54e6, 5.68e6, 9.60e6], rel=0.15)
 
 
 def test_a_smaller_part_is_slower(yolo):

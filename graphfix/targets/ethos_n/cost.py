@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from graphfix.backends.ethos_n.variant import Variant
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Node, Tensor, clip_bounds, kind, producer, split_operands, variables
+from graphfix.ir.nodes import Node, Tensor, clip_bounds, split_operands, variables
 from graphfix.ir.windows import Window
 from graphfix.targets.base import Cost
 
@@ -97,22 +97,13 @@ class _Estimate:
             cycles = self._dense_cycles(source.shape[1], result, taps=4)
             self._start(_Pass(node, [source], result, cycles, 4 * result.shape[1]))
         elif len(variables(node)) == 2:
-            operands = [self._centred(node, tensor) for tensor in variables(node)]
-            self._start(_Pass(node, operands, result, kernel=node.op))
+            self._start(_Pass(node, variables(node), result, kernel=node.op))
         elif node.op.endswith("Pool"):
             self._pool(node)
         elif node.op in _CYCLES_PER_PATCH and split_operands(node) is None:
             self._on_ple(node, node.op, source, result)
         else:  # Resizes, requantization and constant arithmetic are depthwise convolutions.
             self._start(_Pass(node, [source], result, self._depthwise_cycles(result, 1)))
-
-    def _centred(self, node: Node, operand: Tensor) -> Tensor:
-        """A sigmoid's values are most often copied to another scale before a product."""
-        if node.op != "Mul" or kind(producer(operand)) != "Sigmoid":
-            return operand
-        centred = _like(operand, node)
-        self._start(_Pass(node, [operand], centred, self._depthwise_cycles(operand, 1)))
-        return centred
 
     def _takes_clip(self, tensor: Tensor) -> bool:
         writer = self._open_pass(tensor)

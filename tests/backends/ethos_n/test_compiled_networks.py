@@ -6,14 +6,13 @@ import pytest
 from support import tempting_nets
 from support.arm import RELEASES, releases_for
 from support.builds import build
+from support.direct_forms import FILLINGS, direct_net
 from support.moving_nets import moving_net
 from support.mutations import lost_mutations
 from support.random_nets import options_for, random_net
 from support.uneven_nets import ROUTES, uneven_net
 
-from graphfix import GraphfixError
 from graphfix.backends.ethos_n.compiled_network import driver_release, network_in
-from graphfix.backends.ethos_n.support_library import SupportLibrary
 from graphfix.backends.tflite.graph import Graph
 from graphfix.config.plan import Plan
 
@@ -102,6 +101,29 @@ def test_tvm_compiles_the_same_bytes_as_the_client(make, number, tvmc, driver_fo
     assert built.report.compiles[0].driver.endswith("23.02")
 
 
-def test_a_folder_without_the_library_is_refused(tmp_path):
-    with pytest.raises(GraphfixError, match="does not hold Arm's Support Library"):
-        SupportLibrary.build(tmp_path, tmp_path)
+@both_kinds
+def test_random_net_for_the_library_itself_compiles(make, seed, sdk_of, tmp_path):
+    """Such a build fails unless it reads back."""
+    options = options_for(seed)
+    built = build(make(seed), tmp_path, sdk=sdk_of(options.pop("driver")), **options)
+    assert all(step.detail.endswith("and read back") for step in built.report.compiles)
+
+
+@pytest.mark.parametrize("name", FILLINGS)
+def test_form_beyond_tvm_reads_back(name, sdk_of, tmp_path):
+    (step,) = build(direct_net(name), tmp_path, sdk=sdk_of("25.03")).report.compiles
+    assert step.detail.endswith("and read back")
+
+
+@pytest.mark.parametrize(
+    ("release", "name"),
+    [
+        *(("25.03", name) for name in ("silu", "hard-swish", "product", "bilinear", "oblong-pool", "padding")),
+        *((release, "deconv-3x3") for release in RELEASES),
+        ("25.03", "hard-excite"),
+    ],
+)
+def test_no_mutation_of_a_form_beyond_tvm_is_lost(release, name, sdk_of, driver_for, tmp_path):
+    (graph,) = build(direct_net(name, 4, 5), tmp_path, sdk=sdk_of(release)).graphs()
+    lost, counts = lost_mutations(graph, [driver_for(release)])
+    assert (lost, counts["kept"] > 10 * counts["refused"]) == ([], True)

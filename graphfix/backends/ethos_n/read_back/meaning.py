@@ -95,21 +95,19 @@ class Meaning:
                 wanted = replace(wanted, kernel=tuple(n if n == 1 else -(-n // 3) * 3 for n in wanted.kernel))
             return differences(step, wanted) + ([] if shape == meant.shape else [f"shape {shape}, not {meant.shape}"])
 
-        def nearest(candidates: Sequence[_Meant]) -> _Meant | None:
-            return min(
-                candidates, key=lambda each: (len(faults(each)), each.first_label in self._matched), default=None
-            )
-
-        if meant := nearest(self._by_inputs.get((type(step), _digest(*inputs)), ())):
-            name = meant.origin.outputs[0].name
-            if found := faults(meant):
-                raise Miscompiled(f"{meant.origin.code} for {name} is compiled with {'; '.join(found)}", name)
+        readers = self._by_inputs.get((type(step), _digest(*inputs)), [])
+        if meant := next((each for each in readers if not faults(each)), None):
             self._matched.add(meant.first_label)
-            self.last_matched = name
+            self.last_matched = meant.origin.outputs[0].name
             return _labels(meant.first_label, shape)
-        alike = [each for (kind, _), group in self._by_inputs.items() if kind is type(step) for each in group]
-        meant = nearest([each for each in alike if not faults(each)])
-        raise Miscompiled(f"a pass reads the wrong values: {step}", meant.origin.outputs[0].name if meant else None)
+        steps = [each for (kind, _), group in self._by_inputs.items() if kind is type(step) for each in group]
+        candidates = [*readers, *(each for each in steps if each.first_label not in self._matched)]
+        if not candidates:
+            raise Miscompiled(f"no layer asks for the pass {step}")
+        meant = min(candidates, key=lambda each: len(faults(each)) + (each not in readers))
+        name = meant.origin.outputs[0].name
+        problem = f"is compiled with {'; '.join(faults(meant))}" if meant in readers else "reads the wrong values"
+        raise Miscompiled(f"{meant.origin.code} for {name} {problem}", name)
 
     def _fresh(self, shape: Shape) -> np.ndarray:
         self._next_label += math.prod(shape)
