@@ -22,7 +22,6 @@ from support.mutations import lost_mutations
 from support.random_nets import options_for, random_net
 
 from graphfix import GraphfixError
-from graphfix.backends.ethos_n.read_back import Miscompiled
 
 
 def builds(args, scratch):
@@ -40,7 +39,7 @@ def problems(folder, drivers, mutate, counts):
         for driver in chosen:
             try:
                 driver.read_back(graph, **options)
-            except (GraphfixError, Miscompiled) as error:
+            except GraphfixError as error:
                 yield f"{driver.release}: {error}"
                 return
         if mutate:

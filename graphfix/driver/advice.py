@@ -89,4 +89,4 @@ def _for_fewer_stages(options: Options, report: Report) -> Iterator[str]:
         yield "--gates npu multiplies tensors on the NPU, for fewer stages"
     else:
         yield "--gates static replaces tensor products by constants, for fewer stages"
-        yield "--sdk with driver stack 25.03 multiplies tensors on the NPU, with no loss to the gates"
+        yield "with driver stack 25.03, --sdk keeps the true gates on the NPU"

@@ -41,7 +41,9 @@ def get_target(options: Options, *, for_a_build: bool = False) -> Target:
 
 def settled_options(options: Options) -> Options:
     """As the target reads them, once an Ethos-N's toolchain has had its say."""
-    if isinstance(options.target, Target) or not isinstance(get_target(options).backend, EthosNBackend):
+    if isinstance(options.target, Target) or not isinstance(
+        get_target(options, for_a_build=True).backend, EthosNBackend
+    ):
         return options
     return settled(options)
 

@@ -98,6 +98,13 @@ def test_gates_go_where_the_flag_says():
         plan(model, gates="npu")
 
 
+def test_a_gate_from_the_cpu_is_multiplied_there():
+    net = Net()
+    x = net.conv(net.input(1, 16, 32, 32), 16, 3)
+    model = net.model(net.conv(net.Mul(x, net.Softmax(net.GlobalAveragePool(x), axis=1)), 16, 3))
+    assert plan(model, toolchain=SDK_25_03).assert_exact().refused == ["Softmax", "Mul"]
+
+
 def test_lint_follows_the_profile_and_takes_the_other_routes_codes():
     model = direct_net("excite-after-silu", 32, 32)
 

@@ -36,6 +36,9 @@ class SpreadGates(Rewrite):
             return None
         if not all(stretches_to(tensor, result) for tensor in operands):
             match.decline("it stretches the batch")
+        makers = [producer(tensor) for tensor in operands if tensor.shape != result.shape]
+        if any(maker is not None and match.broken_rules(maker) for maker in makers):
+            match.decline("its gate comes from the CPU, which multiplies more precisely")
         return build.op("Mul", *(_spread(build, tensor, result) for tensor in operands))
 
 
