@@ -38,12 +38,15 @@ def for_int8(
     note = context.network.provenance.note
     hinges, chosen = magnifier.choose(), dict[str, Approximation]()
     is_good_enough = sum(own.loss for own in hinges.values()) < _GOOD_ENOUGH
-    for fit in (fit for fit in fits if fit.result.name in may_widen and not is_good_enough):
-        name, own = fit.result.name, hinges[fit.result.name]
-        if pieces := widening.pieces(fit.site, fit.problem.points, effects[name], own.hinge, own.loss):
-            chosen[name] = pieces
-            text = f"its {len(pieces.base)} channels were widened to {len(pieces.knot)} pieces"
-            note(fit.site.nodes[-1], Remedy(text, own.noise_before))
+    candidates = {fit.result.name: fit for fit in fits if fit.result.name in may_widen and not is_good_enough}
+    offers = {
+        name: widening.offers(fit.site, fit.problem.points, effects[name], hinges[name].hinge, hinges[name].loss)
+        for name, fit in candidates.items()
+    }
+    for name, pieces in widening.choose(offers).items():
+        chosen[name] = pieces
+        text = f"its {len(pieces.base)} channels were widened to {len(pieces.knot)} pieces"
+        note(candidates[name].site.nodes[-1], Remedy(text, hinges[name].noise_before))
     hinges = magnifier.choose(without=chosen.keys())
     for fit in (fit for fit in fits if fit.result.name in hinges):
         own = hinges[fit.result.name]

@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import partial
 
 import numpy as np
 import onnx_graphsurgeon as gs
@@ -24,8 +25,10 @@ from graphfix.passes.approximate.magnification import NOISE_WEIGHT
 from graphfix.passes.base import Context
 from graphfix.passes.trials import zero_weights
 
-_PRICE_OF_THE_CYCLES = 0.16
+_PRICE_OF_THE_CYCLES = 0.08
 """The effect that must be removed to double the network's cycles."""
+_MOST_ADDED_CYCLES = 0.05
+"""As a share, by trials of single layers, which see about half of it. Past it, the price rises."""
 _CYCLES_OF_A_GATE = 150_000
 """Taken for the trip to the CPU, or the spreading, which is part of a frame's time too."""
 _PRICE_OF_A_WEIGHT = 8e-9
@@ -39,6 +42,16 @@ _MOST_GROWTH_BY_MERGING = 1.5
 _Make = Callable[[Builder, Tensor], Tensor]
 
 
+@dataclass(frozen=True)
+class Offer:
+    """Pieces of one width, for one activation."""
+
+    gain: float
+    """The effect that they remove, less the price of their weights."""
+    cycles: float
+    pieces: Pieces
+
+
 class Widening:
     def __init__(self, context: Context) -> None:
         self._context, network = context, context.network
@@ -46,24 +59,37 @@ class Widening:
         in_activations = {node.name for site in smooth_activations(network) for node in site.nodes}
         gates = [node for node in network.nodes if is_product(node) and node.name not in in_activations]
         cycles += _CYCLES_OF_A_GATE * sum(not context.is_supported(node) for node in gates)
-        self._price_of_a_cycle = _PRICE_OF_THE_CYCLES / max(cycles, 1)
+        self._cycles = max(cycles, 1)
 
-    def pieces(self, site: Activation, points: Points, effect: Effect, hinge: Hinge, loss: float) -> Pieces | None:
-        """If they are worth more than `hinge`, whose errors of fit and rounding have the effect `loss`."""
+    def choose(self, offers: Mapping[str, Sequence[Offer]]) -> dict[str, Pieces]:
+        """For each activation, the offer that is worth the most, if one pays for its cycles."""
+        price = _PRICE_OF_THE_CYCLES / self._cycles
+        while True:
+            worth = partial(_worth, price=price)
+            best = {name: max(own, key=worth) for name, own in offers.items() if own}
+            taken = {name: offer for name, offer in best.items() if worth(offer) > 0}
+            if sum(offer.cycles for offer in taken.values()) <= _MOST_ADDED_CYCLES * self._cycles:
+                return {name: offer.pieces for name, offer in taken.items()}
+            price *= 1.2
+
+    def offers(self, site: Activation, points: Points, effect: Effect, hinge: Hinge, loss: float) -> list[Offer]:
+        """In place of `hinge`, whose errors of fit and rounding have the effect `loss`."""
         channels = site.source.shape[1]
         gain = loss - self._noise(site, effect) - _LEAST_GAIN
         widths = sorted({-(-round(channels * times) // _LANES) * _LANES for times in _WIDTHS})
         widths = [width for width in widths if width <= min(channels * MOST_PIECES, _WIDEST)]
         if gain <= 0 or not widths:
-            return None
+            return []
         now = self._trial(site, lambda build, x: _like_hinge(build, x, site, hinge))[0]
-        prices = [self._price(self._with_pieces(site, width), now) for width in widths]
-        if gain <= min(prices):
-            return None
-        fits = fit_pieces(points.with_unseen(site))
-        shares = [fits.counts(effect.weights, width) for width in widths]
-        totals = np.add([fits.errors[counts - 1, np.arange(channels)] @ effect.weights for counts in shares], prices)
-        return fits.pieces(shares[totals.argmin()]) if gain > totals.min() else None
+        costs = [self._costs(self._with_pieces(site, width), now) for width in widths]
+        if gain <= min(price + cycles * _PRICE_OF_THE_CYCLES / self._cycles for price, cycles in costs):
+            return []
+        fits, offers = fit_pieces(points.with_unseen(site)), []
+        for width, (price, cycles) in zip(widths, costs, strict=True):
+            counts = fits.counts(effect.weights, width)
+            error = fits.errors[counts - 1, np.arange(channels)] @ effect.weights
+            offers.append(Offer(gain - error - price, cycles, fits.pieces(counts)))
+        return offers
 
     def _noise(self, site: Activation, effect: Effect) -> float:
         """Once equalized. The pieces' slopes are below 1, and an input has values on both sides of zero."""
@@ -74,13 +100,14 @@ class Widening:
         once = effect.of_rounding((effect.highs - effect.lows) / INT8_STEPS).sum()
         return float(NOISE_WEIGHT * (0.5 + 2 * rounds_input + rounds_sum) * once)
 
-    def _price(self, trial: Network, now: Network) -> float:
+    def _costs(self, trial: Network, now: Network) -> tuple[float, float]:
+        """The price of the weights that it adds, and the cycles."""
         broken, allowed = (
             {c for node in each.nodes for c in self._context.broken_rules(node)} for each in (trial, now)
         )
         cycles = max(self._context.cost(trial) - self._context.cost(now), 0)
         weights = max(_weight_count(trial) - _weight_count(now), 0)
-        return cycles * self._price_of_a_cycle + weights * _PRICE_OF_A_WEIGHT if broken <= allowed else math.inf
+        return weights * _PRICE_OF_A_WEIGHT if broken <= allowed else math.inf, cycles
 
     def _with_pieces(self, site: Activation, width: int) -> Network:
         channels = site.source.shape[1]
@@ -101,6 +128,10 @@ class Widening:
         if not (readers and all(readers)):
             ends.append(result)
         return Network(gs.Graph(upstream(ends), [first], ends), scratch), result
+
+
+def _worth(offer: Offer, price: float) -> float:
+    return offer.gain - price * offer.cycles
 
 
 def _weight_count(network: Network) -> int:
