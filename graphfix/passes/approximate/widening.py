@@ -29,6 +29,8 @@ _PRICE_OF_THE_CYCLES = 0.08
 """The effect that must be removed to double the network's cycles."""
 _MOST_ADDED_CYCLES = 0.05
 """As a share, by trials of single layers, which see about half of it. Past it, the price rises."""
+_HIGHEST_PRICE = 0.2
+"""Pieces that pay even this are kept, whatever they add."""
 _CYCLES_OF_A_GATE = 150_000
 """Taken for the trip to the CPU, or the spreading, which is part of a frame's time too."""
 _PRICE_OF_A_WEIGHT = 8e-9
@@ -68,7 +70,8 @@ class Widening:
             worth = partial(_worth, price=price)
             best = {name: max(own, key=worth) for name, own in offers.items() if own}
             taken = {name: offer for name, offer in best.items() if worth(offer) > 0}
-            if sum(offer.cycles for offer in taken.values()) <= _MOST_ADDED_CYCLES * self._cycles:
+            added = sum(offer.cycles for offer in taken.values()) / self._cycles
+            if added <= _MOST_ADDED_CYCLES or price * self._cycles >= _HIGHEST_PRICE:
                 return {name: offer.pieces for name, offer in taken.items()}
             price *= 1.2
 

@@ -29,16 +29,19 @@ def as_first_released(target: Target) -> Target:
     limits = base_target("ethos-n78", Options(toolchain=ToolchainProfile("tvmc", "23.02")))
 
     def as_then(steps: Sequence[Pass]) -> list[Pass]:
-        return [_WithLimits(_earlier_form(step), limits) for step in steps if not isinstance(step, FoldStemIfFaster)]
+        return [
+            _WithLimits(_earlier_form(step), limits, timed) for step in steps if not isinstance(step, FoldStemIfFaster)
+        ]
 
     backend = target.backend
     if isinstance(backend, TfliteBackend):
         backend = replace(backend, by_effect=False)
     if isinstance(backend, VelaBackend):  # It shared TVM's workarounds.
         backend = replace(backend, forms=replace(TVM_FORMS, deconvs_by_channel=backend.forms.deconvs_by_channel))
+    timed = target
     if isinstance(target.cost_model, partial) and target.cost_model.func is estimate:  # Separable layers go by it.
         overheads = Overheads(for_work=0, for_dram=0, for_any_pass=1600, deconv_factor=3)
-        target = replace(target, cost_model=partial(target.cost_model, overheads=overheads))
+        timed = replace(target, cost_model=partial(target.cost_model, overheads=overheads))
     return replace(target, prepare=as_then(target.prepare), passes=as_then(target.passes), backend=backend)
 
 
@@ -61,10 +64,10 @@ class _AlwaysByObjects(AttentionToConv):
 class _WithLimits(Pass):
     """Passes then had the default Ethos-N78's limits built in, whatever the target."""
 
-    def __init__(self, step: Pass, limits: Target) -> None:
-        self._step, self._limits = step, limits
+    def __init__(self, step: Pass, limits: Target, timed: Target) -> None:
+        self._step, self._limits, self._timed = step, limits, timed
         vars(self).update(name=step.name, fidelity=step.fidelity)
 
     def apply(self, context: Context) -> None:
-        context.broken_rules = self._limits.broken_rules
+        context.broken_rules, context.cost = self._limits.broken_rules, self._timed.cost
         self._step.apply(context)
