@@ -104,6 +104,7 @@ def _write_integer(archive: zipfile.ZipFile, name: str, stage: IntegerStage) -> 
         "bits": {tensor: conv.bits for tensor, conv in stage.convolutions.items()},
         "notes": stage.notes,
         "levels": stage.levels,
+        "keeps_scales": stage.keeps_scales,
     }
 
 
@@ -115,7 +116,9 @@ def _read_integer(archive: zipfile.ZipFile, name: str, entry: dict[str, Any], wh
     }
     qparams = {tensor: QuantParams(*numbers) for tensor, numbers in entry["qparams"].items()}
     network = _read_network(archive, name, whole.provenance)
-    return IntegerStage(network, qparams, convolutions, entry["notes"], entry["levels"])
+    return IntegerStage(
+        network, qparams, convolutions, entry["notes"], entry["levels"], keeps_scales=entry["keeps_scales"]
+    )
 
 
 def _read_pass(entry: dict[str, Any]) -> PassReport:

@@ -46,6 +46,8 @@ class IntegerStage:
     """For each convolution whose weights were rounded jointly, the share of plain rounding's error that is left."""
     losses: dict[str, Loss] = field(default_factory=dict)
     """By the name of each source node."""
+    keeps_scales: bool = False
+    """Whether training must start from these weight scales, on which alone the fitted weights stay as they are."""
 
 
 def write_arithmetic_as_convs(network: Network, forms: Int8Forms) -> None:
@@ -103,7 +105,7 @@ def quantize_stage(network: Network, ranges: dict[str, Range], scheme: Scheme) -
             by_channel = scheme.forms.deconvs_by_channel or not conv.transposed
             ends = qparams[source.name], qparams[result.name]
             convolutions[result.name] = quantize_convolution(conv, *ends, given, bits=bits, by_channel=by_channel)
-    return IntegerStage(network, qparams, convolutions, notes, levels)
+    return IntegerStage(network, qparams, convolutions, notes, levels, keeps_scales=scheme.by_effect)
 
 
 def _shift_by_whole_steps(network: Network, qparams: dict[str, QuantParams]) -> None:

@@ -163,7 +163,7 @@ class IntegerModule(FloatStage):
             if at in steps:
                 values *= self.convolutions[at].weights != 0
                 given = steps[at].exp().cpu().numpy() * _root_mean_squares(values, len(first.scales))
-            elif len(first.scales) > 1:  # Jointly rounded weights stay as they are only on their own scales.
+            elif len(first.scales) > 1 and self.stage.keeps_scales:
                 given = np.maximum(first.scales, np.abs(values).max(axis=(1, 2, 3)) / (INT8_MAX + 0.49))
             conv = replace(self.convolutions[at], weights=values, bias=state.biases[at].cpu().numpy())
             integers.append(
