@@ -10,6 +10,7 @@ from typing import NoReturn
 
 from graphfix.cli import (
     compare,
+    deploy,
     doctor,
     infer,
     lint,
@@ -33,6 +34,7 @@ from graphfix.errors import GraphfixError, TooMuchLost
 _COMMANDS = (
     run,
     compile_command,
+    deploy,
     lint,
     profile,
     sensitivity,

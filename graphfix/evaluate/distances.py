@@ -39,21 +39,27 @@ def fits(outputs: Sequence[np.ndarray], model: ModelInfo) -> bool:
 
 def _levels(outputs: Sequence[np.ndarray], size: tuple[int, int]) -> list[tuple[np.ndarray, np.ndarray]]:
     """The scores and the distances of each stride, with a row for each cell."""
+    tables = [cell_rows(output, size) for output in outputs]
+    return [(tables[scores], tables[sides]) for scores, sides in pair_levels(tables)]
+
+
+def pair_levels(tables: Sequence[np.ndarray]) -> list[tuple[int, int]]:
+    """For each stride, which table has its scores and which its distances."""
     by_cells = defaultdict(list)
-    for table in (_rows(output, size) for output in outputs):
-        by_cells[len(table)].append(table)
+    for index, table in enumerate(tables):
+        by_cells[len(table)].append(index)
     levels = []
-    for tables in by_cells.values():
-        if len(tables) != 2:
+    for pair in by_cells.values():
+        if len(pair) != 2:
             raise ValueError("it needs two outputs for each stride")
-        scores, sides = sorted(tables, key=_looks_like_distances)
-        if sides.shape[1] % 4:
+        scores, sides = sorted(pair, key=lambda index: _looks_like_distances(tables[index]))
+        if tables[sides].shape[1] % 4:
             raise ValueError("it needs distances for four sides")
         levels.append((scores, sides))
     return levels
 
 
-def _rows(output: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+def cell_rows(output: np.ndarray, size: tuple[int, int]) -> np.ndarray:
     if output.ndim == 4:
         maps = channels_first(output, size)
         output = maps.reshape(1, len(maps), -1).transpose(0, 2, 1)
@@ -67,10 +73,15 @@ def _looks_like_distances(table: np.ndarray) -> tuple[bool, bool, float]:
     return not are_scores(table, slack=0.1), has_usual_width, float(np.median(table))
 
 
+def are_corners(sides: np.ndarray, size: tuple[int, int]) -> bool:
+    """Whether the model has turned its distances into corners itself."""
+    return sides.shape[1] == 4 and follows_grid(sides[:, 2:], size) and follows_grid(sides[:, :2], size)
+
+
 def _corners(sides: np.ndarray, size: tuple[int, int]) -> np.ndarray:
+    if are_corners(sides, size):
+        return sides
     if (bins := sides.shape[1] // 4) > 1:
         sides = softmax(sides.reshape(-1, 4, bins), -1) @ np.arange(bins)
-    elif follows_grid(sides[:, 2:], size) and follows_grid(sides[:, :2], size):
-        return sides  # The model has turned them into corners itself.
     cells, strides = grid(len(sides), size)
     return np.concatenate([cells + 0.5 - sides[:, :2], cells + 0.5 + sides[:, 2:]], 1) * strides

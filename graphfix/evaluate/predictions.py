@@ -88,12 +88,16 @@ def areas(boxes: np.ndarray) -> np.ndarray:
 
 
 def channels_first(output: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """[channels, height, width] from NCHW or NHWC. The spatial axes are the two shaped like the input."""
-    if output.ndim != 4:
+    """[channels, height, width] from NCHW or NHWC."""
+    return output[0] if has_channels_first(output.shape, size) else output[0].transpose(2, 0, 1)
+
+
+def has_channels_first(shape: Sequence[int], size: tuple[int, int]) -> bool:
+    """The spatial axes are the two shaped like the input."""
+    if len(shape) != 4:
         raise ValueError("it needs outputs with four axes")
 
     def distortion(height: int, width: int) -> float:
         return abs(np.log(height * size[0] / (width * size[1])))
 
-    is_nchw = distortion(*output.shape[2:]) <= distortion(*output.shape[1:3])
-    return output[0] if is_nchw else output[0].transpose(2, 0, 1)
+    return distortion(*shape[2:]) <= distortion(*shape[1:3])

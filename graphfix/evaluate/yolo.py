@@ -12,6 +12,7 @@ from graphfix.evaluate.predictions import ModelInfo, NoTaskMetric, Objects, chan
 from graphfix.ir.scores import are_scores
 
 DARKNET_NMS_IOU = 0.45
+LARGEST_LOG_SIDE = 10
 _MOST_CELLS_AWAY = 16
 
 
@@ -44,15 +45,14 @@ def yolox(outputs: Sequence[np.ndarray], model: ModelInfo) -> Objects:
     """As yolov5, but the centre is an offset from its cell and the size a logarithm, both in strides."""
     rows = anchor_rows(outputs[0], model.size)
     cells, strides = grid(len(rows), model.size)
-    boxes = np.concatenate([rows[:, :2] + cells, np.exp(rows[:, 2:4].clip(max=10))], 1) * strides
+    boxes = np.concatenate([rows[:, :2] + cells, np.exp(rows[:, 2:4].clip(max=LARGEST_LOG_SIDE))], 1) * strides
     return suppress(boxes, rows[:, 5:] * rows[:, 4:5])[0]
 
 
 def yolo_pose(outputs: Sequence[np.ndarray], model: ModelInfo) -> Objects:
     """As yolov8, followed by the keypoints."""
     rows = anchor_rows(outputs[0], model.size)
-    stated = [int(number) for number in re.findall(r"\d+", model.metadata.get("kpt_shape", ""))]
-    joints, numbers = stated or ((rows.shape[1] - 5) // 3, 3)
+    joints, numbers = keypoint_shape(rows.shape[1], model)
     first = rows.shape[1] - joints * numbers
     objects, kept = suppress(rows[:, :4], rows[:, 4:first])
     keypoints = np.ones((len(kept), joints, 3))
@@ -60,22 +60,33 @@ def yolo_pose(outputs: Sequence[np.ndarray], model: ModelInfo) -> Objects:
     return replace(objects, keypoints=keypoints)
 
 
+def keypoint_shape(columns: int, model: ModelInfo) -> tuple[int, int]:
+    """How many keypoints an anchor has, and how many numbers each of them."""
+    stated = [int(number) for number in re.findall(r"\d+", model.metadata.get("kpt_shape", ""))]
+    joints, numbers = stated or ((columns - 5) // 3, 3)
+    return joints, numbers
+
+
+def darknet_anchors(grids: int, model: ModelInfo) -> tuple[np.ndarray, np.ndarray]:
+    """For each grid, its anchors' sizes and its xy scale."""
+    if not model.anchors or len(model.anchors) % (2 * grids) or len(model.xy_scale) not in (1, grids):
+        raise NoTaskMetric(
+            f"The {grids} raw YOLO grids need --anchors: width,height pairs in input pixels, finest "
+            "grid first, the same number for each grid. --xy-scale takes one number, or one for each grid."
+        )
+    return np.reshape(model.anchors, (grids, -1, 2)), np.broadcast_to(model.xy_scale, grids)
+
+
 def yolov3(outputs: Sequence[np.ndarray], model: ModelInfo) -> Objects:
     """Darknet's raw grids, one output for each stride."""
     grids = sorted((channels_first(output, model.size) for output in outputs), key=lambda g: -g.shape[1])
-    if not model.anchors or len(model.anchors) % (2 * len(grids)) or len(model.xy_scale) not in (1, len(grids)):
-        raise NoTaskMetric(
-            f"The {len(grids)} raw YOLO grids need --anchors: width,height pairs in input pixels, finest "
-            "grid first, the same number for each grid. --xy-scale takes one number, or one for each grid."
-        )
-    anchors = np.reshape(model.anchors, (len(grids), -1, 2))
     boxes, scores = [], []
-    for level, sizes, reach in zip(grids, anchors, np.broadcast_to(model.xy_scale, len(grids)), strict=True):
+    for level, sizes, reach in zip(grids, *darknet_anchors(len(grids), model), strict=True):
         height, width = level.shape[1:]
         raw = level.reshape(len(sizes), -1, height, width).transpose(0, 2, 3, 1)
         cells = np.stack(np.meshgrid(np.arange(width), np.arange(height)), -1)
         centres = (cells + (expit(raw[..., :2]) - 0.5) * reach + 0.5) / (width, height) * model.size
-        sides = np.exp(raw[..., 2:4].clip(max=10)) * sizes[:, None, None]
+        sides = np.exp(raw[..., 2:4].clip(max=LARGEST_LOG_SIDE)) * sizes[:, None, None]
         boxes.append(np.concatenate([centres, sides], -1).reshape(-1, 4))
         scores.append((expit(raw[..., 4:5]) * expit(raw[..., 5:])).reshape(len(boxes[-1]), -1))
     return suppress(np.concatenate(boxes), np.concatenate(scores), DARKNET_NMS_IOU)[0]

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
 from dataclasses import dataclass
 from itertools import takewhile
 from pathlib import Path
@@ -13,6 +12,7 @@ import numpy as np
 
 from graphfix.artifact.compilers import compiler_for
 from graphfix.artifact.layers import stored_source_layers
+from graphfix.artifact.new_folder import new_folder
 from graphfix.artifact.npz import load_arrays, save_arrays
 from graphfix.artifact.reader import opened, read_stage
 from graphfix.artifact.selftest import forms, prefixes
@@ -26,7 +26,6 @@ from graphfix.backends.ports import PortEntry, StageEntry
 from graphfix.backends.tflite.graph import Graph, Tensor
 from graphfix.backends.tflite.simulator import Simulator
 from graphfix.config.messages import suggestion
-from graphfix.data.scratch import clear_abandoned, scratch_folder
 from graphfix.errors import GraphfixError
 from graphfix.quantize.scheme import Scheme
 
@@ -80,7 +79,7 @@ def write_kit(
     networks = {"form": [] if options.between else list(_forms(stages)), "prefix": list(_prefixes(stages, options))}
     named = {f"{kind}_{n:03}": each for kind, group in networks.items() for n, each in enumerate(group, 1)}
     results: list[tuple[KitTest, Compilation]] = []
-    with _new_folder(output) as folder:
+    with new_folder(output, "kit", KIT_INDEX) as folder:
         for name, network in named.items():
             progress(f"test {len(results) + 1} of {len(named)}", len(results) / len(named))
             test, source = _write_test(folder, name, network), folder / f"{name}.tflite"
@@ -170,24 +169,3 @@ def _write_test(folder: Path, name: str, network: _Network) -> KitTest:
         for index, tensor in enumerate(network.graph.outputs)
     ]
     return KitTest(name, network.kind, network.subject, network.stage, network.layers, ports)
-
-
-@contextmanager
-def _new_folder(output: Path) -> Iterator[Path]:
-    """An earlier kit may hold a board's results, so none is replaced."""
-    clear_abandoned(output)
-    if output.exists() and (not output.is_dir() or any(output.iterdir())):
-        raise GraphfixError(f"{output} exists and is not an empty folder; choose another for the kit")
-    is_new = not output.exists()
-    try:
-        output.resolve().parent.mkdir(parents=True, exist_ok=True)
-        # A folder that exists stays in place: it may be a mount point, or have a mode of its own.
-        with scratch_folder(output.resolve().parent if is_new else output.resolve()) as staging:
-            yield staging
-            if is_new:
-                staging.rename(output.resolve())
-            else:
-                for path in sorted(staging.iterdir(), key=lambda path: path.name == KIT_INDEX):
-                    path.rename(output / path.name)
-    except OSError as error:
-        raise GraphfixError(f"cannot write the kit to {output}: {error.strerror}") from error

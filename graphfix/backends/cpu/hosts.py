@@ -11,6 +11,11 @@ from graphfix.errors import GraphfixError
 
 AARCH64_COMPILER = "aarch64-linux-gnu-g++"
 AARCH64_TRIPLE = "aarch64-linux-gnu"
+LLVM_TARGETS = {
+    "x86_64": {"kind": "llvm", "mtriple": "x86_64-linux-gnu", "mcpu": "x86-64-v3"},
+    "aarch64": {"kind": "llvm", "mtriple": AARCH64_TRIPLE, "mattr": ["+neon"]},
+}
+"""The CPUs that a deployed library has kernels for."""
 
 
 def cxx_command(host: str) -> list[str]:

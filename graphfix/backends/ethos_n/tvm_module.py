@@ -1,4 +1,4 @@
-"""Packs a compiled network as tvmc does, for the runtime of TVM 0.18 and its `rtvm`.
+"""Packs a compiled network as tvmc does, for the runtime of TVM 0.18 and its `rtvm`, and unpacks one.
 
 The formats are those of its `ethosn_runtime.cc`, `library_module.cc`, `graph_executor.h` and `file_utils.cc`.
 """
@@ -7,15 +7,19 @@ from __future__ import annotations
 
 import io
 import json
+import math
 import struct
 import tarfile
+from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from graphfix.backends.child_process import run_child
 from graphfix.backends.cpu.hosts import cxx_command
 from graphfix.backends.ethos_n.rtvm import add_output_names
 from graphfix.backends.ethos_n.support_library import Compiled
 from graphfix.backends.tflite.graph import Graph
+from graphfix.errors import GraphfixError
 
 _FUNCTION = "tvmgen_default_ethos_n_main_0"
 _NO_PARAMETERS = struct.pack("<4Q", 0xF7E58D4F05049CB7, 0, 0, 0)
@@ -85,3 +89,64 @@ def _graph_json(graph: Graph) -> bytes:
     }
     add_output_names(content)
     return json.dumps(content, indent=2).encode()
+
+
+@dataclass(frozen=True)
+class PackedModule:
+    """The lists say which of the stage's inputs or outputs comes at each place."""
+
+    content: bytes
+    """What TVM's loader of Ethos-N modules reads."""
+    function: str
+    network: range
+    """Where the compiled network lies in `content`."""
+    input_arguments: list[int]
+    output_arguments: list[int]
+    input_buffers: list[int]
+    output_buffers: list[int]
+
+
+def read_module(path: Path, graph: Graph) -> PackedModule:
+    """The .tar that either compiler made of this stage."""
+    try:
+        with tarfile.open(path) as tar:
+            files = {
+                member.name.removeprefix("./"): stream.read() for member in tar if (stream := tar.extractfile(member))
+            }
+        return _unpack(files["mod.so"], json.loads(files["mod.json"]), graph)
+    except (OSError, EOFError, tarfile.TarError, struct.error, LookupError, TypeError, ValueError) as error:
+        raise GraphfixError(
+            f"{path} is damaged, or is not one Ethos-N function for this stage ({error}); run `graphfix compile` again"
+        ) from error
+
+
+def _unpack(library: bytes, executor: dict[str, Any], graph: Graph) -> PackedModule:
+    nodes = executor["nodes"]
+    calls = [node for node in nodes if node["op"] == "tvm_op" and node["attrs"]["func_name"] != "__nop"]
+    if len(calls) != 1:
+        raise ValueError(f"it calls {len(calls)} functions")
+
+    def source(entry: list[int]) -> tuple[dict[str, Any], int]:
+        for _ in nodes:
+            if nodes[entry[0]].get("attrs", {}).get("func_name") == "__nop":
+                entry = nodes[entry[0]]["inputs"][0]
+        return nodes[entry[0]], entry[1]
+
+    results = [source(head)[1] for head in executor["heads"]]
+    arguments = (
+        [int(source(entry)[0]["name"].removeprefix("input_")) for entry in calls[0]["inputs"]],
+        [results.index(index) for index in range(len(results))],
+    )
+    function = calls[0]["attrs"]["func_name"]
+    header = struct.pack("<Q", 1) + _sized(function.encode())
+    start = library.index(_sized(b"ethos-n") + header) + len(_sized(b"ethos-n"))
+    first = start + len(header) + 8
+    position = last = first + struct.unpack_from("<Q", library, first - 8)[0]
+    buffers = []
+    for ports, tensors in zip(arguments, (graph.inputs, graph.outputs), strict=True):
+        count, *numbers = struct.unpack_from(f"<Q{2 * len(tensors)}I", library, position)
+        buffers.append([ports[index] for index in numbers[: len(tensors)]])
+        if count != len(tensors) or numbers[count:] != [math.prod(tensors[port].shape) for port in buffers[-1]]:
+            raise ValueError("its buffers have other sizes")
+        position += 8 + 8 * count
+    return PackedModule(library[start:position], function, range(first - start, last - start), *arguments, *buffers)

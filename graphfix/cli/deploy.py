@@ -1,0 +1,47 @@
+"""`graphfix deploy`: writes a build as a C library."""
+
+from __future__ import annotations
+
+import argparse
+from pathlib import Path
+from typing import Any
+
+from graphfix.cli.eval import add_decoder_flags, options_from
+from graphfix.cli.printing import say, warn
+
+
+def add_parser(subparsers: Any) -> None:
+    parser = subparsers.add_parser(
+        "deploy",
+        help="write a build as a C library",
+        description="Write a CMake project with a C header, a library that runs the whole model from a camera frame, "
+        "and the example run_model.",
+        epilog="example: graphfix deploy build -o library",
+    )
+    parser.add_argument("build", type=Path, help="a folder that `graphfix run` wrote")
+    parser.add_argument(
+        "-o",
+        "--output",
+        type=Path,
+        default=Path("library"),
+        metavar="FOLDER",
+        help="where to put it (default: library)",
+    )
+    parser.add_argument("--name", help="for its header, target and symbols (default: from the model's file name)")
+    add_decoder_flags(parser)
+    parser.set_defaults(handler=run)
+
+
+def run(args: argparse.Namespace) -> int:
+    from graphfix.backends.child_process import command_line
+    from graphfix.deploy.project import deploy
+
+    deployed, built = deploy(args.build, args.output, args.name, options_from(args)), str(args.output / "build")
+    for warning in deployed.warnings:
+        warn(warning)
+    for subject, text in deployed.notes.items():
+        say(f"{subject:<8} {text}")
+    say(f"Wrote {args.output}, with the header gf_{deployed.name}.h. To build it for this computer:")
+    configure = command_line(["cmake", "-S", str(args.output), "-B", built])
+    say(f"  {configure} && {command_line(['cmake', '--build', built])}")
+    return 0

@@ -1,0 +1,24 @@
+"""Puts a stage's compiled network in the model file, for TVM's runtime and for Arm's Driver Library alike."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphfix.backends.ethos_n.tvm_module import PackedModule
+from graphfix.deploy.definition import Compiled
+from graphfix.deploy.model_file import Arrays
+
+
+def stored(module: PackedModule, inputs: Sequence[int], outputs: Sequence[int], arrays: Arrays) -> Compiled:
+    """`inputs` and `outputs` are the values of the stage's ports."""
+    start = arrays.add(module.content)
+    return Compiled(
+        module.function,
+        start,
+        len(module.content),
+        [*(inputs[port] for port in module.input_arguments), *(outputs[port] for port in module.output_arguments)],
+        start + module.network.start,
+        len(module.network),
+        [inputs[port] for port in module.input_buffers],
+        [outputs[port] for port in module.output_buffers],
+    )

@@ -1,0 +1,180 @@
+"""What the generated code says about a model. runtime/definition.h explains the fields, and has them in this order."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+NONE = -1
+
+
+class Code(str):
+    """Stands in the generated source as it is. Any other text becomes a string literal."""
+
+
+NULL = Code("nullptr")
+CONSTANTS, WORKSPACE, PORT, VARYING = (Code(f"Place::{name}") for name in ("Constants", "Workspace", "Port", "Varying"))
+
+
+@dataclass(frozen=True)
+class Part:
+    offset: int
+    bytes: int
+    crc: int
+
+
+@dataclass(frozen=True)
+class Value:
+    place: Code
+    offset: int
+    type: Code
+    shape: list[int]
+
+
+@dataclass(frozen=True)
+class NamedValue:
+    name: str
+    value: int
+
+
+@dataclass(frozen=True)
+class Step:
+    run: Code
+    inputs: list[int]
+    outputs: list[int]
+    attributes: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Program:
+    name: str
+    steps: list[Step] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Image:
+    value: int = NONE
+    width: int = 0
+    height: int = 0
+    channels: int = 0
+    fit: Code = field(default_factory=lambda: Code("Fit::Stretch"))
+    is_bgr: bool = False
+    gain: list[float] = field(default_factory=list)
+    offset: list[float] = field(default_factory=list)
+    table: int = 0
+    is_planar: bool = False
+
+
+@dataclass(frozen=True)
+class Map:
+    place: Code
+    offset: int
+    height: int
+    width: int
+    channels: int
+    zero_point: int
+
+
+@dataclass(frozen=True)
+class Taps:
+    count: int = 1
+    stride: int = 1
+    dilation: int = 1
+    padding: int = 0
+    spread: int = 1
+
+
+@dataclass(frozen=True)
+class Layer:
+    kind: Code
+    inputs: list[Map]
+    output: Map
+    rows: Taps = Taps()
+    columns: Taps = Taps()
+    low: int = -128
+    high: int = 127
+    arrays: list[int] = field(default_factory=list)
+    shift: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Compiled:
+    function: str = NULL
+    module: int = 0
+    module_bytes: int = 0
+    arguments: list[int] = field(default_factory=list)
+    network: int = 0
+    network_bytes: int = 0
+    input_buffers: list[int] = field(default_factory=list)
+    output_buffers: list[int] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Stage:
+    name: str
+    before: Program
+    inputs: list[int]
+    outputs: list[int]
+    samples: list[int]
+    compiled: Compiled
+    layers: list[Layer]
+
+
+@dataclass(frozen=True)
+class Lookup:
+    port: int = NONE
+    channel: int = 0
+    table: int = 0
+
+
+@dataclass(frozen=True)
+class AnchorGroup:
+    first_anchor: int
+    anchor_step: int
+    pixels: int
+    ceiling: Lookup
+    gate_count: int
+    objectness: Lookup
+    classes: list[Lookup]
+    box: Code
+    keypoints: Code
+
+
+@dataclass(frozen=True)
+class Detector:
+    decoding: Code = field(default_factory=lambda: Code("Decoding::None"))
+    keypoint_count: int = 0
+    ports: list[int] = field(default_factory=list)
+    groups: list[AnchorGroup] = field(default_factory=list)
+    program: Program = field(default_factory=lambda: Program("objects"))
+    boxes: int = NONE
+    scores: int = NONE
+    classes: int = NONE
+    keypoints: int = NONE
+
+
+@dataclass(frozen=True)
+class ClassName:
+    id: int
+    name: str
+
+
+@dataclass(frozen=True)
+class Definition:
+    file_bytes: int
+    constants: Part
+    desktop: Part
+    compiled: Part
+    samples: Part
+    workspace_bytes: int
+    varying_bytes: int
+    desktop_bytes: int
+    port_bytes: list[int]
+    values: list[Value]
+    inputs: list[NamedValue]
+    outputs: list[NamedValue]
+    image: Image
+    quantize: Program
+    stages: list[Stage]
+    head: Program
+    detector: Detector
+    class_names: list[ClassName]

@@ -1,0 +1,212 @@
+/* Runs the model on one image, or times it. */
+#define _POSIX_C_SOURCE 200809L
+#include "support.h"
+
+#include <errno.h>
+#include <getopt.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <time.h>
+
+static const char USAGE[] =
+    "usage: run_model IMAGE.ppm [options]\n"
+    "       run_model --tensors INPUT.bin... [options]\n"
+    "Prints a detector's objects, or another model's outputs' shapes, as JSON.\n"
+    "  --confidence C    keep objects that score above this (default: 0.25)\n"
+    "  --iou I           suppress boxes that overlap by more than this (default: 0.7)\n"
+    "  --bench N         print each step's mean time over N frames instead\n"
+    "  --save PREFIX     write the outputs' bytes to new files PREFIX0.bin, PREFIX1.bin...\n"
+    "  --tensors         the files hold the bytes of the model's inputs\n"
+    "  --model FILE      the model file (default: " MODEL_FILE " beside this program)\n"
+    "  --self-check      check the NPU on a stored sample first; the default but for the desktop runner\n"
+    "  --no-self-check   do not\n";
+
+typedef struct Job {
+    gf_model* model;
+    gf_frame frame;
+    gf_tensor* tensors; /* Null for a frame. */
+    int tensor_count;
+    float confidence, iou;
+} Job;
+
+static double number(const char* flag, const char* text, double low, double high) {
+    char* end;
+    const double value = strtod(text, &end);
+    if (end == text || *end || !(value >= low && value <= high))
+        die("%s takes a number from %g to %g, not '%s'", flag, low, high, text);
+    return value;
+}
+
+static void run(const Job* job) {
+    check(job->tensors ? gf_run_tensors(job->model, job->tensors, job->tensor_count)
+                       : gf_run_frame(job->model, &job->frame));
+}
+
+static void submit(const Job* job) {
+    check(job->tensors ? gf_submit_tensors(job->model, job->tensors, job->tensor_count)
+                       : gf_submit_frame(job->model, &job->frame));
+}
+
+/* What an application would ask for. */
+static void read_results(const Job* job) {
+    const gf_object* objects;
+    int count;
+    gf_tensor output;
+    check(gf_can_detect(job->model) ? gf_detect(job->model, job->confidence, job->iou, &objects, &count)
+                                    : gf_output(job->model, 0, &output));
+}
+
+static double milliseconds(void) {
+    struct timespec now;
+    clock_gettime(CLOCK_MONOTONIC, &now);
+    return (double)now.tv_sec * 1e3 + (double)now.tv_nsec / 1e6;
+}
+
+static double time_two_in_flight(const Job* job, int frames) {
+    const double start = milliseconds();
+    submit(job);
+    for (int frame = 1; frame <= frames; ++frame) {
+        if (frame < frames)
+            submit(job);
+        check(gf_wait(job->model));
+        read_results(job);
+    }
+    return (milliseconds() - start) / frames;
+}
+
+static void bench(const Job* job, int frames) {
+    const gf_timing* timings;
+    int count;
+    time_two_in_flight(job, 2); /* The first frames fault the memory in. */
+    check(gf_timings(job->model, &timings, &count));
+    double* totals = calloc((size_t)count, sizeof *totals);
+    if (!totals)
+        die("out of memory");
+    const double overlapped = time_two_in_flight(job, frames), start = milliseconds();
+    for (int frame = 0; frame < frames; ++frame) {
+        run(job);
+        read_results(job);
+        check(gf_timings(job->model, &timings, &count));
+        for (int step = 0; step < count; ++step)
+            totals[step] += timings[step].milliseconds;
+    }
+    const double alone = (milliseconds() - start) / frames;
+    printf("{\"format\": \"graphfix-bench\", \"format_version\": 1, \"runner\": \"%s\", \"frames\": %d,\n", gf_runner(),
+           frames);
+    printf(" \"step_ms\": {");
+    for (int step = 0; step < count; ++step) {
+        printf(step ? ",\n  " : "\n  ");
+        print_string(timings[step].step);
+        printf(": %.4f", totals[step] / frames);
+    }
+    printf("},\n \"frame_ms\": %.4f, \"frame_ms_two_in_flight\": %.4f}\n", alone, overlapped);
+    free(totals);
+}
+
+static void save(gf_model* model, const char* prefix) {
+    for (int index = 0; index < gf_output_count(model); ++index) {
+        gf_tensor output;
+        check(gf_output(model, index, &output));
+        char path[4096];
+        if (snprintf(path, sizeof path, "%s%d.bin", prefix, index) >= (int)sizeof path)
+            die("the prefix of --save is too long");
+        FILE* file = fopen(path, "wbx");
+        if (!file)
+            die("cannot make %s: %s", path, strerror(errno));
+        if (fwrite(output.data, 1, output.bytes, file) != output.bytes || fclose(file) != 0) {
+            const int cause = errno;
+            remove(path);
+            die("cannot write %s: %s", path, strerror(cause));
+        }
+    }
+}
+
+static void print_results(const Job* job) {
+    if (gf_can_detect(job->model)) {
+        const gf_object* objects;
+        int count;
+        check(gf_detect(job->model, job->confidence, job->iou, &objects, &count));
+        print_objects(objects, count);
+        return;
+    }
+    for (int index = 0; index < gf_output_count(job->model); ++index) {
+        gf_tensor output;
+        check(gf_output(job->model, index, &output));
+        printf(index ? ",\n {\"output\": " : "[{\"output\": ");
+        print_string(output.name);
+        printf(", \"shape\": [");
+        for (int axis = 0; axis < output.rank; ++axis)
+            printf(axis ? ", %lld" : "%lld", (long long)output.shape[axis]);
+        printf("]}");
+    }
+    puts("]");
+}
+
+int main(int argc, char** argv) {
+    static const struct option FLAGS[] = {
+        {"confidence", required_argument, NULL, 'c'},
+        {"iou", required_argument, NULL, 'i'},
+        {"bench", required_argument, NULL, 'b'},
+        {"save", required_argument, NULL, 's'},
+        {"model", required_argument, NULL, 'm'},
+        {"tensors", no_argument, NULL, 't'},
+        {"self-check", no_argument, NULL, 'y'},
+        {"no-self-check", no_argument, NULL, 'n'},
+        {"help", no_argument, NULL, 'h'},
+        {NULL, 0, NULL, 0},
+    };
+    Job job = {.confidence = 0.25f, .iou = 0.7f};
+    const char *path = NULL, *prefix = NULL;
+    int frames = 0, takes_tensors = 0, self_checks = strcmp(gf_runner(), "desktop") != 0;
+    for (int flag; (flag = getopt_long(argc, argv, "h", FLAGS, NULL)) != -1;) {
+        if (flag == 'c')
+            job.confidence = (float)number("--confidence", optarg, 0, 1);
+        else if (flag == 'i')
+            job.iou = (float)number("--iou", optarg, 0, 1);
+        else if (flag == 'b')
+            frames = (int)number("--bench", optarg, 1, 1e6);
+        else if (flag == 's')
+            prefix = optarg;
+        else if (flag == 'm')
+            path = optarg;
+        else if (flag == 't')
+            takes_tensors = 1;
+        else if (flag == 'y' || flag == 'n')
+            self_checks = flag == 'y';
+        else {
+            fputs(USAGE, flag == 'h' ? stdout : stderr);
+            return flag == 'h' ? 0 : 2;
+        }
+    }
+    if (optind == argc || (!takes_tensors && optind != argc - 1)) {
+        fputs(USAGE, stderr);
+        return 2;
+    }
+
+    if (takes_tensors) {
+        job.tensor_count = argc - optind;
+        if (!(job.tensors = calloc((size_t)job.tensor_count, sizeof *job.tensors)))
+            die("out of memory");
+        for (int index = 0; index < job.tensor_count; ++index)
+            job.tensors[index].data = read_file(argv[optind + index], &job.tensors[index].bytes);
+    } else {
+        job.frame = read_ppm(argv[optind]);
+    }
+    job.model = open_model(&MODEL_DEFINITION, path, MODEL_FILE);
+    if (self_checks)
+        check(gf_self_check(job.model));
+    frames ? bench(&job, frames) : run(&job);
+    if (prefix)
+        save(job.model, prefix);
+    if (!frames)
+        print_results(&job);
+    flush_output();
+
+    gf_close(job.model);
+    for (int index = 0; index < job.tensor_count; ++index)
+        free((void*)job.tensors[index].data);
+    free(job.tensors);
+    free((void*)job.frame.data);
+    return 0;
+}

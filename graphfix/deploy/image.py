@@ -1,0 +1,46 @@
+"""Says how a frame's pixels become the model's input."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+import numpy as np
+
+from graphfix.backends.ports import PortEntry
+from graphfix.data.inputs import InputSpec, image_tensor
+from graphfix.data.preprocess import Preprocess
+from graphfix.deploy.definition import Code, Image
+from graphfix.deploy.host_graph import HostGraph
+from graphfix.deploy.model_file import Arrays
+from graphfix.ir.network import upstream
+from graphfix.ir.nodes import Tensor
+
+_LEVELS = np.arange(256)
+
+
+def takes_frames(inputs: list[InputSpec]) -> bool:
+    return len(inputs) == 1 and inputs[0].layout is not None and inputs[0].shape[0] == 1
+
+
+def direct_port(host: HostGraph, spec: InputSpec, preprocess: Preprocess) -> tuple[Tensor, PortEntry] | None:
+    """The port that a frame can be written to, if nothing else needs the model's input."""
+    ports = [pair for call in host.calls for pair in zip(call.inputs, call.entry.inputs, strict=True)]
+    fed = [(tensor, port) for tensor, port in ports if port.name == spec.name and port.onnx_layout == spec.layout]
+    if not fed:
+        return None
+    others = [*host.outputs, *(tensor for tensor, _ in ports if tensor is not fed[0][0])]
+    read = [*others, *(tensor for node in upstream(others) for tensor in node.inputs)]
+    is_rounded = np.dtype(spec.dtype).kind in "iu" and not preprocess.has_default_scaling
+    return None if is_rounded or any(tensor is host.inputs[0] for tensor in read) else fed[0]
+
+
+def describe_image(
+    value: int, spec: InputSpec, preprocess: Preprocess, port: PortEntry | None, arrays: Arrays
+) -> Image:
+    image = Image(value, *spec.size, spec.channels, Code(f"Fit::{preprocess.fit.capitalize()}"), preprocess.bgr)
+    greys = np.broadcast_to(_LEVELS[:, None, None], (len(_LEVELS), 2, 3))
+    table = image_tensor(greys, InputSpec("", (1, len(_LEVELS), 2, spec.channels), spec.dtype), preprocess)[0, :, 0].T
+    if port is None:
+        return replace(image, table=arrays.add(table), is_planar=spec.layout == "NCHW")
+    black, white = (table[:, level].astype(np.float64) / port.scale for level in (0, -1))
+    return replace(image, gain=((white - black) / _LEVELS[-1]).tolist(), offset=(black + port.zero_point).tolist())

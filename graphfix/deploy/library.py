@@ -1,0 +1,200 @@
+"""Works out all that differs by model in a library: the definition, the model file and the CPU's kernels."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphfix.data.inputs import Feeds
+from graphfix.deploy import compiled, model_file
+from graphfix.deploy.decoding import DECODERS, Tables, add_decoder
+from graphfix.deploy.definition import NONE, ClassName, Code, Compiled, Definition, Detector, Image, NamedValue, Stage
+from graphfix.deploy.desktop import desktop_layers
+from graphfix.deploy.formulas import NotByAnchor
+from graphfix.deploy.host_graph import HostGraph, NpuCall
+from graphfix.deploy.image import describe_image, direct_port, takes_frames
+from graphfix.deploy.model_file import Arrays
+from graphfix.deploy.operators import varying_bytes
+from graphfix.deploy.programs import Planner
+from graphfix.deploy.segments import Segment, compile_segments, cut
+from graphfix.deploy.stored_build import StoredBuild
+from graphfix.deploy.threshold_first import ThresholdFirst, threshold_first
+from graphfix.errors import GraphfixError
+from graphfix.evaluate.decoders import BUILT_IN
+from graphfix.evaluate.labels.names import names_in_metadata, read_names
+from graphfix.evaluate.options import EvalOptions
+from graphfix.evaluate.predictions import NoTaskMetric
+from graphfix.evaluate.predictor import Predictor
+from graphfix.ir.network import Network, upstream
+from graphfix.ir.nodes import Tensor
+
+
+@dataclass(frozen=True)
+class Library:
+    definition: Definition
+    model_file: bytes
+    objects: dict[str, bytes]
+    """By CPU."""
+    kernels: dict[str, int]
+    functions: dict[str, list[str]]
+    notes: dict[str, str]
+    """For the user, by subject."""
+
+
+def make_library(build: StoredBuild, name: str, options: EvalOptions) -> Library:
+    return _Maker(build, options).make(name)
+
+
+class _Maker:
+    def __init__(self, build: StoredBuild, options: EvalOptions) -> None:
+        self._build, self._options = build, options
+        self._host = HostGraph(build.manifest, build.cpu_stages)
+        self._sample = build.run_sample()
+        self._constants, self._desktop, self._compiled, self._samples = (Arrays() for _ in range(4))
+        self._desktop_bytes = 0
+        self._notes: dict[str, str] = {}
+
+    def make(self, name: str) -> Library:
+        build, host, manifest = self._build, self._host, self._build.manifest
+        spec = build.runner.inputs[0] if takes_frames(build.runner.inputs) else None
+        direct = direct_port(host, spec, manifest.preprocess) if spec else None
+        self._note_input(spec is not None, direct is not None)
+        tables = self._tables()
+        sparse = self._threshold_first(tables) if tables else None
+        decoded = tables.tensors if tables and not sparse else []
+
+        goals = [[direct[0]] if direct else [], *(call.inputs for call in host.calls), host.outputs, decoded]
+        network, feeds = host.network([tensor for goal in goals for tensor in goal]), self._feeds()
+        programs = _programs(network, goals)
+        kernels = compile_segments(network, [each for part in programs for each in part], feeds, f"gf_{name}_kernel")
+        why_not_run = kernels.objects.why_not_run
+        checked = f"NOT checked, since {why_not_run}" if why_not_run else "checked against onnxruntime on the sample"
+        self._notes["CPU"] = f"compiled for x86-64 and AArch64; {checked}"
+
+        planner = Planner(kernels, self._constants)
+        planner.need(host.inputs)
+        quantize = planner.program("quantize", programs[0])
+        stages = [self._stage(planner, call, part) for call, part in zip(host.calls, programs[1:-2], strict=True)]
+        head = planner.program("head", programs[-2])
+        detector = _detector(planner, tables, sparse, programs[-1]) if tables else Detector()
+        planner.need([*host.outputs, *decoded])
+        image = Image()
+        if spec:
+            tensor, port = direct or (host.inputs[0], None)
+            image = describe_image(planner.value(tensor), spec, manifest.preprocess, port, self._constants)
+        inputs, outputs = (
+            [NamedValue(entry.name, planner.value(tensor)) for entry, tensor in zip(entries, tensors, strict=True)]
+            for entries, tensors in ((manifest.inputs, host.inputs), (manifest.outputs, host.outputs))
+        )
+        values, workspace_bytes = planner.finish()
+        content, (constants, desktop, networks, samples) = model_file.join(
+            self._constants, self._desktop, self._compiled, self._samples
+        )
+        definition = Definition(
+            file_bytes=len(content),
+            constants=constants,
+            desktop=desktop,
+            compiled=networks,
+            samples=samples,
+            workspace_bytes=workspace_bytes,
+            varying_bytes=varying_bytes(network, feeds),
+            desktop_bytes=self._desktop_bytes,
+            port_bytes=planner.port_bytes,
+            values=values,
+            inputs=inputs,
+            outputs=outputs,
+            image=image,
+            quantize=quantize,
+            stages=stages,
+            head=head,
+            detector=detector,
+            class_names=self._class_names(),
+        )
+        functions = sparse.functions if sparse else {}
+        return Library(definition, content, kernels.objects.files, planner.kernels, functions, self._notes)
+
+    def _note_input(self, is_image: bool, is_direct: bool) -> None:
+        frames = f"frames ({self._build.manifest.preprocess.describe()})"
+        way = "written straight to the NPU's buffer" if is_direct else "by way of a CPU stage"
+        self._notes["Input"] = f"tensors, or {frames}, {way}" if is_image else "tensors only: it is not a single image"
+
+    def _tables(self) -> Tables | None:
+        build, chosen = self._build, self._options.decoder
+        if chosen is not None and chosen not in BUILT_IN:
+            raise GraphfixError(f"a library cannot have the decoder {chosen!r}; choose from {', '.join(DECODERS)}")
+        try:
+            predictor = Predictor(build.runner, build.manifest.preprocess, self._options)
+        except NoTaskMetric as error:
+            if chosen in DECODERS:
+                raise
+            self._notes["Objects"] = f"none. {error}" if "--anchors" in str(error) else _NO_DETECTOR
+            return None
+        if predictor.decoder_name not in DECODERS or not takes_frames(build.runner.inputs):
+            self._notes["Objects"] = _NO_DETECTOR
+            return None
+        self._notes["Objects"] = f"by the decoder {predictor.decoder_name}"
+        outputs = [self._sample.values[entry.name].astype(np.float32) for entry in build.manifest.outputs]
+        return add_decoder(predictor.decoder_name, self._host.build, self._host.outputs, outputs, predictor.info)
+
+    def _threshold_first(self, tables: Tables) -> ThresholdFirst | None:
+        if tables.decoding == "Heatmaps":
+            return None
+        try:
+            found = threshold_first(
+                tables, [port for call in self._host.calls for port in call.outputs], self._constants
+            )
+        except NotByAnchor as reason:
+            self._notes["Objects"] += f", after the whole head: {reason}"
+            return None
+        self._notes["Objects"] += ", threshold first"
+        return found
+
+    def _feeds(self) -> Feeds:
+        inputs = zip(self._host.inputs, self._build.manifest.inputs, strict=True)
+        feeds = {tensor.name: self._sample.values[entry.name] for tensor, entry in inputs}
+        for call in self._host.calls:
+            ports = zip(call.outputs, call.entry.outputs, strict=True)
+            feeds |= {tensor.name: self._sample.ports[call.entry.name][port.port] for tensor, port in ports}
+        return feeds
+
+    def _stage(self, planner: Planner, call: NpuCall, segments: list[Segment]) -> Stage:
+        name, before = call.entry.name, planner.program(call.before, segments)
+        inputs, outputs = list(map(planner.port, call.inputs)), list(map(planner.port, call.outputs))
+        graph, module = self._build.npu_stages[name], self._build.modules.get(name)
+        ports = zip(
+            [*graph.inputs, *graph.outputs], map(planner.port_index, [*call.inputs, *call.outputs]), strict=True
+        )
+        layers, size = desktop_layers(graph, dict(ports), self._desktop)
+        self._desktop_bytes = max(self._desktop_bytes, size)
+        samples = list(map(self._samples.add, self._sample.ports[name].values()))
+        network = compiled.stored(module, inputs, outputs, self._compiled) if module else Compiled()
+        return Stage(name, before, inputs, outputs, samples, network, layers)
+
+    def _class_names(self) -> list[ClassName]:
+        given = self._options.names
+        names = read_names(given) if given else names_in_metadata(self._build.manifest.metadata)
+        return [ClassName(number, name) for number, name in names.items() if number < 2**31]
+
+
+_NO_DETECTOR = "none: the outputs are not those of a known detector. If it is one, give --decoder"
+
+
+def _programs(network: Network, goals: list[list[Tensor]]) -> list[list[Segment]]:
+    """For each goal in turn, the work that earlier ones have not done."""
+    tensors, programs, done = network.tensors(), [], set[str]()
+    for goal in goals:
+        nodes = upstream([tensors[tensor.name] for tensor in goal], frozenset(done))
+        done.update(tensor.name for node in nodes for tensor in node.outputs)
+        programs.append(cut(network, nodes))
+    return programs
+
+
+def _detector(planner: Planner, tables: Tables, sparse: ThresholdFirst | None, segments: list[Segment]) -> Detector:
+    if sparse:
+        ports = list(map(planner.port, sparse.ports))
+        return Detector(Code("Decoding::ThresholdFirst"), tables.keypoint_count, ports, sparse.groups)
+    program = planner.program("objects", segments)
+    parts = tables.boxes, tables.scores, tables.classes, tables.keypoints
+    values = [NONE if tensor is None else planner.value(tensor) for tensor in parts]
+    return Detector(Code(f"Decoding::{tables.decoding}"), tables.keypoint_count, [], [], program, *values)

@@ -1,0 +1,74 @@
+"""Writes a library's CMake project."""
+
+from __future__ import annotations
+
+import re
+import unicodedata
+from dataclasses import dataclass, fields
+from pathlib import Path
+
+import jinja2
+
+from graphfix.artifact.new_folder import new_folder
+from graphfix.deploy.c_source import Initializers
+from graphfix.deploy.library import Library, make_library
+from graphfix.deploy.stored_build import StoredBuild
+from graphfix.errors import GraphfixError
+from graphfix.evaluate.options import EvalOptions
+
+_HERE = Path(__file__).parent
+_LONGEST_NAME = 64
+
+
+@dataclass(frozen=True)
+class Deployed:
+    name: str
+    notes: dict[str, str]
+    warnings: list[str]
+
+
+def deploy(folder: Path, output: Path, name: str | None = None, options: EvalOptions | None = None) -> Deployed:
+    if name is not None and not re.fullmatch(rf"\w{{1,{_LONGEST_NAME}}}", name, re.ASCII):
+        raise GraphfixError(f"--name takes 1 to {_LONGEST_NAME} letters, digits and underscores, not {name!r}")
+    build = StoredBuild.read(folder)
+    name = name or _identifier(Path(build.manifest.source.get("name", "")).stem)
+    with new_folder(output, "project") as staging:
+        library = make_library(build, name, options or EvalOptions())
+        for path, content in _files(library, name).items():
+            (staging / path).parent.mkdir(exist_ok=True)
+            (staging / path).write_bytes(content)
+    if missing := [stage for stage in build.npu_stages if stage not in build.modules]:
+        runners = f"the desktop runner ONLY: the build has no {missing[0]}.tar, compiled for an Ethos-N"
+    else:
+        runners = "the desktop runner, TVM 0.18's runtime, or Arm's Driver Library"
+    return Deployed(name, library.notes | {"NPU": runners}, build.warnings)
+
+
+def _identifier(text: str) -> str:
+    words = re.findall(r"[A-Za-z0-9]+", unicodedata.normalize("NFKD", text).encode("ascii", "ignore").decode())
+    return "_".join(words)[:_LONGEST_NAME] or "model"
+
+
+def _files(library: Library, name: str) -> dict[str, bytes]:
+    fixed = [path for part in ("runtime", "examples") for path in sorted((_HERE / part).iterdir())]
+    files = {path.relative_to(_HERE).as_posix(): path.read_bytes() for path in fixed}
+    files |= {f"model/kernels_{cpu}.o": content for cpu, content in library.objects.items()}
+    files[f"{name}.gfm"] = library.model_file
+
+    spelling, definition = Initializers(), library.definition
+    spelt = {each.name: spelling.spell(getattr(definition, each.name)) for each in fields(definition)}
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(_HERE / "templates"),
+        undefined=jinja2.StrictUndefined,
+        keep_trailing_newline=True,
+        trim_blocks=True,
+    )
+    templates.globals.update(name=name, kernels=library.kernels, functions=library.functions, fields=spelt)
+    templates.globals.update(arrays=spelling.arrays, interface=files["runtime/graphfix.h"].decode())
+    generated = {
+        "CMakeLists.txt": "CMakeLists.txt",
+        "aarch64.cmake": "aarch64.cmake",
+        f"include/gf_{name}.h": "model.h",
+        "model/definition.cpp": "definition.cpp",
+    }
+    return files | {path: templates.get_template(f"{each}.jinja").render().encode() for path, each in generated.items()}

@@ -1,0 +1,159 @@
+// The C interface: it checks pointers, and lets no exception out.
+#include "model.h"
+
+#include <system_error>
+
+using namespace graphfix;
+
+namespace {
+
+thread_local Failure last_failure;
+
+template <typename Work> gf_status guarded(Work work) {
+    try {
+        work();
+        return GF_OK;
+    } catch (...) {
+        last_failure = caught();
+        return last_failure.status;
+    }
+}
+
+template <typename T> T& required(T* pointer, const char* name) {
+    if (!pointer)
+        fail(GF_ERROR_ARGUMENT, "`%s` is null", name);
+    return *pointer;
+}
+
+gf_tensor described(const char* name, const Tensor& tensor) {
+    gf_tensor result{name, tensor.type, tensor.shape.rank, {}, tensor.data, tensor.bytes()};
+    std::copy(tensor.shape.begin(), tensor.shape.end(), result.shape);
+    return result;
+}
+
+// Leaves an empty list if `read` fails.
+template <typename T, typename Read> gf_status give_list(const T** items, int* count, Read read) {
+    return guarded([&] {
+        required(count, "count") = 0;
+        required(items, "the list") = nullptr;
+        const std::vector<T>& list = read();
+        *items = list.data();
+        *count = int(list.size());
+    });
+}
+
+} // namespace
+
+Failure graphfix::caught() {
+    try {
+        try {
+            throw;
+        } catch (const std::bad_alloc&) {
+            fail(GF_ERROR_MEMORY, "out of memory");
+        } catch (const std::system_error& error) {
+            fail(GF_ERROR_MEMORY, "the system refused: %s", error.what());
+        } catch (const std::exception& error) { // Only the NPU's libraries throw others.
+            fail(GF_ERROR_NPU, "the NPU's runtime failed: %s", error.what());
+        }
+    } catch (const Failure& failure) {
+        return failure;
+    } catch (...) {
+        return {GF_ERROR_NPU, "the NPU's runtime failed"};
+    }
+}
+
+const char* gf_last_error(void) { return last_failure.message; }
+
+const char* gf_runner(void) { return kRunner; }
+
+gf_status gf_open(const gf_definition* definition, const char* path, gf_model** model) {
+    return guarded([&] {
+        required(model, "model") = nullptr;
+#ifdef __x86_64__
+        if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__builtin_cpu_supports("bmi2"))
+            fail(GF_ERROR_UNSUPPORTED, "on x86, graphfix needs a processor with AVX2, FMA and BMI2");
+#endif
+        *model = new gf_model(required(definition, "definition"), &required(path, "path"));
+    });
+}
+
+void gf_close(gf_model* model) { delete model; }
+
+gf_status gf_self_check(gf_model* model) {
+    return guarded([&] { required(model, "model").self_check(); });
+}
+
+gf_status gf_run_frame(gf_model* model, const gf_frame* frame) {
+    return guarded([&] {
+        required(model, "model").require_idle();
+        model->take_frame(frame);
+        model->finish();
+    });
+}
+
+gf_status gf_run_tensors(gf_model* model, const gf_tensor* inputs, int count) {
+    return guarded([&] {
+        required(model, "model").require_idle();
+        model->take_tensors(inputs, count);
+        model->finish();
+    });
+}
+
+gf_status gf_submit_frame(gf_model* model, const gf_frame* frame) {
+    return guarded([&] {
+        required(model, "model").take_frame(frame);
+        model->submit();
+    });
+}
+
+gf_status gf_submit_tensors(gf_model* model, const gf_tensor* inputs, int count) {
+    return guarded([&] {
+        required(model, "model").take_tensors(inputs, count);
+        model->submit();
+    });
+}
+
+gf_status gf_wait(gf_model* model) {
+    return guarded([&] { required(model, "model").wait(); });
+}
+
+gf_status gf_output(gf_model* model, int index, gf_tensor* output) {
+    return guarded([&] {
+        required(output, "output") = {};
+        const Tensor& tensor = required(model, "model").output(index);
+        *output = described(model->definition.outputs[index].name, tensor);
+    });
+}
+
+gf_status gf_detect(gf_model* model, float confidence, float iou, const gf_object** objects, int* count) {
+    return give_list(objects, count, [&]() -> auto& { return required(model, "model").detect(confidence, iou); });
+}
+
+gf_status gf_timings(gf_model* model, const gf_timing** timings, int* count) {
+    return give_list(timings, count, [&]() -> auto& { return required(model, "model").timings(); });
+}
+
+int gf_input_count(const gf_model* model) { return model ? model->definition.inputs.count : 0; }
+
+int gf_output_count(const gf_model* model) { return model ? model->definition.outputs.count : 0; }
+
+gf_status gf_input(const gf_model* model, int index, gf_tensor* input) {
+    return guarded([&] {
+        required(input, "input") = {};
+        const gf_definition& definition = required(model, "model").definition;
+        if (index < 0 || index >= definition.inputs.count)
+            fail(GF_ERROR_ARGUMENT, "the model has %d inputs, so none has index %d", definition.inputs.count, index);
+        const Value& value = definition.values[definition.inputs[index].value];
+        *input = described(definition.inputs[index].name, {nullptr, value.type, Shape::of(value.shape)});
+    });
+}
+
+int gf_can_detect(const gf_model* model) { return model && model->definition.detector.decoding != Decoding::None; }
+
+const char* gf_class_name(const gf_model* model, int class_id) {
+    if (model)
+        for (const ClassName& entry : model->definition.class_names)
+            if (entry.id == class_id)
+                return entry.name;
+    return nullptr;
+}

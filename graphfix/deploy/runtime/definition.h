@@ -1,0 +1,174 @@
+// What the generated code says about one model. The fields' order is that of the classes in definition.py.
+#pragma once
+
+#include "graphfix.h"
+
+namespace graphfix {
+
+// Models that share a program share one copy of the runtime, which must read them all.
+constexpr int kDefinitionVersion = 1;
+constexpr int kNone = -1;
+
+template <typename T> struct List {
+    const T* items;
+    int count;
+
+    const T* begin() const { return items; }
+    const T* end() const { return items + count; }
+    const T& operator[](int64_t index) const { return items[index]; }
+};
+using Numbers = List<int64_t>;
+
+// Bytes of the model file.
+struct Part {
+    size_t offset, bytes;
+    uint32_t crc;
+};
+
+enum class Place {
+    Constants, // That part of the model file.
+    Workspace,
+    Port,   // A buffer of the NPU.
+    Varying // Sized and placed at run time.
+};
+
+// A tensor. Everything else names one by its index in `gf_definition::values`.
+struct Value {
+    Place place;
+    size_t offset; // For a port, the buffer's index.
+    gf_type type;
+    Numbers shape;
+};
+
+struct NamedValue {
+    const char* name;
+    int value;
+};
+
+class Call;
+
+// One kernel that TVM compiled, or one operator of the runtime.
+struct Step {
+    void (*run)(Call&);
+    Numbers inputs, outputs, attributes;
+};
+
+struct Program {
+    const char* name;
+    List<Step> steps;
+};
+
+enum class Fit { Letterbox, Stretch, Crop };
+
+struct Image {
+    int value;
+    int width, height, channels;
+    Fit fit;
+    bool is_bgr;
+    // A port takes round(pixel * gain + offset), channel by channel.
+    List<float> gain, offset;
+    // Any other value takes its elements from a table in the constants, of 256 for each channel.
+    size_t table;
+    bool is_planar;
+};
+
+// An int8 NHWC tensor of the desktop runner.
+struct Map {
+    Place place; // Constants are in the desktop part of the file, and the workspace is the runner's own.
+    size_t offset;
+    int height, width, channels, zero_point;
+};
+
+// Along one axis. `spread` is the distance between inputs, which is above 1 for a transposed convolution.
+struct Taps {
+    int count, stride, dilation, padding, spread;
+};
+
+enum class Kind { Convolve, Depthwise, MaxPool, AveragePool, Resize, Paste, Combine, DepthToSpace };
+
+// One operator of the desktop runner. desktop_kernels.h says which fields each kind reads.
+struct Layer {
+    Kind kind;
+    List<Map> inputs;
+    Map output;
+    Taps rows, columns;
+    int low, high;
+    Numbers arrays; // Offsets in the desktop part of the file.
+    Numbers shift;
+};
+
+// A stage as Arm's compiler left it. Offsets are in the compiled part of the file.
+struct Compiled {
+    const char* function; // Null if the build has none.
+    size_t module, module_bytes;
+    Numbers arguments; // For TVM's function.
+    size_t network, network_bytes;
+    Numbers input_buffers, output_buffers; // For the Driver Library.
+};
+
+struct Stage {
+    const char* name;
+    Program before; // The CPU's work that fills its inputs.
+    Numbers inputs, outputs;
+    Numbers samples; // For each input and then each output, an offset in that part of the file.
+    Compiled compiled;
+    List<Layer> layers;
+};
+
+// A number that follows from one byte of each pixel of a port, by a table of 256 floats in the constants.
+struct Lookup {
+    int port, channel; // `port` is an index in `Detector::ports`.
+    size_t table;
+};
+
+using AnchorFunction = void (*)(const int8_t* const* ports, const float* constants, int pixel, float* results);
+
+// Anchors that are decoded alike, one for each pixel of some ports.
+struct AnchorGroup {
+    int first_anchor, anchor_step, pixels;
+    // No score of a pixel is above `ceiling` at the largest of `gate_count` bytes from its channel on.
+    Lookup ceiling;
+    int gate_count;
+    Lookup objectness; // A factor of every score, unless its port is kNone.
+    List<Lookup> classes;
+    AnchorFunction box, keypoints;
+};
+
+enum class Decoding {
+    None,
+    ThresholdFirst, // From the NPU's bytes, by `groups`.
+    Dense,          // From `boxes` [anchors, 4], `scores` [anchors, classes] and `keypoints` [anchors, 3 n].
+    Listed,         // The same, with one score a row, `classes`, and no suppression.
+    Heatmaps        // From `keypoints` [n, height, width].
+};
+
+struct Detector {
+    Decoding decoding;
+    int keypoint_count;
+    Numbers ports;
+    List<AnchorGroup> groups;
+    Program program; // Computes the four values below, after the head.
+    int boxes, scores, classes, keypoints;
+};
+
+struct ClassName {
+    int id;
+    const char* name;
+};
+
+} // namespace graphfix
+
+struct gf_definition {
+    size_t file_bytes;
+    graphfix::Part constants, desktop, compiled, samples;
+    size_t workspace_bytes, varying_bytes, desktop_bytes;
+    graphfix::Numbers port_bytes;
+    graphfix::List<graphfix::Value> values;
+    graphfix::List<graphfix::NamedValue> inputs, outputs;
+    graphfix::Image image;      // Its value is kNone unless the model's only input is an image.
+    graphfix::Program quantize; // For tensors only, where a frame goes straight to a port.
+    graphfix::List<graphfix::Stage> stages;
+    graphfix::Program head;
+    graphfix::Detector detector;
+    graphfix::List<graphfix::ClassName> class_names;
+};

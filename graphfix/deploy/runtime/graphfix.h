@@ -1,0 +1,139 @@
+/* Runs a graphfix build, from a camera frame to its outputs or boxes.
+ *
+ * A model is for one thread at a time; different models are independent. The library allocates when it opens or
+ * checks a model, and not for a frame.
+ */
+#ifndef GRAPHFIX_H
+#define GRAPHFIX_H
+
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+#define GF_MAX_RANK 8
+#define GF_MAX_FRAME_SIDE 32768
+#define GF_MAX_OBJECTS 300
+
+typedef enum gf_status {
+    GF_OK = 0,
+    GF_ERROR_ARGUMENT = 1,    /* A null pointer, or a frame or tensor that does not fit. */
+    GF_ERROR_FILE = 2,        /* The model file is missing, damaged or for another model. */
+    GF_ERROR_MEMORY = 3,      /* Memory or threads ran out. */
+    GF_ERROR_NPU = 4,         /* The NPU's runtime failed. */
+    GF_ERROR_SELF_CHECK = 5,  /* The NPU did not give the stored outputs. */
+    GF_ERROR_ORDER = 6,       /* Calls came in the wrong order. */
+    GF_ERROR_UNSUPPORTED = 7, /* The model or the processor cannot do this. */
+    GF_ERROR_MODEL = 8        /* An operator of the model failed on these values. */
+} gf_status;
+
+/* The numbers are ONNX's. */
+typedef enum gf_type {
+    GF_FLOAT32 = 1,
+    GF_UINT8 = 2,
+    GF_INT8 = 3,
+    GF_UINT16 = 4,
+    GF_INT16 = 5,
+    GF_INT32 = 6,
+    GF_INT64 = 7,
+    GF_BOOL = 9,
+    GF_FLOAT16 = 10,
+    GF_FLOAT64 = 11
+} gf_type;
+
+/* Eight bits a sample. NV12 is BT.601 with video range. */
+typedef enum gf_format { GF_RGB = 0, GF_BGR = 1, GF_GREY = 2, GF_NV12 = 3 } gf_format;
+
+/* Fields that are left zero take their defaults. */
+typedef struct gf_frame {
+    int format; /* A gf_format. */
+    int width, height;
+    const uint8_t* data;
+    size_t stride;         /* Bytes from one row to the next. Default: no gap. */
+    const uint8_t* chroma; /* The second plane of NV12. Default: right after the first. */
+    size_t chroma_stride;  /* Default: `stride`, or the row's size if that is more. */
+    /* x1, y1, x2, y2: the part to centre in the model's input, as large as fits. Default: the whole frame, placed as
+     * the calibration images were. */
+    const float* region;
+} gf_frame;
+
+/* An input or output of the source model, in its own layout. */
+typedef struct gf_tensor {
+    const char* name;
+    gf_type type;
+    int rank;
+    int64_t shape[GF_MAX_RANK];
+    const void* data;
+    size_t bytes;
+} gf_tensor;
+
+typedef struct gf_keypoint {
+    float x, y, confidence;
+} gf_keypoint;
+
+/* Positions are in the frame's pixels. After a run on tensors, they are in the input's. */
+typedef struct gf_object {
+    float box[4]; /* x1, y1, x2, y2 */
+    float score;
+    int class_id;
+    int keypoint_count;
+    const gf_keypoint* keypoints;
+} gf_object;
+
+typedef struct gf_timing {
+    const char* step;
+    double milliseconds;
+} gf_timing;
+
+typedef struct gf_definition gf_definition;
+typedef struct gf_model gf_model;
+
+/* Why this thread's last failed call failed. */
+const char* gf_last_error(void);
+
+/* What computes the NPU stages in this program: "desktop", "tvm" or "driver". */
+const char* gf_runner(void);
+
+/* `path` names the .gfm file that was deployed with `definition`. On failure, `*model` is null. */
+gf_status gf_open(const gf_definition* definition, const char* path, gf_model** model);
+
+/* Waits for any frames in flight. Takes null too. */
+void gf_close(gf_model* model);
+
+/* Runs each NPU stage on a stored sample, and compares the outputs with the simulated ones. */
+gf_status gf_self_check(gf_model* model);
+
+/* Each starts a run and finishes it. `inputs` are in the model's order, and only their `data` and `bytes` are read. */
+gf_status gf_run_frame(gf_model* model, const gf_frame* frame);
+gf_status gf_run_tensors(gf_model* model, const gf_tensor* inputs, int count);
+
+/* Each starts a run, and returns once the caller's memory is free to be used again. Two runs can be in flight. */
+gf_status gf_submit_frame(gf_model* model, const gf_frame* frame);
+gf_status gf_submit_tensors(gf_model* model, const gf_tensor* inputs, int count);
+
+/* Finishes the oldest run in flight. */
+gf_status gf_wait(gf_model* model);
+
+/* These three read the run that finished last. They, and the pointers that they give, are good until the next call
+ * that starts or finishes a run, or gf_self_check. The next gf_detect also replaces the objects. */
+gf_status gf_output(gf_model* model, int index, gf_tensor* output);
+/* The objects that score above `confidence`, best first. Of two in one class that overlap by more than `iou`, the
+ * better stays, unless the model chooses its objects itself. */
+gf_status gf_detect(gf_model* model, float confidence, float iou, const gf_object** objects, int* count);
+/* A step that has not been needed for this run took zero. */
+gf_status gf_timings(gf_model* model, const gf_timing** timings, int* count);
+
+/* These describe the model. For a null one, they give zero, null or an error. */
+int gf_input_count(const gf_model* model);
+int gf_output_count(const gf_model* model);
+gf_status gf_input(const gf_model* model, int index, gf_tensor* input); /* With null `data`. */
+int gf_can_detect(const gf_model* model);
+const char* gf_class_name(const gf_model* model, int class_id); /* UTF-8, or null if it has none. */
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

@@ -1,0 +1,55 @@
+// An open model, and the order of its runs.
+#pragma once
+
+#include "frame.h"
+#include "objects.h"
+#include "worker.h"
+
+#include <optional>
+
+struct gf_model {
+  public:
+    gf_model(const gf_definition& described, const char* path);
+
+    // Each of the two fills the input of a new run, which `finish` or `submit` then takes on.
+    void take_frame(const gf_frame* frame);
+    void take_tensors(const gf_tensor* inputs, int count);
+    void require_idle() const;
+    void finish();
+    void submit();
+    void wait();
+
+    const graphfix::Tensor& output(int index);
+    const std::vector<gf_object>& detect(float confidence, float iou);
+    const std::vector<gf_timing>& timings() { return finished().timings; }
+    void self_check();
+
+    const gf_definition& definition;
+
+  private:
+    struct Run {
+        explicit Run(gf_model& model);
+
+        graphfix::Values values;
+        graphfix::Placement placement{};
+        std::vector<gf_timing> timings;
+        bool has_outputs = false, has_decoded = false;
+        graphfix::Worker worker; // Last, so that it stops first.
+    };
+
+    Run& next() { return *runs_[(oldest_ + in_flight_) % 2]; }
+    Run& begin();
+    Run& finished() const;
+    void run_stages(Run& run);
+    void run_head(Run& run);
+
+    graphfix::ModelFile file_;
+    graphfix::Memory constants_;
+    std::unique_ptr<graphfix::Npu> npu_;
+    std::mutex npu_turn_;
+    std::optional<graphfix::FrameWriter> frames_;
+    graphfix::ObjectFinder finder_;
+    std::unique_ptr<Run> runs_[2];
+    int oldest_ = 0, in_flight_ = 0;
+    Run* finished_ = nullptr;
+};

@@ -1,0 +1,52 @@
+// The NPU. One of npu_desktop.cpp, npu_tvm.cpp and npu_driver.cpp implements it.
+#pragma once
+
+#include "failure.h"
+#include "model_file.h"
+
+#include <vector>
+
+namespace graphfix {
+
+class NpuBuffer {
+  public:
+    virtual ~NpuBuffer() = default;
+
+    // For the CPU to read or write, until a stage next uses the buffer.
+    virtual int8_t* map() = 0;
+};
+
+class PlainBuffer : public NpuBuffer {
+  public:
+    explicit PlainBuffer(size_t bytes) : memory_(bytes) {}
+
+    int8_t* map() override { return memory_.at<int8_t>(0); }
+
+  private:
+    Memory memory_;
+};
+
+// As `gf_definition::port_bytes` lists them.
+using Ports = std::vector<std::unique_ptr<NpuBuffer>>;
+
+class Npu {
+  public:
+    virtual ~Npu() = default;
+
+    virtual std::unique_ptr<NpuBuffer> make_buffer(size_t bytes) { return std::make_unique<PlainBuffer>(bytes); }
+
+    // Returns when the stage is done. Only one thread calls it at a time.
+    virtual void run(int stage, const Ports& ports) = 0;
+};
+
+extern const char* const kRunner;
+std::unique_ptr<Npu> open_npu(const gf_definition& definition, const ModelFile& file);
+
+inline const Compiled& compiled(const Stage& stage) {
+    if (!stage.compiled.function)
+        fail(GF_ERROR_UNSUPPORTED, "stage %s was not compiled for an Ethos-N; compile the build, and deploy it again",
+             stage.name);
+    return stage.compiled;
+}
+
+} // namespace graphfix

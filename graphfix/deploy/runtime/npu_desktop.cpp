@@ -1,0 +1,73 @@
+// Computes the NPU's stages on the CPU, so that an application can be written with no board.
+#include "desktop_kernels.h"
+#include "npu.h"
+
+#include <algorithm>
+#include <map>
+
+namespace graphfix {
+namespace {
+
+class DesktopNpu : public Npu {
+  public:
+    DesktopNpu(const gf_definition& definition, const ModelFile& file)
+        : definition_(definition), arrays_(file.read(definition.desktop)), workspace_(definition.desktop_bytes) {
+        for (const Stage& stage : definition.stages)
+            for (const Layer& layer : stage.layers) {
+                sums_.resize(std::max(sums_.size(), size_t(layer.output.channels)));
+                if (layer.kind == Kind::Convolve)
+                    convolutions_.try_emplace(&layer, layer, arrays_);
+            }
+    }
+
+    void run(int stage, const Ports& ports) override {
+        for (const Layer& layer : definition_.stages[stage].layers) {
+            Operands operands{layer, arrays_, {}, address(layer.output, ports)};
+            for (int index = 0; index < layer.inputs.count; ++index)
+                operands.inputs[index] = address(layer.inputs[index], ports);
+            run_layer(operands);
+        }
+    }
+
+  private:
+    int8_t* address(const Map& map, const Ports& ports) const {
+        if (map.place == Place::Port)
+            return ports[map.offset]->map();
+        return (map.place == Place::Constants ? arrays_ : workspace_).at<int8_t>(map.offset);
+    }
+
+    void run_layer(const Operands& operands) {
+        switch (operands.layer.kind) {
+        case Kind::Convolve:
+            return convolutions_.at(&operands.layer).run(operands);
+        case Kind::Depthwise:
+            return depthwise(operands, sums_.data());
+        case Kind::MaxPool:
+        case Kind::AveragePool:
+            return pool(operands, sums_.data());
+        case Kind::Resize:
+            return resize(operands);
+        case Kind::Paste:
+            return paste(operands);
+        case Kind::Combine:
+            return combine(operands);
+        case Kind::DepthToSpace:
+            return depth_to_space(operands);
+        }
+    }
+
+    const gf_definition& definition_;
+    Memory arrays_, workspace_;
+    std::vector<int32_t> sums_;
+    std::map<const Layer*, Convolution> convolutions_;
+};
+
+} // namespace
+
+const char* const kRunner = "desktop";
+
+std::unique_ptr<Npu> open_npu(const gf_definition& definition, const ModelFile& file) {
+    return std::make_unique<DesktopNpu>(definition, file);
+}
+
+} // namespace graphfix

@@ -1,0 +1,55 @@
+// The tensors of one run, and the CPU's steps over them.
+#pragma once
+
+#include "npu.h"
+#include "tensor.h"
+
+namespace graphfix {
+
+class Values {
+  public:
+    Values(const gf_definition& definition, const Memory& constants, Npu& npu);
+
+    // Forgets the tensors whose sizes vary.
+    void clear() { varying_used_ = 0; }
+    void run(const Program& program);
+    const Tensor& operator[](int64_t value);
+    const Ports& ports() const { return ports_; }
+
+  private:
+    friend class Call;
+    void* take(int64_t count, size_t element_bytes);
+
+    const gf_definition& definition_;
+    Memory workspace_, varying_;
+    size_t varying_used_ = 0;
+    Ports ports_;
+    std::vector<Tensor> tensors_;
+};
+
+// What a step sees.
+class Call {
+  public:
+    Call(Values& values, const Step& step) : attributes(step.attributes), values_(values), step_(step) {}
+
+    int input_count() const { return step_.inputs.count; }
+    int output_count() const { return step_.outputs.count; }
+    bool has(int input) const { return input < input_count() && step_.inputs[input] != kNone; }
+    const Tensor& input(int index) { return values_[step_.inputs[index]]; }
+    // Gives the output its shape, and a place if it has none.
+    const Tensor& output(int index, const Shape& shape);
+    template <typename T> T* scratch(int64_t count) { return static_cast<T*>(values_.take(count, sizeof(T))); }
+
+    // For a kernel: its inputs, and then its outputs.
+    void* argument(int index) {
+        return values_[index < input_count() ? step_.inputs[index] : step_.outputs[index - input_count()]].data;
+    }
+
+    const Numbers& attributes;
+
+  private:
+    Values& values_;
+    const Step& step_;
+};
+
+} // namespace graphfix

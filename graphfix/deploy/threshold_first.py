@@ -1,0 +1,131 @@
+"""Lets a detector compare the NPU's bytes with the threshold, and decode only the anchors that pass."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphfix.deploy.c_source import float_literal
+from graphfix.deploy.decoding import Tables
+from graphfix.deploy.definition import NULL, AnchorGroup, Code, Lookup
+from graphfix.deploy.formulas import ANY_PIXEL, OPERATIONS, Formula, NotByAnchor, Tracer, split
+from graphfix.deploy.model_file import Arrays
+from graphfix.ir.nodes import Tensor
+from graphfix.ir.quant_params import INT8_MAX, INT8_MIN
+
+
+@dataclass(frozen=True)
+class ThresholdFirst:
+    ports: list[Tensor]
+    groups: list[AnchorGroup]
+    functions: dict[str, list[str]]
+    """The statements of each function that the groups name."""
+
+
+@dataclass(frozen=True)
+class _Curve:
+    """A formula of one byte, as its 256 results. `byte` is the port and the channel, or None for a constant."""
+
+    byte: tuple[int, ...] | None
+    results: np.ndarray
+
+
+def threshold_first(tables: Tables, ports: Sequence[Tensor], arrays: Arrays) -> ThresholdFirst:
+    """Raises `NotByAnchor`."""
+    if tables.decoding != "Dense":
+        raise NotByAnchor("the model chooses its objects itself")
+    tracer = Tracer(ports)
+    traced = tracer.trace(tables.tensors)
+    ids, pixels = split(np.concatenate(traced, 1))
+    own = pixels.min(1)
+    if ((pixels != own[:, None]) & (pixels != ANY_PIXEL)).any():
+        raise NotByAnchor("an anchor has values from several pixels")
+    anchors: dict[bytes, list[int]] = {}
+    for anchor, row in enumerate(ids):
+        anchors.setdefault(row.tobytes(), []).append(anchor)
+    writer, groups = _Writer(tracer.formulas, ports, arrays), []
+    for members in anchors.values():
+        step = members[1] - members[0] if len(members) > 1 else 1
+        if (np.diff(members) != step).any() or (own[members] != np.arange(len(members))).any():
+            raise NotByAnchor("its anchors are not in the order of their pixels")
+        box, scores, keypoints = (part.tolist() for part in np.split(ids[members[0]], [4, 4 + traced[1].shape[1]]))
+        functions = writer.function(box), writer.function(keypoints) if keypoints else NULL
+        groups.append(AnchorGroup(members[0], step, len(members), *writer.lookups(scores), *functions))
+    return ThresholdFirst([ports[index] for index in writer.used_ports], groups, writer.functions)
+
+
+class _Writer:
+    def __init__(self, formulas: Sequence[Formula], ports: Sequence[Tensor], arrays: Arrays) -> None:
+        self._formulas, self._ports, self._arrays = formulas, ports, arrays
+        self.used_ports: dict[int, int] = {}
+        self.functions: dict[str, list[str]] = {}
+        self._curves: list[_Curve | None] = []
+        for formula in formulas:
+            self._curves.append(self._curve(formula))
+
+    def _curve(self, formula: Formula) -> _Curve | None:
+        if formula.op == "byte":
+            return _Curve(formula.operands, np.arange(INT8_MIN, INT8_MAX + 1, dtype=np.float32))
+        if formula.op == "number":
+            return _Curve(None, np.frombuffer(formula.content, np.float32))
+        operands = [curve for index in formula.operands if (curve := self._curves[index])]
+        sources = {curve.byte for curve in operands} - {None}
+        if formula.op == "table" or len(operands) < len(formula.operands) or len(sources) > 1:
+            return None
+        with np.errstate(all="ignore"):
+            return _Curve(next(iter(sources), None), OPERATIONS[formula.op][0](*(curve.results for curve in operands)))
+
+    def _port(self, index: int) -> int:
+        return self.used_ports.setdefault(index, len(self.used_ports))
+
+    def _lookup(self, byte: tuple[int, ...], results: np.ndarray) -> Lookup:
+        return Lookup(self._port(byte[0]), byte[1], self._arrays.add(results))
+
+    def _factors(self, score: int) -> list[tuple[tuple[int, ...], np.ndarray]]:
+        formula = self._formulas[score]
+        parts = formula.operands if formula.op == "Mul" and self._curves[score] is None else (score,)
+        curves = [curve for part in parts if (curve := self._curves[part])]
+        factors = [(curve.byte, curve.results) for curve in curves if curve.byte and np.isfinite(curve.results).all()]
+        if len(factors) < len(parts):
+            raise NotByAnchor("a score is not a function of one byte, or a product of two such")
+        return factors
+
+    def lookups(self, scores: Sequence[int]) -> tuple[Lookup, int, Lookup, list[Lookup]]:
+        """The fields of an `AnchorGroup` from `ceiling` to `classes`."""
+        factors = list(map(self._factors, scores))
+        if len(factors) > 1 and factors[0][0][0] == factors[1][0][0]:  # The shared factor comes first in this model.
+            factors = [pair[::-1] for pair in factors]
+        classes = [self._lookup(*pair[0]) for pair in factors]
+        shared = {self._lookup(*pair[1]) if pair[1:] else Lookup() for pair in factors}
+        best = np.max([pair[0][1] for pair in factors], 0)
+        if len(shared) > 1 or len({lookup.port for lookup in classes}) > 1:
+            raise NotByAnchor("the classes are not scored alike")
+        if len(factors[0]) == 1:
+            first, last = min(pair[0][0] for pair in factors), max(lookup.channel for lookup in classes)
+            return self._lookup(first, np.maximum.accumulate(best)), last + 1 - first[1], Lookup(), classes
+        byte, objectness = factors[0][1]
+        lowest = min(pair[0][1].min() for pair in factors)
+        ceiling = np.maximum.accumulate(np.maximum(objectness * best.max(), objectness * lowest))
+        return self._lookup(byte, ceiling), 1, shared.pop(), classes
+
+    def function(self, results: Sequence[int]) -> Code:
+        needed = set(results)
+        for index in range(max(results), -1, -1):
+            if index in needed and self._formulas[index].op in OPERATIONS:
+                needed.update(self._formulas[index].operands)
+        lines = [f"const float v{index} = {self._spell(self._formulas[index])};" for index in sorted(needed)]
+        name = Code(f"decode{len(self.functions)}")
+        self.functions[name] = [*lines, *(f"results[{at}] = v{index};" for at, index in enumerate(results))]
+        return name
+
+    def _spell(self, formula: Formula) -> str:
+        if formula.op == "byte":
+            port, channel = formula.operands
+            return f"ports[{self._port(port)}][pixel * {self._ports[port].shape[3]} + {channel}]"
+        if formula.op == "number":
+            return float_literal(np.frombuffer(formula.content, np.float32).item())
+        if formula.op == "table":
+            return f"constants[{self._arrays.add(formula.content) // 4} + pixel]"
+        return OPERATIONS[formula.op][1].format(*(f"v{index}" for index in formula.operands))
