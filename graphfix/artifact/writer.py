@@ -3,40 +3,60 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.npz import save_arrays
 from graphfix.artifact.reader import Stages
 from graphfix.backends.base import Backend, WrittenStage
-from graphfix.backends.ports import StageEntry, from_ports, tensor_entries, to_ports
+from graphfix.backends.ports import PortEntry, StageEntry, from_ports, tensor_entries, to_ports
 from graphfix.data.inputs import Feeds
+from graphfix.ir.byte_inputs import ByteInput
 from graphfix.ir.convert import to_onnx
 from graphfix.ir.files import save
 from graphfix.ir.network import Network, assemble
 from graphfix.ir.nodes import is_custom
+from graphfix.ir.quant_params import QuantParams
 from graphfix.ir.runtime import observe
 from graphfix.ir.stage import Stage
 from graphfix.quantize.stage import IntegerStage
 
 
 def write_models(
-    folder: Path, whole: Network, stages: Sequence[Stage], integer: Mapping[str, IntegerStage], backend: Backend
+    folder: Path,
+    whole: Network,
+    stages: Sequence[Stage],
+    integer: Mapping[str, IntegerStage],
+    backend: Backend,
+    direct: Mapping[str, ByteInput],
 ) -> tuple[list[WrittenStage], Network]:
-    """Each stage's files and `model.onnx`. Returns the stages, and the whole network with their arithmetic."""
+    """Each stage's files and `model.onnx`. Returns the stages, and the whole network with their arithmetic.
+
+    `direct` has the inputs whose bytes go straight to a port.
+    """
     written = []
     for stage in stages:
         if stage.device == "cpu":
             written.append(_write_cpu_stage(folder, stage))
             continue
-        written.append(backend.write(stage.name, stage.network, integer.get(stage.name), folder))
+        each = backend.write(stage.name, stage.network, integer.get(stage.name), folder)
+        inputs = [_port_for(direct[port.name], port) if port.name in direct else port for port in each.entry.inputs]
+        written.append(replace(each, entry=replace(each.entry, inputs=inputs)))
         if written[-1].entry.file != f"{stage.name}.onnx":
             save(backend.as_onnx(written[-1].reference), folder / f"{stage.name}.onnx")
-    nodes = [node for stage in written for node in stage.reference.nodes]
+    nodes = [node for each in direct.values() for node in each.nodes]
+    nodes += [node for stage in written for node in stage.reference.nodes]
     reference = assemble(nodes, whole.inputs, whole.outputs, whole.provenance)
     is_all_accelerated = [stage.device for stage in stages] == ["npu"]
     save(backend.as_onnx(reference) if is_all_accelerated else to_onnx(reference), folder / "model.onnx")
     return written, reference
+
+
+def _port_for(source: ByteInput, port: PortEntry) -> PortEntry:
+    params = source.in_bytes(QuantParams(port.scale, port.zero_point))
+    layout = "NHWC" if source.is_transposed else port.onnx_layout
+    return replace(port, name=source.source.name, onnx_layout=layout, scale=params.scale, zero_point=params.zero_point)
 
 
 def _write_cpu_stage(folder: Path, stage: Stage) -> WrittenStage:

@@ -111,7 +111,7 @@ class Compiled:
 @dataclass(frozen=True)
 class Stage:
     name: str
-    before: Program
+    before: list[Program]
     inputs: list[int]
     outputs: list[int]
     samples: list[int]

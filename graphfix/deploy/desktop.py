@@ -90,8 +90,7 @@ class _Writer:
             taps = [Taps(source.height), Taps(source.width)]
         else:
             window = self._graph.window(operator)
-            dilations = [getattr(operator.options, f"dilation{side}Factor", 1) for side in "HW"]
-            taps = list(map(Taps, window.kernel, window.strides, dilations, window.pads))
+            taps = list(map(Taps, window.kernel, window.strides, window.dilations, window.pads))
         if code in POOLS:
             kind = Code("Kind::MaxPool" if code == "MAX_POOL_2D" else "Kind::AveragePool")
             return Layer(kind, [source], result, taps[0], taps[1], low, high)

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 from collections.abc import Mapping
 from dataclasses import dataclass
 
@@ -12,21 +11,21 @@ import onnx_graphsurgeon as gs
 
 from graphfix.artifact.manifest import Manifest
 from graphfix.backends.ports import PortEntry, StageEntry
+from graphfix.deploy.respelling import respelled
 from graphfix.errors import GraphfixError
 from graphfix.ir.builder import Builder
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.network import Network, Provenance, assemble, upstream
-from graphfix.ir.nodes import Node, Tensor, is_custom, kind, producer, static_shape
+from graphfix.ir.nodes import Tensor, is_custom
 from graphfix.ir.normalize import WORKING_OPSET
-from graphfix.ir.quant_params import INT8_MAX, INT8_MIN
 from graphfix.ir.windows import TO_NCHW, TO_NHWC
 
 
 @dataclass(frozen=True)
 class NpuCall:
     entry: StageEntry
-    before: str
-    """What to call the CPU's work ahead of it."""
+    before: dict[str, list[Tensor]]
+    """The inputs again, under the name of the CPU's step that fills them."""
     inputs: list[Tensor]
     outputs: list[Tensor]
 
@@ -44,15 +43,18 @@ class HostGraph:
         self.calls: list[NpuCall] = []
         self._known = {entry.name: tensor for entry, tensor in zip(manifest.inputs, self.inputs, strict=True)}
         self._ports: dict[tuple[object, ...], Tensor] = {}
-        before = None
+        makers: dict[str | None, str] = {}
         for stage in manifest.stages:
             if stage.device == "cpu":
                 self._link(networks[stage.name], stage)
-                before = stage.name
+                makers.update((entry.name, stage.name) for entry in stage.outputs)
             else:
                 inputs, outputs = list(map(self._quantized, stage.inputs)), list(map(self._port, stage.outputs))
-                self.calls.append(NpuCall(stage, before or f"to_{stage.name}", inputs, outputs))
-                before = None
+                before: dict[str, list[Tensor]] = {}
+                for port, tensor in zip(stage.inputs, inputs, strict=True):
+                    before.setdefault(makers.get(port.name, f"to_{stage.name}"), []).append(tensor)
+                self.calls.append(NpuCall(stage, before, inputs, outputs))
+                makers.clear()
         self.outputs = [self._known[entry.name] for entry in manifest.outputs]
 
     def network(self, results: list[Tensor]) -> Network:
@@ -79,8 +81,7 @@ class HostGraph:
             op, values = self.build.op, self._known[port.name or ""]
             if values.dtype != np.float32:
                 values = op("Cast", values, to=onnx.TensorProto.FLOAT)
-            steps = op("Add", op("Round", op("Div", values, float(port.scale))), 1.0 * port.zero_point)
-            steps = op("Cast", op("Clip", steps, 1.0 * INT8_MIN, 1.0 * INT8_MAX), to=onnx.TensorProto.INT8)
+            steps = op("QuantizeLinear", values, float(port.scale), np.array(port.zero_point, np.int8))
             self._ports[_form(port)] = steps if port.onnx_layout == "NHWC" else self._transposed(steps, TO_NHWC)
         return self._ports[_form(port)]
 
@@ -94,7 +95,7 @@ class HostGraph:
                 why = "is a custom operator" if is_custom(node) else "has a subgraph"
                 raise GraphfixError(f"cannot deploy {stage.file}: its node {node.name!r} ({node.op}) {why}")
             inputs = [local.get(tensor.name) or self._constant(tensor) for tensor in node.inputs]
-            if (result := self._product_without_large_transpose(node, inputs)) is not None:
+            if (result := respelled(network, node, inputs, self.build)) is not None:
                 local[node.outputs[0].name] = result
                 continue
             outputs = [gs.Variable(self._provenance.unique("tensor"), t.dtype, t.shape) for t in node.outputs]
@@ -105,18 +106,6 @@ class HostGraph:
 
     def _constant(self, tensor: Tensor) -> Tensor:
         return gs.Constant(self._provenance.unique("constant"), tensor.values) if tensor.name else gs.Variable.empty()
-
-    def _product_without_large_transpose(self, node: Node, inputs: list[Tensor]) -> Tensor | None:
-        """A B' is (B A')'. In attention, B is far larger than the two that this transposes."""
-        maker = producer(inputs[-1]) if kind(node) == "MatMul" else None
-        shapes = [static_shape(tensor) or () for tensor in [*inputs, node.outputs[0]]]
-        if maker is None or kind(maker) != "Transpose" or len({*map(len, shapes)}) > 1 or len(shapes[0]) < 2:
-            return None
-        rank, (left, right, result) = len(shapes[0]), map(math.prod, shapes)
-        swap = [*range(rank - 2), rank - 1, rank - 2]
-        if list(maker.attrs.get("perm", ())) != swap or right <= left + result:
-            return None
-        return self._transposed(self.build.op("MatMul", maker.inputs[0], self._transposed(inputs[0], swap)), swap)
 
 
 def _form(port: PortEntry) -> tuple[object, ...]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,7 +25,6 @@ from graphfix.errors import GraphfixError
 from graphfix.evaluate.decoders import BUILT_IN
 from graphfix.evaluate.labels.names import names_in_metadata, read_names
 from graphfix.evaluate.options import EvalOptions
-from graphfix.evaluate.predictions import NoTaskMetric
 from graphfix.evaluate.predictor import Predictor
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Tensor
@@ -64,7 +64,8 @@ class _Maker:
         sparse = self._threshold_first(tables) if tables else None
         decoded = tables.tensors if tables and not sparse else []
 
-        goals = [[direct[0]] if direct else [], *(call.inputs for call in host.calls), host.outputs, decoded]
+        fills = [tensors for call in host.calls for tensors in call.before.values()]
+        goals = [[direct[0]] if direct else [], *fills, host.outputs, decoded]
         network, feeds = host.network([tensor for goal in goals for tensor in goal]), self._feeds()
         programs = _programs(network, goals)
         kernels = compile_segments(network, [each for part in programs for each in part], feeds, f"gf_{name}_kernel")
@@ -74,10 +75,11 @@ class _Maker:
 
         planner = Planner(kernels, self._constants)
         planner.need(host.inputs)
-        quantize = planner.program("quantize", programs[0])
-        stages = [self._stage(planner, call, part) for call, part in zip(host.calls, programs[1:-2], strict=True)]
-        head = planner.program("head", programs[-2])
-        detector = _detector(planner, tables, sparse, programs[-1]) if tables else Detector()
+        coming = iter(programs)
+        quantize = planner.program("quantize", next(coming))
+        stages = [self._stage(planner, call, coming) for call in host.calls]
+        head = planner.program("head", next(coming))
+        detector = _detector(planner, tables, sparse, next(coming)) if tables else Detector()
         planner.need([*host.outputs, *decoded])
         image = Image()
         if spec:
@@ -125,8 +127,8 @@ class _Maker:
             raise GraphfixError(f"a library cannot have the decoder {chosen!r}; choose from {', '.join(DECODERS)}")
         try:
             predictor = Predictor(build.runner, build.manifest.preprocess, self._options)
-        except NoTaskMetric as error:
-            if chosen in DECODERS:
+        except GraphfixError as error:
+            if chosen in DECODERS or self._options.anchors:
                 raise
             self._notes["Objects"] = f"none. {error}" if "--anchors" in str(error) else _NO_DETECTOR
             return None
@@ -158,8 +160,9 @@ class _Maker:
             feeds |= {tensor.name: self._sample.ports[call.entry.name][port.port] for tensor, port in ports}
         return feeds
 
-    def _stage(self, planner: Planner, call: NpuCall, segments: list[Segment]) -> Stage:
-        name, before = call.entry.name, planner.program(call.before, segments)
+    def _stage(self, planner: Planner, call: NpuCall, coming: Iterator[list[Segment]]) -> Stage:
+        programs = [planner.program(label, next(coming)) for label in call.before]
+        name, before = call.entry.name, [program for program in programs if program.steps]
         inputs, outputs = list(map(planner.port, call.inputs)), list(map(planner.port, call.outputs))
         graph, module = self._build.npu_stages[name], self._build.modules.get(name)
         ports = zip(

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import jinja2
 
-from graphfix.artifact.new_folder import new_folder
 from graphfix.deploy.c_source import Initializers
+from graphfix.deploy.folder import write_project
 from graphfix.deploy.library import Library, make_library
 from graphfix.deploy.stored_build import StoredBuild
 from graphfix.errors import GraphfixError
@@ -32,16 +32,19 @@ def deploy(folder: Path, output: Path, name: str | None = None, options: EvalOpt
         raise GraphfixError(f"--name takes 1 to {_LONGEST_NAME} letters, digits and underscores, not {name!r}")
     build = StoredBuild.read(folder)
     name = name or _identifier(Path(build.manifest.source.get("name", "")).stem)
-    with new_folder(output, "project") as staging:
+    notes: dict[str, str] = {}
+
+    def make_files() -> dict[str, bytes]:
         library = make_library(build, name, options or EvalOptions())
-        for path, content in _files(library, name).items():
-            (staging / path).parent.mkdir(exist_ok=True)
-            (staging / path).write_bytes(content)
+        notes.update(library.notes)
+        return _files(library, name)
+
+    write_project(output, make_files)
     if missing := [stage for stage in build.npu_stages if stage not in build.modules]:
         runners = f"the desktop runner ONLY: the build has no {missing[0]}.tar, compiled for an Ethos-N"
     else:
         runners = "the desktop runner, TVM 0.18's runtime, or Arm's Driver Library"
-    return Deployed(name, library.notes | {"NPU": runners}, build.warnings)
+    return Deployed(name, notes | {"NPU": runners}, build.warnings)
 
 
 def _identifier(text: str) -> str:

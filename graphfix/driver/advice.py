@@ -34,7 +34,8 @@ def board_step(steps: Sequence[Compilation], folder: Path, backend: Backend) -> 
     """`steps` are those of the accelerator's stages."""
     if all(step.status == "compiled" for step in steps):
         if isinstance(backend, CompilingBackend):
-            return f"{BOARD_STEP}{command_line(['graphfix', 'selftest', str(folder)])} writes a kit that checks its NPU"
+            deploy, selftest = (command_line(["graphfix", word, str(folder)]) for word in ("deploy", "selftest"))
+            return f"{BOARD_STEP}{deploy} writes a C library, and {selftest} writes a kit that checks its NPU"
         return f"{BOARD_STEP}load {steps[0].file} there, and run the stages as manifest.json lists them"
     if not any(step.command or step.status == "failed" for step in steps):
         return f"{BOARD_STEP}compile the stages that manifest.json lists with the vendor's tools"

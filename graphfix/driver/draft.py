@@ -9,6 +9,7 @@ from graphfix.config.options import Options
 from graphfix.driver.source import Source
 from graphfix.driver.verification import Verifier
 from graphfix.ir.network import Network
+from graphfix.partition.delivery import Delivery, delivery
 from graphfix.partition.rewriting import Staged
 from graphfix.quantize.stage import IntegerStage
 from graphfix.report.model import Search
@@ -33,6 +34,10 @@ class Draft:
     search: Search | None = None
     """The one that chose its plan."""
     recovery: Recovery | None = None
+
+    @property
+    def delivery(self) -> Delivery:
+        return delivery(self.staged, self.target)
 
     @property
     def npu_stages(self) -> dict[str, Network]:

@@ -86,7 +86,7 @@ def _build(job: Job, options: Options, search: Search | None, recoverer: Recover
             draft = steps.rewritten(job.source, options, target, folder, job.progress)
         else:
             draft = recoverer.rewritten(options, target, folder)
-        network, stages = draft.staged.network, draft.staged.stages
+        network, stages = draft.staged.network, draft.delivery.stages
         cpu_inputs = writer.write_cpu_stages(folder, network, stages, draft.verifier.samples[0])
         with compiling_aside(folder, cpu_inputs, job.tools.host) as coming:
             draft = steps.quantized(replace(draft, search=search), job.progress)

@@ -8,6 +8,7 @@ from graphfix.config.options import Options
 from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError
 from graphfix.ir.files import ModelSource
+from graphfix.partition.delivery import delivery
 from graphfix.partition.rewriting import into_stages
 from graphfix.report.assemble import describe_stage
 from graphfix.report.model import StageReport
@@ -27,5 +28,5 @@ def estimate(source: ModelSource, options: Options) -> Estimate:
     staged = into_stages(Source(source, options).rewrite(target), target)
     if not staged.npu_stages:
         raise GraphfixError(f"no part of this model can go to the {target.accelerator}; `graphfix lint` says why")
-    stages = [describe_stage(stage, target) for stage in staged.stages]
+    stages = [describe_stage(stage, target) for stage in delivery(staged, target).stages]
     return Estimate(target.description, stages, profile(staged.network, staged.npu_stages, target))

@@ -37,8 +37,9 @@ def describe(job: Job, draft: Draft, written: Written, measured: Measured, compi
     """`compiles` starts with the accelerator's stages."""
     folder, judgement = written.folder, measured.judgement
     target, staged, passes = draft.target, draft.staged, draft.verifier.passes
-    calibration, nodes = _calibration(draft), describe_nodes(staged.stages, staged.reasons)
-    stages = [describe_stage(stage, target) for stage in staged.stages]
+    delivered = draft.delivery.stages
+    calibration, nodes = _calibration(draft), describe_nodes(delivered, staged.reasons)
+    stages = [describe_stage(stage, target) for stage in delivered]
     estimate = profile(staged.network, draft.npu_stages, target)
     by_vendor = [step.estimates["cycles"] for step in compiles if "cycles" in step.estimates]
     report = Report(
@@ -78,7 +79,7 @@ def write_reports(report: Report, draft: Draft, written: Written, scoring: EvalO
     verifier, from_images = draft.verifier, draft.source.samples.origin != "arrays"
     shown = previews(verifier.examples, written.build, scoring, from_images=from_images, is_partial=verifier.is_partial)
     (folder / JSON_NAME).write_text(report.to_json(), "utf-8")
-    (folder / PAGE_NAME).write_text(render(report, find_blocks(draft.staged.stages), shown), "utf-8")
+    (folder / PAGE_NAME).write_text(render(report, find_blocks(draft.delivery.stages), shown), "utf-8")
 
 
 def _calibration(draft: Draft) -> CalibrationReport:

@@ -73,7 +73,8 @@ def quantized(draft: Draft, progress: Progress) -> Draft:
 def written(draft: Draft, folder: Path, progress: Progress) -> Written:
     progress("writing and verifying", 0.85)
     network, verifier, backend = draft.staged.network, draft.verifier, draft.target.backend
-    files, reference = writer.write_models(folder, network, draft.staged.stages, draft.integer, backend)
+    parts = draft.delivery
+    files, reference = writer.write_models(folder, network, parts.stages, draft.integer, backend, parts.byte_inputs)
     weights = [each for stage in files for each in stage.weights]
     if draft.options.weight_bits < 8 and weights:
         packed.write_packed(folder / packed.FILE_NAME, weights)

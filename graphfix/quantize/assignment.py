@@ -14,7 +14,6 @@ from graphfix.ir.gates import is_product
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, Tensor, clip_bounds, consumers, producer, split_operands, variables
 from graphfix.ir.quant_params import INT8_MAX, INT8_MIN, INT8_STEPS, QuantParams
-from graphfix.quantize.forms import Int8Forms
 from graphfix.quantize.products import centre_gates, reach, useful_ranges
 from graphfix.quantize.ranges import Range
 from graphfix.quantize.scheme import Scheme
@@ -61,7 +60,7 @@ def assign_qparams(
 
     Adds an Identity, which requantizes, before each Concat input that needs its own.
     """
-    groups = _form_groups(network, ranges, levels, scheme.forms)
+    groups = _form_groups(network, ranges, levels, scheme)
     shifts = {node.name for node in network.nodes if scheme.by_effect and shifts_channels(node)}
     _leave_room_for(shifts, network, groups)
     notes: dict[str, None] = {}
@@ -83,10 +82,10 @@ def assign_qparams(
 
 
 def _form_groups(
-    network: Network, ranges: Mapping[str, Range], levels: Mapping[str, int], forms: Int8Forms
+    network: Network, ranges: Mapping[str, Range], levels: Mapping[str, int], scheme: Scheme
 ) -> dict[str, _Group]:
     groups: dict[str, _Group] = {}
-    given = network.provenance.qparams
+    forms, given = scheme.forms, network.provenance.qparams
     gates = centre_gates(network, ranges, only_silu=forms.only_silu_products) if forms.products_wrap else {}
 
     def start(tensor: Tensor, fixed: QuantParams | None = None) -> _Group:
@@ -96,7 +95,7 @@ def _form_groups(
         return groups[tensor.name]
 
     for tensor in network.inputs:
-        start(tensor, gates.get(tensor.name))
+        start(tensor, gates.get(tensor.name) or scheme.grids.get(tensor.name))
     for node in list(network.nodes):
         source, result = variables(node)[0], node.outputs[0]
         if keeps_qparams(network, node, means_rescale=forms.means_rescale):

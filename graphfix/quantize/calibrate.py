@@ -8,6 +8,7 @@ from functools import partial
 
 from graphfix.data.inputs import Feeds
 from graphfix.fitting.effects import Effect, NoGradients, affordable, measure_effects
+from graphfix.ir.byte_inputs import byte_inputs
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.runtime import observe
 from graphfix.quantize.activation_bias import mean_errors
@@ -37,6 +38,8 @@ def quantize(
 ) -> dict[str, IntegerStage]:
     """`whole` is the float network that the stages were cut from. Memory does not grow with `samples`."""
     on_sample(0)
+    if scheme.by_effect:
+        scheme = replace(scheme, grids={name: each.grid for name, each in byte_inputs(whole).items()})
     if whole.provenance.qparams:  # A model that came with scales was tuned, or trained, for plain rounding.
         scheme = replace(scheme, by_effect=False)
     networks = {name: stage.copy() for name, stage in stages.items()}

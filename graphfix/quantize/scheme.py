@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -9,6 +10,7 @@ import numpy as np
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, clip_bounds
+from graphfix.ir.quant_params import QuantParams
 from graphfix.quantize.forms import Int8Forms
 from graphfix.quantize.ranges import Method
 
@@ -25,6 +27,8 @@ class Scheme:
     outside_region: frozenset[str] = frozenset()
     """The source nodes that keep 8 bits."""
     forms: Int8Forms = field(default_factory=Int8Forms)
+    grids: Mapping[str, QuantParams] = field(default_factory=dict)
+    """The parameters of stage inputs that are whole steps already."""
     by_effect: bool = True
     """Whether ranges and the rounding of 8-bit weights follow their measured effect on the outputs."""
 

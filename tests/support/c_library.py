@@ -125,7 +125,10 @@ class Model:
         results = {}
         for index in range(self._library.gf_output_count(self._handle)):
             self.call("output", index, ctypes.byref(tensor := _Tensor()))
-            content, dtype = ctypes.string_at(tensor.data, tensor.bytes), onnx.helper.tensor_dtype_to_np_dtype(tensor.type)
+            content, dtype = (
+                ctypes.string_at(tensor.data, tensor.bytes),
+                onnx.helper.tensor_dtype_to_np_dtype(tensor.type),
+            )
             results[tensor.name.decode()] = np.frombuffer(content, dtype).reshape(tensor.shape[: tensor.rank])
         return results
 
@@ -135,7 +138,9 @@ class Model:
         if found and found[0].count:
             keypoints = np.array([each.keypoints[: 3 * each.count] for each in found]).reshape(len(found), -1, 3)
         boxes = np.array([each.box[:] for each in found]).reshape(-1, 4)
-        return Objects(boxes, np.array([each.score for each in found]), np.array([e.class_id for e in found], int), keypoints)
+        return Objects(
+            boxes, np.array([each.score for each in found]), np.array([e.class_id for e in found], int), keypoints
+        )
 
     def timings(self):
         return {each.step.decode(): each.milliseconds for each in self._list("timings", _Timing)}

@@ -13,18 +13,21 @@ from typing import Any
 import numpy as np
 import onnx
 import tvm
+import tvm_ffi
 from tvm import relax, s_tir, tirx
 from tvm.relax.frontend.onnx import from_onnx
 
 from graphfix.backends.cpu.hosts import LLVM_TARGETS
-from graphfix.backends.cpu.schedules import scheduled, use_vector_exp
+from graphfix.backends.cpu.schedules import scheduled, use_vector_functions
 
 
 def _fused(model: onnx.ModelProto) -> tvm.IRModule:
     passes = relax.transform
-    steps = [passes.DecomposeOpsForInference(), passes.LegalizeOps(), passes.AnnotateTIROpPattern()]
+    steps = [passes.DecomposeOpsForInference(), relax.backend.DispatchSortScan(), passes.LegalizeOps()]
+    steps += [passes.AnnotateTIROpPattern()]
     steps += [passes.FoldConstant(), passes.FuseOps(), passes.FuseTIR(), passes.DeadCodeElimination()]
-    return tvm.ir.transform.Sequential(steps)(from_onnx(model))
+    with tvm.target.Target("llvm"):
+        return tvm.ir.transform.Sequential(steps)(from_onnx(model))
 
 
 def _bytes(tensor: Any) -> int:
@@ -47,11 +50,12 @@ class _Kernels:
     def __init__(self, prefix: str) -> None:
         self.functions: dict[str, tirx.PrimFunc] = {}
         self._prefix = prefix
-        self._names: dict[str, str] = {}
+        self._names: dict[tvm_ffi.StructuralKey, str] = {}
 
     def add(self, function: tirx.PrimFunc) -> tuple[str, list[int]]:
         """Its symbol, and the sizes of its scratch parameters. Equal functions share one."""
-        name = self._names.setdefault(function.script(show_meta=True), f"{self._prefix}{len(self.functions)}")
+        key = tvm_ffi.StructuralKey(function)  # type: ignore[call-arg]
+        name = self._names.setdefault(key, f"{self._prefix}{len(self.functions)}")
         if name not in self.functions:
             self.functions[name] = _with_scratch_as_parameters(scheduled(function))
         return name, [_bytes(buffer) for buffer in self.functions[name].params[len(function.params) :]]
@@ -90,9 +94,10 @@ class _Calls:
         if not isinstance(value, relax.Call) or getattr(value.op, "name", "") != "relax.call_tir":
             raise NotImplementedError(f"{getattr(getattr(value, 'op', None), 'name', 'a step')} needs TVM's runtime")
         function, inputs = self._module[value.args[0]], self._visit(value.args[1])
-        if len(function.params) == 2 == len(inputs) + 1 and relax.analysis.has_reshape_pattern(function):
+        sizes = list(map(_bytes, function.params))
+        if len(inputs) == 1 and sizes == [sizes[0]] * 2 and relax.analysis.has_reshape_pattern(function):
             return inputs[0]
-        outputs = [self._new(_bytes(buffer)) for buffer in function.params[len(inputs) :]]
+        outputs = list(map(self._new, sizes[len(inputs) :]))
         name, scratch = self._kernels.add(function)
         self.calls.append({"kernel": name, "inputs": inputs, "outputs": [*outputs, *map(self._new, scratch)]})
         return outputs if isinstance(value.ty, relax.TupleType) else outputs[0]
@@ -113,9 +118,20 @@ def _lowered(functions: dict[str, tirx.PrimFunc]) -> tvm.IRModule:
 
 
 def _with_pointers(function: tirx.PrimFunc) -> tirx.PrimFunc:
-    pointers = [tirx.Var(each.name, tvm.ir.PointerType(tvm.ir.PrimType(str(each.dtype)), "global")) for each in function.params]
+    pointers = [
+        tirx.Var(each.name, tvm.ir.PointerType(tvm.ir.PrimType(str(each.dtype)), "global")) for each in function.params
+    ]
     views = [tirx.DeclBuffer(buffer, data=data) for buffer, data in zip(function.params, pointers, strict=True)]
-    return tirx.PrimFunc(pointers, tirx.SeqStmt([*views, function.body]), function.ret_type, function.attrs)
+    # Hand-written operators leave their offsets open, and use TVM's thread pool.
+    offsets = [each.elem_offset for each in function.params if isinstance(each.elem_offset, tirx.Var)]
+    zeros = [tirx.Bind(offset, tirx.const(0, offset.ty.dtype)) for offset in offsets]
+    body = tvm_ffi.structural_map(function.body, (tirx.For, _serial))
+    return tirx.PrimFunc(pointers, tirx.SeqStmt([*zeros, *views, body]), function.ret_type, function.attrs)
+
+
+def _serial(loop: tirx.For) -> tirx.For:
+    is_parallel = loop.kind == tirx.ForKind.PARALLEL
+    return tirx.For(loop.loop_var, loop.min, loop.extent, tirx.ForKind.SERIAL, loop.body) if is_parallel else loop
 
 
 def _write_object(module: tvm.IRModule, cpu: str) -> None:
@@ -126,7 +142,7 @@ def _write_object(module: tvm.IRModule, cpu: str) -> None:
 
 def main(prefix: str, count: str) -> None:
     """Reads 0.onnx, 1.onnx... in the current folder. Writes a .json and an .npz for each, and the objects."""
-    use_vector_exp()
+    use_vector_functions()
     kernels = _Kernels(prefix)
     for stem in range(int(count)):
         try:

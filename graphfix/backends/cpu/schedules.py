@@ -14,15 +14,37 @@ _ROWS = (6, 5, 4, 3, 2)
 """Of two vectors each: at most 12 sums, of AVX2's 16 registers."""
 
 
+_LONGEST_ROW = 8192
+"""That goes on the stack."""
+
+
 def scheduled(function: tirx.PrimFunc) -> tirx.PrimFunc:
     schedule = s_tir.Schedule(function)
     blocks = [block for block in _blocks(schedule) if not _inline(schedule, block)]
-    for block in blocks:
+    while blocks:
         attempt = schedule.copy()
         with suppress(s_tir.ScheduleError):  # Its loops then stay as they are, for LLVM to do what it can.
-            _schedule(attempt, block)
+            if _schedule(attempt, blocks.pop(0), blocks[0] if len(blocks) == 1 else None):
+                blocks.clear()
             schedule = attempt
+    if all(_name(schedule, block).startswith("T_softmax") for block in _blocks(schedule)):
+        _one_row_at_a_time(schedule)
     return schedule.mod["main"]
+
+
+def _one_row_at_a_time(schedule: s_tir.Schedule) -> None:
+    """A softmax along memory makes four passes. Over one row, they stay in the nearest cache."""
+    blocks = _blocks(schedule)
+    if not blocks or _name(schedule, blocks[-1]) != "T_softmax_norm":
+        return
+    last = schedule.get(blocks[-1])
+    rank = len(last.iter_vars)
+    if rank < 2 or int(last.annotations["axis"]) != rank - 1 or int(last.iter_vars[-1].dom.extent) > _LONGEST_ROW:
+        return
+    for block in blocks[:-1]:
+        schedule.set_scope(block, 0, "local")
+    rows = [schedule.get_loops(block)[rank - 2] for block in blocks if not _name(schedule, block).endswith("_init")]
+    schedule.merge(*rows)
 
 
 def _blocks(schedule: s_tir.Schedule) -> list[Any]:
@@ -67,24 +89,26 @@ def _size(schedule: s_tir.Schedule, block: Any) -> int:
     return size
 
 
-def _schedule(schedule: s_tir.Schedule, block: Any) -> None:
+def _schedule(schedule: s_tir.Schedule, block: Any, last: Any | None) -> bool:
+    """Returns whether it took in `last`, the only block that follows."""
     loops, reduces, axes = schedule.get_loops(block), _reduces(schedule, block), schedule.get(block).iter_vars
     if len(loops) != len(reduces):
-        return
+        return False
     long = [index for index, loop in enumerate(loops) if _extent(schedule, loop) > 1]
     spatial, summed = ([index for index in long if reduces[index] == side] for side in (False, True))
     if not any(reduces):
         if spatial:
             _vectorize(schedule, loops[spatial[-1]])
-        return
+        return False
     operands = [_axes_of(read, axes) for read in schedule.get(block).reads]
     innermost = [[index for index in used if index in long][-1:] for used in operands]
-    if spatial and any(spatial[-1] in last for last in innermost):
+    if spatial and [spatial[-1]] in innermost:
         shared = {index for used in operands if spatial[-1] in used for index in used}
         rows = next((index for index in reversed(spatial) if index not in shared), None)
-        _tile(schedule, block, spatial[-1], rows)
-    elif summed and _extent(schedule, loops[summed[-1]]) % LANES == 0:
+        return _tile(schedule, block, spatial[-1], rows, last)
+    if summed and _extent(schedule, loops[summed[-1]]) % LANES == 0:
         _sum_in_lanes(schedule, block, summed[-1])
+    return False
 
 
 def _axes_of(region: Any, axes: Any) -> list[int]:
@@ -102,7 +126,7 @@ def _vectorize(schedule: s_tir.Schedule, loop: Any) -> None:
         schedule.vectorize(schedule.split(loop, [None, width])[1])
 
 
-def _tile(schedule: s_tir.Schedule, block: Any, across: int, down: int | None) -> None:
+def _tile(schedule: s_tir.Schedule, block: Any, across: int, down: int | None, last: Any | None) -> bool:
     """Keeps a tile of sums in registers. One operand is a vector `across` it, and the other is the same in a row."""
     loops, reduces = schedule.get_loops(block), _reduces(schedule, block)
     outer = [loop for index, loop in enumerate(loops) if not reduces[index] and index not in (across, down)]
@@ -115,25 +139,46 @@ def _tile(schedule: s_tir.Schedule, block: Any, across: int, down: int | None) -
     summed = [loop for index, loop in enumerate(loops) if reduces[index]]
     schedule.reorder(*outer, columns, *summed, *inner)
     store = schedule.cache_write(block, 0, "local")
+    is_fused = last is not None and _fuse_into_producer(schedule, last, store)
     schedule.reverse_compute_at(store, columns)
-    start = schedule.decompose_reduction(block, summed[0])
-    for each in (start, block, store):
-        tile = [loop for loop in schedule.get_loops(each)[len(outer) + 1 :] if _extent(schedule, loop) > 1]
-        tile = inner if each is block else tile
-        for loop in tile:
-            schedule.vectorize(loop) if loop is tile[-1] and width > 1 else schedule.unroll(loop)
+    for tile in (inner, schedule.get_loops(store)[len(outer) + 1 :]):
+        long = [loop for loop in tile if _extent(schedule, loop) > 1]
+        for loop in long:
+            if loop is long[-1] and width > 1:
+                schedule.vectorize(loop)
+            else:
+                schedule.unroll(loop)
+    schedule.decompose_reduction(block, summed[0])
+    return is_fused
+
+
+def _fuse_into_producer(schedule: s_tir.Schedule, block: Any, producer: Any) -> bool:
+    """So that a bias or a scale is applied while a tile is stored."""
+    shapes = [[_extent(schedule, loop) for loop in schedule.get_loops(each)] for each in (block, producer)]
+    if any(_reduces(schedule, block)) or shapes[0] != shapes[1]:
+        return False
+    try:
+        schedule.reverse_compute_inline(block)
+    except s_tir.ScheduleError:
+        return False
+    return True
 
 
 def _sum_in_lanes(schedule: s_tir.Schedule, block: Any, along: int) -> None:
     """For a reduction along memory: a partial result in each lane, and then one of those."""
     loop = schedule.get_loops(block)[along]
-    _, lanes = schedule.split(loop, [None, _width(_extent(schedule, loop), (5 * LANES, 4 * LANES, 2 * LANES, LANES))])
+    _, lanes = schedule.split(loop, [None, _width(_extent(schedule, loop), (2 * LANES, LANES))])
     partial = schedule.rfactor(lanes, -1)
-    schedule.vectorize(schedule.get_loops(partial)[along + 1])
+    steps, lanes = schedule.get_loops(partial)[along : along + 2]
+    schedule.vectorize(lanes)
+    if sum(_reduces(schedule, partial)) == 1:
+        schedule.decompose_reduction(partial, steps)
 
 
-def use_vector_exp() -> None:
-    """LLVM would call the C library for each lane. Sigmoid, tanh and softmax all come down to this."""
+def use_vector_functions() -> None:
+    """TVM would round lane by lane, and LLVM call the C library for each exp, which sigmoid and softmax need."""
+    for name in ("tirx.round", "tirx.nearbyint"):
+        tvm.ir.register_op_attr(name, "TVectorizable", True, level=99)
     tirx.op.register_intrin_lowering("tirx.exp", target="llvm", f=_exp, level=99)
 
 

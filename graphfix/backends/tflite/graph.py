@@ -6,7 +6,7 @@ import math
 import re
 import struct
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Any
 
 import numpy as np
@@ -182,13 +182,14 @@ class Graph:
         image = operator.outputs[0] if operator.code == "TRANSPOSE_CONV" else self.image_of(operator)
         kernel = (options.filterHeight, options.filterWidth) if operator.code in POOLS else operator.weights.shape[1:3]
         size, strides = pair(image.shape[1:3]), (options.strideH, options.strideW)
-        window = Window(size, pair(kernel), strides)
+        dilations = getattr(options, "dilationHFactor", 1), getattr(options, "dilationWFactor", 1)
+        window = Window(size, pair(kernel), strides, dilations=dilations)
         if options.padding == schema.Padding.SAME:
-            return Window(size, window.kernel, strides, window.same_pads("after"))
+            return replace(window, pads=window.same_pads("after"))
         if self.image_of(operator) is source:
             return window
         _, rows, columns, _ = self.producers[source].inputs[1].values
-        return Window(size, window.kernel, strides, pads_of(pair(rows), pair(columns)))
+        return replace(window, pads=pads_of(pair(rows), pair(columns)))
 
 
 def _read_tensor(entry: Any, data: np.ndarray | None) -> Tensor:

@@ -108,7 +108,7 @@ struct Compiled {
 
 struct Stage {
     const char* name;
-    Program before; // The CPU's work that fills its inputs.
+    List<Program> before; // The CPU's work that fills its inputs.
     Numbers inputs, outputs;
     Numbers samples; // For each input and then each output, an offset in that part of the file.
     Compiled compiled;

@@ -1,17 +1,23 @@
 #include "desktop_kernels.h"
 
+#include "simd.h"
+
 #include <algorithm>
 #include <cmath>
 
 namespace graphfix {
 namespace {
 
-constexpr int kPixels = 2, kFilters = 4; // A tile of sums that stays in registers.
-constexpr int kBatch = 32;               // Pixels whose patches stay in the cache while the filters pass.
+using simd::Words;
+
+constexpr int kPixels = 4, kFilters = 2 * simd::kLanes; // A tile of sums that stays in registers.
+constexpr int kBatch = 32; // Pixels whose patches stay in the cache while the filters pass.
 
 size_t round_up(int value, int multiple) { return size_t((value + multiple - 1) / multiple * multiple); }
 
-size_t pixel_at(const Map& map, int y, int x) { return (size_t(y) * size_t(map.width) + size_t(x)) * size_t(map.channels); }
+size_t pixel_at(const Map& map, int y, int x) {
+    return (size_t(y) * size_t(map.width) + size_t(x)) * size_t(map.channels);
+}
 
 // The input's index under a tap, or -1 in the padding.
 int source_of(const Taps& taps, int position, int tap, int size) {
@@ -46,27 +52,35 @@ void requantize(const Operands& operands, const int32_t* __restrict sums, int fi
     }
 }
 
-// Plain loops, which compilers turn into pmaddwd and smlal.
-void multiply(const int16_t* patches, const int16_t* filters, size_t length, int32_t (*sums)[kBatch], int column) {
-    int32_t tile[kPixels][kFilters] = {};
-    for (size_t index = 0; index < length / 16 * 16; ++index)
-        for (size_t pixel = 0; pixel < kPixels; ++pixel)
-            for (size_t filter = 0; filter < kFilters; ++filter)
-                tile[pixel][filter] += patches[pixel * length + index] * filters[filter * length + index];
-    for (int pixel = 0; pixel < kPixels; ++pixel)
-        std::copy_n(tile[pixel], kFilters, sums[pixel] + column);
+// `filters` has two weights of each filter in turn, and then the next two.
+void multiply(const int16_t* patches, const int16_t* filters, size_t length, int32_t (&sums)[kPixels][kFilters]) {
+    Words tile[kPixels][2] = {};
+    for (size_t index = 0; index < length; index += 2, filters += 2 * kFilters) {
+        const auto first = simd::load<Words>(filters), second = simd::load<Words>(filters + kFilters);
+        for (size_t pixel = 0; pixel < kPixels; ++pixel) {
+            const Words pair = simd::load<uint32_t>(patches + pixel * length + index) + Words{};
+            tile[pixel][0] += simd::pair_products(pair, first);
+            tile[pixel][1] += simd::pair_products(pair, second);
+        }
+    }
+    for (size_t pixel = 0; pixel < kPixels; ++pixel)
+        for (size_t half = 0; half < 2; ++half)
+            simd::store(sums[pixel] + half * simd::kLanes, tile[pixel][half]);
 }
 
 } // namespace
 
 Convolution::Convolution(const Layer& layer, const Memory& arrays) {
     const int length = layer.rows.count * layer.columns.count * layer.inputs[0].channels;
-    length_ = round_up(length, 16);
+    length_ = round_up(length, 2);
     weights_.resize(round_up(layer.output.channels, kFilters) * length_);
     patches_.resize(kBatch * length_);
-    for (size_t filter = 0; filter < size_t(layer.output.channels); ++filter)
-        std::copy_n(arrays.at<int8_t>(size_t(layer.arrays[0]) + filter * size_t(length)), length,
-                    &weights_[filter * length_]);
+    const int8_t* stored = arrays.at<int8_t>(size_t(layer.arrays[0]));
+    for (size_t filter = 0; filter < size_t(layer.output.channels); ++filter) {
+        int16_t* packed = &weights_[filter / kFilters * kFilters * length_ + filter % kFilters * 2];
+        for (size_t index = 0; index < size_t(length); ++index)
+            packed[index / 2 * 2 * kFilters + index % 2] = *stored++;
+    }
 }
 
 void Convolution::run(const Operands& operands) {
@@ -81,16 +95,14 @@ void Convolution::run(const Operands& operands) {
                 for (int channel = 0; channel < channels; ++channel)
                     patch[channel] = int16_t(values[channel] - zero);
             });
-        for (int first = 0; first < output.channels; first += kBatch) {
-            const int filters = std::min(kBatch, output.channels - first);
-            int32_t sums[kBatch][kBatch];
-            for (int filter = 0; filter < filters; filter += kFilters)
-                for (int pixel = 0; pixel < count; pixel += kPixels)
-                    multiply(&patches_[size_t(pixel) * length_], &weights_[size_t(first + filter) * length_], length_,
-                             sums + pixel, filter);
-            for (int pixel = 0; pixel < count; ++pixel)
-                requantize(operands, sums[pixel], first, filters, start + pixel);
-        }
+        for (int first = 0; first < output.channels; first += kFilters)
+            for (int pixel = 0; pixel < count; pixel += kPixels) {
+                int32_t sums[kPixels][kFilters];
+                multiply(&patches_[size_t(pixel) * length_], &weights_[size_t(first) * length_], length_, sums);
+                for (int row = 0; row < std::min(kPixels, count - pixel); ++row)
+                    requantize(operands, sums[row], first, std::min(kFilters, output.channels - first),
+                               start + pixel + row);
+            }
     }
 }
 
@@ -118,7 +130,8 @@ void pool(const Operands& operands, int32_t* __restrict sums) {
         for_taps(operands, pixel, [&](int, const int8_t* __restrict values) {
             ++count;
             for (int channel = 0; channel < channels; ++channel)
-                sums[channel] = is_max ? std::max<int32_t>(sums[channel], values[channel]) : sums[channel] + values[channel];
+                sums[channel] =
+                    is_max ? std::max<int32_t>(sums[channel], values[channel]) : sums[channel] + values[channel];
         });
         int8_t* result = operands.output + pixel_at(layer.output, 0, pixel);
         for (int channel = 0; channel < channels; ++channel) {

@@ -23,7 +23,8 @@ class FrameWriter {
         int first, last; // `last` is outside it.
     };
 
-    template <gf_format kFormat> void write_rows(const gf_frame& frame, const Placement& placement, const Tensor& input);
+    template <gf_format kFormat>
+    void write_rows(const gf_frame& frame, const Placement& placement, const Tensor& input);
     template <gf_format kFormat, int kChannels> void resample_row(Range columns);
     template <gf_format kFormat> void smooth_row(const gf_frame& frame, const Placement& placement, int y);
     void pad(Range columns);

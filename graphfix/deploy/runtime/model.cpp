@@ -28,8 +28,11 @@ class Stopwatch {
 gf_model::Run::Run(gf_model& model)
     : values(model.definition, model.constants_, *model.npu_), worker([this, &model] { model.run_stages(*this); }) {
     timings.push_back({"input", 0});
-    for (const Stage& stage : model.definition.stages)
-        timings.insert(timings.end(), {{stage.before.name, 0}, {stage.name, 0}});
+    for (const Stage& stage : model.definition.stages) {
+        for (const Program& program : stage.before)
+            timings.push_back({program.name, 0});
+        timings.push_back({stage.name, 0});
+    }
     timings.insert(timings.end(), {{model.definition.head.name, 0}, {"objects", 0}});
 }
 
@@ -89,12 +92,12 @@ void gf_model::require_idle() const {
 void gf_model::run_stages(Run& run) {
     gf_timing* timing = &run.timings[1];
     for (int index = 0; index < definition.stages.count; ++index) {
-        if (const Program& before = definition.stages[index].before; before.steps.count) {
-            const Stopwatch stopwatch(timing[2 * index]);
-            run.values.run(before);
+        for (const Program& program : definition.stages[index].before) {
+            const Stopwatch stopwatch(*timing++);
+            run.values.run(program);
         }
         const std::lock_guard turn(npu_turn_);
-        const Stopwatch stopwatch(timing[2 * index + 1]);
+        const Stopwatch stopwatch(*timing++);
         npu_->run(index, run.values.ports());
     }
 }

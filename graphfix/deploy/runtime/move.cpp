@@ -104,7 +104,9 @@ void Unsqueeze(Call& call) {
 
 void ShapeOf(Call& call) {
     const Shape& shape = call.input(0).shape;
-    const auto bound = [&](int64_t axis) { return std::clamp<int64_t>(axis < 0 ? axis + shape.rank : axis, 0, shape.rank); };
+    const auto bound = [&](int64_t axis) {
+        return std::clamp<int64_t>(axis < 0 ? axis + shape.rank : axis, 0, shape.rank);
+    };
     const int64_t first = bound(call.attributes[0]), count[] = {std::max(bound(call.attributes[1]), first) - first};
     std::copy_n(shape.begin() + first, count[0], call.output(0, Shape::of(count)).as<int64_t>());
 }
@@ -172,7 +174,8 @@ void Slice(Call& call) {
         };
         first[axis] = bound(starts[index], 0);
         steps[axis] = step;
-        const int64_t end = bound(ends[index], step > 0 ? 0 : -1), span = step > 0 ? end - first[axis] : first[axis] - end;
+        const int64_t end = bound(ends[index], step > 0 ? 0 : -1),
+                      span = step > 0 ? end - first[axis] : first[axis] - end;
         shape[axis] = span > 0 ? (span - 1) / std::abs(step) + 1 : 0;
     }
     rearrange(call, shape, [&](Shape& position, int64_t) {
@@ -208,7 +211,8 @@ void Concat(Call& call) {
     for (int index = 1; index < call.input_count(); ++index) {
         const Shape& other = call.input(index).shape;
         for (int each = 0; each < shape.rank; ++each)
-            require(other.rank == shape.rank && (each == axis || other[each] == shape[each]), "a Concat's shapes differ");
+            require(other.rank == shape.rank && (each == axis || other[each] == shape[each]),
+                    "a Concat's shapes differ");
         shape[axis] += other[axis];
     }
     const Tensor& output = call.output(0, shape);
@@ -250,8 +254,8 @@ void Gather(Call& call) {
     const int64_t size = input.shape[axis], run = input.shape.count(axis + 1), count = indices.shape.count();
     for (int64_t outer = 0; outer < input.shape.count(0, axis); ++outer)
         for (int64_t index = 0; index < count; ++index)
-            copy(input, (outer * size + within(integer(indices, index), size)) * run, output, (outer * count + index) * run,
-                 run);
+            copy(input, (outer * size + within(integer(indices, index), size)) * run, output,
+                 (outer * count + index) * run, run);
 }
 
 void GatherElements(Call& call) {

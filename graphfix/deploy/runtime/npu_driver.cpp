@@ -68,7 +68,8 @@ class DriverNpu : public Npu {
   public:
     DriverNpu(const gf_definition& definition, const Memory& content) : definition_(definition) {
         for (const Stage& stage : definition.stages) {
-            networks_.push_back(allocator_.CreateNetwork(content.at<char>(stage.compiled.network), stage.compiled.network_bytes));
+            networks_.push_back(
+                allocator_.CreateNetwork(content.at<char>(stage.compiled.network), stage.compiled.network_bytes));
             buffers_.reserve(size_t(stage.inputs.count + stage.outputs.count));
         }
     }

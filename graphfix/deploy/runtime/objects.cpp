@@ -21,7 +21,8 @@ bool any_reaches(const int8_t* bytes, int count, int8_t threshold) {
 }
 
 float overlap(const float* a, const float* b) {
-    const float width = std::min(a[2], b[2]) - std::max(a[0], b[0]), height = std::min(a[3], b[3]) - std::max(a[1], b[1]);
+    const float width = std::min(a[2], b[2]) - std::max(a[0], b[0]),
+                height = std::min(a[3], b[3]) - std::max(a[1], b[1]);
     const float shared = std::max(width, 0.0f) * std::max(height, 0.0f);
     return shared / std::max((a[2] - a[0]) * (a[3] - a[1]) + (b[2] - b[0]) * (b[3] - b[1]) - shared, 1e-9f);
 }

@@ -8,7 +8,9 @@ struct Ranked {
     double value;
     int64_t index;
 
-    bool operator<(const Ranked& other) const { return value != other.value ? value > other.value : index < other.index; }
+    bool operator<(const Ranked& other) const {
+        return value != other.value ? value > other.value : index < other.index;
+    }
 };
 
 // NaN would break the order that sorting relies on.
@@ -53,7 +55,9 @@ void find_best(Call& call, double sign) {
     const Tensor& output = call.output(0, reduced(input.shape, 1u << axis, call.attributes[1]));
     const int64_t size = input.shape[axis], inner = input.shape.count(axis + 1);
     for (int64_t index = 0; index < output.shape.count(); ++index) {
-        const auto at = [&](int64_t along) { return sign * get(input, (index / inner * size + along) * inner + index % inner); };
+        const auto at = [&](int64_t along) {
+            return sign * get(input, (index / inner * size + along) * inner + index % inner);
+        };
         int64_t best = 0;
         for (int64_t along = 1; along < size; ++along)
             if (call.attributes[2] ? at(along) >= at(best) : at(along) > at(best))
@@ -126,7 +130,8 @@ void TopK(Call& call) {
     const Tensor &values = call.output(0, shape), &indices = call.output(1, shape);
     Ranked* order = call.scratch<Ranked>(size);
     for (int64_t line = 0; line < shape.count(0, axis) * inner; ++line) {
-        const int64_t from = line / inner * size * inner + line % inner, to = line / inner * count * inner + line % inner;
+        const int64_t from = line / inner * size * inner + line % inner,
+                      to = line / inner * count * inner + line % inner;
         for (int64_t along = 0; along < size; ++along)
             order[along] = ranked(get(input, from + along * inner) * (call.attributes[1] ? 1 : -1), along);
         std::partial_sort(order, order + count, order + size);
@@ -157,7 +162,8 @@ void NonMaxSuppression(Call& call) {
         int64_t kept_count = 0;
         for (const Ranked* next = order; next != end && kept_count < limit; ++next) {
             const Box box(boxes.as<float>() + (line / classes * count + next->index) * 4, call.attributes[0]);
-            if (std::any_of(kept, kept + kept_count, [&](const Box& better) { return better.overlaps(box, float(iou)); }))
+            if (std::any_of(kept, kept + kept_count,
+                            [&](const Box& better) { return better.overlaps(box, float(iou)); }))
                 continue;
             kept[kept_count++] = box;
             const int64_t row[] = {line / classes, line % classes, next->index};

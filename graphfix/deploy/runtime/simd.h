@@ -1,4 +1,5 @@
-// The few vector operations that frames need beyond the compiler's own, for AVX2 and NEON. Both give the same bits.
+// The few vector operations that the library needs beyond the compiler's own, for AVX2 and NEON. Both give the same
+// bits.
 #pragma once
 
 #include <cstdint>
@@ -31,6 +32,8 @@ template <typename T> T load(const void* address) {
     return value;
 }
 
+template <typename T> void store(void* address, T value) { std::memcpy(address, &value, sizeof value); }
+
 inline Floats all(float value) { return value - Floats{}; }
 inline Floats low_halves(Words words) { return __builtin_convertvector(Ints(words & 0xFFFF), Floats); }
 inline Floats high_halves(Words words) { return __builtin_convertvector(Ints(words >> 16), Floats); }
@@ -41,6 +44,9 @@ inline Floats multiply_add(Floats a, Floats b, Floats c) { return _mm256_fmadd_p
 inline Floats clamp(Floats a, float low, float high) { return _mm256_min_ps(_mm256_max_ps(a, all(low)), all(high)); }
 inline Floats rounded(Floats a) { return _mm256_round_ps(a, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC); }
 inline Words nearest(Floats a) { return Words(_mm256_cvtps_epi32(a)); }
+
+// Each word holds two int16. The sum of the products of the low halves and of the high halves.
+inline Words pair_products(Words a, Words b) { return Words(_mm256_madd_epi16(__m256i(a), __m256i(b))); }
 
 // The low `kBytes` of each word, side by side. It may write up to 16 bytes past them.
 template <int kBytes> void store_low_bytes(uint8_t* address, Words words) {
@@ -57,6 +63,11 @@ inline Floats multiply_add(Floats a, Floats b, Floats c) { return vfmaq_f32(c, a
 inline Floats clamp(Floats a, float low, float high) { return vminq_f32(vmaxq_f32(a, all(low)), all(high)); }
 inline Floats rounded(Floats a) { return vrndnq_f32(a); }
 inline Words nearest(Floats a) { return Words(vcvtnq_s32_f32(a)); }
+
+inline Words pair_products(Words a, Words b) {
+    const auto left = int16x8_t(a), right = int16x8_t(b);
+    return Words(vpaddq_s32(vmull_s16(vget_low_s16(left), vget_low_s16(right)), vmull_high_s16(left, right)));
+}
 
 template <int kBytes> void store_low_bytes(uint8_t* address, Words words) {
     static const uint8_t kOfThree[16] = {0, 1, 2, 4, 5, 6, 8, 9, 10, 12, 13, 14}, kOfOne[16] = {0, 4, 8, 12};

@@ -1,0 +1,94 @@
+// Stands in for Arm's Driver Library, behind its real headers. An inference saves its input buffers as input_N.bin,
+// and fills its output buffers from output_N.bin. It aborts where the real one would see stale caches.
+#include <ethosn_driver_library/ProcMemAllocator.hpp>
+
+#include <cstdio>
+#include <cstdlib>
+#include <fstream>
+#include <unistd.h>
+
+namespace ethosn::driver_library {
+
+class Buffer::BufferImpl {
+  public:
+    std::vector<char> bytes;
+    bool is_mapped = false;
+};
+
+class NetworkImpl {};
+
+#if ETHOSN_DRIVER_LIBRARY_VERSION_MAJOR < 7
+#define FORMAT , DataFormat
+#define CONST const
+#define IMPL inferenceImpl
+#define CONST_GETTER
+#else
+#define FORMAT
+#define CONST
+#define IMPL m_Impl
+#define CONST_GETTER const
+#endif
+
+class Inference::InferenceImpl {
+  public:
+    int descriptor;
+};
+
+namespace {
+bool is_scheduling = false;
+}
+
+ProcMemAllocator::ProcMemAllocator() : m_AllocatorFd(-1), m_isProtected(false) {}
+ProcMemAllocator::~ProcMemAllocator() = default;
+
+Buffer ProcMemAllocator::CreateBuffer(uint32_t size FORMAT) {
+    std::fputs("buffer\n", stderr);
+    return Buffer(std::make_unique<Buffer::BufferImpl>(Buffer::BufferImpl{std::vector<char>(size)}));
+}
+
+Network ProcMemAllocator::CreateNetwork(const char* data, size_t size, const IntermediateBufferReq&) {
+    std::ofstream("network.bin", std::ios::binary).write(data, std::streamsize(size));
+    return Network(nullptr);
+}
+
+Buffer::Buffer(std::unique_ptr<BufferImpl> impl) : bufferImpl(std::move(impl)) {}
+Buffer::Buffer(Buffer&&) = default;
+Buffer::~Buffer() = default;
+uint32_t Buffer::GetSize() { return uint32_t(bufferImpl->bytes.size()); }
+void Buffer::Unmap() { bufferImpl->is_mapped = false; }
+
+uint8_t* Buffer::Map() {
+    if (is_scheduling && bufferImpl->is_mapped)
+        std::abort();
+    bufferImpl->is_mapped = !is_scheduling;
+    return reinterpret_cast<uint8_t*>(bufferImpl->bytes.data());
+}
+
+Network::Network(std::unique_ptr<NetworkImpl>) {}
+Network::Network(Network&&) = default;
+Network::~Network() = default;
+
+Inference* Network::ScheduleInference(Buffer* const inputs[], uint32_t input_count, Buffer* const outputs[],
+                                      uint32_t output_count) CONST {
+    is_scheduling = true;
+    for (uint32_t index = 0; index < input_count; ++index)
+        std::ofstream("input_" + std::to_string(index) + ".bin", std::ios::binary)
+            .write(reinterpret_cast<char*>(inputs[index]->Map()), inputs[index]->GetSize());
+    auto result = InferenceResult::Completed;
+    for (uint32_t index = 0; index < output_count; ++index)
+        if (!std::ifstream("output_" + std::to_string(index) + ".bin", std::ios::binary)
+                 .read(reinterpret_cast<char*>(outputs[index]->Map()), outputs[index]->GetSize()))
+            result = InferenceResult::Error;
+    is_scheduling = false;
+    int ends[2];
+    if (pipe(ends) != 0 || write(ends[1], &result, sizeof result) < 0)
+        std::abort();
+    close(ends[1]);
+    return new Inference(ends[0]);
+}
+
+Inference::Inference(int descriptor) : IMPL(new InferenceImpl{descriptor}) {}
+Inference::~Inference() { close(IMPL->descriptor); }
+int Inference::GetFileDescriptor() CONST_GETTER { return IMPL->descriptor; }
+
+} // namespace ethosn::driver_library
