@@ -6,14 +6,14 @@ from graphfix.artifact.manifest import Manifest
 from graphfix.backends.base import Backend, Toolchain
 from graphfix.backends.ethos_n import CompilingBackend, SdkBackend, TvmcBackend
 from graphfix.backends.ethos_n.sdk import sdk_folder
+from graphfix.config.toolchain import refuse_both_routes
 from graphfix.errors import GraphfixError
 
 
 def compiler_for(manifest: Manifest, tools: Toolchain) -> Backend:
     """Arm's Support Library takes all that upstream TVM does, so a build for that can go either way."""
     backend, profile = manifest.find_backend(), manifest.options.get("toolchain")
-    if tools.sdk and tools.tvmc:
-        raise GraphfixError("--sdk and --tvmc are two ways to compile; give one of them")
+    refuse_both_routes(tools.sdk, tools.tvmc)
     if not isinstance(backend, CompilingBackend):
         if tools.sdk:
             raise GraphfixError(f"--sdk is for the Ethos-N78, and this build is for {manifest.target}")

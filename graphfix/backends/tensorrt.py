@@ -20,7 +20,7 @@ class TensorRtBackend(Float16Backend):
 
     def compile(self, file: Path, destination: Path, tools: Toolchain) -> Compilation:
         result = file.with_suffix(".engine")
-        program = shutil.which("trtexec", path=os.pathsep.join([*os.get_exec_path(), _JETPACK_FOLDER]))
+        program = find_trtexec()
         if program is None:  # The command is for the Jetson's own shell.
             command = posix_command_line(["trtexec", *_arguments(destination / file.name)])
             return Compilation(result.name, "skipped", "this step did not run: there is no trtexec here", command)
@@ -28,6 +28,10 @@ class TensorRtBackend(Float16Backend):
         if not result.is_file():
             raise GraphfixError(f"trtexec exited 0, but wrote no {result.name}")
         return Compilation(result.name, "compiled", "for this machine's GPU")
+
+
+def find_trtexec() -> str | None:
+    return shutil.which("trtexec", path=os.pathsep.join([*os.get_exec_path(), _JETPACK_FOLDER]))
 
 
 def _arguments(model: Path) -> list[str]:

@@ -6,9 +6,9 @@ import json
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields
-from pathlib import Path
 from typing import Any, Literal, get_args
 
+from graphfix.config.json_file import read_json
 from graphfix.config.messages import suggestion
 from graphfix.errors import GraphfixError
 from graphfix.fitting.activations import ACTIVATION_MODES
@@ -45,14 +45,7 @@ class Plan:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Plan:
-        try:
-            return cls._parse(json.loads(Path(path).read_bytes(), object_pairs_hook=_without_repeats))
-        except OSError as error:
-            raise GraphfixError(f"cannot read the plan {path}: {error.strerror}") from error
-        except (ValueError, RecursionError) as error:
-            raise GraphfixError(f"{path} is not valid JSON: {error}") from error
-        except GraphfixError as error:
-            raise GraphfixError(f"{path}: {error}") from error
+        return read_json(path, "plan", cls._parse)
 
     @classmethod
     def _parse(cls, content: Any) -> Plan:
@@ -82,11 +75,3 @@ def _check_sites(key: str, sites: Any) -> None:
             raise GraphfixError(f"{key}: {name!r} is {choice!r}; choose from {', '.join(_MODES[key])}")
         if key not in _MODES and not (type(choice) in (int, float) and 0 <= choice < 1):
             raise GraphfixError(f"{key}: {name!r} is {choice!r}; give a share from 0 to below 1")
-
-
-def _without_repeats(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
-    content: dict[str, Any] = {}
-    for key, value in pairs:
-        if content.setdefault(key, value) != value:
-            raise GraphfixError(f"{key!r} is given twice, with different values")
-    return content

@@ -5,9 +5,9 @@ from __future__ import annotations
 import json
 import os
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any, Literal, get_args
 
+from graphfix.config.json_file import read_json
 from graphfix.errors import GraphfixError
 
 FORMAT = "graphfix-toolchain"
@@ -36,14 +36,7 @@ class ToolchainProfile:
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> ToolchainProfile:
-        try:
-            return cls._parse(json.loads(Path(path).read_bytes()))
-        except OSError as error:
-            raise GraphfixError(f"cannot read the toolchain profile {path}: {error.strerror}") from error
-        except (ValueError, RecursionError) as error:
-            raise GraphfixError(f"{path} is not valid JSON: {error}") from error
-        except GraphfixError as error:
-            raise GraphfixError(f"{path}: {error}") from error
+        return read_json(path, "toolchain profile", cls._parse)
 
     @classmethod
     def _parse(cls, content: Any) -> ToolchainProfile:
@@ -59,3 +52,8 @@ class ToolchainProfile:
         if not isinstance(forms, list) or not all(isinstance(form, str) for form in forms):
             raise GraphfixError("its forms must be a list of names")
         return cls(content["route"], driver, release, tuple(forms))
+
+
+def refuse_both_routes(sdk: object, tvmc: object) -> None:
+    if sdk and tvmc:
+        raise GraphfixError("--sdk and --tvmc are two ways to compile; give one of them")

@@ -18,8 +18,9 @@ from graphfix.backends.ethos_n.probes import BEYOND_TVM, CONVOLUTION, OF_DRIVER_
 from graphfix.backends.ethos_n.sdk import Sdk, sdk_folder
 from graphfix.backends.ethos_n.tvmc import find_tvmc
 from graphfix.backends.ethos_n.variant import DRIVERS, Variant
+from graphfix.backends.tensorrt import find_trtexec
 from graphfix.config.options import Options
-from graphfix.config.toolchain import BILINEAR_RESIZE, OBLONG_POOL, ToolchainProfile
+from graphfix.config.toolchain import BILINEAR_RESIZE, OBLONG_POOL, ToolchainProfile, refuse_both_routes
 from graphfix.data.scratch import scratch_folder
 from graphfix.driver.draft import Progress
 from graphfix.errors import GraphfixError
@@ -57,8 +58,9 @@ def programs() -> list[Program]:
         Program("C++ compiler", _cxx("native"), "--sdk"),
         Program("g++", shutil.which("g++"), "a CPU stage's library"),
         Program("Cross compiler", _cxx("aarch64"), "--host aarch64"),
+        Program("CMake", shutil.which("cmake"), "a deployed library"),
         Program("Vela", "installed" if importlib.util.find_spec("ethosu") else None, "the Ethos-U"),
-        Program("trtexec", shutil.which("trtexec"), "the Jetson"),
+        Program("trtexec", find_trtexec(), "the Jetson"),
     ]
 
 
@@ -71,8 +73,7 @@ def _cxx(host: str) -> str | None:
 
 def examine(options: Options, progress: Progress) -> Examination | None:
     """None if the options and the environment name no Ethos-N compiler."""
-    if options.sdk and options.tvmc:
-        raise GraphfixError("--sdk and --tvmc are two ways to compile; give one of them")
+    refuse_both_routes(options.sdk, options.tvmc)
     folder = None if options.tvmc else sdk_folder(options.sdk)
     sdk, tvmc = (Sdk.at(folder), None) if folder else (None, find_tvmc(options.tvmc))
     if sdk is None and tvmc is None:

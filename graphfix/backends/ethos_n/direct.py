@@ -12,7 +12,7 @@ from graphfix.backends.base import Compilation, Toolchain
 from graphfix.backends.child_process import command_line
 from graphfix.backends.cpu.hosts import cxx_command
 from graphfix.backends.ethos_n.arm_estimate import ArmEstimate, read_estimate
-from graphfix.backends.ethos_n.read_back import Miscompiled, read_back
+from graphfix.backends.ethos_n.read_back import Miscompiled, Unreadable, read_back
 from graphfix.backends.ethos_n.rtvm import read_outputs
 from graphfix.backends.ethos_n.sdk import BARE_SUFFIX, Sdk, sdk_folder
 from graphfix.backends.ethos_n.support_library import Compiled, SupportLibrary
@@ -88,7 +88,7 @@ def _read_back(source: Path, sdk: Sdk, graph: Graph, compiled: Compiled, dumps: 
     except Miscompiled as error:
         message = f"driver stack {sdk.release} compiled {source.name} to another network: {error}"
         raise Miscompiled(message, error.tensor) from error
-    except _UNREADABLE:
+    except Unreadable:
         return False
     return True
 

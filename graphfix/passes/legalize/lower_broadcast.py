@@ -8,7 +8,8 @@ import numpy as np
 
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
-from graphfix.ir.nodes import Tensor, consumers, has_constant_parameters, is_feature_map, kind, variables
+from graphfix.ir.gates import is_product
+from graphfix.ir.nodes import Tensor, consumers, has_constant_parameters, is_feature_map, variables
 from graphfix.ir.pattern import Match, op
 from graphfix.ir.resizes import source_positions
 from graphfix.passes.base import Fidelity, Rewrite
@@ -36,7 +37,7 @@ class LowerBroadcast(Rewrite):
             return None
         if node.op in ("Add", "Sub"):
             return build.like(node, *(stretched(build, t, result) for t in operands))[0] if operands[1:] else None
-        if any(kind(reader) == "Mul" and len(variables(reader)) == 2 for reader in consumers(result)):
+        if any(map(is_product, consumers(result))):
             match.decline("it stretches a gate, which the CPU needs no larger")
         if not has_constant_parameters(node) or (node.op == "Resize" and not source_positions(node)):
             match.decline("its sizes are computed at run time, or it is not a plain resize")

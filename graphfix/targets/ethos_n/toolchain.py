@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from graphfix.backends.ethos_n.sdk import Sdk, sdk_folder
 from graphfix.config.options import Options, was_chosen
-from graphfix.config.toolchain import PRODUCT, SILU, ToolchainProfile
+from graphfix.config.toolchain import PRODUCT, SILU, ToolchainProfile, refuse_both_routes
 from graphfix.errors import GraphfixError
 from graphfix.fitting.activations import EXACT
 
@@ -20,8 +20,7 @@ def profile_of(options: Options) -> ToolchainProfile:
 
 def settled(options: Options) -> Options:
     """With the profile of their SDK, and each default replaced by the best that the toolchain has."""
-    if options.sdk and options.tvmc:
-        raise GraphfixError("--sdk and --tvmc are two ways to compile; give one of them")
+    refuse_both_routes(options.sdk, options.tvmc)
     if isinstance(options.toolchain, ToolchainProfile):
         options = _with_profile(options, options.toolchain, "the toolchain profile")
     elif not options.tvmc and (folder := sdk_folder(options.sdk)):

@@ -13,15 +13,15 @@ from pathlib import Path
 
 from graphfix.backends.base import StageError
 from graphfix.backends.ethos_n.read_back import command_stream, op_graph
-from graphfix.backends.ethos_n.read_back.meaning import Meaning, Miscompiled
+from graphfix.backends.ethos_n.read_back.meaning import Meaning, Miscompiled, Unreadable
 from graphfix.backends.ethos_n.support_library import Compiled
 from graphfix.backends.tflite.graph import Graph
 
-__all__ = ["Miscompiled", "read_back"]
+__all__ = ["Miscompiled", "Unreadable", "read_back"]
 
 
 def read_back(graph: Graph, compiled: Compiled, dumps: Path | None) -> None:
-    """Raises `Miscompiled`. `dumps` is where the cascading compiler left its graphs, and None for the older one."""
+    """Raises `Miscompiled` or `Unreadable`. `dumps` is where the cascading compiler left its graphs, or else None."""
     meaning = Meaning(graph)
     try:
         if dumps is None:
@@ -31,3 +31,6 @@ def read_back(graph: Graph, compiled: Compiled, dumps: Path | None) -> None:
     except StageError as error:
         error.tensor = error.tensor or meaning.last_matched
         raise
+    except (LookupError, ValueError, AttributeError) as error:  # Such as a buffer that no step has written.
+        problem = f"it has a step that cannot be followed ({type(error).__name__}: {error})"
+        raise Miscompiled(problem, meaning.last_matched) from error

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from graphfix.backends.ethos_n.compiled_network import CompiledNetwork
-from graphfix.backends.ethos_n.read_back.meaning import Meaning
+from graphfix.backends.ethos_n.read_back.meaning import Meaning, parsing
 from graphfix.backends.ethos_n.read_back.memory import Access, Memory
 from graphfix.backends.ethos_n.read_back.steps import FULL_RANGE, Mce, Shape, ple_step, weight_header
 from graphfix.backends.ethos_n.support_library import Compiled
@@ -53,7 +53,8 @@ _HEADER_BYTES = 16
 
 
 def replay(meaning: Meaning, compiled: Compiled) -> None:
-    network = CompiledNetwork.read(compiled.content)
+    with parsing():
+        network = CompiledNetwork.read(compiled.content)
     memory = Memory(network, meaning, compiled.input_ports)
     for opcode, command in _commands(network.command_stream):
         if opcode == _MCE_PLE:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 import hashlib
 import math
-from collections.abc import Sequence
+import struct
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -20,6 +22,18 @@ _SIGMOID_UNIT = math.log2(math.e) * 256
 _UPSAMPLING = {RESIZE: "NEAREST_NEIGHBOUR", BILINEAR: "BILINEAR"}
 
 _Digest = tuple[tuple[Shape, bytes], ...]
+
+
+class Unreadable(Exception):
+    """The library's output is not in the form that Arm's own writes, so nothing could be compared."""
+
+
+@contextmanager
+def parsing() -> Iterator[None]:
+    try:
+        yield
+    except (OSError, LookupError, ValueError, StopIteration, struct.error) as error:
+        raise Unreadable from error
 
 
 class Miscompiled(StageError):

@@ -10,7 +10,7 @@ from pathlib import Path
 import numpy as np
 
 from graphfix.backends.ethos_n.compiled_network import CompiledNetwork
-from graphfix.backends.ethos_n.read_back.meaning import UNWRITTEN, Meaning
+from graphfix.backends.ethos_n.read_back.meaning import UNWRITTEN, Meaning, parsing
 from graphfix.backends.ethos_n.read_back.memory import Access, Memory
 from graphfix.backends.ethos_n.read_back.steps import Mce, Shape, ple_step, weight_header
 from graphfix.backends.ethos_n.support_library import Compiled
@@ -69,9 +69,10 @@ def _operations(text: str) -> list[_Node]:
 
 
 def replay(meaning: Meaning, compiled: Compiled, dumps: Path) -> None:
-    network = CompiledNetwork.read(compiled.content)
+    with parsing():
+        network = CompiledNetwork.read(compiled.content)
+        operations = _operations((dumps / "BestCombination" / "5_CompiledDetailed.dot").read_text("utf-8"))
     memory = Memory(network, meaning, compiled.input_ports)
-    operations = _operations((dumps / "BestCombination" / "5_CompiledDetailed.dot").read_text("utf-8"))
     # The dump gives no id for a buffer of weights. They are the other constants, numbered as they are first loaded.
     operands = {op.inputs[0].numbers("Buffer ID")[0] for op in operations if "Buffer ID" in op.inputs[0].fields}
     streams = [content for number, content in sorted(network.constants.items(), reverse=True) if number not in operands]
