@@ -33,9 +33,13 @@ class VelaBackend(TfliteBackend):
     forms: Int8Forms = _FORMS
 
     @classmethod
-    def for_part(cls, name: str, macs: int) -> VelaBackend:
+    def for_part(cls, name: str, macs: int, system: str | None = None, memory: str | None = None) -> VelaBackend:
         """By Vela's estimates, a scalar Mul or Add beats a depthwise convolution on the U85, and loses on the U55."""
-        return cls({"accelerator-config": f"{name}-{macs}"}, replace(_FORMS, scalar_operands=name == "ethos-u85"))
+        settings = {"accelerator-config": f"{name}-{macs}"}
+        if system or memory:
+            chosen = {"config": "Arm/vela.ini", "system-config": system, "memory-mode": memory}
+            settings |= {key: value for key, value in chosen.items() if value}
+        return cls(settings, replace(_FORMS, scalar_operands=name == "ethos-u85"))
 
     def safe_forms(self, graph: Graph) -> Graph:
         """Copies each input that is concatenated. Vela then estimates YOLO11n's neck 13% faster on the U85."""
@@ -57,16 +61,22 @@ class VelaBackend(TfliteBackend):
             return Compilation(result, "skipped", detail, command)
         with scratch_folder(file.parent) as folder:
             words = [sys.executable, "-P", "-m", "ethosu.vela", file.name, *flags, "--output-dir", folder.name]
-            if on_cpu := cpu_operators(run_child("Vela", words, file.parent, tools.timeout)):
+            if on_cpu := cpu_operators(output := run_child("Vela", words, file.parent, tools.timeout)):
                 raise GraphfixError(f"Vela left {on_cpu} operators of {file.name} on the CPU, but the plan was none")
             (summary,) = csv.DictReader(next(folder.glob("*_summary_*.csv")).read_text("utf-8").splitlines())
             (folder / result).rename(file.with_name(result))
-        return _compiled(result, summary)
+        warnings = dict.fromkeys(re.findall(r"^Warning: *(.+)", output, re.MULTILINE))
+        return replace(_compiled(result, summary), warnings=[f"Vela: {text}" for text in warnings])
 
 
 def _compiled(result: str, summary: Mapping[str, str]) -> Compilation:
     cycles = round(float(summary["cycles_total"]))
-    estimates, detail = {"cycles": cycles}, f"no CPU operator; Vela estimates {cycles / 1e6:.2f} M cycles"
+    clock = round(float(summary["core_clock"]))
+    estimates = {"cycles": cycles, "clock_hz": clock}
+    detail = (
+        f"no CPU operator; Vela estimates {cycles / 1e6:.2f} M cycles, {1e3 * cycles / clock:.2f} ms "
+        f"at {clock / 1e6:g} MHz on {summary['system_config']} with {summary['memory_mode']}"
+    )
     for key, text in summary.items():
         if key.endswith("_memory_used") and (kib := float(text)):
             area = key.removesuffix("_memory_used")

@@ -7,11 +7,12 @@ import json
 import re
 import sys
 from collections.abc import Sequence
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphfix.cli.image_flags import add_image_flags, preprocess_from
+from graphfix.cli.option_flags import add_classes_flag
 from graphfix.cli.printing import say, warn
 from graphfix.config.messages import printable
 from graphfix.data.preprocess import Preprocess
@@ -40,6 +41,7 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
     )
     parser.add_argument("--limit", type=int, metavar="N", help="use only N images, from across the set")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")
+    add_classes_flag(parser, "score only these classes of a detector (default: those of a narrowed build)")
     add_decoder_flags(parser)
     add_image_flags(parser)
     parser.set_defaults(handler=run)
@@ -71,10 +73,15 @@ def run(args: argparse.Namespace) -> int:
     from rich.console import Console
     from rich.progress import Progress
 
+    from graphfix.evaluate.labels.names import source_classes
     from graphfix.evaluate.scoring import evaluate
 
     options = options_from(args, args.limit)
     runners, stored = zip(*map(_open, args.models), strict=True)
+    narrowed = next(filter(None, (source_classes(runner.metadata) for runner in runners)), ((),))
+    options = replace(options, classes=tuple(args.classes or narrowed[0]))
+    if options.classes:
+        runners = tuple(_narrowed(*pair, options) for pair in zip(args.models, runners, strict=True))
     # An ONNX file stores no preprocessing, so it borrows that of the build it is compared with.
     borrowed = next((each for each in stored if each), Preprocess())
     settings = [preprocess_from(args, each or borrowed) for each in stored]
@@ -129,6 +136,19 @@ def _open(path: Path) -> tuple[Runner, Preprocess | None]:
     from graphfix.ir.runtime import open_model
 
     return open_model(path), None
+
+
+def _narrowed(path: Path, runner: Runner, options: EvalOptions) -> Runner:
+    """An ONNX file is narrowed as a build's source is, so that the two can be compared with no labels too."""
+    from graphfix.evaluate.class_choice import with_only_classes
+    from graphfix.evaluate.labels.names import SOURCE_CLASSES
+    from graphfix.ir.files import load
+    from graphfix.ir.normalize import normalize
+    from graphfix.ir.runtime import Session
+
+    if path.is_dir() or SOURCE_CLASSES in runner.metadata:
+        return runner
+    return Session(with_only_classes(normalize(load(path)), options.classes, options))
 
 
 def _print_table(models: Sequence[Path], scores: Sequence[Score], settings: Sequence[Preprocess]) -> None:

@@ -13,13 +13,14 @@ from graphfix.config.options import Options, choices, flag
 from graphfix.fitting.activations import ACTIVATION_MODES
 
 _DEFAULTS = Options()
+_BY_TARGET = {"silu": "auto on an Ethos-N", "gates": "npu if the Ethos-N toolchain can"}
 
 
 def _add(group: Any, name: str, text: str, **settings: Any) -> None:
     default = getattr(_DEFAULTS, name)
     suffix = f" (default: {default})" if default not in (None, False, ()) else ""
-    if name in ("silu", "gates"):
-        suffix = f" (default: {'exact' if name == 'silu' else 'npu'} if the Ethos-N toolchain can, else {default})"
+    if name in _BY_TARGET:
+        suffix = f" (default: {_BY_TARGET[name]}, else {default})"
     if choices(name):
         settings["choices"] = choices(name)
     group.add_argument(flag(name), default=None, help=text + suffix, **settings)
@@ -33,6 +34,24 @@ def add_target_flags(parser: argparse.ArgumentParser) -> None:
     _add(group, "driver", "Arm's driver stack, if neither of those two says: 23.02 or 25.03")
     add_variant_flags(group)
     _add(group, "macs", "a microNPU's MACs a cycle (default: 256)", type=int, metavar="N")
+    _add(group, "system_config", "a microNPU's clock and memories, by their name in Vela's vela.ini", metavar="NAME")
+    _add(group, "memory_mode", "where it keeps weights and maps, likewise", metavar="NAME")
+
+
+def add_time_flags(parser: argparse.ArgumentParser, *, budgets: bool = False) -> None:
+    group = parser.add_argument_group("frame time")
+    _add(group, "clock", "the Ethos-N's, such as 800MHz (default: 1GHz)", metavar="HZ")
+    _add(group, "board_times", "the CPU's times, as `run_model --bench` printed them", metavar="FILE")
+    if budgets:
+        _add(
+            group, "max_cycles", "build the most accurate network within so many NPU cycles, such as 3.4M", metavar="N"
+        )
+        _add(group, "max_ms", "the same, for the milliseconds of a whole frame", type=float, metavar="T")
+    add_classes_flag(group, "keep only these classes of a detector, by name or number")
+
+
+def add_classes_flag(group: Any, text: str) -> None:
+    add_list_flag(group, "--classes", "CLASS,...", text)
 
 
 def add_variant_flags(group: Any) -> None:
@@ -104,7 +123,7 @@ def add_input_shape_flag(group: Any) -> None:
         action="append",
         type=_input_shape,
         metavar="[NAME=]DIMS",
-        help="the size of a dynamic input, such as 1,3,640,640; repeat it for several inputs",
+        help="an input's size, such as 1,3,384,640; repeat it for several inputs",
     )
 
 

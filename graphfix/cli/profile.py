@@ -17,7 +17,8 @@ def add_parser(subparsers: Any) -> None:
     parser = subparsers.add_parser(
         "profile",
         help="estimate cycles and memory",
-        description="Estimate the cycles, DRAM traffic and memory of a model as it would be built. Needs no data.",
+        description="Estimate the cycles, DRAM traffic and memory of a model as it would be built, "
+        "and the time of a whole frame. With --calib, the figures are the build's own.",
         epilog="example: graphfix profile yolo11n.onnx --target ethos-n78 --tops 4 --silu clip",
     )
     parser.add_argument("model", type=Path, help="an ONNX file")
@@ -26,6 +27,8 @@ def add_parser(subparsers: Any) -> None:
     option_flags.add_target_flags(parser)
     option_flags.add_rewrite_flags(parser)
     option_flags.add_compression_flags(parser)
+    option_flags.add_time_flags(parser)
+    option_flags.add_calibration_flags(parser)
     parser.set_defaults(handler=run)
 
 
@@ -33,10 +36,11 @@ def run(args: argparse.Namespace) -> int:
     from graphfix.config.messages import printable
     from graphfix.driver.profiling import estimate
 
-    found = estimate(args.model, option_flags.checked_options_from(args))
+    found = estimate(args.model, option_flags.checked_options_from(args), args.calib)
     result, stages = found.profile, found.stages
     if args.json:
-        print(json.dumps({"target": found.target, "stages": list(map(asdict, stages)), **asdict(result)}, indent=1))
+        described = {"target": found.target, "stages": list(map(asdict, stages)), **asdict(result)}
+        print(json.dumps(described | {"frame": found.frame and asdict(found.frame)}, indent=1))
         return 0
     slowest = sorted(result.layers, key=lambda layer: (layer.estimated_cycles or 0, layer.macs), reverse=True)
     print(f"{'Est. cycles':>12} {'DRAM bytes':>11} {'Live bytes':>11} {'MACs':>13}  Layer")
@@ -50,4 +54,8 @@ def run(args: argparse.Namespace) -> int:
             f"Stage {stage.name}: {stage.macs:,} MACs, reads {stage.input_bytes:,} bytes, writes {stage.output_bytes:,}"
         )
     print(f"Estimated for {found.target}: {result.describe()}")
+    if frame := found.frame:
+        print(f"Estimated: {frame.describe()}")
+        print(f"Steps, in ms: {', '.join(f'{step.name} {step.milliseconds:.2f}' for step in frame.steps)}")
+        print(f"Assuming {frame.assumptions}")
     return 0

@@ -27,6 +27,7 @@ def add_parser(subparsers: Any) -> None:
     option_flags.add_target_flags(parser)
     option_flags.add_rewrite_flags(parser)
     option_flags.add_compression_flags(parser, bits=True)
+    option_flags.add_time_flags(parser, budgets=True)
     option_flags.add_calibration_flags(parser)
     option_flags.add_build_flags(parser)
     option_flags.add_accuracy_flags(parser)

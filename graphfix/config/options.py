@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import math
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin, get_type_hints
 
+from graphfix.config.board_times import read_board_times
 from graphfix.config.budget import Budget
 from graphfix.config.plan import AttentionMode, Plan, ResizeMode
+from graphfix.config.quantities import quantity
 from graphfix.config.toolchain import ToolchainProfile
 from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
@@ -28,7 +31,7 @@ class _Unchosen(str):
     __slots__ = ()
 
 
-def _unchosen(word: str) -> Any:
+def unchosen(word: str) -> Any:
     return _Unchosen(word)
 
 
@@ -37,17 +40,19 @@ class Options:
     """Each field is the `graphfix run` flag of the same name."""
 
     target: str | Target = "ethos-n78"
-    driver: str = _unchosen("23.02")
+    driver: str = unchosen("23.02")
     tops: int = 8
     ple_ratio: int = 2
     sram: int | None = None
     """In KiB; None for the variant's usual size."""
     macs: int | None = None
+    system_config: str | None = None
+    memory_mode: str | None = None
 
-    silu: str = _unchosen("fit")
-    resize: ResizeMode = "deconv"
-    attention: AttentionMode = "conv"
-    gates: Literal["cpu", "static", "npu"] = _unchosen("cpu")
+    silu: str = unchosen("fit")
+    resize: ResizeMode = field(default=unchosen("deconv"))
+    attention: AttentionMode = field(default=unchosen("conv"))
+    gates: Literal["cpu", "static", "npu"] = unchosen("cpu")
     align: int | None = None
     cut: str | Sequence[str] = "late"
     """"late", "neck", or the names of the last tensors that the NPU computes."""
@@ -59,6 +64,13 @@ class Options:
     plan: str | os.PathLike[str] | Plan | None = None
     """A file is read at once."""
     optimize: Literal["none", "speed"] = "none"
+    max_cycles: float | str | None = None
+    """Text such as "3.4M" is read at once. Likewise `clock`, such as "800MHz"."""
+    max_ms: float | None = None
+    clock: float | str | None = None
+    board_times: str | os.PathLike[str] | Mapping[str, float] | None = None
+    """What `run_model --bench` printed. A file is read at once."""
+    classes: Sequence[str | int] = ()
 
     prune: float | None = None
     prune_by: Literal["data", "l1"] = "data"
@@ -89,7 +101,7 @@ class Options:
     """How many threads to work with; None for the machine's cores."""
 
     def __post_init__(self) -> None:
-        for name in ("passes", "skip", "dump_after", "region"):
+        for name in ("passes", "skip", "dump_after", "region", "classes"):
             given = getattr(self, name)
             object.__setattr__(self, name, (given,) if isinstance(given, str) else tuple(given))
         if isinstance(self.plan, str | os.PathLike):
@@ -116,6 +128,23 @@ class Options:
         if self.optimize == "speed" and (self.max_drop is None or self.plan is not None):
             raise GraphfixError("--optimize speed makes a plan, so it needs --max-drop POINTS and takes no --plan")
         self._check_compression()
+        self._read_time()
+
+    def _read_time(self) -> None:
+        if self.max_cycles is not None:
+            object.__setattr__(self, "max_cycles", quantity(self.max_cycles, "--max-cycles", "3.4M", least=1e3))
+        if self.clock is not None:
+            object.__setattr__(self, "clock", quantity(self.clock, "--clock", "800MHz", unit="hz", least=1e5))
+        if isinstance(self.board_times, str | os.PathLike):
+            object.__setattr__(self, "board_times", read_board_times(self.board_times))
+        if self.max_ms is not None and not 0 < self.max_ms < math.inf:
+            raise GraphfixError(f"--max-ms must be above 0, not {self.max_ms:g}")
+        if self.has_budget and (self.plan is not None or self.optimize != "none"):
+            raise GraphfixError("--max-cycles and --max-ms make a plan, so they take no --plan and no --optimize")
+
+    @property
+    def has_budget(self) -> bool:
+        return self.max_cycles is not None or self.max_ms is not None
 
     def _check_compression(self) -> None:
         if self.prune is not None and not 0 <= self.prune < 1:
@@ -155,7 +184,7 @@ def choices(name: str) -> tuple[str, ...]:
 
 
 def was_chosen(value: str) -> bool:
-    """Of `driver`, `silu` or `gates`: whether it came from the user."""
+    """Of `driver`, `silu`, `resize`, `attention` or `gates`: whether it came from the user."""
     return not isinstance(value, _Unchosen)
 
 

@@ -11,7 +11,7 @@ from typing import Any, Literal, get_args
 from graphfix.config.json_file import read_json
 from graphfix.config.messages import suggestion
 from graphfix.errors import GraphfixError
-from graphfix.fitting.activations import ACTIVATION_MODES
+from graphfix.fitting.activations import SITE_MODES
 
 FILE_NAME = "plan.json"
 FORMAT = "graphfix-plan"
@@ -20,7 +20,7 @@ ResizeMode = Literal["deconv", "keep"]
 AttentionMode = Literal["conv", "cpu"]
 
 _MODES: dict[str, Collection[str]] = {
-    "activations": ACTIVATION_MODES,
+    "activations": SITE_MODES,
     "resizes": get_args(ResizeMode),
     "attention": get_args(AttentionMode),
 }

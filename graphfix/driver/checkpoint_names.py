@@ -9,13 +9,13 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass
+from dataclasses import fields, is_dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import onnx
 
-from graphfix.config.options import Options
+from graphfix.config.options import Options, was_chosen
 from graphfix.config.plan import Plan
 from graphfix.data.preprocess import Preprocess
 from graphfix.data.samples import Calibration
@@ -40,6 +40,8 @@ def checkpoint_path(output: Path, source: Source, options: Options) -> Path:
     A release that changes a default must also look under the name that the old default gives.
     """
     chosen = {name: value for name, value in _set_fields(options).items() if name not in NO_EFFECT_ON_TRAINING}
+    if not options.has_budget:  # They then change only the report.
+        chosen = {name: value for name, value in chosen.items() if name not in ("clock", "board_times")}
     if options.optimize != "none":
         chosen["search"] = [options.optimize, options.max_drop]
     text = json.dumps([chosen, len(source.samples.fit)], sort_keys=True, default=_plain)
@@ -51,6 +53,8 @@ def checkpoint_path(output: Path, source: Source, options: Options) -> Path:
 
 def version_1_path(output: Path, source: Source, options: Options) -> Path:
     """As commit 059acab named it: from its own version, and its `repr` of the options."""
+    if not was_chosen(options.silu):
+        options = replace(options, silu=Options.silu)
     values = ", ".join(_spelt(getattr(options, name)) for name in _FIELDS_OF_VERSION_1[Options].split())
     return _path(output, source.normalized, f"['0.1.0', [{values}], {len(source.samples.fit)}]", source.samples)
 

@@ -21,6 +21,7 @@ from graphfix.driver.compiling import command_to_compile, compile_stages, failur
 from graphfix.driver.draft import WARNING, Draft, Progress
 from graphfix.driver.job import Job
 from graphfix.driver.recovery import Recoverer, recovering
+from graphfix.driver.search.budget import BudgetSearch, OverBudget
 from graphfix.driver.search.speed import searched_plans
 from graphfix.driver.source import Source
 from graphfix.driver.verdict import judge
@@ -48,8 +49,9 @@ def compile(
     """Do all that `graphfix run` does. Check the report's `status`: a collapsed model is still written."""
     options, scoring = settled_options(options or Options()), scoring or EvalOptions()
     target = get_target(options, for_a_build=True)
-    if options.optimize == "speed" and target.cost_model is None:
-        raise GraphfixError(f"--optimize speed needs a cost model, and the target {target} has none")
+    if (options.optimize == "speed" or options.has_budget) and target.cost_model is None:
+        needs = "--max-cycles and --max-ms need" if options.has_budget else "--optimize speed needs"
+        raise GraphfixError(f"{needs} a cost model, and the target {target} has none")
     if options.recover is not None:
         require_torch("--recover")
     tools = Toolchain(
@@ -60,7 +62,7 @@ def compile(
     check_destination(Path(output), inputs)
     with using_jobs(options.jobs):
         progress("reading the model", 0.0)
-        model = Source(source, options, calib)
+        model = Source(source, options, calib, scoring)
         accuracy = AccuracyCheck(model, options, None if data is None else Path(data), scoring)
         problems = _check_data(model, options, scoring, progress)
         job = Job(model, Path(output), inputs, tools, accuracy, scoring, progress, problems)
@@ -78,7 +80,9 @@ def _check_data(source: Source, options: Options, scoring: EvalOptions, progress
     return problems
 
 
-def _build(job: Job, options: Options, search: Search | None, recoverer: Recoverer | None) -> Report:
+def _build(
+    job: Job, options: Options, search: Search | None, recoverer: Recoverer | None, budget: BudgetSearch | None = None
+) -> Report:
     target = get_target(options, for_a_build=True)
     with staged(job.output, job.inputs) as staging:
         folder = staging.files
@@ -90,6 +94,8 @@ def _build(job: Job, options: Options, search: Search | None, recoverer: Recover
         cpu_inputs = writer.write_cpu_stages(folder, network, stages, draft.verifier.samples[0])
         with compiling_aside(folder, cpu_inputs, job.tools.host) as coming:
             draft = steps.quantized(replace(draft, search=search), job.progress)
+            if budget is not None:
+                budget.check(reporting.timing_of(draft))
             if recoverer is not None:
                 draft = recoverer.recovered(draft)
             written = steps.written(draft, folder, job.progress)
@@ -100,6 +106,10 @@ def _build(job: Job, options: Options, search: Search | None, recoverer: Recover
         sources = source_layers(map(vars, describe_nodes(draft.staged.stages, {})))
         compiles = compile_stages(folder, written.manifest, draft.target.backend, job.output, job.tools, sources)
         report = reporting.describe(job, draft, written, measured, compiles + libraries)
+        if budget is not None:
+            if recoverer is None:  # Training is not thrown away for the vendor's other estimate.
+                budget.check(reporting.timing_of(draft, compiles))
+            report = replace(report, frontier=budget.frontier())
         reporting.write_reports(report, draft, written, job.scoring)
         if options.plan is not None:
             (folder / plan.FILE_NAME).write_text(options.choices.to_json(), "utf-8")
@@ -124,7 +134,18 @@ def _measure(job: Job, draft: Draft, written: steps.Written) -> reporting.Measur
     )
 
 
+def _within_budget(job: Job, options: Options, recoverer: Recoverer | None) -> Report:
+    budget = BudgetSearch(job, options)
+    while True:
+        try:
+            return _build(job, budget.options, None, recoverer, budget)
+        except OverBudget as excess:
+            budget.tighten(excess)
+
+
 def _first_within_max_drop(job: Job, options: Options, recoverer: Recoverer | None) -> Report:
+    if options.has_budget:
+        return _within_budget(job, options, recoverer)
     for chosen, search in _choices(job, options, recoverer):
         try:
             return _build(job, chosen, search, None if chosen.recover is None else recoverer)

@@ -1,19 +1,47 @@
-"""Estimates a build's time and memory, with no data."""
+"""Estimates a build's time and memory."""
 
 from __future__ import annotations
 
+import os
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from graphfix.config.options import Options
+from graphfix.data.scratch import scratch_folder
 from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError
+from graphfix.ir.cores import using_jobs
 from graphfix.ir.files import ModelSource
 from graphfix.partition.delivery import delivery
-from graphfix.partition.rewriting import into_stages
+from graphfix.partition.frame_time import USUAL_CLOCK, Board, FrameTime, frame_time
+from graphfix.partition.rewriting import Staged, into_stages
 from graphfix.report.assemble import describe_stage
 from graphfix.report.model import StageReport
 from graphfix.report.profile import Profile, profile
 from graphfix.targets import get_target
+from graphfix.targets.base import Target
+
+
+@dataclass(frozen=True)
+class Timing:
+    cycles: float
+    clock: float
+    frame: FrameTime
+
+
+def timing(
+    staged: Staged,
+    target: Target,
+    options: Options,
+    cycles: Mapping[str, float] | None = None,
+    clock: float | None = None,
+) -> Timing:
+    """`cycles` are those of each NPU stage, if they are known better than from its float network."""
+    cycles = cycles or {name: target.cost(network) for name, network in staged.npu_stages.items()}
+    times = options.board_times if isinstance(options.board_times, Mapping) else {}
+    board = Board(clock or float(options.clock or USUAL_CLOCK), times)
+    frame = frame_time(staged.network.inputs, delivery(staged, target).stages, cycles, board)
+    return Timing(sum(cycles.values()), board.clock, frame)
 
 
 @dataclass(frozen=True)
@@ -21,12 +49,28 @@ class Estimate:
     target: str
     stages: list[StageReport]
     profile: Profile
+    frame: FrameTime | None
 
 
-def estimate(source: ModelSource, options: Options) -> Estimate:
-    target = get_target(options, for_a_build=True)
-    staged = into_stages(Source(source, options).rewrite(target), target)
-    if not staged.npu_stages:
+def estimate(given: ModelSource, options: Options, calib: str | os.PathLike[str] | None = None) -> Estimate:
+    """With `calib`, of the very network that a build would make."""
+    target, source = get_target(options, for_a_build=True), Source(given, options, calib)
+    if calib is None:
+        staged = into_stages(source.rewrite(target), target)
+        on_npu = staged.npu_stages
+    else:
+        from graphfix.driver import steps
+
+        with using_jobs(options.jobs), scratch_folder() as folder:
+            draft = steps.quantized(steps.rewritten(source, options, target, folder, _quiet), _quiet)
+        staged, on_npu = draft.staged, draft.npu_stages
+    if not on_npu:
         raise GraphfixError(f"no part of this model can go to the {target.accelerator}; `graphfix lint` says why")
     stages = [describe_stage(stage, target) for stage in delivery(staged, target).stages]
-    return Estimate(target.description, stages, profile(staged.network, staged.npu_stages, target))
+    cycles = {name: target.cost(network) for name, network in on_npu.items()}
+    frame = timing(staged, target, options, cycles).frame if target.cost_model else None
+    return Estimate(target.description, stages, profile(staged.network, on_npu, target), frame)
+
+
+def _quiet(label: str, done: float) -> None:
+    pass

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
@@ -10,6 +11,7 @@ from graphfix.backends.base import Compilation
 from graphfix.driver.advice import board_step, suggest
 from graphfix.driver.draft import Draft
 from graphfix.driver.job import Job
+from graphfix.driver.profiling import Timing, timing
 from graphfix.driver.steps import Written
 from graphfix.driver.verdict import Judgement
 from graphfix.evaluate.options import EvalOptions
@@ -66,12 +68,30 @@ def describe(job: Job, draft: Draft, written: Written, measured: Measured, compi
         number_format=target.backend.traits.number_format,
         verdict=judgement.verdict,
         layers_at_fault=layers_at_fault(draft.integer.values(), staged.network.provenance),
+        frame=found.frame if (found := timing_of(draft, compiles)) else None,
         arm_estimate=arm_cycles(map(vars, compiles), map(vars, estimate.layers)),
     )
     advice = suggest(draft.options, report, judgement, is_data_unfit=any(each.voids_check for each in job.problems))
     if judgement.status != "collapsed":
         advice.append(board_step(compiles[: len(draft.npu_stages)], job.output, target.backend))
     return replace(report, suggestions=advice)
+
+
+def timing_of(draft: Draft, compiles: Sequence[Compilation] = ()) -> Timing | None:
+    """By the vendor's estimate if its compiler gave one, and else by the cost model. None with neither."""
+    target, networks = draft.target, draft.npu_stages
+    estimates = [step.estimates for step in compiles[: len(networks)]]
+    by_vendor = [own.get("cycles") or own.get("arm_cycles") or 0 for own in estimates]
+    if by_vendor and all(by_vendor):
+        return timing(
+            draft.staged,
+            target,
+            draft.options,
+            dict(zip(networks, by_vendor, strict=True)),
+            estimates[0].get("clock_hz"),
+        )
+    cycles = {name: target.cost(network) for name, network in networks.items()}
+    return timing(draft.staged, target, draft.options, cycles) if target.cost_model else None
 
 
 def write_reports(report: Report, draft: Draft, written: Written, scoring: EvalOptions) -> None:

@@ -11,10 +11,12 @@ from typing import TYPE_CHECKING
 import onnx
 
 from graphfix.config.options import Options
+from graphfix.evaluate.options import EvalOptions
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.files import ModelSource, load
 from graphfix.ir.network import Network
 from graphfix.ir.normalize import normalize
+from graphfix.ir.resizing import with_input_shapes
 from graphfix.ir.runnable import with_fixed_inputs
 from graphfix.partition.rewriting import AfterPass, Rewritten, rewrite
 from graphfix.targets.base import Target
@@ -27,11 +29,23 @@ if TYPE_CHECKING:
 class Source:
     """Of `options`, it uses those that describe the model and its data."""
 
-    def __init__(self, given: ModelSource, options: Options, calib: str | os.PathLike[str] | None = None) -> None:
+    def __init__(
+        self,
+        given: ModelSource,
+        options: Options,
+        calib: str | os.PathLike[str] | None = None,
+        scoring: EvalOptions | None = None,
+    ) -> None:
         self.path = None if isinstance(given, onnx.ModelProto) else Path(given)
         self.calib = None if calib is None else Path(calib)
-        self.model = load(given)
+        self.model = with_input_shapes(load(given), options.input_shapes)
         self._options = options
+        if options.classes:
+            from graphfix.evaluate.class_choice import with_only_classes  # Slow to import.
+
+            self.model = with_only_classes(
+                normalize(self.model, options.input_shapes), options.classes, scoring or EvalOptions()
+            )
 
     @cached_property
     def normalized(self) -> onnx.ModelProto:

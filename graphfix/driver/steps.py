@@ -23,7 +23,7 @@ from graphfix.partition.rewriting import Staged, into_stages
 from graphfix.quantize.scheme import Scheme
 from graphfix.targets.base import Target
 
-_NOT_IN_THE_MANIFESTS_OPTIONS = ("sdk", "tvmc", "tvmc_timeout", "jobs", "preprocess")
+_NOT_IN_THE_MANIFESTS_OPTIONS = ("sdk", "tvmc", "tvmc_timeout", "jobs", "preprocess", "board_times")
 
 
 @dataclass(frozen=True)

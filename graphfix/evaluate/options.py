@@ -15,6 +15,7 @@ class EvalOptions:
     names: Path | None = None
     depth_scale: float | None = None
     limit: int | None = None
+    classes: tuple[str | int, ...] = ()
 
     def __post_init__(self) -> None:
         numbers = {

@@ -12,6 +12,7 @@ from graphfix.data.quality import LOOKED_AT
 from graphfix.data.samples import LazyFeeds, image_feeds, read_samples
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.labels.discover import find_labels
+from graphfix.evaluate.labels.names import SOURCE_CLASSES
 from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictions import NoTaskMetric, Task
 from graphfix.evaluate.predictor import Predictor, Runner
@@ -88,6 +89,8 @@ def evaluate(
             f"There are no {source.task} labels in {data if isinstance(data, Path) else 'ready feeds'}. "
             "Give labels, or give the source model first to score agreement with it."
         )
+    if len({predictor.info.metadata.get(SOURCE_CLASSES) for predictor in predictors}) > 1:
+        raise GraphfixError("With no labels, every model needs the same classes.")
     if len(set(settings)) > 1:
         raise GraphfixError("With no labels, every model needs the same preprocessing.")
     look(samples)

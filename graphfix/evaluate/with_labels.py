@@ -7,9 +7,10 @@ import numpy as np
 
 from graphfix.data.images import read_image
 from graphfix.errors import GraphfixError
+from graphfix.evaluate.class_choice import class_numbers
 from graphfix.evaluate.labels.dataset import ClassKey, Dataset, Example, TrueObject
 from graphfix.evaluate.labels.depth_maps import read_depth
-from graphfix.evaluate.labels.names import match_classes, names_in_metadata, read_names
+from graphfix.evaluate.labels.names import match_classes, names_in_metadata, read_names, source_classes
 from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictions import ClassScores, Joints, Objects
 from graphfix.evaluate.predictor import Predictor
@@ -26,7 +27,7 @@ def score_with_labels(
     """The metrics, how many images they cover, and notes."""
     if len(predictor.runner.inputs) > 1:
         raise GraphfixError("A model with several inputs cannot be fed from labelled images. Use a .npz file.")
-    class_numbers, notes = _class_numbers(predictor, dataset, options)
+    numbers, notes = _class_numbers(predictor, dataset, options)
     tally = tally_for(predictor.blank_prediction, dataset.joint_names)
     skipped = []
     for example in examples:
@@ -43,9 +44,10 @@ def score_with_labels(
                 raise GraphfixError(f"{example.depth} is not {width}x{height}, the size of {example.image}.")
             tally.add(depth, predictor.on_picture(picture))
         elif example.label is not None:
-            tally.add(class_numbers[example.label], predictor.on_picture(picture))
+            tally.add(numbers[example.label], predictor.on_picture(picture))
         else:
-            truth = [replace(each, label=class_numbers[each.label]) for each in example.objects_in(width, height)]
+            wanted = [each for each in example.objects_in(width, height) if each.label in numbers]
+            truth = [replace(each, label=numbers[each.label]) for each in wanted]
             top_down = isinstance(predictor.blank_prediction, Joints)
             tally.add(truth, _each_person(predictor, picture, truth) if top_down else predictor.on_picture(picture))
     if not (metrics := tally.metrics()):
@@ -61,11 +63,26 @@ def _class_numbers(
     if isinstance(blank, Joints):
         return {each.label: 0 for example in dataset.examples for each in example.objects}, []
     count = len(blank.scores) if isinstance(blank, ClassScores) else getattr(blank, "class_count", None)
-    names = read_names(options.names) if options.names else names_in_metadata(predictor.info.metadata)
+    numbers, names, count = source_classes(predictor.info.metadata) or (
+        None,
+        names_in_metadata(predictor.info.metadata),
+        count,
+    )
+    names = read_names(options.names) if options.names else names
     if count and names and max(names) != count - 1:
         where = options.names or "The model's metadata"
         raise GraphfixError(f"{where} names {len(names)} classes, but the model has {count}. Check --names.")
-    return match_classes(dataset, names, count)
+    matched, notes = match_classes(dataset, names, count)
+    if numbers is None and not options.classes:
+        return matched, notes
+    if not isinstance(blank, Objects):
+        raise GraphfixError(f"--classes is for detectors, and this model's task is {predictor.task}.")
+    chosen = class_numbers(options.classes, names, count) if options.classes else numbers or []
+    own = {number: number for number in chosen} if numbers is None else {old: new for new, old in enumerate(numbers)}
+    if missing := [names.get(number, number) for number in chosen if number not in own]:
+        raise GraphfixError(f"A model was narrowed to other classes, and lacks {missing[0]!r}.")
+    kept = {key: own[number] for key, number in matched.items() if number in chosen}
+    return kept, [*notes, f"Only these classes are scored: {', '.join(str(names.get(n, n)) for n in chosen)}."]
 
 
 def _each_person(predictor: Predictor, picture: np.ndarray, truth: Sequence[TrueObject]) -> Objects:

@@ -83,6 +83,10 @@ def _first_convolutions_after_changes(
     return readers, frozenset(network.tensors().keys() - changed)
 
 
+def can_absorb_constant(conv: Convolution) -> bool:
+    return not conv.transposed and conv.weights.shape[1] <= _WIDEST_GROUP
+
+
 def border_share(node: Node, conv: Convolution) -> float:
     """Of the taps that read padding, where a constant moved into the bias is wrong."""
     if conv.transposed:

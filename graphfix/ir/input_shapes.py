@@ -35,7 +35,9 @@ def fix_input_shapes(model: onnx.ModelProto, given: InputShapes) -> bool:
         if name in shapes:
             fixed = list(shapes[name])
             if has_rank and not _fits(fixed, declared):
-                raise GraphfixError(f"--input-shape: {_show(fixed)} does not fit {name!r}, of {_show(declared)}")
+                raise GraphfixError(
+                    f"--input-shape: {show_shape(fixed)} does not fit {name!r}, of {show_shape(declared)}"
+                )
         else:
             fixed = _resolve(name, declared if has_rank else [None] * 4, model)
         if fixed != declared:
@@ -64,7 +66,7 @@ def _resolve(name: str, declared: list[int | None], model: onnx.ModelProto) -> l
             str(size or (3 if open_axes == [1, 2, 3] and a == 1 else 224)) for a, size in enumerate(sizes)
         )
         raise GraphfixError(
-            f"input {name!r} has the dynamic shape {_show(declared)}; "
+            f"input {name!r} has the dynamic shape {show_shape(declared)}; "
             f"give its real size, as in --input-shape {_one_word(f'{name}={example}')}"
         )
     return [size for size in sizes if size is not None]
@@ -74,5 +76,5 @@ def _one_word(text: str) -> str:
     return subprocess.list2cmdline([text]) if sys.platform == "win32" else shlex.quote(text)
 
 
-def _show(shape: Sequence[int | None]) -> str:
+def show_shape(shape: Sequence[int | None]) -> str:
     return "x".join("?" if size is None else str(size) for size in shape)

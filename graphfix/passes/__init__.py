@@ -30,6 +30,7 @@ from graphfix.passes.legalize.respell_gated import RespellGated
 from graphfix.passes.legalize.spread_gates import SpreadGates
 from graphfix.passes.optimize.equalize_channels import EqualizeChannels
 from graphfix.passes.optimize.fold_affine import FoldAffine
+from graphfix.passes.optimize.fold_residual import FoldResidual
 from graphfix.passes.optimize.fold_stem import FoldStem
 from graphfix.passes.optimize.mix_before_upsampling import MixBeforeUpsampling
 
@@ -44,6 +45,7 @@ __all__ = [
     "FoldGather",
     "FoldPad",
     "FoldQdq",
+    "FoldResidual",
     "FoldStem",
     "LowerAveragePool",
     "LowerBroadcast",

@@ -12,6 +12,7 @@ from graphfix.passes.runner import Outcome
 if TYPE_CHECKING:
     from graphfix.backends.base import Compilation
     from graphfix.data.inputs import Feeds
+    from graphfix.partition.frame_time import FrameTime
     from graphfix.report.arm_cycles import ArmCycles
     from graphfix.report.profile import Profile
     from graphfix.train.record import Recovery
@@ -153,6 +154,33 @@ class Search:
 
 
 @dataclass(frozen=True)
+class FrontierPoint:
+    """One plan. It was estimated, not built."""
+
+    estimated_cycles: int
+    estimated_ms: float
+    effect: float
+    """Of its activations and its attention on the outputs."""
+    flags: str
+    """What builds it, in place of this build's budget."""
+
+
+@dataclass(frozen=True)
+class Frontier:
+    """Plans from the fastest to the most accurate."""
+
+    points: list[FrontierPoint]
+    chosen: FrontierPoint
+
+    def describe(self) -> str:
+        first, last = self.points[0], self.points[-1]
+        return (
+            f"plan.json has the most accurate plan within the budget; the fastest is {first.flags}, and the most "
+            f"accurate {last.flags}"
+        )
+
+
+@dataclass(frozen=True)
 class Size:
     """Parameters are the weights and biases of convolutions and matrix products."""
 
@@ -207,6 +235,8 @@ class Report:
     verdict: Verdict | None = None
     layers_at_fault: list[LayerAtFault] = field(default_factory=list)
     arm_estimate: ArmCycles | None = None
+    frame: FrameTime | None = None
+    frontier: Frontier | None = None
 
     def to_json(self) -> str:
         return as_json(asdict(self))

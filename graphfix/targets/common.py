@@ -10,7 +10,8 @@ from graphfix.ir.nodes import Node
 from graphfix.passes.base import Pass
 from graphfix.targets.base import Rule, Violation
 
-ETHOS_N_OPTIONS = ("driver", "tops", "ple_ratio", "sram", "gates", "resize", "tvmc", "sdk", "toolchain")
+ETHOS_N_OPTIONS = ("driver", "tops", "ple_ratio", "sram", "gates", "resize", "tvmc", "sdk", "toolchain", "clock")
+ETHOS_U_OPTIONS = ("macs", "system_config", "memory_mode")
 
 
 def vendor_rule(

@@ -101,7 +101,7 @@ def jetson_tx2(options: Options) -> Target:
     # These run on the whole model, since the GPU takes the head too.
     lowering = [passes.ExpandActivations(), passes.UnalignCorners(), passes.LowerResize()]
     compression = common.compression(options, _CHANNEL_MULTIPLE)
-    ignored = [*common.ETHOS_N_OPTIONS, "macs", "silu", "attention", "ranges", "symmetric"]
+    ignored = [*common.ETHOS_N_OPTIONS, *common.ETHOS_U_OPTIONS, "silu", "attention", "ranges", "symmetric"]
     if not (options.prune or options.choices.prune):
         ignored.append("align")
     return Target(

@@ -51,7 +51,7 @@ def test_toml_as_people_save_it(name, content):
         (b"[graphfix]\ntops = 4", "no heading"),
         (b"ple-ratio = 2\nple_ratio = 4", "the same key"),
         (b'tops = "many"', "tops: 'many' is not a whole number"),
-        (b'silu = "relu"', "not one of fit, fine, clip, plain, keep"),
+        (b'silu = "relu"', "not one of auto, fit, fine, clip, plain, keep"),
         (b'bgr = "false"', "without quotes"),
         (b"tops = true", "takes a value"),
         (b'output = "out"', "put it in a table"),

@@ -12,6 +12,7 @@ MORE = {
     "dilated": lambda net, x: net.Tanh(net.conv(x, 19, 3, pads=2, dilations=[2, 2])),
     "max-pool": lambda net, x: net.MaxPool(x, kernel_shape=[3, 3], strides=[2, 2], auto_pad="SAME_UPPER"),
     "average-pool": lambda net, x: net.AveragePool(x, kernel_shape=[2, 2], strides=[2, 2]),
+    "mean": lambda net, x: net.GlobalAveragePool(x),
     "nearest": lambda net, x: net.resize(x, 2),
     "half-pixel": lambda net, x: net.resize(x, 2, "linear"),
     "depth-to-space": lambda net, x: net.DepthToSpace(x, blocksize=2),
@@ -23,9 +24,9 @@ MORE = {
 @pytest.mark.parametrize(
     ("options", "operators"),
     [
-        ({"resize": "keep"}, {"TRANSPOSE_CONV", "RESIZE_NEAREST_NEIGHBOR", "MEAN", "SPLIT_V", "CONCATENATION", "PAD"}),
-        ({"toolchain": SDK_25_03}, {"MUL", "LOGISTIC", "RESIZE_BILINEAR"}),
-        ({"target": "ethos-u85"}, {"HARD_SWISH", "AVERAGE_POOL_2D", "MUL", "TANH"}),
+        ({"resize": "keep"}, {"RESIZE_NEAREST_NEIGHBOR", "SPLIT_V", "CONCATENATION", "PAD"}),
+        ({"toolchain": SDK_25_03, "silu": "exact"}, {"MUL", "LOGISTIC", "RESIZE_BILINEAR", "TRANSPOSE_CONV"}),
+        ({"target": "ethos-u85"}, {"HARD_SWISH", "AVERAGE_POOL_2D", "MUL", "TANH", "MEAN"}),
     ],
     ids=["tvmc", "sdk", "ethos-u"],
 )

@@ -86,7 +86,7 @@ def test_a_fitted_pass_uses_the_samples_or_warns():
         ("align-channels(multipel=8)", "its options are multiple"),
         ("align-channels(multiple=many)", "takes a whole number"),
         ("align-channels(multiple=open('f', 'w'))", "is not a pass such as"),
-        ("silu-to-leaky-relu(mode=best)", "takes fit or fine or clip"),
+        ("silu-to-leaky-relu(mode=best)", "takes auto or fit or fine or clip"),
         ([print], "neither a pass"),
         (on_relu(lambda *_: None, fidelity="exact"), "must set `name`, and `fidelity`"),
         (on_relu(lambda *_: None, pattern="Relu"), "must set `pattern`"),

@@ -25,7 +25,7 @@ def test_the_first_upgrade_goes_where_the_output_suffers_most(tmp_path):
     model = net.model(net.conv(net.Add(faint, loud), 4))
     plans = plans_for(model, tmp_path)
     assert [list(each.activations.values()) for each in plans[:2]] == [["clip", "clip"], ["clip", "fit"]]
-    assert (list(plans[-2].activations.values()), plans[-1].cut) == (["fine", "fine"], "neck")
+    assert (list(plans[-2].activations.values()), plans[-1].cut) == (["fit", "fit"], "neck")
 
 
 def test_attention_on_the_cpu_is_an_upgrade(tmp_path):
@@ -36,7 +36,7 @@ def test_attention_on_the_cpu_is_an_upgrade(tmp_path):
 
 
 @pytest.mark.parametrize(
-    ("max_drop", "recovers", "chosen"), [(99, False, [0]), (30, False, [34]), (0, False, [63]), (20, True, [24, 44])]
+    ("max_drop", "recovers", "chosen"), [(99, False, [0]), (30, False, [34]), (0, False, [63]), (30, True, [24, 34])]
 )
 def test_the_fastest_plan_within_the_budget_takes_few_trials(max_drop, recovers, chosen):
     plans = [Plan(rewrites=[str(index)]) for index in range(64)]

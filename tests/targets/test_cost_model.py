@@ -25,7 +25,7 @@ def test_yolo11n_variants_are_near_arms_estimates_and_in_their_order(yolo):
         cycles(yolo, silu="clip", resize="keep"),
         cycles(yolo, resize="keep"),
         cycles(yolo, resize="deconv"),
-        cycles(yolo, toolchain=SDK_25_03, resize="keep"),
+        cycles(yolo, toolchain=SDK_25_03, silu="exact", resize="keep"),
     ]
     assert own == sorted(set(own))
     # Arm's, for these as they are written: with a scale for each tensor, and a copy for each zero-point move.

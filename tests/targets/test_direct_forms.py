@@ -30,8 +30,8 @@ def codes(built):
 
 @pytest.mark.parametrize("name", FILLINGS)
 def test_each_form_stays_exact_in_one_stage(name, tmp_path):
-    result = plan(direct_net(name), toolchain=SDK_25_03).assert_exact_and_supported()
-    built = build(result.source, tmp_path, toolchain=SDK_25_03)
+    result = plan(direct_net(name), toolchain=SDK_25_03, silu="exact").assert_exact_and_supported()
+    built = build(result.source, tmp_path, toolchain=SDK_25_03, silu="exact")
     assert (built.stages, KEPT_AS.get(name, "MUL") in codes(built)) == (["npu"], True)
     assert built.error() < 0.1
 
@@ -49,9 +49,9 @@ def test_a_gate_is_spread_to_any_size(seed):
 
 
 def test_an_efficientnet_b0_is_one_stage():
-    assert plan(BUILDERS["efficientnet_depth"](64, 64), toolchain=SDK_25_03).assert_exact_and_supported().devices == [
-        "npu"
-    ]
+    assert plan(
+        BUILDERS["efficientnet_depth"](64, 64), toolchain=SDK_25_03, silu="exact"
+    ).assert_exact_and_supported().devices == ["npu"]
 
 
 def test_a_deconvolution_has_a_scale_for_each_channel(tmp_path):
@@ -74,10 +74,10 @@ def test_each_activation_can_be_exact_or_fitted(tmp_path):
     model = direct_net("split-after-silu")
     first = next(node.name for node in model.graph.node if node.op_type == "Mul")
     for options, products in [
-        ({}, 2),
+        ({"silu": "exact"}, 2),
         ({"silu": "keep"}, 2),
         ({"silu": "fit"}, 0),
-        ({"plan": Plan(activations={first: "clip"})}, 1),
+        ({"silu": "exact", "plan": Plan(activations={first: "clip"})}, 1),
         ({"silu": "clip", "plan": Plan(activations={first: "exact"})}, 1),
     ]:
         assert codes(build(model, tmp_path, toolchain=SDK_25_03, **options)).count("MUL") == products, options
@@ -127,5 +127,5 @@ def test_the_search_starts_from_clips_and_ends_exact(tmp_path):
 @pytest.mark.torch
 @pytest.mark.parametrize("name", ["excite-after-silu", "hard-swish", "bilinear", "deconv-3x3"])
 def test_recovery_trains_through_the_form(name, tmp_path):
-    built = build(direct_net(name), tmp_path, toolchain=SDK_25_03, recover=3)
+    built = build(direct_net(name), tmp_path, toolchain=SDK_25_03, silu="exact", recover=3)
     assert (built.report.recovery.steps, built.error() < 0.1) == (3, True)

@@ -135,6 +135,8 @@ def test_a_later_release_resumes_the_network_that_the_checkpoint_holds(options, 
 
 def test_a_search_is_not_repeated_on_resuming(tmp_path, monkeypatch):
     options = {"silu": "fit", "optimize": "speed", "max_drop": 50, "recover": 4}
+    whole = recover(tmp_path / "whole", **options).folder
+    assert (searched := json.loads((whole / "plan.json").read_bytes())["activations"])
     with (
         mock.patch("graphfix.driver.reporting.describe", side_effect=KeyboardInterrupt),
         pytest.raises(KeyboardInterrupt),
@@ -143,7 +145,7 @@ def test_a_search_is_not_repeated_on_resuming(tmp_path, monkeypatch):
     monkeypatch.setattr("graphfix.driver.search.speed.Upgrades", mock.Mock(side_effect=AssertionError))
     built = recover(tmp_path, **options)
     assert (built.report.recovery.resumed_at_step, built.report.search.metric) == (4, "agreement")
-    assert set(json.loads((built.folder / "plan.json").read_bytes())["activations"].values()) == {"clip"}
+    assert json.loads((built.folder / "plan.json").read_bytes())["activations"] == searched
 
 
 def test_a_damaged_or_newer_checkpoint_is_refused_and_kept(tmp_path):

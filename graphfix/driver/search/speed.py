@@ -17,7 +17,7 @@ from graphfix.ir.nodes import macs
 from graphfix.report.model import Search, Trial
 from graphfix.targets import get_target
 
-LEFT_AFTER_RECOVERY = 0.5
+LEFT_AFTER_RECOVERY = 0.75
 """The share of a plan's drop that recovery is expected to leave."""
 
 

@@ -2,30 +2,22 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 
-from graphfix.config.options import Options
+from graphfix.config.options import Options, was_chosen
 from graphfix.config.plan import Plan
+from graphfix.driver.profiling import Timing, timing
 from graphfix.driver.search.probe import Probe
 from graphfix.driver.source import Source
-from graphfix.fitting.activations import ACTIVATION_MODES, EXACT
-from graphfix.fitting.activations.base import ActivationMode, Approximation
-from graphfix.fitting.activations.hinge_fit import CLIP, FINE, FIT
-from graphfix.ir.activations import Activation, smooth_activations
-from graphfix.ir.builder import Builder
-from graphfix.ir.network import Network
-from graphfix.ir.nodes import element_count, kind, macs, producer
-from graphfix.partition.rewriting import Rewritten, Staged, into_stages
+from graphfix.fitting.activations import ACTIVATION_MODES, AUTO, CLIP
+from graphfix.partition.rewriting import Rewritten, into_stages
 from graphfix.passes import AttentionToConv, ResizeToDeconv, SiluToLeakyRelu
-from graphfix.passes.approximate.activation_sites import fit_problems, site_name
-from graphfix.passes.base import Context
+from graphfix.passes.approximate.forms import Form
+from graphfix.passes.base import Context, Fidelity, Pass
 from graphfix.targets import get_target
 from graphfix.targets.base import Target
-
-CPU_MACS_PER_CYCLE = 4
-"""What a small CPU is taken to do in one NPU cycle. Each value that it reads or writes takes one more."""
-_FASTEST_FIRST = (CLIP, FIT, FINE)
 
 
 @dataclass(frozen=True)
@@ -33,115 +25,136 @@ class _Upgrade:
     table: str
     site: str
     mode: str
+    gain: float
+    """The effect that it removes."""
     worth: float
-    """The output error that it removes, for each cycle that it adds."""
+    """That, for each cycle that it adds."""
+
+
+class _Survey(Pass):
+    """Takes the place of the activations' pass, and only prices the forms."""
+
+    name, fidelity = "survey", Fidelity.EXACT
+
+    def __init__(self, step: SiluToLeakyRelu) -> None:
+        self._step = replace(step, mode=AUTO.name, sites={})
+        self.forms: dict[str, list[Form]] = {}
+
+    def apply(self, context: Context) -> None:
+        self.forms = self._step.forms(context)
 
 
 class Upgrades:
-    """`plans[0]` is the fastest, and each next one makes the one change that buys the most accuracy for its time."""
+    """`plans[0]` is the fastest, and each next one makes the one change that buys the most accuracy for its time.
 
-    def __init__(self, source: Source, options: Options, progress: Callable[[float], None]) -> None:
-        self._source, self._options, self._progress = source, options, progress
+    Time is that of the whole frame, or with `npu_only` the NPU's cycles. With `overrules`, a flag for the activations,
+    the attention or the resizes is only a start. Otherwise the plans keep to it.
+    """
+
+    def __init__(
+        self,
+        source: Source,
+        options: Options,
+        progress: Callable[[float], None],
+        *,
+        npu_only: bool = False,
+        overrules: bool = True,
+    ) -> None:
+        self._source, self._options, self._npu_only, self._overrules = source, options, npu_only, overrules
         self._target = get_target(options)
-        self.plans = [self._fastest()]
-        for step in sorted([*self._activations(), *self._attention()], key=lambda step: -step.worth):
+        self._timings: dict[str, Timing] = {}
+        progress(0.0)
+        forms = self._forms()
+        progress(0.5)
+        fastest = self._fastest({site: min(own, key=lambda f: (f.cycles, f.cost(0))) for site, own in forms.items()})
+        upgrades = [step for site, own in forms.items() for step in _better_forms(site, own)]
+        upgrades = sorted([*upgrades, *self._attention(fastest)], key=lambda step: -step.worth)
+        self.plans = [fastest]
+        self.effects = [
+            sum(step.gain for step in upgrades) + sum(min(f.cost(0) for f in own) for own in forms.values())
+        ]
+        """The estimated effect of each plan's approximations."""
+        for step in upgrades:
             self.plans.append(_with(self.plans[-1], step.table, step.site, step.mode))
-        if options.silu == EXACT.name and self.plans[0].activations:
-            self.plans.append(replace(self.plans[-1], activations=dict.fromkeys(self.plans[0].activations, EXACT.name)))
-        if options.cut == "late":
+            self.effects.append(self.effects[-1] - step.gain)
+        free = sum(step.worth == float("inf") for step in upgrades)
+        del self.plans[:free], self.effects[:free]
+        if overrules and options.cut == "late":
             self.plans.append(replace(self.plans[-1], cut="neck"))
+            self.effects.append(self.effects[-1])
 
-    def _staged(self, plan: Plan) -> Staged:
-        return into_stages(*self._rewritten(plan))
+    def _is_open(self, value: str) -> bool:
+        return self._overrules or value == AUTO.name or not was_chosen(value)
 
     def _rewritten(self, plan: Plan, silu: str | None = None) -> tuple[Rewritten, Target]:
         """With no data, so its structure alone counts."""
-        options = replace(self._options, plan=plan, optimize="none", prune=None, silu=silu or self._options.silu)
+        options = replace(self._options, plan=plan, prune=None, silu=silu or self._options.silu)
         target = get_target(options)
         return self._source.rewrite(target, cut=options.cut), target
 
-    def time(self, plan: Plan) -> float:
-        """Estimated, in NPU cycles, with the CPU stages."""
-        total = 0.0
-        for stage in self._staged(plan).stages:
-            network = stage.network
-            if stage.device == "npu":
-                total += self._target.cost(network)
-            else:
-                total += sum(map(macs, network.nodes)) / CPU_MACS_PER_CYCLE
-                total += sum(map(element_count, [*network.inputs, *network.outputs]))
-        return total
+    def timing(self, plan: Plan) -> Timing:
+        if (key := plan.to_json()) not in self._timings:
+            rewritten, target = self._rewritten(plan)
+            self._timings[key] = timing(into_stages(rewritten, target), target, self._options)
+        return self._timings[key]
 
-    def _fastest(self) -> Plan:
+    def _time(self, plan: Plan) -> float:
+        """In cycles of the NPU."""
+        found = self.timing(plan)
+        return found.cycles if self._npu_only else found.frame.latency_ms * found.clock / 1e3
+
+    @cached_property
+    def _sites(self) -> dict[str, list[str]]:
+        return {outcome.name: outcome.rewritten for outcome in self._rewritten(Plan(), CLIP.name)[0].outcomes}
+
+    def _forms(self) -> dict[str, list[Form]]:
+        steps = list(self._target.passes)
+        at = next((at for at, step in enumerate(steps) if isinstance(step, SiluToLeakyRelu)), None)
+        if at is None or not (self._is_open(self._options.silu) and ACTIVATION_MODES[self._options.silu].fit):
+            return {}
+        step = steps[at]
+        assert isinstance(step, SiluToLeakyRelu)
+        survey, earlier = _Survey(step), [step for step in steps[:at] if not isinstance(step, AttentionToConv)]
+        self._source.rewrite(replace(self._target, passes=[*earlier, survey]), self._source.samples.fit)
+        return survey.forms
+
+    def _fastest(self, forms: dict[str, Form]) -> Plan:
         """The choices that cost no accuracy go by time alone."""
-        outcomes = self._rewritten(Plan(), CLIP.name if self._options.silu == EXACT.name else None)[0].outcomes
-        sites = {outcome.name: outcome.rewritten for outcome in outcomes}
-        activations = sites.get(SiluToLeakyRelu.name, ()) if ACTIVATION_MODES[self._options.silu].fit else ()
         plan = Plan(
             cut=self._options.cut,
-            attention=dict.fromkeys(sites.get(AttentionToConv.name, ()), "conv"),
-            activations=dict.fromkeys(activations, CLIP.name),
+            attention=dict.fromkeys(self._sites.get(AttentionToConv.name, ()), "conv"),
+            activations={site: form.mode.name for site, form in forms.items()},
         )
         sources = {node.name for node in self._source.normalized.graph.node}
-        for site in (site for site in sites.get(ResizeToDeconv.name, ()) if site in sources):
-            plan = min((_with(plan, "resizes", site, mode) for mode in ("deconv", "keep")), key=self.time)
+        for site in self._sites.get(ResizeToDeconv.name, ()) if self._is_open(self._options.resize) else ():
+            if site in sources:
+                plan = min(plan, _with(plan, "resizes", site, "keep"), key=self._time)
         for step in self._target.speedups:
-            plan = min(plan, replace(plan, rewrites=[*plan.rewrites, step.name]), key=self.time)
+            plan = min(plan, replace(plan, rewrites=[*plan.rewrites, step.name]), key=self._time)
         return plan
 
-    def _activations(self) -> Iterator[_Upgrade]:
-        """Each site's harm is measured with a clip. For the finer modes it shrinks as the fit's own error does."""
-        if not self.plans[0].activations:
-            return
-        probe = Probe(self._source, self._target, SiluToLeakyRelu)
-        body, stages = probe.body, list(self._staged(self.plans[0]).npu_stages.values())
-        sites = [site for site in smooth_activations(body) if site_name(body, site) in self.plans[0].activations]
-        for at, (site, problem) in enumerate(
-            zip(sites, fit_problems(body, sites, self._source.samples.fit), strict=True)
-        ):
-            self._progress(at / len(sites))
-            name, fits = site_name(body, site), [mode.fit(problem, site.slope) for mode in _FASTEST_FIRST if mode.fit]
-            own = [problem.points.errors(fit).mean() + 1e-12 for fit in fits]
-            harm, worth = probe.error(_with_one_replaced(body, site, fits[0])) / own[0], float("inf")
-            cycles = [sum(self._cycles_with(stage, name, mode) for stage in stages) for mode in _FASTEST_FIRST]
-            for step, mode in enumerate(_FASTEST_FIRST[1:]):
-                gain = harm * (own[step] - own[step + 1]) / max(cycles[step + 1] - cycles[step], 1)
-                if gain > 0:
-                    worth = min(worth, gain)  # So that a finer mode never comes before a coarser one.
-                    yield _Upgrade("activations", name, mode.name, worth)
-
-    def _cycles_with(self, stage: Network, site: str, mode: ActivationMode) -> float:
-        """Of a stage of clips, if this one had the operators of another mode."""
-        stage = stage.copy()
-        for node in [n for n in stage.nodes if kind(n) == "Relu" and stage.provenance.origin(n) == site]:
-            build, maker = Builder(stage, node), producer(node.inputs[0])
-            result = build.op("Relu", node.inputs[0])
-            if mode is not CLIP:
-                result = build.op("LeakyRelu", result)
-            if mode is FINE and maker is not None:
-                result = build.op("Add", result, build.op("Relu", build.like(maker, *maker.inputs)[0]))
-            stage.replace(node.outputs[0], result)
-        stage.tidy()
-        return self._target.cost(stage)
-
-    def _attention(self) -> Iterator[_Upgrade]:
-        fastest = self.plans[0]
-        if not fastest.attention:
+    def _attention(self, fastest: Plan) -> Iterator[_Upgrade]:
+        if not fastest.attention or not self._is_open(self._options.attention):
             return
         probe = Probe(self._source, self._target, AttentionToConv)
         for site in fastest.attention:
             changed = probe.body.copy()
             AttentionToConv("cpu", {site: "conv"}).apply(Context(changed, self._source.samples.fit))
-            added = self.time(_with(fastest, "attention", site, "cpu")) - self.time(fastest)
-            yield _Upgrade("attention", site, "cpu", probe.error(changed) / max(added, 1))
+            added, gain = (
+                self._time(_with(fastest, "attention", site, "cpu")) - self._time(fastest),
+                probe.error(changed),
+            )
+            yield _Upgrade("attention", site, "cpu", gain, gain / added if added > 0 else float("inf"))
 
 
-def _with_one_replaced(body: Network, site: Activation, approximation: Approximation) -> Network:
-    changed = body.copy()
-    tensors = changed.tensors()
-    result = approximation.build(Builder(changed, site.nodes[-1]), tensors[site.source.name])
-    changed.replace(tensors[site.result.name], result)
-    return changed
+def _better_forms(site: str, forms: Sequence[Form]) -> Iterator[_Upgrade]:
+    """Along the convex hull, so that each step is worth less than the one before."""
+    now = min(forms, key=lambda form: (form.cycles, form.cost(0)))
+    while better := [form for form in forms if form.cycles > now.cycles and form.cost(0) < now.cost(0)]:
+        worths = [(now.cost(0) - form.cost(0)) / (form.cycles - now.cycles) for form in better]
+        best = better[worths.index(max(worths))]
+        yield _Upgrade("activations", site, best.mode.name, now.cost(0) - best.cost(0), max(worths))
+        now = best
 
 
 def _with(plan: Plan, table: str, site: str, mode: str) -> Plan:

@@ -1,5 +1,6 @@
 """Class names, and which of a model's outputs each labelled class is."""
 
+import json
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
@@ -12,6 +13,9 @@ from graphfix.errors import GraphfixError
 from graphfix.evaluate.labels.dataset import ClassKey, Dataset, read_text
 
 IMAGENET_WITH_BACKGROUND = 1001
+SOURCE_CLASSES, SOURCE_NAMES = "source_classes", "source_names"
+"""In the metadata of a model that `--classes` narrowed, as JSON: each class's earlier number, and all earlier names.
+For a model with no names, the second is how many classes it had."""
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -42,6 +46,17 @@ def names_in_metadata(metadata: Mapping[str, str]) -> dict[int, str]:
         return {}
 
 
+def source_classes(metadata: Mapping[str, str]) -> tuple[list[int], dict[int, str], int] | None:
+    """Of a narrowed model: each class's earlier number, and the earlier names and count."""
+    if SOURCE_CLASSES not in metadata:
+        return None
+    try:
+        numbers, names = (json.loads(metadata[key]) for key in (SOURCE_CLASSES, SOURCE_NAMES))
+        return list(map(int, numbers)), numbered(names), names if isinstance(names, int) else len(names)
+    except (KeyError, TypeError, ValueError) as error:
+        raise GraphfixError(f"The model's {SOURCE_CLASSES} and {SOURCE_NAMES} are damaged: {error}") from error
+
+
 def numbered(names: object) -> dict[int, str]:
     if isinstance(names, dict) and all(key.isdecimal() for key in names):
         return {int(key): str(name) for key, name in names.items()}
@@ -55,14 +70,14 @@ def match_classes(
     used = {each.label for example in dataset.examples for each in example.objects}
     used |= {example.label for example in dataset.examples if example.label is not None}
     names = {key: dataset.classes.get(key, str(key)) for key in sorted(used, key=str)}
-    by_name = {_plain(name): number for number, name in model_names.items()}
-    unknown = [name for name in names.values() if _plain(name) not in by_name]
+    by_name = {plain_name(name): number for number, name in model_names.items()}
+    unknown = [name for name in names.values() if plain_name(name) not in by_name]
     # Some label sets use one name twice (ImageNet has two cranes), and only numbers tell those apart.
     repeated = len(by_name) < len(model_names)
     numbers = [key for key in used if isinstance(key, int)]
     only_numbers = dataset.numbered_as_model and len(numbers) == len(used)
     if not used or not (unknown or (only_numbers and (repeated or not dataset.classes))):
-        return {key: by_name[_plain(name)] for key, name in names.items()}, []
+        return {key: by_name[plain_name(name)] for key, name in names.items()}, []
 
     class_count = class_count or len(model_names) or len(dataset.classes) or None
     notes = []
@@ -90,5 +105,5 @@ def match_classes(
     )
 
 
-def _plain(name: str) -> str:
+def plain_name(name: str) -> str:
     return re.sub(r"[\s_-]+", " ", unicodedata.normalize("NFKC", name)).strip().casefold()

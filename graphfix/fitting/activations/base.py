@@ -50,5 +50,9 @@ class ActivationMode:
     """For the layers that this mode serves worst, unless a plan names their mode."""
     may_widen: bool = False
     """Whether a layer that it serves badly may get pieces, unless a plan names its mode."""
+    is_loose: bool = False
+    """Whether the next convolutions take the activation's constant term in spite of their padding."""
+    widening: float = 1
+    """Above 1, it is pieces, and the layer has so many times the channels."""
     advice: str | None = None
     """What to try if a build loses much in this mode."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -65,6 +65,14 @@ class Hinge:
     def __call__(self, x: np.ndarray) -> np.ndarray:
         return self.gain[:, None] * self.before_gain(x) + self.offset[:, None]
 
+    @property
+    def constant(self) -> np.ndarray:
+        """What `build` adds last. Before a padded convolution, that takes the NPU a pass."""
+        return self.gain * (self.lift if self.alpha < 1 else self.floor) + self.offset
+
+    def without_constant(self) -> Hinge:
+        return replace(self, offset=-self.gain * (self.lift if self.alpha < 1 else self.floor))
+
     def line(self, x: np.ndarray) -> np.ndarray:
         return self.scale[:, None] * x + self.shift[:, None]
 
@@ -81,10 +89,10 @@ class Hinge:
     def build(self, build: Builder, source: Tensor) -> Tensor:
         if self.alpha < 1:
             clipped = build.op("Clip", build.affine(source, self.scale, self.shift), float(self.floor))
-            result, lift = build.op("LeakyRelu", clipped, alpha=float(self.alpha)), self.lift
+            result = build.op("LeakyRelu", clipped, alpha=float(self.alpha))
         else:  # A clip's own bound would fix its int8 range, and then each Concat would have to requantize it.
-            result, lift = build.op("Relu", build.affine(source, self.scale, self.shift - self.floor)), self.floor
+            result = build.op("Relu", build.affine(source, self.scale, self.shift - self.floor))
         if self.branch_top:
             line = build.affine(source, self.branch_scale, self.branch_shift)
             result = build.op("Add", result, build.op("Clip", line, 0.0, float(self.branch_top)))
-        return build.affine(result, self.gain, self.gain * lift + self.offset)
+        return build.affine(result, self.gain, self.constant)

@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     from graphfix.ir.nodes import Tensor
 
 MOST_PIECES = 6
+_LANES = 16
 _ROUNDS = 4
 _NEW_KNOTS = (-5.0, -3.0, -1.0, 0.0, 1.0, 3.0)
 
@@ -36,6 +37,10 @@ class Pieces:
         return self.base[:, None] + self._sum.weights[:, :, 0, 0] @ np.maximum(x[self.channel] - self.knot[:, None], 0)
 
     @property
+    def remedy(self) -> str:
+        return f"its {len(self.base)} channels were widened to {len(self.knot)} pieces"
+
+    @property
     def _sum(self) -> Convolution:
         weights = (self.channel == np.arange(len(self.base))[:, None]) * self.slope
         return Convolution(weights[:, :, None, None].astype(np.float32), self.base)
@@ -43,6 +48,18 @@ class Pieces:
     def build(self, build: Builder, source: Tensor) -> Tensor:
         copies = replace(Convolution.selecting(self.channel, len(self.base)), bias=-self.knot)
         return self._sum.apply(build, build.op("Relu", copies.apply(build, source)))
+
+
+def width_for(channels: int, times: float) -> int:
+    """A multiple of the NPU's lanes, unless that would take too many pieces."""
+    return min(-(-round(channels * times) // _LANES) * _LANES, channels * MOST_PIECES)
+
+
+def typical_pieces(times: float, channels: int, slope: float) -> Pieces:
+    """With no data: a clip, shared out over the pieces."""
+    channel = np.sort(np.arange(width_for(channels, times)) % channels)
+    slopes = 0.9 * slope / np.bincount(channel)[channel]
+    return Pieces(channel, np.full(len(channel), -0.09), slopes, np.full(channels, -0.18 * slope))
 
 
 @dataclass(frozen=True)

@@ -3,17 +3,19 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from typing import TYPE_CHECKING
 
 from graphfix.fitting.activations.base import FitProblem
 from graphfix.fitting.activations.distribution import Bins
+from graphfix.fitting.refit import can_absorb_constant
 from graphfix.ir.activations import Activation, smooth_activations
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.gates import is_product
 from graphfix.ir.movement import only_moves
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Tensor, consumers, kind
+from graphfix.ir.nodes import Node, Tensor, consumers, kind
 from graphfix.passes.base import Context
 from graphfix.passes.optimize.fold_affine import CARRIERS
 from graphfix.passes.trials import Trials
@@ -37,11 +39,13 @@ def can_stay_exact(context: Context, site: Activation) -> bool:
     products = sum(map(is_product, site.nodes)) + ops.count("HardSwish") + ops.count("Swish")
     if products != 1 or not set(ops) <= {*_IN_A_GATED_ACTIVATION, "HardSwish", "Swish"}:
         return False
+    return Trials(context.network, context.broken_rules).accepts(site.source.shape, partial(gated_like, site))
 
-    def gated(build: Builder, x: Tensor) -> Tensor:
-        return build.op("Mul", x, build.op("Sigmoid" if ops == ["Sigmoid", "Mul"] else "Relu", x))
 
-    return Trials(context.network, context.broken_rules).accepts(site.source.shape, gated)
+def gated_like(site: Activation, build: Builder, x: Tensor) -> Tensor:
+    """The operators that it takes if it stays exact."""
+    is_silu = [node.op for node in site.nodes] == ["Sigmoid", "Mul"]
+    return build.op("Mul", x, build.op("Sigmoid" if is_silu else "Relu", x))
 
 
 def site_name(network: Network, site: Activation) -> str:
@@ -59,32 +63,42 @@ def fit_problems(network: Network, sites: Sequence[Activation], samples: Sequenc
     for seed, seen in enumerate(observe(network, [site.source.name for site in sites], half_of(samples, *_SAMPLES))):
         for site, sums in zip(sites, bins, strict=True):
             sums.add(pixel_sample(seen[site.source.name], _PIXELS_PER_SAMPLE, seed))
-    return [
-        FitProblem(sums.points(site), *_freedom(network, site.result)) for site, sums in zip(sites, bins, strict=True)
-    ]
+    return [FitProblem(sums.points(site), *_freedom(site.result)) for site, sums in zip(sites, bins, strict=True)]
 
 
-def _freedom(network: Network, result: Tensor) -> tuple[bool, bool]:
+def _freedom(result: Tensor) -> tuple[bool, bool]:
     """Whether a gain, and an offset, that differ by channel would fold into convolutions at no cost."""
     free_gain = free_offset = True
-    for reader_kind, conv in _readers_beyond_carriers(network, result):
+    for reader in _readers_beyond_carriers(result):
+        conv = Convolution.of(reader)
         free_gain &= conv is not None
-        free_offset &= reader_kind == "Add" or (conv is not None and not conv.transposed and not any(conv.pads))
+        free_offset &= kind(reader) == "Add" or (conv is not None and not conv.transposed and not any(conv.pads))
     return free_gain, free_offset
 
 
-def _readers_beyond_carriers(network: Network, result: Tensor) -> Iterator[tuple[str, Convolution | None]]:
+def padded_readers(network: Network, result: Tensor) -> tuple[list[Node], bool]:
+    """The padded convolutions that an activation reaches, and whether the refit could give them its constant term."""
+    readers = [(reader, Convolution.of(reader)) for reader in _readers_beyond_carriers(result, network)]
+    padded = [reader for reader, conv in readers if reader and conv and not conv.transposed and any(conv.pads)]
+    takes_constant = all(kind(reader) == "Add" or (conv and can_absorb_constant(conv)) for reader, conv in readers)
+    return padded, bool(padded) and takes_constant
+
+
+def _readers_beyond_carriers(result: Tensor, outputs_of: Network | None = None) -> Iterator[Node | None]:
+    """An Add is both. None stands for readers that are not known."""
     pending, seen = [result], set()
     while pending:
+        if outputs_of is not None and outputs_of.is_output(pending[-1]):
+            yield None
         for reader in consumers(pending.pop()):
             if reader.name in seen:
                 continue
             seen.add(reader.name)
             if len(seen) > _LOOK_AHEAD:
-                yield "", None
+                yield None
                 return
             carries = kind(reader) in CARRIERS or (only_moves(reader) and reader.op == "Slice")
             if carries:
                 pending += reader.outputs
             if not carries or reader.op == "Add":
-                yield kind(reader), Convolution.of(reader)
+                yield reader

@@ -10,7 +10,7 @@ import numpy as np
 from graphfix.fitting.activations.base import Approximation, FitProblem
 from graphfix.fitting.effects import Effect
 from graphfix.ir.network import Remedy
-from graphfix.passes.approximate.magnification import Fitted, Magnifier
+from graphfix.passes.approximate.magnification import Fitted, Magnified, Magnifier
 from graphfix.passes.approximate.widening import Widening
 from graphfix.passes.base import Context
 
@@ -27,6 +27,10 @@ def weighted(problem: FitProblem, effect: Effect | None) -> FitProblem:
     return replace(problem, importance=importance / importance.mean())
 
 
+def is_good_enough(hinges: Mapping[str, Magnified]) -> bool:
+    return sum(own.loss for own in hinges.values()) < _GOOD_ENOUGH
+
+
 def for_int8(
     context: Context, fits: Sequence[Fitted], effects: Mapping[str, Effect], may_widen: Collection[str]
 ) -> dict[str, Approximation]:
@@ -37,16 +41,15 @@ def for_int8(
     magnifier, widening = Magnifier(context.network, fits, effects), Widening(context)
     note = context.network.provenance.note
     hinges, chosen = magnifier.choose(), dict[str, Approximation]()
-    is_good_enough = sum(own.loss for own in hinges.values()) < _GOOD_ENOUGH
-    candidates = {fit.result.name: fit for fit in fits if fit.result.name in may_widen and not is_good_enough}
+    may_widen = () if is_good_enough(hinges) else may_widen
+    candidates = {fit.result.name: fit for fit in fits if fit.result.name in may_widen}
     offers = {
         name: widening.offers(fit.site, fit.problem.points, effects[name], hinges[name].hinge, hinges[name].loss)
         for name, fit in candidates.items()
     }
     for name, pieces in widening.choose(offers).items():
         chosen[name] = pieces
-        text = f"its {len(pieces.base)} channels were widened to {len(pieces.knot)} pieces"
-        note(candidates[name].site.nodes[-1], Remedy(text, hinges[name].noise_before))
+        note(candidates[name].site.nodes[-1], Remedy(pieces.remedy, hinges[name].noise_before))
     hinges = magnifier.choose(without=chosen.keys())
     for fit in (fit for fit in fits if fit.result.name in hinges):
         own = hinges[fit.result.name]

@@ -3,57 +3,43 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from typing import ClassVar
 
 import numpy as np
 
-from graphfix.fitting.activations import ACTIVATION_MODES, EXACT, KEEP
-from graphfix.fitting.activations.base import ActivationMode, Approximation, FitProblem
+from graphfix.fitting.activations import ACTIVATION_MODES, AUTO, EXACT, KEEP, SITE_MODES
+from graphfix.fitting.activations.base import ActivationMode, Approximation
 from graphfix.fitting.activations.hinge import Hinge
 from graphfix.fitting.activations.pieces import Pieces
 from graphfix.fitting.effects import affordable
 from graphfix.fitting.refit import absorb_errors
-from graphfix.ir.activations import Activation, smooth_activations
+from graphfix.ir.activations import smooth_activations
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
-from graphfix.ir.cores import core_count
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Tensor, consumers, producer
 from graphfix.passes.approximate.activation_sites import (
     can_stay_exact,
-    fit_problems,
     half_of,
+    padded_readers,
     refused_activations,
     site_name,
 )
-from graphfix.passes.approximate.fit_for_int8 import for_int8, weighted
-from graphfix.passes.approximate.magnification import Fitted, carried
+from graphfix.passes.approximate.forms import Form
+from graphfix.passes.approximate.site_fitter import Site, SiteFitter
 from graphfix.passes.approximate.widening import merge_pieces
 from graphfix.passes.base import Context, Curve, Fidelity, Pass
-from graphfix.passes.effects import effects_of
 
 _REFIT_SAMPLES = (24, 100)
 _FEWEST_IF_COSTLY, _REFIT_MACS = 72, 2.4e11
-_WORTH_A_FINER_MODE = 0.003
-"""The share of a layer's variance by which its error must fall. That seldom removes more than two thirds of it.
-
-A side branch for these few layers wins 0.4 AP on YOLO11n. One for every layer wins nothing more on its pose model.
-"""
-
-
-@dataclass(frozen=True)
-class _Site:
-    name: str
-    activation: Activation
-    mode: ActivationMode
 
 
 @dataclass(frozen=True)
 class SiluToLeakyRelu(Pass):
     """Replace SiLU, hard-swish, Mish, GELU and their kin, however they are spelt. Outputs change.
 
+    `auto` measures each layer's effect on the outputs, and gives it the form that is worth its cycles.
     `fit` uses a clip and a LeakyRelu, fitted to each channel; it costs the NPU what a plain LeakyRelu
     does, since int8 saturation is the clip. `clip` drops the LeakyRelu, and is faster and less accurate.
     `fine` adds a side branch: a second, clipped copy of the convolution, for the climb back to zero left of
@@ -76,15 +62,23 @@ class SiluToLeakyRelu(Pass):
 
     def apply(self, context: Context) -> None:
         network, sites = context.network, self._sites(context)
-        to_fit = [site for site in sites if site.mode.fit and context.samples]
+        to_fit = [site for site in sites if (site.mode.fit or site.mode.widening > 1) and context.samples]
         before = network.copy() if to_fit else None
-        fitted = self._fit_all(context, to_fit) if to_fit else {}
+        fitted = self._fitter(context, to_fit).fit() if to_fit else {}
+        choices = [fitted.get(site.result) or _typical(site) for site in sites]
+        loose = [
+            mode.is_loose and padded_readers(network, s.activation.result)[1]
+            for s, (mode, _) in zip(sites, choices, strict=True)
+        ]
         replaced, widened = [], []
-        for site in sites:
+        for site, (_, approximation), is_loose in zip(sites, choices, loose, strict=True):
             source, result = site.activation.source, site.activation.result
-            if site.mode.typical is None:
+            if approximation is None:
                 continue
-            approximation = fitted.get(result.name) or site.mode.typical(source.shape[1], site.activation.slope)
+            if site.result in fitted:
+                context.curves.append(_curve(site, approximation))
+            if is_loose and isinstance(approximation, Hinge):  # The refit below puts it into the next biases.
+                approximation = approximation.without_constant()
             with context.editing(site.activation.nodes[-1]) as build:
                 network.replace(result, approximation.build(build, source))
             if isinstance(approximation, Pieces):
@@ -101,44 +95,31 @@ class SiluToLeakyRelu(Pass):
         if widened:
             merge_pieces(network, widened)
 
-    def _sites(self, context: Context) -> list[_Site]:
+    def _sites(self, context: Context) -> list[Site]:
         sites = []
         for activation in refused_activations(context) if self.keep_supported else smooth_activations(context.network):
             name = site_name(context.network, activation)
-            mode = ACTIVATION_MODES[self.sites.get(name, self.mode)]
-            stays = mode is EXACT and not self.keep_supported and can_stay_exact(context, activation)
-            sites.append(_Site(name, activation, KEEP if stays else mode))
+            mode = SITE_MODES[self.sites.get(name, self.mode)]
+            may_stay = mode in (EXACT, AUTO) and not self.keep_supported and can_stay_exact(context, activation)
+            sites.append(
+                Site(name, activation, KEEP if may_stay and mode is EXACT else mode, name in self.sites, may_stay)
+            )
         context.check_sites(self.sites, [site.name for site in sites])
         return sites
 
-    def _fit_all(self, context: Context, sites: Sequence[_Site]) -> dict[str, Approximation]:
-        """By the name of each activation's result."""
-        network, activations = context.network, [site.activation for site in sites]
-        results = [activation.result for activation in activations]
-        effects = effects_of(context, carried(network, results)) if self._by_effect else {}
-        problems = fit_problems(network, activations, context.samples)
-        problems = [weighted(problem, effects.get(r.name)) for problem, r in zip(problems, results, strict=True)]
-        with ThreadPoolExecutor(core_count()) as threads:
-            fits = list(threads.map(self._fit, sites, problems))
-        hinges = [
-            Fitted(a, p, fit) for a, p, fit in zip(activations, problems, fits, strict=True) if isinstance(fit, Hinge)
-        ]
-        may_widen = {
-            s.activation.result.name for s in sites if self.widens and s.mode.may_widen and s.name not in self.sites
-        }
-        chosen = {result.name: fit for result, fit in zip(results, fits, strict=True)}
-        chosen |= for_int8(context, hinges, effects, may_widen)
-        context.curves += map(_curve, sites, chosen.values())
-        return chosen
+    def forms(self, context: Context) -> dict[str, list[Form]]:
+        """What each site in the mode `auto` could be, by its name. It edits nothing."""
+        sites = [site for site in self._sites(context) if site.mode is AUTO]
+        forms = self._fitter(context, sites).forms() if sites and context.samples else {}
+        return {site.name: forms[site.result] for site in sites if site.result in forms}
 
-    def _fit(self, site: _Site, problem: FitProblem) -> Approximation:
-        assert site.mode.fit is not None
-        fit, finer = site.mode.fit(problem, site.activation.slope), site.mode.finer
-        error = problem.points.relative_error(fit)
-        if finer is None or finer.fit is None or site.name in self.sites or error <= 1.5 * _WORTH_A_FINER_MODE:
-            return fit
-        finer_fit = finer.fit(problem, site.activation.slope)
-        return finer_fit if error - problem.points.relative_error(finer_fit) > _WORTH_A_FINER_MODE else fit
+    def _fitter(self, context: Context, sites: Sequence[Site]) -> SiteFitter:
+        return SiteFitter(context, sites, by_effect=self._by_effect, widens=self.widens)
+
+
+def _typical(site: Site) -> tuple[ActivationMode, Approximation | None]:
+    make, activation = site.mode.typical, site.activation
+    return site.mode, None if make is None else make(activation.source.shape[1], activation.slope)
 
 
 def _repeat_convolutions(network: Network, sites: Sequence[tuple[Tensor, str]]) -> None:
@@ -151,7 +132,7 @@ def _repeat_convolutions(network: Network, sites: Sequence[tuple[Tensor, str]]) 
             network.edit_count += 1
 
 
-def _curve(site: _Site, fit: Approximation) -> Curve:
+def _curve(site: Site, fit: Approximation) -> Curve:
     """Of the median channel at each x."""
     x = np.linspace(-6, 6, 49)
     fitted = np.median(fit(np.tile(x, (site.activation.source.shape[1], 1))), axis=0)

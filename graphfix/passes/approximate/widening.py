@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
 import numpy as np
-import onnx_graphsurgeon as gs
 
 from graphfix.fitting.activations.distribution import Points
 from graphfix.fitting.activations.hinge import Hinge
@@ -18,18 +17,18 @@ from graphfix.ir.activations import Activation, smooth_activations
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.gates import is_product
-from graphfix.ir.network import Network, Provenance, upstream
-from graphfix.ir.nodes import Node, Tensor, consumers, parameter_count, producer
+from graphfix.ir.network import Network
+from graphfix.ir.nodes import Node, Tensor, consumers, producer
 from graphfix.ir.quant_params import INT8_STEPS
 from graphfix.passes.approximate.magnification import NOISE_WEIGHT
+from graphfix.passes.approximate.site_trials import like_hinge, trial, weight_count
 from graphfix.passes.base import Context
-from graphfix.passes.trials import zero_weights
 
 _PRICE_OF_THE_CYCLES = 0.08
 """The effect that must be removed to double the network's cycles."""
-_MOST_ADDED_CYCLES = 0.05
+MOST_ADDED_CYCLES = 0.05
 """As a share, by trials of single layers, which see about half of it. Past it, the price rises."""
-_HIGHEST_PRICE = 0.2
+HIGHEST_PRICE = 0.2
 """Pieces that pay even this are kept, whatever they add."""
 _CYCLES_OF_A_GATE = 150_000
 """Taken for the trip to the CPU, or the spreading, which is part of a frame's time too."""
@@ -40,8 +39,6 @@ _WIDTHS = (1.25, 1.5, 2, 3, 4, MOST_PIECES)
 """Times the channels."""
 _WIDEST = 1024
 _MOST_GROWTH_BY_MERGING = 1.5
-
-_Make = Callable[[Builder, Tensor], Tensor]
 
 
 @dataclass(frozen=True)
@@ -54,14 +51,19 @@ class Offer:
     pieces: Pieces
 
 
+def rough_cycles(context: Context, *, with_activations: bool = True) -> float:
+    """Of the network before it is lowered, by which the price of a cycle goes."""
+    network = context.network
+    in_activations = {node.name for site in smooth_activations(network) for node in site.nodes}
+    counted = [node for node in network.nodes if with_activations or node.name not in in_activations]
+    cycles = context.cost(network.extract(list(filter(context.is_supported, counted))))
+    gates = [node for node in network.nodes if is_product(node) and node.name not in in_activations]
+    return max(cycles + _CYCLES_OF_A_GATE * sum(not context.is_supported(node) for node in gates), 1)
+
+
 class Widening:
     def __init__(self, context: Context) -> None:
-        self._context, network = context, context.network
-        cycles = context.cost(network.extract(list(filter(context.is_supported, network.nodes))))
-        in_activations = {node.name for site in smooth_activations(network) for node in site.nodes}
-        gates = [node for node in network.nodes if is_product(node) and node.name not in in_activations]
-        cycles += _CYCLES_OF_A_GATE * sum(not context.is_supported(node) for node in gates)
-        self._cycles = max(cycles, 1)
+        self._context, self._cycles = context, rough_cycles(context)
 
     def choose(self, offers: Mapping[str, Sequence[Offer]]) -> dict[str, Pieces]:
         """For each activation, the offer that is worth the most, if one pays for its cycles."""
@@ -71,20 +73,20 @@ class Widening:
             best = {name: max(own, key=worth) for name, own in offers.items() if own}
             taken = {name: offer for name, offer in best.items() if worth(offer) > 0}
             added = sum(offer.cycles for offer in taken.values()) / self._cycles
-            if added <= _MOST_ADDED_CYCLES or price * self._cycles >= _HIGHEST_PRICE:
+            if added <= MOST_ADDED_CYCLES or price * self._cycles >= HIGHEST_PRICE:
                 return {name: offer.pieces for name, offer in taken.items()}
             price *= 1.2
 
     def offers(self, site: Activation, points: Points, effect: Effect, hinge: Hinge, loss: float) -> list[Offer]:
         """In place of `hinge`, whose errors of fit and rounding have the effect `loss`."""
         channels = site.source.shape[1]
-        gain = loss - self._noise(site, effect) - _LEAST_GAIN
+        gain = loss - noise_of_pieces(self._context.network, site, effect) - _LEAST_GAIN
         widths = sorted({-(-round(channels * times) // _LANES) * _LANES for times in _WIDTHS})
         widths = [width for width in widths if width <= min(channels * MOST_PIECES, _WIDEST)]
         if gain <= 0 or not widths:
             return []
-        now = self._trial(site, lambda build, x: _like_hinge(build, x, site, hinge))[0]
-        costs = [self._costs(self._with_pieces(site, width), now) for width in widths]
+        now = trial(self._context.network, site, partial(like_hinge, site=site, hinge=hinge))[0]
+        costs = [self._costs(with_pieces(self._context.network, site, width), now) for width in widths]
         if gain <= min(price + cycles * _PRICE_OF_THE_CYCLES / self._cycles for price, cycles in costs):
             return []
         fits, offers = fit_pieces(points.with_unseen(site)), []
@@ -94,65 +96,39 @@ class Widening:
             offers.append(Offer(gain - error - price, cycles, fits.pieces(counts)))
         return offers
 
-    def _noise(self, site: Activation, effect: Effect) -> float:
-        """Once equalized. The pieces' slopes are below 1, and an input has values on both sides of zero."""
-        rounds_input = _maker(site.source) is None
-        rounds_sum = self._context.network.is_output(site.result) or len(_readers(site.result)) < len(
-            consumers(site.result)
-        )
-        once = effect.of_rounding((effect.highs - effect.lows) / INT8_STEPS).sum()
-        return float(NOISE_WEIGHT * (0.5 + 2 * rounds_input + rounds_sum) * once)
-
-    def _costs(self, trial: Network, now: Network) -> tuple[float, float]:
+    def _costs(self, tried: Network, now: Network) -> tuple[float, float]:
         """The price of the weights that it adds, and the cycles."""
         broken, allowed = (
-            {c for node in each.nodes for c in self._context.broken_rules(node)} for each in (trial, now)
+            {c for node in each.nodes for c in self._context.broken_rules(node)} for each in (tried, now)
         )
-        cycles = max(self._context.cost(trial) - self._context.cost(now), 0)
-        weights = max(_weight_count(trial) - _weight_count(now), 0)
+        cycles = max(self._context.cost(tried) - self._context.cost(now), 0)
+        weights = max(weight_count(tried) - weight_count(now), 0)
         return weights * _PRICE_OF_A_WEIGHT if broken <= allowed else math.inf, cycles
 
-    def _with_pieces(self, site: Activation, width: int) -> Network:
-        channels = site.source.shape[1]
-        pieces = Pieces(np.arange(width) % channels, np.ones(width), np.ones(width), np.ones(channels))
-        trial, result = self._trial(site, pieces.build)
-        merge_pieces(trial, [result])
-        return trial
 
-    def _trial(self, site: Activation, make: _Make) -> tuple[Network, Tensor]:
-        """The activation between the convolutions on either side, built aside, and its result."""
-        provenance, maker = self._context.network.provenance, producer(site.source)
-        scratch = Provenance(provenance.header, inferred=provenance.inferred)
-        build, conv = Builder(Network(gs.Graph(), scratch), gs.Node("Identity", "trial")), Convolution.of(maker)
-        first = gs.Variable("x", np.float32, (maker.inputs[0] if maker and conv else site.source).shape)
-        result = make(build, _blank(conv).apply(build, first) if conv else first)
-        readers = [Convolution.of(reader) for reader in consumers(site.result)]
-        ends = [_blank(each).apply(build, result) for each in readers if each]
-        if not (readers and all(readers)):
-            ends.append(result)
-        return Network(gs.Graph(upstream(ends), [first], ends), scratch), result
+def equalized_noise(effect: Effect) -> float:
+    """The effect of rounding a tensor once, with each channel scaled to its own range."""
+    return float(NOISE_WEIGHT * effect.of_rounding((effect.highs - effect.lows) / INT8_STEPS).sum())
+
+
+def noise_of_pieces(network: Network, site: Activation, effect: Effect) -> float:
+    """The pieces' slopes are below 1, and an input has values on both sides of zero."""
+    rounds_input = _maker(site.source) is None
+    rounds_sum = network.is_output(site.result) or len(_readers(site.result)) < len(consumers(site.result))
+    return (0.5 + 2 * rounds_input + rounds_sum) * equalized_noise(effect)
+
+
+def with_pieces(network: Network, site: Activation, width: int) -> Network:
+    """A trial of the site."""
+    channels = site.source.shape[1]
+    pieces = Pieces(np.arange(width) % channels, np.ones(width), np.ones(width), np.ones(channels))
+    built, result = trial(network, site, pieces.build)
+    merge_pieces(built, [result])
+    return built
 
 
 def _worth(offer: Offer, price: float) -> float:
     return offer.gain - price * offer.cycles
-
-
-def _weight_count(network: Network) -> int:
-    return sum(map(parameter_count, network.nodes))
-
-
-def _blank(conv: Convolution) -> Convolution:
-    return replace(conv, weights=zero_weights(*conv.weights.shape))
-
-
-def _like_hinge(build: Builder, x: Tensor, site: Activation, hinge: Hinge) -> Tensor:
-    """The passes that a hinge leaves, once its arithmetic is folded."""
-    result, maker = build.op("LeakyRelu", build.op("Relu", x)), producer(x)
-    if hinge.branch_top:
-        result = build.op("Add", result, build.op("Relu", build.like(maker, *maker.inputs)[0] if maker else x))
-    if any((conv := Convolution.of(reader)) and any(conv.pads) for reader in consumers(site.result)):
-        result = build.op("Add", result, 1.0)
-    return result
 
 
 def merge_pieces(network: Network, results: Sequence[Tensor]) -> None:

@@ -43,7 +43,7 @@ def ethos_n78(options: Options) -> Target:
         backend=backend.for_part(options.tops, options.ple_ratio, options.sram, profile.forms),
         speedups=[passes.FoldStem(limits.CHANNEL_MULTIPLE), passes.MixBeforeUpsampling()],
         cost_model=partial(estimate, variant),
-        ignored_options=("macs",),
+        ignored_options=common.ETHOS_U_OPTIONS,
     )
 
 
@@ -56,6 +56,7 @@ def _passes(options: Options, variant: Variant) -> list[Pass]:
         passes.UnalignCorners(),
         passes.TraceMovement(),
         passes.FoldPad(),
+        passes.FoldResidual(),
         *common.compression(options, limits.CHANNEL_MULTIPLE),
         # Fitted once the approximations above are in place, so that it makes up for them too.
         common.activations(options, keep_supported=SILU not in forms and PRODUCT not in forms),

@@ -5,10 +5,11 @@ from __future__ import annotations
 from dataclasses import replace
 
 from graphfix.backends.ethos_n.sdk import Sdk, sdk_folder
-from graphfix.config.options import Options, was_chosen
+from graphfix.config.options import Options, unchosen, was_chosen
 from graphfix.config.toolchain import PRODUCT, SILU, ToolchainProfile, refuse_both_routes
 from graphfix.errors import GraphfixError
-from graphfix.fitting.activations import EXACT
+from graphfix.fitting.activations import AUTO, EXACT, FIT
+from graphfix.fitting.activations.base import ActivationMode
 
 
 def profile_of(options: Options) -> ToolchainProfile:
@@ -27,7 +28,18 @@ def settled(options: Options) -> Options:
         options = _with_profile(options, Sdk.at(folder).profile, f"the SDK {folder}")
     if options.gates == "npu" and PRODUCT not in profile_of(options).forms:
         raise GraphfixError("--gates npu needs a toolchain that multiplies tensors, such as --sdk with stack 25.03")
-    return options
+    return options if was_chosen(options.silu) else replace(options, silu=unchosen(_usual_mode(options).name))
+
+
+def _usual_mode(options: Options) -> ActivationMode:
+    """A compressed network takes no pieces, and a vendor's TVM that offloads SiLU was made for it."""
+    profile = profile_of(options)
+    if profile.route == "sdk" or not {SILU, PRODUCT} & set(profile.forms):
+        if not (options.changes_layers or options.is_low_bit):
+            return AUTO
+        if PRODUCT not in profile.forms:
+            return FIT
+    return EXACT
 
 
 def _with_profile(options: Options, profile: ToolchainProfile, label: str) -> Options:
@@ -41,8 +53,6 @@ def _with_profile(options: Options, profile: ToolchainProfile, label: str) -> Op
             f"{profile.release or 'of an unknown release'}{rules}. Leave --driver out"
         )
     options = replace(options, toolchain=profile, driver=profile.driver)
-    if not was_chosen(options.silu) and {SILU, PRODUCT} & set(profile.forms):
-        options = replace(options, silu=EXACT.name)
     if not was_chosen(options.gates) and PRODUCT in profile.forms:
         options = replace(options, gates="npu")
     return options

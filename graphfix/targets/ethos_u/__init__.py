@@ -26,7 +26,7 @@ def ethos_u(name: str, options: Options) -> Target:
         rules=rules(is_u85=name == "ethos-u85"),
         prepare=[*common.to_plain_float(), *common.to_feature_maps()],
         passes=_passes(options),
-        backend=VelaBackend.for_part(name, macs),
+        backend=VelaBackend.for_part(name, macs, options.system_config, options.memory_mode),
         ignored_options=common.ETHOS_N_OPTIONS,
     )
 

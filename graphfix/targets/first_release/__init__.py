@@ -16,7 +16,7 @@ from graphfix.backends.tflite.backend import TfliteBackend
 from graphfix.backends.vela import VelaBackend
 from graphfix.config.options import Options
 from graphfix.config.toolchain import ToolchainProfile
-from graphfix.passes import AttentionToConv, EqualizeChannels, SiluToLeakyRelu
+from graphfix.passes import AttentionToConv, EqualizeChannels, FoldResidual, SiluToLeakyRelu
 from graphfix.passes.base import Context, Pass
 from graphfix.passes.optimize.fold_stem import FoldStemIfFaster
 from graphfix.targets import base_target
@@ -30,7 +30,9 @@ def as_first_released(target: Target) -> Target:
 
     def as_then(steps: Sequence[Pass]) -> list[Pass]:
         return [
-            _WithLimits(_earlier_form(step), limits, timed) for step in steps if not isinstance(step, FoldStemIfFaster)
+            _WithLimits(_earlier_form(step), limits, timed)
+            for step in steps
+            if not isinstance(step, FoldStemIfFaster | FoldResidual)
         ]
 
     backend = target.backend

@@ -104,14 +104,14 @@ def test_tvm_compiles_the_same_bytes_as_the_client(make, number, tvmc, driver_fo
 @both_kinds
 def test_random_net_for_the_library_itself_compiles(make, seed, sdk_of, tmp_path):
     """Such a build fails unless it reads back."""
-    options = options_for(seed)
+    options = {"silu": "exact" if seed % 2 else "auto"} | options_for(seed)
     built = build(make(seed), tmp_path, sdk=sdk_of(options.pop("driver")), **options)
     assert all(step.detail.endswith("and read back") for step in built.report.compiles)
 
 
 @pytest.mark.parametrize("name", FILLINGS)
 def test_form_beyond_tvm_reads_back(name, sdk_of, tmp_path):
-    (step,) = build(direct_net(name), tmp_path, sdk=sdk_of("25.03")).report.compiles
+    (step,) = build(direct_net(name), tmp_path, sdk=sdk_of("25.03"), silu="exact").report.compiles
     assert step.detail.endswith("and read back")
 
 
@@ -124,6 +124,6 @@ def test_form_beyond_tvm_reads_back(name, sdk_of, tmp_path):
     ],
 )
 def test_no_mutation_of_a_form_beyond_tvm_is_lost(release, name, sdk_of, driver_for, tmp_path):
-    (graph,) = build(direct_net(name, 4, 5), tmp_path, sdk=sdk_of(release)).graphs()
+    (graph,) = build(direct_net(name, 4, 5), tmp_path, sdk=sdk_of(release), silu="exact").graphs()
     lost, counts = lost_mutations(graph, [driver_for(release)])
     assert (lost, counts["kept"] > 10 * counts["refused"]) == ([], True)

@@ -63,7 +63,7 @@ def test_copies_make_any_scales_right(seed):
 @pytest.mark.parametrize("options", [{}, {"symmetric": True}], ids=str)
 @pytest.mark.parametrize("name", PRODUCTS)
 def test_no_input_makes_a_built_product_wrap(name, options, tmp_path):
-    (graph,) = build(direct_net(name), tmp_path, toolchain=SDK_25_03, **options).graphs()
+    (graph,) = build(direct_net(name), tmp_path, toolchain=SDK_25_03, silu="exact", **options).graphs()
     products = [operator for operator in graph.operators if operator.code == "MUL"]
     assert products
     extreme = [np.random.default_rng(0).choice(np.array([-128, 127], np.int8), graph.inputs[0].shape)]
@@ -75,13 +75,13 @@ def test_no_input_makes_a_built_product_wrap(name, options, tmp_path):
 
 @pytest.mark.parametrize("name", PRODUCTS[:9])
 def test_the_quantizer_leaves_no_gate_to_be_mended_by_copies(name, tmp_path):
-    (graph,) = build(direct_net(name), tmp_path, toolchain=SDK_25_03).graphs()
+    (graph,) = build(direct_net(name), tmp_path, toolchain=SDK_25_03, silu="exact").graphs()
     assert [tensor.name for tensor in graph.producers if tensor.name.endswith(("/product", "/centred"))] == []
 
 
 @pytest.mark.parametrize("name", ["silu", "hard-swish", "excite-after-silu", "split-after-silu"])
 def test_the_next_biases_make_up_for_rounding_down(name, tmp_path):
-    built = build(direct_net(name, 32, 32), tmp_path, toolchain=SDK_25_03)
+    built = build(direct_net(name, 32, 32), tmp_path, toolchain=SDK_25_03, silu="exact")
     (graph,) = built.graphs()
     inputs = [graph.inputs[0].params.quantize(built.samples[5]["input0"]).transpose(0, 2, 3, 1)]
 

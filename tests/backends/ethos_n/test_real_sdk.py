@@ -58,7 +58,7 @@ def test_the_module_is_tvmcs(tvmc, sdk_of, tmp_path):
 def test_rtvm_loads_it_and_saves_each_output(release, model, sdk_of, tmp_path):
     if not (rtvm := os.environ.get("GRAPHFIX_TEST_RTVM")):
         pytest.skip("needs GRAPHFIX_TEST_RTVM to name TVM 0.18's rtvm, with its mock NPU")
-    built = build(model(), tmp_path, sdk=sdk_of(release))
+    built = build(model(), tmp_path, sdk=sdk_of(release), silu="exact")
     shutil.unpack_archive(built.folder / "npu.tar", tmp_path / "npu", filter="data")
     flags = [f"--model={tmp_path}/npu", f"--input={built.folder}/npu_input.npz", f"--output={tmp_path}/out.npz"]
     subprocess.run([rtvm, "--device=cpu", *flags], check=True, capture_output=True)
@@ -69,13 +69,13 @@ def test_rtvm_loads_it_and_saves_each_output(release, model, sdk_of, tmp_path):
 def test_a_module_for_aarch64(sdk_of, tmp_path):
     if not shutil.which("aarch64-linux-gnu-g++"):
         pytest.skip("needs aarch64-linux-gnu-g++")
-    folder = build(direct_net("silu"), tmp_path, sdk=sdk_of("25.03"), host="aarch64").folder
+    folder = build(direct_net("silu"), tmp_path, sdk=sdk_of("25.03"), silu="exact", host="aarch64").folder
     module = member(folder, "mod.so")
     assert (module[18], network_in(module)) == (183, (folder / "npu.ethosn").read_bytes())  # ELF's number for it.
 
 
 def test_arms_estimate_is_beside_ours_with_products_charged(sdk_of, tmp_path):
-    built = build(direct_net("silu", 96, 96), tmp_path, sdk=sdk_of("25.03"))
+    built = build(direct_net("silu", 96, 96), tmp_path, sdk=sdk_of("25.03"), silu="exact")
     estimate = built.report.arm_estimate
     assert [layer.source for layer in estimate.layers] == [node.name for node in built.source.graph.node]
     product = estimate.layers[2]
@@ -92,7 +92,7 @@ def test_a_later_compile_adds_the_estimate(sdk_of, demo_build, tmp_path):
 
 
 def test_a_build_goes_to_no_compiler_that_lacks_its_forms(sdk_of, tmp_path):
-    folder = build(direct_net("silu"), tmp_path, sdk=sdk_of("25.03")).folder
+    folder = build(direct_net("silu"), tmp_path, sdk=sdk_of("25.03"), silu="exact").folder
     assert "is for driver 25.03" in graphfix("compile", folder, "--sdk", sdk_of("23.02")).err
     assert "has forms for Arm's Support Library" in graphfix("compile", folder, "--tvmc", "true").err
 
@@ -123,19 +123,19 @@ def test_a_mismatch_fails_the_build_and_names_the_layer(fault, release, sdk_of, 
 
 def test_an_untested_release_says_what_was_not_checked(sdk_of, tmp_path, monkeypatch):
     monkeypatch.setitem(sdk._RELEASES, (6, 0, 0), "26.01")
-    report = build(direct_net("silu"), tmp_path, sdk=sdk_of("25.03")).report
+    report = build(direct_net("silu"), tmp_path, sdk=sdk_of("25.03"), silu="exact").report
     assert (report.compiles[0].status, report.arm_estimate) == ("compiled", None)
     assert [text for text in report.warnings if "26.01" in text and "not read back" in text and "estimate" in text]
 
 
 def test_efficientnet_b0_compiles_as_one_stage(sdk_of, tmp_path):
-    built = build(BUILDERS["efficientnet_depth"](), tmp_path, sdk=sdk_of("25.03"))
+    built = build(BUILDERS["efficientnet_depth"](), tmp_path, sdk=sdk_of("25.03"), silu="exact")
     assert (built.stages, built.report.compiles[0].status) == (["npu"], "compiled")
     assert [operator.code for operator in built.graphs()[0].operators].count("MUL") == 3 * 16 + 16
 
 
 def test_a_kit_compiles(sdk_of, tmp_path):
-    folder = build(direct_net("excite-after-silu"), tmp_path, sdk=sdk_of("25.03")).folder
+    folder = build(direct_net("excite-after-silu"), tmp_path, sdk=sdk_of("25.03"), silu="exact").folder
     assert "needs --sdk" in graphfix("selftest", folder, "-o", tmp_path / "kit").err
     result = graphfix("selftest", folder, "-o", tmp_path / "kit", "--sdk", sdk_of("25.03"), "--prefixes", 2)
     assert result.status == 0, result.out + result.err

@@ -5,7 +5,7 @@ from support.graphs import Net
 from support.rewriting import apply, plan
 
 from graphfix.config.plan import Plan
-from graphfix.passes import EqualizeChannels, MixBeforeUpsampling
+from graphfix.passes import EqualizeChannels, FoldResidual, MixBeforeUpsampling
 
 STEMS = [(3, 3, 1, 40), (3, 7, 3, 32), (3, 6, 2, 24), (1, 3, (0, 0, 1, 1), 36), (4, 2, 0, 16), (3, 5, 2, 12)]
 
@@ -87,3 +87,16 @@ def test_each_finer_mode_fits_better():
     model = stem(*STEMS[0])
     errors = [plan(model, samples=12, silu=mode).error() for mode in ("clip", "fit", "fine")]
     assert errors[0] > errors[1] > errors[2]
+
+
+def residual_block(sum_is_read_again=False):
+    net = Net()
+    first, second = net.split(net.Relu(net.conv(net.input(1, 3, 8, 8), 32, 3)), [16, 16])
+    total = net.Add(net.Relu(net.conv(second, 16, 3)), second)
+    mixed = net.conv(net.Concat(first, second, total, axis=1), 8, 3)
+    return net.model(mixed, *[net.conv(total, 4)] * sum_is_read_again)
+
+
+@pytest.mark.parametrize("sum_is_read_again", [False, True])
+def test_a_residual_add_folds_unless_another_layer_needs_it(sum_is_read_again):
+    assert ("Add" in apply(residual_block(sum_is_read_again), FoldResidual()).assert_exact().ops) == sum_is_read_again

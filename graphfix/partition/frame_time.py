@@ -1,0 +1,108 @@
+"""Estimates the time of a whole frame, step by step as the deployed library runs it."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from graphfix.data.inputs import InputSpec
+from graphfix.ir.movement import RESHAPES
+from graphfix.ir.network import Network
+from graphfix.ir.nodes import Tensor, element_count, kind, macs, static_shape
+from graphfix.ir.scores import computes_scores
+from graphfix.ir.stage import Stage
+
+USUAL_CLOCK = 1e9
+# One core of a small Arm CPU at about 1.8 GHz. These are assumptions, and no board has confirmed them.
+_NS_PER_MAC, _NS_PER_VALUE, _NS_PER_PIXEL = 0.25, 1.0, 6.0
+_NS_PER_MOVED_BYTE, _NS_PER_SCANNED_BYTE = 0.25, 0.2
+_MS_PER_CALL = 0.2
+_CPU = (
+    f"a CPU core that takes {_NS_PER_MAC:g} ns a MAC, {_NS_PER_VALUE:g} ns a value and {_NS_PER_PIXEL:g} ns an input "
+    f"pixel; {_MS_PER_CALL:g} ms a stage and {_NS_PER_MOVED_BYTE:g} ns a byte to hand over"
+)
+_CHOOSES = ("TopK", "NonMaxSuppression", "NonZero")
+
+
+@dataclass(frozen=True)
+class Board:
+    clock: float = USUAL_CLOCK
+    """The NPU's, in Hz."""
+    times: Mapping[str, float] = field(default_factory=dict)
+    """Milliseconds that were measured, by step."""
+
+
+@dataclass(frozen=True)
+class FrameStep:
+    name: str
+    device: Literal["npu", "cpu"]
+    milliseconds: float
+    is_measured: bool = False
+
+
+@dataclass(frozen=True)
+class FrameTime:
+    steps: list[FrameStep]
+    latency_ms: float
+    frames_per_second: float
+    """With two frames in flight, so that the busier of the NPU and the CPU decides."""
+    assumptions: str
+
+    def describe(self) -> str:
+        on_npu = sum(step.milliseconds for step in self.steps if step.device == "npu")
+        return (
+            f"{self.latency_ms:.2f} ms a frame, {on_npu:.2f} of them on the NPU; "
+            f"{self.frames_per_second:.0f} frames a second with two in flight"
+        )
+
+
+def frame_time(
+    inputs: Sequence[Tensor], stages: Sequence[Stage], cycles: Mapping[str, float], board: Board
+) -> FrameTime:
+    """`cycles` are those of each NPU stage."""
+    times = dict(board.times)
+    if "objects" in times:
+        times["head"] = times.get("head", 0) + times["objects"]
+    steps = [
+        FrameStep(step.name, "cpu", times[step.name], True) if step.device == "cpu" and step.name in times else step
+        for step in _steps(inputs, stages, cycles, board.clock)
+    ]
+    busy = [sum(step.milliseconds for step in steps if step.device == device) for device in ("npu", "cpu")]
+    assumptions = f"the NPU at {board.clock / 1e6:g} MHz; {_CPU}"
+    if measured := [step.name for step in steps if step.is_measured]:
+        assumptions += f"; the board's own times for {', '.join(measured)}"
+    return FrameTime(steps, sum(busy), 1e3 / max(*busy, 1e-6), assumptions)
+
+
+def _steps(
+    inputs: Sequence[Tensor], stages: Sequence[Stage], cycles: Mapping[str, float], clock: float
+) -> Iterator[FrameStep]:
+    yield FrameStep("input", "cpu", sum(map(_input_nanoseconds, inputs)) / 1e6)
+    from_npu: set[str] = set()
+    for stage in stages:
+        network = stage.network
+        if stage.device == "cpu":
+            yield FrameStep(stage.name, "cpu", _cpu_nanoseconds(network, is_head=stage is stages[-1]) / 1e6)
+            continue
+        if handed_on := sum(element_count(tensor) for tensor in network.inputs if tensor.name in from_npu):
+            yield FrameStep(f"to_{stage.name}", "cpu", handed_on * _NS_PER_VALUE / 1e6)
+        moved = sum(map(element_count, [*network.inputs, *network.outputs]))
+        yield FrameStep(f"call_{stage.name}", "cpu", _MS_PER_CALL + moved * _NS_PER_MOVED_BYTE / 1e6)
+        yield FrameStep(stage.name, "npu", 1e3 * cycles[stage.name] / clock)
+        from_npu.update(tensor.name for tensor in network.outputs)
+
+
+def _input_nanoseconds(tensor: Tensor) -> float:
+    spec = InputSpec(tensor.name, static_shape(tensor) or (), "")
+    return element_count(tensor) * (_NS_PER_PIXEL / spec.channels if spec.layout else _NS_PER_VALUE)
+
+
+def _cpu_nanoseconds(network: Network, *, is_head: bool) -> float:
+    read, work = sum(map(element_count, network.inputs)), sum(map(macs, network.nodes))
+    gives_tables = all(len(tensor.shape or ()) == 3 for tensor in network.outputs)
+    is_light = work <= read and not any(kind(node) in _CHOOSES for node in network.nodes)
+    if is_head and gives_tables and is_light and any(map(computes_scores, network.nodes)):
+        return read * _NS_PER_SCANNED_BYTE  # Threshold first.
+    written = sum(element_count(t) for node in network.nodes if kind(node) not in RESHAPES for t in node.outputs)
+    return work * _NS_PER_MAC + (read + written) * _NS_PER_VALUE
