@@ -23,6 +23,7 @@ if TYPE_CHECKING:
 
 DEFAULT_PASSES = "default"
 ALL_PASSES = "all"
+USUAL_CLOCK = 1e9
 
 
 class _Unchosen(str):

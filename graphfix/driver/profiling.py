@@ -6,14 +6,15 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from graphfix.config.options import Options
+from graphfix.config.options import USUAL_CLOCK, Options
 from graphfix.data.scratch import scratch_folder
 from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError
 from graphfix.ir.cores import using_jobs
 from graphfix.ir.files import ModelSource
+from graphfix.ir.network import Network
 from graphfix.partition.delivery import delivery
-from graphfix.partition.frame_time import USUAL_CLOCK, Board, FrameTime, frame_time
+from graphfix.partition.frame_time import Board, FrameTime, frame_time
 from graphfix.partition.rewriting import Staged, into_stages
 from graphfix.report.assemble import describe_stage
 from graphfix.report.model import StageReport
@@ -29,6 +30,10 @@ class Timing:
     frame: FrameTime
 
 
+def cycles_by_stage(stages: Mapping[str, Network], target: Target) -> dict[str, float]:
+    return {name: target.cost(network) for name, network in stages.items()}
+
+
 def timing(
     staged: Staged,
     target: Target,
@@ -37,7 +42,7 @@ def timing(
     clock: float | None = None,
 ) -> Timing:
     """`cycles` are those of each NPU stage, if they are known better than from its float network."""
-    cycles = cycles or {name: target.cost(network) for name, network in staged.npu_stages.items()}
+    cycles = cycles or cycles_by_stage(staged.npu_stages, target)
     times = options.board_times if isinstance(options.board_times, Mapping) else {}
     board = Board(clock or float(options.clock or USUAL_CLOCK), times)
     frame = frame_time(staged.network.inputs, delivery(staged, target).stages, cycles, board)
@@ -67,8 +72,7 @@ def estimate(given: ModelSource, options: Options, calib: str | os.PathLike[str]
     if not on_npu:
         raise GraphfixError(f"no part of this model can go to the {target.accelerator}; `graphfix lint` says why")
     stages = [describe_stage(stage, target) for stage in delivery(staged, target).stages]
-    cycles = {name: target.cost(network) for name, network in on_npu.items()}
-    frame = timing(staged, target, options, cycles).frame if target.cost_model else None
+    frame = timing(staged, target, options, cycles_by_stage(on_npu, target)).frame if target.cost_model else None
     return Estimate(target.description, stages, profile(staged.network, on_npu, target), frame)
 
 

@@ -11,7 +11,7 @@ from graphfix.backends.base import Compilation
 from graphfix.driver.advice import board_step, suggest
 from graphfix.driver.draft import Draft
 from graphfix.driver.job import Job
-from graphfix.driver.profiling import Timing, timing
+from graphfix.driver.profiling import Timing, cycles_by_stage, timing
 from graphfix.driver.steps import Written
 from graphfix.driver.verdict import Judgement
 from graphfix.evaluate.options import EvalOptions
@@ -90,8 +90,7 @@ def timing_of(draft: Draft, compiles: Sequence[Compilation] = ()) -> Timing | No
             dict(zip(networks, by_vendor, strict=True)),
             estimates[0].get("clock_hz"),
         )
-    cycles = {name: target.cost(network) for name, network in networks.items()}
-    return timing(draft.staged, target, draft.options, cycles) if target.cost_model else None
+    return timing(draft.staged, target, draft.options, cycles_by_stage(networks, target)) if target.cost_model else None
 
 
 def write_reports(report: Report, draft: Draft, written: Written, scoring: EvalOptions) -> None:

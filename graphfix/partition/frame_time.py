@@ -6,6 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
+from graphfix.config.options import USUAL_CLOCK
 from graphfix.data.inputs import InputSpec
 from graphfix.ir.movement import RESHAPES
 from graphfix.ir.network import Network
@@ -13,7 +14,6 @@ from graphfix.ir.nodes import Tensor, element_count, kind, macs, static_shape
 from graphfix.ir.scores import computes_scores
 from graphfix.ir.stage import Stage
 
-USUAL_CLOCK = 1e9
 # One core of a small Arm CPU at about 1.8 GHz. These are assumptions, and no board has confirmed them.
 _NS_PER_MAC, _NS_PER_VALUE, _NS_PER_PIXEL = 0.25, 1.0, 6.0
 _NS_PER_MOVED_BYTE, _NS_PER_SCANNED_BYTE = 0.25, 0.2
@@ -75,6 +75,17 @@ def frame_time(
     return FrameTime(steps, sum(busy), 1e3 / max(*busy, 1e-6), assumptions)
 
 
+def milliseconds_on_each(stage: Network, cycles: float, clock: float) -> tuple[float, float]:
+    """What these nodes add to a frame as an NPU stage of their own, and as part of a CPU stage."""
+    read_back = sum(map(element_count, stage.outputs)) * _NS_PER_VALUE
+    on_npu = _call_milliseconds(stage) + read_back / 1e6 + 1e3 * cycles / clock
+    return on_npu, _cpu_nanoseconds(stage, is_head=False) / 1e6
+
+
+def _call_milliseconds(stage: Network) -> float:
+    return _MS_PER_CALL + sum(map(element_count, [*stage.inputs, *stage.outputs])) * _NS_PER_MOVED_BYTE / 1e6
+
+
 def _steps(
     inputs: Sequence[Tensor], stages: Sequence[Stage], cycles: Mapping[str, float], clock: float
 ) -> Iterator[FrameStep]:
@@ -87,8 +98,7 @@ def _steps(
             continue
         if handed_on := sum(element_count(tensor) for tensor in network.inputs if tensor.name in from_npu):
             yield FrameStep(f"to_{stage.name}", "cpu", handed_on * _NS_PER_VALUE / 1e6)
-        moved = sum(map(element_count, [*network.inputs, *network.outputs]))
-        yield FrameStep(f"call_{stage.name}", "cpu", _MS_PER_CALL + moved * _NS_PER_MOVED_BYTE / 1e6)
+        yield FrameStep(f"call_{stage.name}", "cpu", _call_milliseconds(network))
         yield FrameStep(stage.name, "npu", 1e3 * cycles[stage.name] / clock)
         from_npu.update(tensor.name for tensor in network.outputs)
 

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import dataclass
 
 from graphfix.ir.network import Network, downstream
 from graphfix.ir.nodes import Node, element_count, kind, macs, split_operands, variables
 from graphfix.ir.stage import Device
+from graphfix.partition.frame_time import milliseconds_on_each
 from graphfix.partition.head import HeadReason
 from graphfix.targets.base import Target
 
 MIN_MACS_PER_BYTE = 4
 MIN_STAGE_MACS = 50_000
-"""A further NPU stage must do this much, and so many MACs for each byte it moves, to pay for its call."""
+"""With no estimate of its time, a further NPU stage must do this much, and so many MACs for each byte it moves."""
 
 
 @dataclass(frozen=True)
@@ -47,7 +48,7 @@ def place(network: Network, target: Target, head: Mapping[str, HeadReason], *, w
         levels = _levels(network, reasons)
         groups = _npu_groups(network, levels)
         largest = max(groups, key=lambda group: sum(map(macs, group)), default=None)
-        verdicts = [(group, _too_small(network, group, group is largest, traits.stage_needs)) for group in groups]
+        verdicts = [(group, _too_small(network, group, group is largest, target)) for group in groups]
         rejected = [(group, text) for group, text in verdicts if text]
         if not rejected:
             break
@@ -119,15 +120,17 @@ def _npu_groups(network: Network, levels: Mapping[str, int]) -> list[list[Node]]
     return groups
 
 
-def _too_small(network: Network, group: list[Node], is_largest: bool, needs: Sequence[str]) -> str | None:
+def _too_small(network: Network, group: list[Node], is_largest: bool, target: Target) -> str | None:
+    needs = target.backend.traits.stage_needs
     if needs and not any(kind(node) in needs for node in group):
         return "would be in an NPU stage that computes nothing"
-    inside = {node.name for node in group}
-    crossing = {t.name: t for node in group for t in variables(node) if not t.inputs or t.inputs[0].name not in inside}
-    for tensor in (tensor for node in group for tensor in node.outputs):
-        if network.is_output(tensor) or any(reader.name not in inside for reader in tensor.outputs):
-            crossing[tensor.name] = tensor
-    work, traffic = sum(map(macs, group)), sum(map(element_count, crossing.values()))
-    if is_largest or work >= MIN_STAGE_MACS + MIN_MACS_PER_BYTE * traffic:
+    if is_largest:
         return None
-    return f"would be in an NPU stage too small to pay for its transfers ({work:,} MACs, {traffic:,} bytes)"
+    stage = network.extract(group)
+    if target.cost_model and target.clock:
+        on_npu, on_cpu = milliseconds_on_each(stage, target.cost(stage), target.clock)
+        pays, figures = on_npu < on_cpu, f"an estimated {on_npu:.2g} ms, against {on_cpu:.2g} on the CPU"
+    else:
+        work, traffic = sum(map(macs, group)), sum(map(element_count, [*stage.inputs, *stage.outputs]))
+        pays, figures = work >= MIN_STAGE_MACS + MIN_MACS_PER_BYTE * traffic, f"{work:,} MACs, {traffic:,} bytes"
+    return None if pays else f"would be in an NPU stage too small to pay for its transfers ({figures})"

@@ -68,6 +68,8 @@ class Target:
     """Exact passes that `--optimize speed` tries after the others."""
     cost_model: Callable[[Network], Mapping[str, Cost]] | None = None
     """For an NPU stage, the cost of each node by name."""
+    clock: float | None = None
+    """In Hz. With it and a cost model, the partitioner keeps only the stages that shorten the frame."""
     ignored_options: Sequence[str] = ()
     """The fields of `Options` that do nothing for it. Setting one draws a warning."""
 

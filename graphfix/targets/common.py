@@ -12,6 +12,8 @@ from graphfix.targets.base import Rule, Violation
 
 ETHOS_N_OPTIONS = ("driver", "tops", "ple_ratio", "sram", "gates", "resize", "tvmc", "sdk", "toolchain", "clock")
 ETHOS_U_OPTIONS = ("macs", "system_config", "memory_mode")
+_THRIFT_FOR_FEW_CLASSES = 0.5
+"""Fewer pixels are near a detection, so the same error has a smaller effect."""
 
 
 def vendor_rule(
@@ -62,5 +64,9 @@ def compression(options: Options, multiple: int) -> list[Pass]:
 def activations(options: Options, *, keep_supported: bool = True) -> Pass:
     is_compressed = options.changes_layers or options.is_low_bit
     return passes.SiluToLeakyRelu(
-        options.silu, options.choices.activations, widens=not is_compressed, keep_supported=keep_supported
+        options.silu,
+        options.choices.activations,
+        widens=not is_compressed,
+        keep_supported=keep_supported,
+        thrift=_THRIFT_FOR_FEW_CLASSES if options.classes else 1.0,
     )

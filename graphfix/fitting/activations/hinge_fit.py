@@ -73,8 +73,9 @@ def _step_layer(hinge: Hinge, points: Points) -> Hinge:
     weighted = jacobian * points.weight.ravel()
     normal = weighted @ jacobian.T
     normal += np.diag(1e-3 * np.diag(normal) + 1e-4 * len(points.x))
-    step = np.linalg.solve(normal, weighted @ (points.y - hinge(points.x)).ravel())
-    error = points.errors(hinge).sum()
+    misses = points.y - hinge(points.x)
+    step = np.linalg.solve(normal, weighted @ misses.ravel())
+    error = (points.weight * misses**2).sum(axis=1).sum()
     trials = (_moved(hinge, names, size * step) for size in (1.0, 0.3))
     return next((trial for trial in trials if points.errors(trial).sum() < error), hinge)
 
@@ -89,8 +90,9 @@ def step_channels(
     normal = weighted @ jacobian.transpose(0, 2, 1)
     unit = normal + 1e-3 * hinge.gain[:, None, None] ** 2 if relative else 1
     normal += damping[:, None, None] * np.eye(len(own)) * unit
-    steps = np.linalg.solve(normal, weighted @ (points.y - hinge(points.x))[:, :, None])[:, :, 0].T
-    better = points.errors(_moved(hinge, own, steps)) < points.errors(hinge)
+    misses = points.y - hinge(points.x)
+    steps = np.linalg.solve(normal, weighted @ misses[:, :, None])[:, :, 0].T
+    better = points.errors(_moved(hinge, own, steps)) < (points.weight * misses**2).sum(axis=1)
     return _moved(hinge, own, steps * better), np.clip(np.where(better, damping / 3, damping * 5), 1e-3, 10)
 
 

@@ -22,10 +22,9 @@ from graphfix.passes.approximate.activation_sites import gated_like, padded_read
 from graphfix.passes.approximate.magnification import Fitted
 from graphfix.passes.approximate.site_trials import like_hinge, reader_trial, trial, weight_count
 from graphfix.passes.approximate.widening import (
-    HIGHEST_PRICE,
-    MOST_ADDED_CYCLES,
     equalized_noise,
     noise_of_pieces,
+    price_of_a_cycle,
     with_pieces,
 )
 from graphfix.passes.base import Context
@@ -69,15 +68,13 @@ class Candidates:
     can_stay_exact: bool
 
 
-def default_forms(forms: Mapping[str, Sequence[Form]], cycles: float) -> dict[str, Form]:
+def default_forms(forms: Mapping[str, Sequence[Form]], cycles: float, thrift: float = 1.0) -> dict[str, Form]:
     """`cycles` are the network's with no activations. The price rises if it gets much slower than with hinges alone."""
-    hinges, price = sum(_hinge(own).cycles for own in forms.values()), _PRICE_OF_THE_CYCLES
-    while True:
-        best = best_forms(forms, price / cycles)
-        added = sum(form.cycles for form in best.values()) - hinges
-        if added <= MOST_ADDED_CYCLES * cycles or price >= HIGHEST_PRICE:
-            return best
-        price *= 1.2
+
+    def added_at(price: float) -> float:
+        return sum(form.cycles - _hinge(forms[name]).cycles for name, form in best_forms(forms, price).items())
+
+    return best_forms(forms, price_of_a_cycle(thrift * _PRICE_OF_THE_CYCLES, cycles, added_at))
 
 
 def _hinge(forms: Sequence[Form]) -> Form:

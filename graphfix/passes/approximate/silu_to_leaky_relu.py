@@ -39,7 +39,8 @@ _FEWEST_IF_COSTLY, _REFIT_MACS = 72, 2.4e11
 class SiluToLeakyRelu(Pass):
     """Replace SiLU, hard-swish, Mish, GELU and their kin, however they are spelt. Outputs change.
 
-    `auto` measures each layer's effect on the outputs, and gives it the form that is worth its cycles.
+    `auto` measures each layer's effect on the outputs, and gives it the form that is worth its cycles; `thrift`
+    multiplies the price of a cycle.
     `fit` uses a clip and a LeakyRelu, fitted to each channel; it costs the NPU what a plain LeakyRelu
     does, since int8 saturation is the clip. `clip` drops the LeakyRelu, and is faster and less accurate.
     `fine` adds a side branch: a second, clipped copy of the convolution, for the climb back to zero left of
@@ -58,13 +59,14 @@ class SiluToLeakyRelu(Pass):
     sites: Mapping[str, str] = field(default_factory=dict)
     widens: bool = False
     keep_supported: bool = True
+    thrift: float = 1.0
     _by_effect: ClassVar[bool] = True
 
     def apply(self, context: Context) -> None:
         network, sites = context.network, self._sites(context)
         to_fit = [site for site in sites if (site.mode.fit or site.mode.widening > 1) and context.samples]
         before = network.copy() if to_fit else None
-        fitted = self._fitter(context, to_fit).fit() if to_fit else {}
+        fitted = self._fitter(context, to_fit).fit(self.thrift) if to_fit else {}
         choices = [fitted.get(site.result) or _typical(site) for site in sites]
         loose = [
             mode.is_loose and padded_readers(network, s.activation.result)[1]

@@ -66,11 +66,12 @@ class SiteFitter:
         is_priced = site.mode is AUTO or (site.mode is CLIP and site.is_planned)
         return site.mode.is_loose or (is_priced and site.result in self._effects)
 
-    def fit(self) -> dict[str, tuple[ActivationMode, Approximation | None]]:
+    def fit(self, thrift: float = 1.0) -> dict[str, tuple[ActivationMode, Approximation | None]]:
         """Each site's mode, and its approximation unless it stays exact."""
         context, chosen = self._context, dict[str, tuple[ActivationMode, Approximation | None]]()
         if self._open:
-            for name, form in default_forms(self.forms(), rough_cycles(context, with_activations=False)).items():
+            cycles = rough_cycles(context, with_activations=False)
+            for name, form in default_forms(self.forms(), cycles, thrift).items():
                 chosen[name] = form.mode, form.approximation
         rest = [site for site in self._sites if site.result not in chosen]
         may_widen = {site.result for site in rest if self._widens and site.mode.may_widen and not site.is_planned}

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import partial
 
@@ -26,9 +26,9 @@ from graphfix.passes.base import Context
 
 _PRICE_OF_THE_CYCLES = 0.08
 """The effect that must be removed to double the network's cycles."""
-MOST_ADDED_CYCLES = 0.05
+_MOST_ADDED_CYCLES = 0.05
 """As a share, by trials of single layers, which see about half of it. Past it, the price rises."""
-HIGHEST_PRICE = 0.2
+_HIGHEST_PRICE = 0.2
 """Pieces that pay even this are kept, whatever they add."""
 _CYCLES_OF_A_GATE = 150_000
 """Taken for the trip to the CPU, or the spreading, which is part of a frame's time too."""
@@ -61,21 +61,28 @@ def rough_cycles(context: Context, *, with_activations: bool = True) -> float:
     return max(cycles + _CYCLES_OF_A_GATE * sum(not context.is_supported(node) for node in gates), 1)
 
 
+def price_of_a_cycle(usual: float, cycles: float, added_at: Callable[[float], float]) -> float:
+    """`usual` is that of all the network's `cycles`. It is raised while the choices at it add too many."""
+    price = usual
+    while added_at(price / cycles) > _MOST_ADDED_CYCLES * cycles and price < _HIGHEST_PRICE:
+        price *= 1.2
+    return price / cycles
+
+
 class Widening:
     def __init__(self, context: Context) -> None:
         self._context, self._cycles = context, rough_cycles(context)
 
     def choose(self, offers: Mapping[str, Sequence[Offer]]) -> dict[str, Pieces]:
         """For each activation, the offer that is worth the most, if one pays for its cycles."""
-        price = _PRICE_OF_THE_CYCLES / self._cycles
-        while True:
+
+        def taken(price: float) -> dict[str, Offer]:
             worth = partial(_worth, price=price)
             best = {name: max(own, key=worth) for name, own in offers.items() if own}
-            taken = {name: offer for name, offer in best.items() if worth(offer) > 0}
-            added = sum(offer.cycles for offer in taken.values()) / self._cycles
-            if added <= MOST_ADDED_CYCLES or price * self._cycles >= HIGHEST_PRICE:
-                return {name: offer.pieces for name, offer in taken.items()}
-            price *= 1.2
+            return {name: offer for name, offer in best.items() if worth(offer) > 0}
+
+        price = price_of_a_cycle(_PRICE_OF_THE_CYCLES, self._cycles, lambda p: sum(o.cycles for o in taken(p).values()))
+        return {name: offer.pieces for name, offer in taken(price).items()}
 
     def offers(self, site: Activation, points: Points, effect: Effect, hinge: Hinge, loss: float) -> list[Offer]:
         """In place of `hinge`, whose errors of fit and rounding have the effect `loss`."""

@@ -7,7 +7,7 @@ from functools import partial
 from graphfix import passes
 from graphfix.backends.ethos_n import SdkBackend, TvmcBackend
 from graphfix.backends.ethos_n.variant import Variant
-from graphfix.config.options import Options
+from graphfix.config.options import USUAL_CLOCK, Options
 from graphfix.config.toolchain import DECONV_BY_CHANNEL, PRODUCT, SILU
 from graphfix.passes.base import Pass
 from graphfix.targets import common
@@ -43,6 +43,7 @@ def ethos_n78(options: Options) -> Target:
         backend=backend.for_part(options.tops, options.ple_ratio, options.sram, profile.forms),
         speedups=[passes.FoldStem(limits.CHANNEL_MULTIPLE), passes.MixBeforeUpsampling()],
         cost_model=partial(estimate, variant),
+        clock=float(options.clock or USUAL_CLOCK),
         ignored_options=common.ETHOS_U_OPTIONS,
     )
 

@@ -44,7 +44,7 @@ def as_first_released(target: Target) -> Target:
     if isinstance(target.cost_model, partial) and target.cost_model.func is estimate:  # Separable layers go by it.
         overheads = Overheads(for_work=0, for_dram=0, for_any_pass=1600, deconv_factor=3)
         timed = replace(target, cost_model=partial(target.cost_model, overheads=overheads))
-    return replace(target, prepare=as_then(target.prepare), passes=as_then(target.passes), backend=backend)
+    return replace(target, prepare=as_then(target.prepare), passes=as_then(target.passes), backend=backend, clock=None)
 
 
 def _earlier_form(step: Pass) -> Pass:
