@@ -24,9 +24,13 @@ from support.random_nets import options_for, random_net
 from graphfix import GraphfixError
 
 
+def exported_net(seed):
+    return random_net(seed, exported_forms=True)
+
+
 def builds(args, scratch):
     yield from ((str(folder), folder) for folder in args.builds)
-    for make, count in ((random_net, args.random), (moving_net, args.moving)):
+    for make, count in ((exported_net, args.random), (moving_net, args.moving)):
         for seed in range(args.first, args.first + count):
             options = options_for(seed) | ({"driver": args.driver} if args.driver else {})
             yield f"{make.__name__}({seed})", build(make(seed), scratch, **options).folder

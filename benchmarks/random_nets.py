@@ -1,45 +1,51 @@
-"""Puts seeded random networks through the real Ethos-N compile, and counts those that pass.
+"""Builds seeded random networks, with every form that the passes take, and counts those that pass.
 
-    python benchmarks/random_nets.py --tvmc COMMAND [--count 200] [--first 0]
+    python benchmarks/random_nets.py [--tvmc COMMAND] [--count 200] [--first 0] [--jobs 2]
 
-A network passes if TVM makes exactly one Ethos-N function and no CPU kernel of each NPU stage. Nothing runs on an NPU.
+A network passes if it builds and its exact passes keep its outputs. With tvmc, each NPU stage must also become
+one Ethos-N function. Nothing runs on an NPU.
 """
 
 import argparse
 import sys
 import tempfile
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 from support.builds import build
 from support.random_nets import options_for, random_net
+from support.rewriting import plan
 
-from graphfix import GraphfixError
 
-
-def failure(seed, **options):
+def failure(options, seed):
+    model, options = random_net(seed, exported_forms=True), options_for(seed) | options
     with tempfile.TemporaryDirectory() as folder:
         try:
-            build(random_net(seed), Path(folder), **options_for(seed) | options)
-        except GraphfixError as error:
-            return error
+            plan(model, **options).assert_exact()
+            build(model, Path(folder), jobs=1, **options)
+        except Exception as error:
+            return f"{type(error).__name__}: {' '.join(str(error).split())}"
     return None
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
-    parser.add_argument("--tvmc", required=True, help="the command of a tvmc with the Ethos-N codegen")
+    parser.add_argument("--tvmc", help="the command of a tvmc with the Ethos-N codegen")
     parser.add_argument("--driver", default="23.02", help="the driver stack that it was built with")
     parser.add_argument("--count", type=int, default=200)
     parser.add_argument("--first", type=int, default=0, help="the first seed")
+    parser.add_argument("--jobs", type=int, default=1)
     args = parser.parse_args()
-    passed = 0
-    for seed in range(args.first, args.first + args.count):
-        error = failure(seed, tvmc=args.tvmc, driver=args.driver, tvmc_timeout=600)
-        passed += error is None
-        print(f"seed {seed}: {error or 'compiled'}", flush=True)
-    print(f"{passed} of {args.count} networks compiled")
+    options = {"tvmc": args.tvmc, "driver": args.driver} if args.tvmc else {}
+    passed, seeds = 0, range(args.first, args.first + args.count)
+    with ProcessPoolExecutor(args.jobs) as processes:
+        for seed, error in zip(seeds, processes.map(partial(failure, options), seeds), strict=True):
+            passed += error is None
+            print(f"seed {seed}: {error or 'passed'}", flush=True)
+    print(f"{passed} of {args.count} networks passed")
     return int(passed < args.count)
 
 

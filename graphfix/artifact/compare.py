@@ -14,7 +14,7 @@ from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.npz import load_arrays
 from graphfix.artifact.reader import Stages, opened, stage_path
 from graphfix.backends.ethos_n.rtvm import read_outputs
-from graphfix.backends.ports import PortEntry, StageEntry, from_ports
+from graphfix.backends.ports import PortEntry, StageEntry, from_runs
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.agreement import agreement
@@ -157,7 +157,9 @@ def _finish_on_the_cpu(result: Comparison, folder: Path, manifest: Manifest, ret
         return
     runner, values = Stages(folder, manifest.stages, manifest.find_backend()), load_arrays(folder / "sample_input.npz")
     for stage in manifest.stages:
-        on_board = returned.get(stage.name)
-        values |= from_ports(stage.outputs, on_board) if on_board else runner.run(stage, values)
+        if on_board := returned.get(stage.name):  # The board ran the first image of a batch.
+            values |= from_runs(stage, [on_board, *(runner.run_ports(stage, values)[1:] if stage.runs > 1 else ())])
+        else:
+            values |= runner.run(stage, values)
     result.outputs = {entry.name: values[entry.name] for entry in manifest.outputs}
     result.agreement = agreement([load_arrays(folder / "expected_output.npz")], [result.outputs])

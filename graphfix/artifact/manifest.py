@@ -84,6 +84,8 @@ class Manifest:
             raise TypeError("files must be a list")
         for name in [*self.files, *(name for stage in self.stages for name in (stage.file, stage.name))]:
             check_file_name(name)
+        if not all(isinstance(stage.runs, int) and stage.runs > 0 for stage in self.stages):
+            raise ValueError("a stage's runs must be a whole number above 0")
         known = {entry.name for entry in self.inputs}
         for inputs, outputs in [*((stage.inputs, stage.outputs) for stage in self.stages), (self.outputs, [])]:
             if missing := [entry.name for entry in inputs if entry.name not in known]:

@@ -13,7 +13,7 @@ import onnx
 from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.swap import settled
 from graphfix.backends.base import Backend, StageRunner
-from graphfix.backends.ports import StageEntry, from_ports, to_ports
+from graphfix.backends.ports import StageEntry, from_runs, to_runs
 from graphfix.backends.tflite.graph import Graph
 from graphfix.data.inputs import Feeds, InputSpec
 from graphfix.errors import GraphfixError
@@ -73,10 +73,14 @@ class Stages:
             else:
                 self.runners[stage.name] = backend.simulate(path, stage)
 
+    def run_ports(self, stage: StageEntry, values: Feeds) -> list[Feeds]:
+        """For each run of an NPU stage, its int8 inputs and then its outputs."""
+        return [inputs | self.runners[stage.name].run(inputs) for inputs in to_runs(stage, values)]
+
     def run(self, stage: StageEntry, values: Feeds) -> Feeds:
         """Float in, float out, by ONNX name."""
         if stage.has_ports:
-            return from_ports(stage.outputs, self.runners[stage.name].run(to_ports(stage.inputs, values)))
+            return from_runs(stage, self.run_ports(stage, values))
         if stage.name in self.runners:
             return self.runners[stage.name].run(values)
         session = self._sessions[stage.name]

@@ -10,7 +10,7 @@ from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.npz import save_arrays
 from graphfix.artifact.reader import Stages
 from graphfix.backends.base import Backend, WrittenStage
-from graphfix.backends.ports import PortEntry, StageEntry, from_ports, tensor_entries, to_ports
+from graphfix.backends.ports import PortEntry, StageEntry, from_runs, tensor_entries
 from graphfix.data.inputs import Feeds
 from graphfix.ir.byte_inputs import ByteInput
 from graphfix.ir.convert import to_onnx
@@ -84,11 +84,10 @@ def write_samples(folder: Path, manifest: Manifest, stages: Stages, feeds: Feeds
     save_arrays(folder / "sample_input.npz", feeds)
     for stage in manifest.stages:
         if stage.has_ports:
-            inputs = to_ports(stage.inputs, values)
-            outputs = stages.runners[stage.name].run(inputs)
-            save_arrays(folder / f"{stage.name}_input.npz", inputs)
-            save_arrays(folder / f"{stage.name}_expected.npz", outputs)
-            values |= from_ports(stage.outputs, outputs)
+            runs = stages.run_ports(stage, values)
+            for suffix, ports in (("input", stage.inputs), ("expected", stage.outputs)):
+                save_arrays(folder / f"{stage.name}_{suffix}.npz", {port.port: runs[0][port.port] for port in ports})
+            values |= from_runs(stage, runs)
         elif has_custom_head and stage is manifest.stages[-1]:
             return
         else:

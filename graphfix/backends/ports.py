@@ -46,6 +46,8 @@ class StageEntry:
     inputs: list[Any]
     """Of `PortEntry` on the NPU, and of `TensorEntry` elsewhere; the same for `outputs`."""
     outputs: list[Any]
+    runs: int = 1
+    """For a batch, how many images it has. An NPU stage runs once for each."""
 
     @property
     def has_ports(self) -> bool:
@@ -58,6 +60,17 @@ def to_ports(ports: Sequence[PortEntry], values: Feeds) -> Feeds:
         steps = QuantParams(port.scale, port.zero_point).quantize(values[port.name or ""])
         arrays[port.port] = np.ascontiguousarray(steps if port.onnx_layout == "NHWC" else steps.transpose(TO_NHWC))
     return arrays
+
+
+def to_runs(stage: StageEntry, values: Feeds) -> list[Feeds]:
+    """The input ports' arrays for each run."""
+    batches = {port: np.split(steps, stage.runs) for port, steps in to_ports(stage.inputs, values).items()}
+    return [{port: parts[run] for port, parts in batches.items()} for run in range(stage.runs)]
+
+
+def from_runs(stage: StageEntry, runs: Sequence[Feeds]) -> Feeds:
+    ports = [port.port for port in stage.outputs]
+    return from_ports(stage.outputs, {port: np.concatenate([arrays[port] for arrays in runs]) for port in ports})
 
 
 def from_ports(ports: Sequence[PortEntry], arrays: Feeds) -> Feeds:

@@ -31,7 +31,11 @@ def add_target_flags(parser: argparse.ArgumentParser) -> None:
     _add(group, "target", "the chip; `graphfix targets` lists them")
     add_sdk_flag(group)
     _add(group, "toolchain", "what `graphfix doctor` found that your Ethos-N compiler takes", metavar="FILE")
-    _add(group, "driver", "Arm's driver stack, if neither of those two says: 23.02 or 25.03")
+    _add(
+        group,
+        "driver",
+        "Arm's driver stack, if neither of those two says: 23.02 or 25.03. For a Jetson, TensorRT 7.1 or 8.2",
+    )
     add_variant_flags(group)
     _add(group, "macs", "a microNPU's MACs a cycle (default: 256)", type=int, metavar="N")
     _add(group, "system_config", "a microNPU's clock and memories, by their name in Vela's vela.ini", metavar="NAME")
@@ -86,6 +90,7 @@ def add_rewrite_flags(parser: argparse.ArgumentParser) -> None:
         "gates",
         "squeeze-excite and other tensor products: exact on the CPU, a fitted constant, or exact on the NPU",
     )
+    _add(group, "norms", "layer, instance and group normalization: exact on the CPU, or with a fitted variance")
     _add(group, "align", "pad every convolution's outputs to a multiple of this", type=int, choices=(8, 16, 32))
     _add(group, "cut", "where the CPU head starts: late, neck, or after TENSOR,...", type=_cut)
     add_input_shape_flag(group)

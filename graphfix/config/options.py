@@ -54,6 +54,7 @@ class Options:
     resize: ResizeMode = field(default=unchosen("deconv"))
     attention: AttentionMode = field(default=unchosen("conv"))
     gates: Literal["cpu", "static", "npu"] = unchosen("cpu")
+    norms: Literal["cpu", "static"] = "cpu"
     align: int | None = None
     cut: str | Sequence[str] = "late"
     """"late", "neck", or the names of the last tensors that the NPU computes."""

@@ -82,6 +82,8 @@ class ArrayFile:
             return array
         if array.shape in accepted:
             return array[None]
+        if array.ndim and array.shape[1:] == spec.shape[1:] and spec.shape and not len(array) % (spec.shape[0] or 1):
+            return array.reshape(-1, *spec.shape)  # Batches, one after another.
         wanted = ", ".join(map(str, ["N", *(spec.shape[1:] if has_batch else spec.shape)]))
         raise GraphfixError(
             f"{self._path} has shape {list(array.shape)}, but input {spec.describe()} "

@@ -24,6 +24,7 @@ from graphfix.ir.windows import TO_NCHW, TO_NHWC
 @dataclass(frozen=True)
 class NpuCall:
     entry: StageEntry
+    run: int
     before: dict[str, list[Tensor]]
     """The inputs again, under the name of the CPU's step that fills them."""
     inputs: list[Tensor]
@@ -49,11 +50,7 @@ class HostGraph:
                 self._link(networks[stage.name], stage)
                 makers.update((entry.name, stage.name) for entry in stage.outputs)
             else:
-                inputs, outputs = list(map(self._quantized, stage.inputs)), list(map(self._port, stage.outputs))
-                before: dict[str, list[Tensor]] = {}
-                for port, tensor in zip(stage.inputs, inputs, strict=True):
-                    before.setdefault(makers.get(port.name, f"to_{stage.name}"), []).append(tensor)
-                self.calls.append(NpuCall(stage, before, inputs, outputs))
+                self._call(stage, makers)
                 makers.clear()
         self.outputs = [self._known[entry.name] for entry in manifest.outputs]
 
@@ -65,25 +62,38 @@ class HostGraph:
     def _variable(self, dtype: str | None, shape: list[int] | list[int | None] | None) -> Tensor:
         return gs.Variable(self._provenance.unique("tensor"), np.dtype(dtype), shape)
 
-    def _port(self, port: PortEntry) -> Tensor:
-        steps = self._ports[_form(port)] = self._variable("int8", port.shape)
-        if port.name is not None:
-            ordered = steps if port.onnx_layout == "NHWC" else self._transposed(steps, TO_NCHW)
-            centred = self.build.op(
-                "Sub", self.build.op("Cast", ordered, to=onnx.TensorProto.FLOAT), 1.0 * port.zero_point
-            )
-            self._known[port.name] = self.build.op("Mul", centred, float(port.scale))
-        return steps
+    def _call(self, stage: StageEntry, makers: Mapping[str | None, str]) -> None:
+        """Once for each image of its batch. `makers` has the CPU stage that made each tensor since the last call."""
+        for run in range(stage.runs):
+            inputs = [self._quantized(port, run, stage.runs) for port in stage.inputs]
+            outputs = [self._variable("int8", port.shape) for port in stage.outputs]
+            self._ports.update(zip((_form(port, run) for port in stage.outputs), outputs, strict=True))
+            before: dict[str, list[Tensor]] = {}
+            for port, tensor in zip(stage.inputs, inputs, strict=True):
+                label = makers.get(port.name, f"to_{stage.name}")
+                before.setdefault(step_name(f"to_{stage.name}", run) if run else label, []).append(tensor)
+            self.calls.append(NpuCall(stage, run, before, inputs, outputs))
+        for at, port in enumerate(stage.outputs):
+            if port.name is not None:
+                images = [self._dequantized(port, call.outputs[at]) for call in self.calls[-stage.runs :]]
+                self._known[port.name] = self.build.concat(images, 0)
 
-    def _quantized(self, port: PortEntry) -> Tensor:
+    def _dequantized(self, port: PortEntry, steps: Tensor) -> Tensor:
+        ordered = steps if port.onnx_layout == "NHWC" else self._transposed(steps, TO_NCHW)
+        centred = self.build.op("Sub", self.build.op("Cast", ordered, to=onnx.TensorProto.FLOAT), 1.0 * port.zero_point)
+        return self.build.op("Mul", centred, float(port.scale))
+
+    def _quantized(self, port: PortEntry, run: int, runs: int) -> Tensor:
         """One stage's output is the next one's input as it is, if they have the same form."""
-        if _form(port) not in self._ports:
+        if (form := _form(port, run)) not in self._ports:
             op, values = self.build.op, self._known[port.name or ""]
+            if runs > 1:
+                values = op("Slice", values, [run], [run + 1], [0])
             if values.dtype != np.float32:
                 values = op("Cast", values, to=onnx.TensorProto.FLOAT)
             steps = op("QuantizeLinear", values, float(port.scale), np.array(port.zero_point, np.int8))
-            self._ports[_form(port)] = steps if port.onnx_layout == "NHWC" else self._transposed(steps, TO_NHWC)
-        return self._ports[_form(port)]
+            self._ports[form] = steps if port.onnx_layout == "NHWC" else self._transposed(steps, TO_NHWC)
+        return self._ports[form]
 
     def _transposed(self, tensor: Tensor, order: list[int]) -> Tensor:
         return self.build.op("Transpose", tensor, perm=order)
@@ -108,5 +118,9 @@ class HostGraph:
         return gs.Constant(self._provenance.unique("constant"), tensor.values) if tensor.name else gs.Variable.empty()
 
 
-def _form(port: PortEntry) -> tuple[object, ...]:
-    return port.name, port.scale, port.zero_point, port.onnx_layout, *port.shape
+def step_name(name: str, run: int) -> str:
+    return f"{name}_image_{run}" if run else name
+
+
+def _form(port: PortEntry, run: int) -> tuple[object, ...]:
+    return port.name, run, port.scale, port.zero_point, port.onnx_layout, *port.shape

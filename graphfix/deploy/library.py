@@ -13,7 +13,7 @@ from graphfix.deploy.decoding import DECODERS, Tables, add_decoder
 from graphfix.deploy.definition import NONE, ClassName, Code, Compiled, Definition, Detector, Image, NamedValue, Stage
 from graphfix.deploy.desktop import desktop_layers
 from graphfix.deploy.formulas import NotByAnchor
-from graphfix.deploy.host_graph import HostGraph, NpuCall
+from graphfix.deploy.host_graph import HostGraph, NpuCall, step_name
 from graphfix.deploy.image import describe_image, direct_port, takes_frames
 from graphfix.deploy.model_file import Arrays
 from graphfix.deploy.operators import varying_bytes
@@ -157,7 +157,7 @@ class _Maker:
         feeds = {tensor.name: self._sample.values[entry.name] for tensor, entry in inputs}
         for call in self._host.calls:
             ports = zip(call.outputs, call.entry.outputs, strict=True)
-            feeds |= {tensor.name: self._sample.ports[call.entry.name][port.port] for tensor, port in ports}
+            feeds |= {tensor.name: self._sample.ports[call.entry.name][call.run][port.port] for tensor, port in ports}
         return feeds
 
     def _stage(self, planner: Planner, call: NpuCall, coming: Iterator[list[Segment]]) -> Stage:
@@ -170,9 +170,9 @@ class _Maker:
         )
         layers, size = desktop_layers(graph, dict(ports), self._desktop)
         self._desktop_bytes = max(self._desktop_bytes, size)
-        samples = list(map(self._samples.add, self._sample.ports[name].values()))
+        samples = list(map(self._samples.add, self._sample.ports[name][call.run].values()))
         network = compiled.stored(module, inputs, outputs, self._compiled) if module else Compiled()
-        return Stage(name, before, inputs, outputs, samples, network, layers)
+        return Stage(step_name(name, call.run), before, inputs, outputs, samples, network, layers)
 
     def _class_names(self) -> list[ClassName]:
         given = self._options.names

@@ -11,7 +11,7 @@ from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.npz import load_arrays
 from graphfix.artifact.reader import Build, Stages, opened, read_stage, stage_path
 from graphfix.backends.ethos_n.tvm_module import PackedModule, read_module
-from graphfix.backends.ports import from_ports, to_ports
+from graphfix.backends.ports import from_runs
 from graphfix.backends.tflite.graph import Graph
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
@@ -25,8 +25,8 @@ class Sample:
 
     values: Feeds
     """By ONNX name."""
-    ports: dict[str, Feeds]
-    """For each NPU stage, its inputs and then its outputs."""
+    ports: dict[str, list[Feeds]]
+    """For each run of each NPU stage, its inputs and then its outputs."""
 
 
 @dataclass(frozen=True)
@@ -67,9 +67,8 @@ class StoredBuild:
         values, ports = checked_feeds(self.runner.inputs, self._inputs), {}
         for stage in self.manifest.stages:
             if stage.has_ports:
-                inputs = to_ports(stage.inputs, values)
-                ports[stage.name] = inputs | self._stages.runners[stage.name].run(inputs)
-                values |= from_ports(stage.outputs, ports[stage.name])
+                ports[stage.name] = self._stages.run_ports(stage, values)
+                values |= from_runs(stage, ports[stage.name])
             else:
                 values |= self._stages.run(stage, values)
         return Sample(values, ports)

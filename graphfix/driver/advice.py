@@ -67,6 +67,7 @@ def _for_accuracy(options: Options, report: Report, judgement: Judgement) -> Ite
         "static-gates": "--gates npu keeps the gates exact"
         if PRODUCT in profile_of(options).forms
         else "--gates cpu keeps the gates exact, at the cost of more stages",
+        "static-norms": "--norms cpu keeps normalization exact, at the cost of more stages",
         "silu-to-leaky-relu": ACTIVATION_MODES[options.silu].advice,
     }
     level, least = 1.0, max(_NOTICEABLE_LOSS, (1 - worst) / 5)
@@ -83,6 +84,8 @@ def _for_accuracy(options: Options, report: Report, judgement: Judgement) -> Ite
 
 
 def _for_fewer_stages(options: Options, report: Report) -> Iterator[str]:
+    if options.norms == "cpu" and any(node.op.endswith("Normalization") and node.rule for node in report.nodes):
+        yield "--norms static replaces each normalization's variance by a constant, for fewer stages"
     has_gates = options.silu != "keep" and any(node.op == "Mul" and node.rule for node in report.nodes)
     if options.gates != "cpu" or not has_gates or len(report.stages) <= 4:
         return

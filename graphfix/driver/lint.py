@@ -19,7 +19,7 @@ from graphfix.linting.diagnose import Switches, diagnose
 from graphfix.linting.finding import Finding
 from graphfix.linting.model_rules import all_rules
 from graphfix.linting.selection import Selection
-from graphfix.passes import AttentionToConv, SiluToLeakyRelu, SpreadGates, StaticGates
+from graphfix.passes import AttentionToConv, SiluToLeakyRelu, SpreadGates, StaticGates, StaticNorms
 from graphfix.targets import get_target, settled_options
 from graphfix.targets.base import Target
 from graphfix.targets.ethos_n.toolchain import profile_of
@@ -27,6 +27,7 @@ from graphfix.targets.ethos_n.toolchain import profile_of
 # The options that keep a layer exact on the CPU: the value that does so, the one that mends it, and with which pass.
 _OPTIONAL_PASSES = (
     ("gates", "cpu", "static", StaticGates.name),
+    ("norms", "cpu", "static", StaticNorms.name),
     ("attention", "cpu", "conv", AttentionToConv.name),
     ("silu", KEEP.name, Options.silu, SiluToLeakyRelu.name),
 )

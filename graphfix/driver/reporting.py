@@ -8,6 +8,7 @@ from pathlib import Path
 
 from graphfix.artifact import packed
 from graphfix.backends.base import Compilation
+from graphfix.config.messages import counted
 from graphfix.driver.advice import board_step, suggest
 from graphfix.driver.draft import Draft
 from graphfix.driver.job import Job
@@ -17,6 +18,8 @@ from graphfix.driver.verdict import Judgement
 from graphfix.evaluate.options import EvalOptions
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import parameter_count
+from graphfix.ir.stage import runs_of
+from graphfix.partition.placement import layers_in_the_head
 from graphfix.report.arm_cycles import arm_cycles
 from graphfix.report.assemble import describe_nodes, describe_stage, npu_mac_share
 from graphfix.report.faults import layers_at_fault
@@ -43,7 +46,10 @@ def describe(job: Job, draft: Draft, written: Written, measured: Measured, compi
     calibration, nodes = _calibration(draft), describe_nodes(delivered, staged.reasons)
     stages = [describe_stage(stage, target) for stage in delivered]
     estimate = profile(staged.network, draft.npu_stages, target)
-    by_vendor = [step.estimates["cycles"] for step in compiles if "cycles" in step.estimates]
+    runs = map(runs_of, draft.npu_stages.values())
+    by_vendor = [
+        n * step.estimates["cycles"] for n, step in zip(runs, compiles, strict=False) if "cycles" in step.estimates
+    ]
     report = Report(
         source=written.manifest.source["name"],
         target=target.description,
@@ -87,7 +93,7 @@ def timing_of(draft: Draft, compiles: Sequence[Compilation] = ()) -> Timing | No
             draft.staged,
             target,
             draft.options,
-            dict(zip(networks, by_vendor, strict=True)),
+            {name: runs_of(networks[name]) * cycles for name, cycles in zip(networks, by_vendor, strict=True)},
             estimates[0].get("clock_hz"),
         )
     return timing(draft.staged, target, draft.options, cycles_by_stage(networks, target)) if target.cost_model else None
@@ -112,8 +118,19 @@ def _warnings(draft: Draft, compiles: list[Compilation]) -> list[str]:
         *ignored_flags(draft.target, draft.options),
         *draft.source.samples.warnings,
         *draft.verifier.warnings,
+        *_about_layers_on_the_cpu(draft),
         *(note for stage in draft.integer.values() for note in stage.notes),
         *dict.fromkeys(text for step in compiles for text in step.warnings),
+    ]
+
+
+def _about_layers_on_the_cpu(draft: Draft) -> list[str]:
+    staged, by_reason = draft.staged, dict[str, list[str]]()
+    for node in layers_in_the_head(staged.stages[-1].network.nodes, staged.head, staged.reasons):
+        by_reason.setdefault(staged.reasons[node.name].text, []).append(staged.network.provenance.origin(node))
+    return [
+        f"the CPU head has {counted(len(names), 'convolution')}, from {names[0]!r} on: {reason}"
+        for reason, names in by_reason.items()
     ]
 
 

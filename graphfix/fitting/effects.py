@@ -167,10 +167,9 @@ def _sums(network: Network, tensor: Tensor, gradients: dict[str, Tensor]) -> Ten
         tensor, gradient = (build.op("Transpose", each, perm=[1, 0, 2, 3]) for each in (tensor, gradient))
     values, gradient = (build.op("Reshape", each, shape) for each in (tensor, gradient))
     squares = build.op("Mul", values, values)
-    opset = next(entry.version for entry in network.provenance.header.opset_import if entry.domain in ("", "ai.onnx"))
 
     def reduced(op: str, rows: Tensor) -> Tensor:
-        return build.op(op, rows, [1], keepdims=0) if opset >= 18 else build.op(op, rows, axes=[1], keepdims=0)
+        return build.reduce(op, rows, [1], keepdims=0)
 
     powers = [reduced("ReduceSumSquare", each) for each in (gradient, build.op("Mul", gradient, squares), squares)]
     total = build.op("ReduceSum", gradient, [1], keepdims=0)

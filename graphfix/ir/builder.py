@@ -70,6 +70,17 @@ class Builder:
                 tensor = self.op(op_type, tensor, float(values[0]) if uniform else values.reshape(1, -1, 1, 1))
         return tensor
 
+    def reduce(self, op_type: str, tensor: Tensor, axes: Sequence[int], keepdims: int = 1) -> Tensor:
+        """In the spelling of the model's opset."""
+        if op_type == "ReduceSum" or self._opset >= 18:
+            return self.op(op_type, tensor, list(axes), keepdims=keepdims)
+        return self.op(op_type, tensor, axes=list(axes), keepdims=keepdims)
+
+    @property
+    def _opset(self) -> int:
+        imports = self._network.provenance.header.opset_import
+        return next(entry.version for entry in imports if entry.domain in ("", "ai.onnx"))
+
     def like(self, node: Node, *inputs: Operand) -> list[Tensor]:
         """The same operator on other inputs."""
         return self.ops(node.op, inputs, len(node.outputs), dict(node.attrs))
@@ -86,8 +97,7 @@ class Builder:
         present = [tensor for tensor in node.inputs if tensor.name]
         if any(tensor.dtype is None for tensor in present):
             return
-        header = self._network.provenance.header
-        opset = next(entry.version for entry in header.opset_import if entry.domain in ("", "ai.onnx"))
+        opset = self._opset
         small = {
             t.name: t.values
             for t in (() if node.op in _SHAPED_BY_SHAPES else present)

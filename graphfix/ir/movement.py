@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 
@@ -34,8 +35,16 @@ def only_moves(node: Node | None) -> bool:
 
 def trace(source: Tensor, result: Tensor) -> np.ndarray:
     """For each element of `result`, the flat index of the element of `source` that it copies."""
-    indices = {source.name: np.arange(math.prod(source.shape), dtype=np.int32).reshape(source.shape)}
-    for node in upstream([result], frozenset({source.name})):
+    return trace_all([source], result)
+
+
+def trace_all(sources: Sequence[Tensor], result: Tensor) -> np.ndarray:
+    """The same, with the elements of the sources numbered on from one to the next."""
+    indices, count = {}, 0
+    for source in sources:
+        indices[source.name] = np.arange(count, count + math.prod(source.shape), dtype=np.int32).reshape(source.shape)
+        count += indices[source.name].size
+    for node in upstream([result], frozenset(indices)):
         if node.op == "Concat":
             moved = [np.concatenate([indices[tensor.name] for tensor in node.inputs], axis_of(node))]
         elif node.op == "Split":

@@ -10,8 +10,8 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper, version_converter
 
 from graphfix.errors import GraphfixError
+from graphfix.ir import old_forms
 from graphfix.ir.constant_folding import fold_constants
-from graphfix.ir.convert import subgraphs
 from graphfix.ir.input_shapes import InputShapes
 from graphfix.ir.limits import check_tensor_sizes, unbounded_constants
 from graphfix.ir.runnable import STANDARD_DOMAINS, forget_shapes, with_fixed_inputs
@@ -47,6 +47,8 @@ def normalize(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -
             from onnx import inliner
 
             model = inliner.inline_local_functions(model, convert_version=True)
+        is_opset_10 = any(entry.domain in STANDARD_DOMAINS and entry.version == 10 for entry in model.opset_import)
+        old_forms.spell_out_deconv_pads(model.graph)
         model = _upgrade(model)
         _check_input_counts(model)
         _widen_half_floats(model.graph)
@@ -55,6 +57,12 @@ def normalize(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -
             model = _infer(_with_observed_shapes(model))
         if _has_constant_arithmetic(model.graph):
             model = _folded(model)
+        if is_opset_10:
+            old_forms.keep_early_rounding(model.graph)
+            model = _infer(model)
+        while old_forms.keep_float32_sizes(model.graph):
+            forget_shapes(model.graph)
+            model = _infer(model)
     except _ONNX_ERRORS as error:
         raise GraphfixError(f"the model is not valid ONNX: {str(error).strip().splitlines()[0]}") from error
     model.ClearField("metadata_props")
@@ -82,12 +90,14 @@ def _upgrade(model: onnx.ModelProto) -> onnx.ModelProto:
             f"the model has opset {opset}; graphfix reads {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}"
         )
     elif opset < (wanted := _TRUE_CEIL_MODE_OPSET if any(map(_may_overshoot, model.graph.node)) else WORKING_OPSET):
+        hidden = old_forms.hide_tf_half_pixels(model.graph)
         # The converter would trip over its own shapes in the last step, which changes no operator's form.
         model = version_converter.convert_version(model, min(wanted, _TRUE_CEIL_MODE_OPSET - 1))
         next(entry for entry in model.opset_import if entry.domain in STANDARD_DOMAINS).version = wanted
         forget_shapes(model.graph)
+        old_forms.restore_tf_half_pixels(model.graph, hidden)
         if opset < 11:
-            _keep_early_resize_meaning(model.graph)
+            old_forms.keep_early_coordinates(model.graph)
     needed = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     model.ir_version = max(model.ir_version, needed)
     return model
@@ -111,19 +121,6 @@ def _may_overshoot(node: onnx.NodeProto) -> bool:
     given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
     reach = max(given.get("strides", [1])) + max(given.get("pads", [0]))
     return bool(given.get("ceil_mode")) and reach > min(given.get("kernel_shape", [reach]))
-
-
-def _keep_early_resize_meaning(graph: onnx.GraphProto) -> None:
-    """Before opset 11 coordinates were asymmetric, but ONNX's converter leaves the later default."""
-    for node in graph.node:
-        if node.op_type == "Resize":
-            modes = [attribute for attribute in node.attribute if attribute.name == "mode"]
-            node.ClearField("attribute")
-            node.attribute.extend(modes)
-            node.attribute.append(helper.make_attribute("coordinate_transformation_mode", "asymmetric"))
-            node.attribute.append(helper.make_attribute("nearest_mode", "floor"))
-        for inner in subgraphs(node):
-            _keep_early_resize_meaning(inner)
 
 
 def _widen_half_floats(graph: onnx.GraphProto) -> None:

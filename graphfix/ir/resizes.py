@@ -22,35 +22,71 @@ def source_positions(node: Node) -> tuple[np.ndarray, np.ndarray] | None:
 
     None unless this is a plain nearest or linear resize of height and width.
     """
-    image, result, attrs = node.inputs[0], node.outputs[0], node.attrs
-    mode = attrs.get("mode", "nearest")
+    image, result = node.inputs[0], node.outputs[0]
     if not (is_feature_map(image) and is_feature_map(result) and has_constant_parameters(node)):
         return None
-    if mode not in ("nearest", "linear") or list(image.shape[:2]) != list(result.shape[:2]):
+    if node.attrs.get("mode", "nearest") not in ("nearest", "linear") or list(image.shape[:2]) != list(
+        result.shape[:2]
+    ):
         return None
-    scales = parameter(node, 2)
+    rows, columns = (_positions(node, axis) for axis in (2, 3))
+    if rows is None or columns is None:
+        return None
+    return rows.clip(0, image.shape[2] - 1), columns.clip(0, image.shape[3] - 1)
+
+
+def _positions(node: Node, axis: int) -> np.ndarray | None:
+    """They may lie beyond the edges."""
+    attrs, scales, rank = node.attrs, parameter(node, 2), len(node.inputs[0].shape)
     given = {}
     if scales is not None and scales.size:
-        given = dict(zip((a % 4 for a in attrs.get("axes", range(4))), scales.tolist(), strict=True))
-    positions = []
-    for axis in (2, 3):
-        before, after = image.shape[axis], result.shape[axis]
-        scale, index = given.get(axis, after / before), np.arange(after, dtype=np.float64)
-        centred = (index + 0.5) / scale - 0.5
-        position = {
-            "half_pixel": centred,
-            "pytorch_half_pixel": centred if after > 1 else np.zeros(1),
-            "half_pixel_symmetric": centred + before / 2 * (1 - after / (scale * before)),
-            "tf_half_pixel_for_nn": centred + 0.5,
-            "asymmetric": index / scale,
-            "align_corners": index * (before - 1) / max(after - 1, 1),
-        }.get(attrs.get("coordinate_transformation_mode", "half_pixel"))
-        if position is None or (attrs.get("antialias") and after < before):
+        given = dict(zip((a % rank for a in attrs.get("axes", range(rank))), scales.tolist(), strict=True))
+    before, after = node.inputs[0].shape[axis], node.outputs[0].shape[axis]
+    is_nearest = attrs.get("mode", "nearest") == "nearest"
+    # Which pixel is nearest can hang on the last bit, and onnxruntime works in float32.
+    number = np.float32 if is_nearest else np.float64
+    scale, index = number(given.get(axis, after / before)), np.arange(after, dtype=number)
+    centred = (index + 0.5) / scale - 0.5
+    position = {
+        "half_pixel": centred,
+        "pytorch_half_pixel": centred if after > 1 else np.zeros(1),
+        "half_pixel_symmetric": centred + before / 2 * (1 - after / (scale * before)),
+        "tf_half_pixel_for_nn": (index + 0.5) / scale,
+        "asymmetric": index / scale,
+        "align_corners": index * (before - 1) / max(after - 1, 1),
+    }.get(attrs.get("coordinate_transformation_mode", "half_pixel"))
+    if position is None or (attrs.get("antialias") and after < before):
+        return None
+    if attrs.get("keep_aspect_ratio_policy", "stretch") != "stretch" and after % before:
+        return None
+    if scale == 1:
+        return index.astype(np.float64)
+    return (
+        _ROUNDINGS[attrs.get("nearest_mode", "round_prefer_floor")](position.astype(np.float64))
+        if is_nearest
+        else position
+    )
+
+
+def interpolation_matrices(node: Node) -> dict[int, np.ndarray] | None:
+    """For each axis that a nearest, linear or cubic resize changes, how much each input line gives each output line."""
+    matrices, attrs = {}, node.attrs
+    for axis, size in enumerate(node.inputs[0].shape):
+        if (positions := _positions(node, axis)) is None:
             return None
-        if mode == "nearest":
-            position = _ROUNDINGS[attrs.get("nearest_mode", "round_prefer_floor")](position.round(9))
-        positions.append(np.clip(position, 0, before - 1))
-    return positions[0], positions[1]
+        lines = np.floor(positions).astype(int)[:, None] + np.arange(-1, 3)
+        distances = np.abs(lines - positions[:, None])
+        weights = (1 - distances).clip(0)
+        if attrs.get("mode") == "cubic":
+            a, d = attrs.get("cubic_coeff_a", -0.75), distances
+            weights = np.where(d <= 1, ((a + 2) * d - (a + 3)) * d * d + 1, a * (((d - 5) * d + 8) * d - 4))
+            if attrs.get("exclude_outside"):
+                weights *= (lines >= 0) & (lines < size)
+                weights /= weights.sum(axis=1, keepdims=True)
+        if not np.array_equal(positions, np.arange(size)):
+            matrices[axis] = np.zeros((len(positions), size))
+            np.add.at(matrices[axis], (np.arange(len(positions))[:, None], lines.clip(0, size - 1)), weights)
+    return matrices
 
 
 def sampling(node: Node) -> Literal["asymmetric", "half_pixel", "align_corners"] | None:
@@ -70,6 +106,15 @@ def sampling(node: Node) -> Literal["asymmetric", "half_pixel", "align_corners"]
         if all(np.allclose(axis, form(np.arange(len(axis)), size).clip(0, size - 1)) for axis, size in axes):
             return name
     return None
+
+
+def is_sized_alike(node: Node) -> bool:
+    """Whether it is a plain resize that would read the same places if it gave its sizes in place of its scales."""
+    scales = parameter(node, 2)
+    if source_positions(node) is None or scales is None or not scales.size:
+        return source_positions(node) is not None
+    axes = node.attrs.get("axes", range(4))
+    return np.allclose(scales, [node.outputs[0].shape[axis] / node.inputs[0].shape[axis] for axis in axes])
 
 
 def repeats_pixels(node: Node, factor: int) -> bool:

@@ -41,7 +41,7 @@ _Axis = tuple[_Factor, ...]
 
 
 def with_input_shapes(model: onnx.ModelProto, given: InputShapes) -> onnx.ModelProto:
-    """The model itself, unless `given` changes a height or a width that it has fixed."""
+    """The model itself, unless `given` changes a height, a width or a batch above 1 that it has fixed."""
     stored = {weight.name for weight in model.graph.initializer}
     declared = {
         value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim]
@@ -82,7 +82,8 @@ def _only_sides_differ(declared: list[int], shape: list[int]) -> bool:
     if len(declared) != 4 or len(shape) != 4 or min(shape) < 1:
         return False
     differing = {axis for axis in range(4) if declared[axis] > 0 and declared[axis] != shape[axis]}
-    return bool(differing) and differing <= ({1, 2} if declared[3] in (1, 3) else {2, 3})
+    batch = {0} if declared[0] > 1 else set()
+    return bool(differing) and differing <= batch | ({1, 2} if declared[3] in (1, 3) else {2, 3})
 
 
 class _Resizer:
@@ -92,7 +93,9 @@ class _Resizer:
         for tensor in network.inputs:
             old, tensor.shape = tensor.shape, shapes.get(tensor.name, tensor.shape)
             self._axes[tensor.name] = [(_Factor(*sizes),) for sizes in zip(old, tensor.shape, strict=True)]
-            self._sides.update(before for before, after in zip(old, tensor.shape, strict=True) if before != after)
+            self._sides.update(
+                before for before, after in zip(old[1:], tensor.shape[1:], strict=True) if before != after
+            )
 
     def visit(self, node: Node) -> None:
         build, known = Builder(self._network, node), [self._axes.get(tensor.name) for tensor in variables(node)]

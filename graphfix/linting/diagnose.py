@@ -11,7 +11,7 @@ from graphfix.ir.convert import from_onnx
 from graphfix.ir.nodes import kind, macs
 from graphfix.linting.finding import SEVERITIES, Finding
 from graphfix.linting.groups import NodeGroup, find_groups
-from graphfix.linting.model_rules import EMPTY_NPU, MIXED_RANGES, NO_NPU_STAGE
+from graphfix.linting.model_rules import EMPTY_NPU, LAYER_IN_HEAD, MIXED_RANGES, NO_NPU_STAGE
 from graphfix.linting.tracing import NodeTrace, trace_build
 from graphfix.passes.base import Fidelity, Pass
 from graphfix.targets.base import Rule, Target, Violation
@@ -53,6 +53,9 @@ def diagnose(
     for group in groups:
         _merge(by_node, group)
     for source in sources:
+        if (why := built.traces[source.name].why_in_head) and not built.traces[source.name].left:
+            warning = _error(source, LAYER_IN_HEAD, Violation(f"it runs in the CPU head ({why})", "an NPU stage"))
+            by_node[source.name].append(replace(warning, severity="warning", placement="head", macs=0))
         if violation := mixed.get(source.name):
             warning = replace(_error(source, MIXED_RANGES, violation), severity="warning")
             by_node[source.name].append(

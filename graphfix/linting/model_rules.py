@@ -60,10 +60,17 @@ NO_NPU_STAGE = Rule(
     summary="No part of the model is worth an NPU stage, so `graphfix run` would refuse it.",
     check=lambda node: None,  # No one node breaks it: the partitioner's answer does.
 )
+LAYER_IN_HEAD = Rule(
+    code="GF203",
+    name="convolution-in-the-head",
+    origin="graphfix",
+    summary="A convolution ends up in the CPU head, though `--cut` did not put it there. The finding says why.",
+    check=lambda node: None,
+)
 
 
 def all_rules(target: Target) -> list[Rule]:
     """On an Ethos-N, also those of the other way to compile, so that settings which name one hold for both."""
     others = every_route_rule() if isinstance(target.backend, TvmcBackend | SdkBackend) else []
-    by_code = {rule.code: rule for rule in [*others, *target.rules, MIXED_RANGES, NO_NPU_STAGE]}
+    by_code = {rule.code: rule for rule in [*others, *target.rules, MIXED_RANGES, NO_NPU_STAGE, LAYER_IN_HEAD]}
     return [by_code[code] for code in sorted(by_code)]

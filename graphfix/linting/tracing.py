@@ -6,12 +6,10 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-import numpy as np
-
 from graphfix.ir.movement import only_moves
 from graphfix.ir.network import Network, upstream
-from graphfix.ir.nodes import CONVOLUTIONS, Node, consumers, is_custom, kind, macs, producer, variables
-from graphfix.partition.placement import Placement, place
+from graphfix.ir.nodes import CONVOLUTIONS, Node, consumers, is_custom, is_feature_map, kind, macs, producer, variables
+from graphfix.partition.placement import Placement, layers_in_the_head, place
 from graphfix.partition.rewriting import rewrite
 from graphfix.passes.base import Fidelity, Pass, Rewrite
 from graphfix.targets.base import Rule, Target, Violation
@@ -30,8 +28,10 @@ class NodeTrace:
     left: Refusals = field(default_factory=list)
     """What is still refused after all passes, outside the head."""
     in_head: bool = False
+    why_in_head: str | None = None
+    """For a convolution that the head has, though the user did not ask for that."""
     converts_input: bool = False
-    """It only brings an input of integers to float, which the CPU does before the NPU starts."""
+    """It only brings an input to float or to four axes, which the CPU does before the NPU starts."""
     stranded_macs: int = 0
     declined: str | None = None
 
@@ -60,6 +60,10 @@ def trace_build(source: Network, target: Target, cut: str | Sequence[str]) -> Tr
             trace.converts_input = _converts_input(node)
     islands = placement.reasons.keys() - blockers.keys() - (set() if cutting else rewritten.head.keys())
     _blame_islands(rewritten.network, islands, blockers)
+    for node in layers_in_the_head(
+        placement.stages[-1][1] if placement.stages else [], rewritten.head, placement.reasons
+    ):
+        traces[tracker.source_of(node)].why_in_head = placement.reasons[node.name].text
     for outcome in rewritten.outcomes:
         for name, reason in outcome.declined.items():
             traces[name].declined = f"{outcome.name} declined: {reason}"
@@ -67,10 +71,13 @@ def trace_build(source: Network, target: Target, cut: str | Sequence[str]) -> Tr
 
 
 def _converts_input(node: Node) -> bool:
-    step: Node | None = node
-    while step is not None and (kind(step) == "Cast" or only_moves(step)) and step.inputs[0].dtype != np.float32:
-        step = producer(step.inputs[0])
-    return step is None
+    step = node
+    while kind(step) == "Cast" or only_moves(step):
+        source, maker = step.inputs[0], producer(step.inputs[0])
+        if maker is None:
+            return not is_feature_map(source)
+        step = maker
+    return False
 
 
 def _custom_nodes_before_layers(network: Network) -> set[str]:

@@ -6,28 +6,20 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
-from graphfix.config.options import USUAL_CLOCK
 from graphfix.data.inputs import InputSpec
 from graphfix.ir.movement import RESHAPES
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Tensor, element_count, kind, macs, static_shape
 from graphfix.ir.scores import computes_scores
-from graphfix.ir.stage import Stage
+from graphfix.ir.stage import Stage, runs_of
+from graphfix.targets import host
 
-# One core of a small Arm CPU at about 1.8 GHz. These are assumptions, and no board has confirmed them.
-_NS_PER_MAC, _NS_PER_VALUE, _NS_PER_PIXEL = 0.25, 1.0, 6.0
-_NS_PER_MOVED_BYTE, _NS_PER_SCANNED_BYTE = 0.25, 0.2
-_MS_PER_CALL = 0.2
-_CPU = (
-    f"a CPU core that takes {_NS_PER_MAC:g} ns a MAC, {_NS_PER_VALUE:g} ns a value and {_NS_PER_PIXEL:g} ns an input "
-    f"pixel; {_MS_PER_CALL:g} ms a stage and {_NS_PER_MOVED_BYTE:g} ns a byte to hand over"
-)
 _CHOOSES = ("TopK", "NonMaxSuppression", "NonZero")
 
 
 @dataclass(frozen=True)
 class Board:
-    clock: float = USUAL_CLOCK
+    clock: float
     """The NPU's, in Hz."""
     times: Mapping[str, float] = field(default_factory=dict)
     """Milliseconds that were measured, by step."""
@@ -69,7 +61,7 @@ def frame_time(
         for step in _steps(inputs, stages, cycles, board.clock)
     ]
     busy = [sum(step.milliseconds for step in steps if step.device == device) for device in ("npu", "cpu")]
-    assumptions = f"the NPU at {board.clock / 1e6:g} MHz; {_CPU}"
+    assumptions = f"the NPU at {board.clock / 1e6:g} MHz; {host.ASSUMPTIONS}"
     if measured := [step.name for step in steps if step.is_measured]:
         assumptions += f"; the board's own times for {', '.join(measured)}"
     return FrameTime(steps, sum(busy), 1e3 / max(*busy, 1e-6), assumptions)
@@ -77,13 +69,14 @@ def frame_time(
 
 def milliseconds_on_each(stage: Network, cycles: float, clock: float) -> tuple[float, float]:
     """What these nodes add to a frame as an NPU stage of their own, and as part of a CPU stage."""
-    read_back = sum(map(element_count, stage.outputs)) * _NS_PER_VALUE
+    read_back = sum(map(element_count, stage.outputs)) * host.NS_PER_VALUE
     on_npu = _call_milliseconds(stage) + read_back / 1e6 + 1e3 * cycles / clock
     return on_npu, _cpu_nanoseconds(stage, is_head=False) / 1e6
 
 
 def _call_milliseconds(stage: Network) -> float:
-    return _MS_PER_CALL + sum(map(element_count, [*stage.inputs, *stage.outputs])) * _NS_PER_MOVED_BYTE / 1e6
+    moved = sum(map(element_count, [*stage.inputs, *stage.outputs]))
+    return runs_of(stage) * host.MS_PER_CALL + moved * host.NS_PER_MOVED_BYTE / 1e6
 
 
 def _steps(
@@ -97,7 +90,7 @@ def _steps(
             yield FrameStep(stage.name, "cpu", _cpu_nanoseconds(network, is_head=stage is stages[-1]) / 1e6)
             continue
         if handed_on := sum(element_count(tensor) for tensor in network.inputs if tensor.name in from_npu):
-            yield FrameStep(f"to_{stage.name}", "cpu", handed_on * _NS_PER_VALUE / 1e6)
+            yield FrameStep(f"to_{stage.name}", "cpu", handed_on * host.NS_PER_VALUE / 1e6)
         yield FrameStep(f"call_{stage.name}", "cpu", _call_milliseconds(network))
         yield FrameStep(stage.name, "npu", 1e3 * cycles[stage.name] / clock)
         from_npu.update(tensor.name for tensor in network.outputs)
@@ -105,7 +98,7 @@ def _steps(
 
 def _input_nanoseconds(tensor: Tensor) -> float:
     spec = InputSpec(tensor.name, static_shape(tensor) or (), "")
-    return element_count(tensor) * (_NS_PER_PIXEL / spec.channels if spec.layout else _NS_PER_VALUE)
+    return element_count(tensor) * (host.NS_PER_PIXEL / spec.channels if spec.layout else host.NS_PER_VALUE)
 
 
 def _cpu_nanoseconds(network: Network, *, is_head: bool) -> float:
@@ -113,6 +106,6 @@ def _cpu_nanoseconds(network: Network, *, is_head: bool) -> float:
     gives_tables = all(len(tensor.shape or ()) == 3 for tensor in network.outputs)
     is_light = work <= read and not any(kind(node) in _CHOOSES for node in network.nodes)
     if is_head and gives_tables and is_light and any(map(computes_scores, network.nodes)):
-        return read * _NS_PER_SCANNED_BYTE  # Threshold first.
+        return read * host.NS_PER_SCANNED_BYTE  # Threshold first.
     written = sum(element_count(t) for node in network.nodes if kind(node) not in RESHAPES for t in node.outputs)
-    return work * _NS_PER_MAC + (read + written) * _NS_PER_VALUE
+    return work * host.NS_PER_MAC + (read + written) * host.NS_PER_VALUE

@@ -10,7 +10,7 @@ from enum import Enum
 from graphfix.errors import GraphfixError
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.elementwise import is_scalar_function
-from graphfix.ir.movement import only_moves
+from graphfix.ir.layers import is_expectation
 from graphfix.ir.network import Network, downstream, upstream
 from graphfix.ir.nodes import (
     Node,
@@ -38,6 +38,7 @@ class HeadReason(Enum):
     DECODES = "decodes the outputs, which int8 would harm"
     AFTER_NECK = "lies after the neck (--cut neck)"
     AFTER_TENSORS = "lies after the --cut tensors"
+    INEXACT = "follows the last layers, and has no exact NPU form"
     CUSTOM = "is or follows a custom operator, which calibration cannot run"
 
 
@@ -86,17 +87,6 @@ def _layers(network: Network) -> list[Node]:
     """The convolutions, but for last ones that only take the expectation of a Softmax."""
     convs = [node for node in network.nodes if Convolution.of(node)]
     has_successor = {node.name for node in upstream([conv.inputs[0] for conv in convs])}
-
-    def reads_softmax(node: Node) -> bool:
-        maker = producer(node.inputs[0])
-        while maker is not None and only_moves(maker):
-            maker = producer(maker.inputs[0])
-        return kind(maker) == "Softmax"
-
-    def is_expectation(node: Node) -> bool:
-        weights = node.inputs[1].shape
-        return weights[0] == node.attrs.get("group", 1) and weights[2] == weights[3] == 1 and reads_softmax(node)
-
     return [conv for conv in convs if conv.name in has_successor or not is_expectation(conv)]
 
 

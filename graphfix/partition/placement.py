@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
+from graphfix.ir.layers import is_expectation
 from graphfix.ir.network import Network, downstream
-from graphfix.ir.nodes import Node, element_count, kind, macs, split_operands, variables
+from graphfix.ir.nodes import CONVOLUTIONS, Node, element_count, kind, macs, split_operands, variables
 from graphfix.ir.stage import Device
 from graphfix.partition.frame_time import milliseconds_on_each
 from graphfix.partition.head import HeadReason
 from graphfix.targets.base import Target
+from graphfix.targets.host import FAR_SLOWER
 
 MIN_MACS_PER_BYTE = 4
 MIN_STAGE_MACS = 50_000
@@ -60,6 +62,18 @@ def place(network: Network, target: Target, head: Mapping[str, HeadReason], *, w
     stages: list[tuple[Device, list[Node]]] = [("npu", group) for group in groups]
     stages += [("cpu", nodes) for nodes in on_cpu.values()]
     return Placement(sorted(stages, key=lambda stage: levels[stage[1][0].name]), reasons)
+
+
+def layers_in_the_head(
+    last_stage: Sequence[Node], head: Mapping[str, HeadReason], reasons: Mapping[str, Reason]
+) -> list[Node]:
+    """The convolutions that end up there, but for those that the user's cut put there or that only decode."""
+    return [
+        node
+        for node in last_stage
+        if node.name in reasons and kind(node) in CONVOLUTIONS and not is_expectation(node)
+        if head.get(node.name) not in (HeadReason.AFTER_NECK, HeadReason.AFTER_TENSORS)
+    ]
 
 
 def _head_less_decoding(network: Network, target: Target, head: Mapping[str, HeadReason]) -> dict[str, Reason]:
@@ -129,7 +143,7 @@ def _too_small(network: Network, group: list[Node], is_largest: bool, target: Ta
     stage = network.extract(group)
     if target.cost_model and target.clock:
         on_npu, on_cpu = milliseconds_on_each(stage, target.cost(stage), target.clock)
-        pays, figures = on_npu < on_cpu, f"an estimated {on_npu:.2g} ms, against {on_cpu:.2g} on the CPU"
+        pays, figures = on_npu < FAR_SLOWER * on_cpu, f"an estimated {on_npu:.2g} ms, against {on_cpu:.2g} on the CPU"
     else:
         work, traffic = sum(map(macs, group)), sum(map(element_count, [*stage.inputs, *stage.outputs]))
         pays, figures = work >= MIN_STAGE_MACS + MIN_MACS_PER_BYTE * traffic, f"{work:,} MACs, {traffic:,} bytes"

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 from graphfix.ir.network import Network, assemble
 from graphfix.ir.stage import Stage
 from graphfix.partition.cutting import cut_into_stages
+from graphfix.partition.exact_tail import inexact_tail
 from graphfix.partition.head import HeadReason, find_head, resolve_cut, split_at_head
 from graphfix.partition.placement import Reason, place
 from graphfix.passes.base import Pass
@@ -74,6 +75,8 @@ def rewrite(
     sides = resolve_cut(network, cut)
     run(network, target.prepare, network.copy)
     head = find_head(network, sides)
+    if target.keeps_tail_exact and not target.backend.traits.takes_decoding and isinstance(sides, str):
+        head = inexact_tail(network, target, head) | head
     body, after = split_at_head(network, head)
 
     def joined() -> Network:

@@ -3,20 +3,26 @@
 from graphfix.passes.approximate.attention_to_conv import AttentionToConv
 from graphfix.passes.approximate.silu_to_leaky_relu import SiluToLeakyRelu
 from graphfix.passes.approximate.static_gates import StaticGates
+from graphfix.passes.approximate.static_norms import StaticNorms
 from graphfix.passes.approximate.unalign_corners import UnalignCorners
 from graphfix.passes.canonicalize.dense_to_conv import DenseToConv
 from graphfix.passes.canonicalize.drop_no_ops import DropNoOps
 from graphfix.passes.canonicalize.fold_gather import FoldGather
 from graphfix.passes.canonicalize.fold_qdq import FoldQdq
 from graphfix.passes.canonicalize.integer_ops import QLinearToQdq, UndoDynamicQuantization
+from graphfix.passes.canonicalize.lift import LiftToImages
 from graphfix.passes.canonicalize.sink_layout import SinkLayout
 from graphfix.passes.canonicalize.trace_movement import TraceMovement
+from graphfix.passes.canonicalize.unroll_batch import UnrollBatch
 from graphfix.passes.compress.prune import PruneChannels
 from graphfix.passes.compress.separable import MakeSeparable
 from graphfix.passes.legalize.expand_activations import ExpandActivations
 from graphfix.passes.legalize.fold_pad import FoldPad
+from graphfix.passes.legalize.linear import LowerLinear
+from graphfix.passes.legalize.linear.movement import LowerMovement
 from graphfix.passes.legalize.lower_average_pool import LowerAveragePool
 from graphfix.passes.legalize.lower_broadcast import LowerBroadcast
+from graphfix.passes.legalize.lower_constants import LowerConstants
 from graphfix.passes.legalize.lower_conv import LowerConv
 from graphfix.passes.legalize.lower_deconv import LowerDeconv
 from graphfix.passes.legalize.lower_groups import LowerGroups
@@ -27,6 +33,7 @@ from graphfix.passes.legalize.piecewise_linear import LowerPiecewiseLinear
 from graphfix.passes.legalize.plain_windows import UnpadDeconv, UnpadMaxPool
 from graphfix.passes.legalize.resize_to_deconv import ResizeToDeconv
 from graphfix.passes.legalize.respell_gated import RespellGated
+from graphfix.passes.legalize.spell_out import SpellOut
 from graphfix.passes.legalize.spread_gates import SpreadGates
 from graphfix.passes.optimize.equalize_channels import EqualizeChannels
 from graphfix.passes.optimize.fold_affine import FoldAffine
@@ -47,12 +54,16 @@ __all__ = [
     "FoldQdq",
     "FoldResidual",
     "FoldStem",
+    "LiftToImages",
     "LowerAveragePool",
     "LowerBroadcast",
+    "LowerConstants",
     "LowerConv",
     "LowerDeconv",
     "LowerGroups",
+    "LowerLinear",
     "LowerMaxPool",
+    "LowerMovement",
     "LowerPiecewiseLinear",
     "LowerResize",
     "MakeSeparable",
@@ -64,11 +75,14 @@ __all__ = [
     "RespellGated",
     "SiluToLeakyRelu",
     "SinkLayout",
+    "SpellOut",
     "SpreadGates",
     "StaticGates",
+    "StaticNorms",
     "TraceMovement",
     "UnalignCorners",
     "UndoDynamicQuantization",
     "UnpadDeconv",
     "UnpadMaxPool",
+    "UnrollBatch",
 ]

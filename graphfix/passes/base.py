@@ -59,6 +59,8 @@ class Context:
     """The codes of the target's rules that this node breaks."""
     whole: Callable[[], Network] | None = None
     """Gives a copy of `network` with its CPU head, where that has been set aside."""
+    too_slow: Callable[[float, int], str | None] = lambda cost, values: None
+    """Why a lowering of this cost is not worth saving the CPU an operator that reads and writes so many values."""
 
     def check_sites(self, chosen: Iterable[str], found: Collection[str]) -> None:
         """Refuse a plan for another model. A choice at a node where there is none to make is recorded."""

@@ -39,6 +39,8 @@ class Judge(Protocol):
 
     def cost(self, network: Network) -> float: ...
 
+    def too_slow(self, cost: float, values: int) -> str | None: ...
+
 
 def run_passes(
     network: Network,
@@ -53,6 +55,7 @@ def run_passes(
         context = Context(
             network, samples, target.supports, cost=target.cost, broken_rules=target.broken_rules, whole=whole
         )
+        context.too_slow = target.too_slow
         # Lint must be quick, so there graphfix's own passes are trusted to say what they changed.
         is_watched = bool(samples) or not type(step).__module__.startswith("graphfix.")
         before = (latest or Snapshot.of(network)) if is_watched else None

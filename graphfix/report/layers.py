@@ -29,11 +29,11 @@ def layer_errors(
     rounded = {stem: _rounded_tensors(stage.network, whole) for stem, stage in integer.items()}
     names = [tensor.name for stage in rounded.values() for tensor in stage]
     # All that is kept of the float run is a few pixels, before the int8 run takes its own memory.
-    wanted = {name: _pixels(seen[name]) for seen in observe(whole, names, [sample]) for name in names}
+    wanted = {name: _pixels(seen[name][:1]) for seen in observe(whole, names, [sample]) for name in names}
     errors = []
     for stem in integer:
         for name, steps in stages.runners[stem].inner_values(load_arrays(folder / f"{stem}_input.npz"), rounded[stem]):
-            if steps.shape == tuple(tensors[name].shape):
+            if steps.shape[1:] == tuple(tensors[name].shape[1:]):
                 node, params, exact = tensors[name].inputs[0], integer[stem].qparams[name], wanted[name]
                 total, own = (_relative(exact, params.dequantize(s)) for s in (_pixels(steps), params.quantize(exact)))
                 errors.append(LayerError(node.name, whole.provenance.origin(node), kind(node), stem, total, own))

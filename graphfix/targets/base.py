@@ -11,6 +11,7 @@ from graphfix.backends.registry import BackendFields
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, kind
 from graphfix.passes.base import Pass, count_macs
+from graphfix.targets.host import FAR_SLOWER, trip_milliseconds
 
 Origin = Literal["driver", "tvm", "graphfix"]
 _FROM_THE_FIELDS: Any = None
@@ -70,6 +71,8 @@ class Target:
     """For an NPU stage, the cost of each node by name."""
     clock: float | None = None
     """In Hz. With it and a cost model, the partitioner keeps only the stages that shorten the frame."""
+    keeps_tail_exact: bool = True
+    """Whether what follows the last layers goes to the CPU head, where its passes would only approximate it."""
     ignored_options: Sequence[str] = ()
     """The fields of `Options` that do nothing for it. Setting one draws a warning."""
 
@@ -112,6 +115,10 @@ class Target:
         if self.cost_model is None:
             return count_macs(network)
         return sum(cost.cycles for cost in self.cost_model(network).values())
+
+    def too_slow(self, cost: float, values: int) -> str | None:
+        times = 1e3 * cost / self.clock / trip_milliseconds(values) if self.cost_model and self.clock else 0
+        return f"its NPU form takes an estimated {times:.0f} times the trip to the CPU" if times > FAR_SLOWER else None
 
     def supports(self, node: Node) -> bool:
         return next(self.violations(node), None) is None

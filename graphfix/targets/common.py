@@ -37,6 +37,12 @@ def to_feature_maps() -> list[Pass]:
     return [passes.DenseToConv(), passes.SinkLayout()]
 
 
+def for_an_npu(options: Options) -> list[Pass]:
+    """All that must come before the CPU head is found."""
+    norms = [passes.StaticNorms()] if options.norms == "static" else []
+    return [*to_plain_float(), *norms, *to_feature_maps(), passes.LiftToImages(), passes.UnrollBatch()]
+
+
 def attention(options: Options) -> list[Pass]:
     sites = options.choices.attention
     return [passes.AttentionToConv(options.attention, sites)] if options.attention == "conv" or sites else []

@@ -16,6 +16,7 @@ from graphfix.ir.nodes import (
     static_shape,
     variables,
 )
+from graphfix.ir.stage import treats_images_apart
 from graphfix.ir.windows import TO_NCHW, TO_NHWC, Window
 from graphfix.targets.base import Rule, Violation
 
@@ -69,7 +70,7 @@ def _keeps_channels(node: Node) -> Violation | None:
 
 def one_image(node: Node) -> Violation | None:
     batch = max(tensor.shape[0] for tensor in [*variables(node), *node.outputs] if tensor.name)
-    return None if batch == 1 else Violation(f"batch {batch}", "batch 1")
+    return None if treats_images_apart(node) else Violation(f"work across a batch of {batch}", "each image on its own")
 
 
 def dense_or_depthwise(node: Node) -> Violation | None:

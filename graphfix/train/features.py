@@ -29,7 +29,8 @@ def candidates(source: Network, student: Student) -> dict[str, str]:
             )
             if maker is None or not (is_layer or clip_bounds(node)) or is_activated:
                 continue
-            if is_feature_map(theirs := maker.outputs[0]) and list(theirs.shape[2:]) == list(own.shape[2:]):
+            theirs = maker.outputs[0]
+            if is_feature_map(theirs) and [theirs.shape[0], *theirs.shape[2:]] == [own.shape[0], *own.shape[2:]]:
                 found[theirs.name] = own.name
     return {own: theirs for theirs, own in found.items()}
 

@@ -39,3 +39,11 @@ def test_every_form(deployed, options, operators):
     for feeds in library.built.samples[:3]:
         library.assert_same_outputs(feeds)
     library.model.call("self_check")
+
+
+def test_a_stage_runs_once_for_each_image_of_a_batch(deployed):
+    net = Net()
+    x = net.Relu(net.conv(net.input(3, 3, 8, 8), 16, 3))
+    library = deployed(net.model(net.Softmax(net.conv(x, 6), axis=0)))
+    library.assert_same_outputs({"input0": net.random(3, 3, 8, 8)})
+    library.model.call("self_check")

@@ -100,7 +100,7 @@ def test_05_awkward_qdq_models(make, tmp_path):
 def test_06_padded_deconvolutions(stride, kernel, tmp_path):
     net = Net()
     built = build(net.model(net.deconv(net.conv(net.input(1, 3, 5, 6), 4), 6, kernel, stride, pads=1)), tmp_path)
-    assert built.cpu_ops == ([] if stride == 2 else ["ConvTranspose"])
+    assert built.cpu_ops == []
     assert built.error() < INT8_ERROR
 
 

@@ -29,3 +29,11 @@ def test_tflite_agrees_with_the_qdq_model_within_rounding(seed, tmp_path):
             # A tie that rounds the other way is one step where it happens, and later layers amplify it.
             steps = np.abs(got[port["name"]] - wanted[port["name"]]) / port["scale"]
             assert (steps.mean() < 0.75, steps.max() < 8) == (True, True), (steps.mean(), steps.max())
+
+
+def test_with_the_forms_that_exporters_write_they_keep_their_outputs_and_build(seed, tmp_path):
+    model = random_net(seed, exported_forms=True)
+    plan(model, **options_for(seed)).assert_exact()
+    assert [
+        trap for content in build(model, tmp_path, **options_for(seed)).tflites() for trap in traps_in(content)
+    ] == []

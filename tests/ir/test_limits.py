@@ -144,8 +144,6 @@ def test_broken_graph_gets_a_message_that_names_the_fault(damage, words, tmp_pat
     assert words in refusal(model, tmp_path)
 
 
-@pytest.mark.parametrize(("batch", "words"), [(1, "Sin"), (4, "batch 4")])
-def test_model_with_nothing_for_the_npu_says_why(batch, words, tmp_path):
+def test_model_with_nothing_for_the_npu_says_why(tmp_path):
     net = Net()
-    x = net.input(batch, 3, 8, 8)
-    assert words in refusal(net.model(net.Sin(x) if batch == 1 else net.conv(x, 4)), tmp_path)
+    assert "Sin" in refusal(net.model(net.Sin(net.input(1, 3, 8, 8))), tmp_path)

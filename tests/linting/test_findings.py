@@ -49,7 +49,7 @@ def test_a_finding_gives_the_value_the_limit_and_the_macs():
 
 
 def test_a_layer_cut_off_between_two_refused_nodes_is_stranded():
-    findings = gf.lint(sandwich(lambda net, x: net.Erf(net.conv(net.Softmax(x, axis=1), 2))))
+    findings = gf.lint(sandwich(lambda net, x: net.conv(net.Erf(net.conv(net.Softmax(x, axis=1), 2)), 32)))
     assert sum(finding.macs for finding in findings) == 16 * 16 * 32 * 2
 
 
@@ -82,7 +82,7 @@ def test_a_custom_operator_before_a_layer_is_an_error():
     net = Net()
     x = net.Mystery(net.conv(net.input(1, 16, 8, 8), 16), domain="lab")
     findings = gf.lint(net.model(net.Conv(x, net.random(4, 16, 1, 1))))
-    assert [(f.severity, f.op) for f in findings] == [("error", "lab.Mystery"), ("note", "Conv")]
+    assert [(f.severity, f.op) for f in findings] == [("error", "lab.Mystery"), ("note", "Conv"), ("warning", "Conv")]
     assert findings[1].seen == "shape unknown"
 
 

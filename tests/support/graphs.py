@@ -79,9 +79,9 @@ class Net:
         return self.Split(x, sizes, axis=axis, outputs=len(sizes))
 
     def shuffle(self, x, groups=2):
-        _, channels, height, width = self.shape(x)
-        grouped = self.Reshape(x, [1, groups, channels // groups, height, width])
-        return self.Reshape(self.Transpose(grouped, perm=[0, 2, 1, 3, 4]), [1, channels, height, width])
+        batch, channels, height, width = self.shape(x)
+        grouped = self.Reshape(x, [batch, groups, channels // groups, height, width])
+        return self.Reshape(self.Transpose(grouped, perm=[0, 2, 1, 3, 4]), [batch, channels, height, width])
 
     def attention(self, x, heads=2, key=4):
         _, channels, height, width = self.shape(x)

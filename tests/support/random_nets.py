@@ -2,22 +2,27 @@
 
 import numpy as np
 
+from support.exported_forms import FORMS, ONE_IMAGE_ONLY, pick
 from support.graphs import Net
 
 
-def random_net(seed):
+def random_net(seed, exported_forms=False):
+    """With `exported_forms` it draws those too, and now and then a batch."""
     net = Net(seed)
+    batch = 2 if exported_forms and seed % 10 == 9 else 1
+    extra = [block for name, block in FORMS.items() if batch == 1 or name not in ONE_IMAGE_ONLY] * exported_forms
     height, width = net.rng.integers(8, 29, 2).tolist()
-    x = net.input(1, int(net.rng.choice([1, 3, 4, 16])), height, width)
+    x = net.input(batch, int(net.rng.choice([1, 3, 4, 16])), height, width)
     if net.rng.random() < 0.8:
         x = net.conv(x, _channels(net), 3)
     outputs = []
     for _ in range(net.rng.integers(2, 6)):
-        x = BLOCKS[net.rng.integers(len(BLOCKS))](net, x, *net.shape(x)[1:]) or x
+        blocks = extra if extra and net.rng.random() < 0.4 and np.prod(net.shape(x)[2:]) <= 1600 else BLOCKS
+        x = pick(net, *blocks)(net, x, *net.shape(x)[1:]) or x
         if net.rng.random() < 0.08 and not x.startswith("input"):
             outputs.append(x)
     if net.rng.random() < 0.3:
-        x = _pick(net, *RARE_BLOCKS)(net, x, *net.shape(x)[1:]) or x
+        x = pick(net, *RARE_BLOCKS)(net, x, *net.shape(x)[1:]) or x
     return net.model(*dict.fromkeys([*outputs, net.conv(x, _channels(net))]))
 
 
@@ -30,17 +35,13 @@ def _channels(net):
     return int(net.rng.choice([4, 6, 8, 12, 16, 24, 32]))
 
 
-def _pick(net, *values):
-    return values[net.rng.integers(len(values))]
-
-
 def _activation(net, x, channels, height, width):
-    return _pick(
+    return pick(
         net,
         lambda: net.Relu(x),
         lambda: net.Clip(x, 0.0, 6.0),
         lambda: net.Clip(x, -0.7, 1.3),
-        lambda: net.LeakyRelu(x, alpha=_pick(net, 0.1, 0.3, 0.0, 1.5)),
+        lambda: net.LeakyRelu(x, alpha=pick(net, 0.1, 0.3, 0.0, 1.5)),
         lambda: net.PRelu(x, net.random(channels, 1, 1, scale=0.4)),
         lambda: net.HardSigmoid(x),
         lambda: net.Tanh(x),
@@ -49,15 +50,15 @@ def _activation(net, x, channels, height, width):
 
 
 def _conv(net, x, channels, height, width):
-    kernel = _pick(net, 1, 2, 3, 3, 4, 5, 6, (1, 3), (3, 1), (1, 7), 11)
-    kernel, dilation = np.broadcast_to(kernel, 2), _pick(net, 1, 1, 1, 2, 6)
+    kernel = pick(net, 1, 2, 3, 3, 4, 5, 6, (1, 3), (3, 1), (1, 7), 11)
+    kernel, dilation = np.broadcast_to(kernel, 2), pick(net, 1, 1, 1, 2, 6)
     extent = (kernel - 1) * dilation + 1
-    pads = _pick(net, np.tile(extent // 2, 2), np.tile(extent // 2, 2), np.zeros(4, int), net.rng.integers(0, 3, 4))
+    pads = pick(net, np.tile(extent // 2, 2), np.tile(extent // 2, 2), np.zeros(4, int), net.rng.integers(0, 3, 4))
     if np.any(np.array([height, width]) + pads[:2] + pads[2:] - extent < 2) or extent.max() > 13:
         return None
-    group = _pick(net, 1, 1, channels, 2 if channels % 2 == 0 else 1)
-    outputs = group * _pick(net, 1, 1, 2) if group == channels else _channels(net)
-    stride = _pick(net, 1, 1, 1, 2, 2, 3, 4, (2, 1), (1, 2))
+    group = pick(net, 1, 1, channels, 2 if channels % 2 == 0 else 1)
+    outputs = group * pick(net, 1, 1, 2) if group == channels else _channels(net)
+    stride = pick(net, 1, 1, 1, 2, 2, 3, 4, (2, 1), (1, 2))
     y = net.conv(x, outputs, kernel, stride, pads, group, dilations=[dilation] * 2)
     return _activation(net, y, outputs, 0, 0) if net.rng.random() < 0.5 else y
 
@@ -65,39 +66,39 @@ def _conv(net, x, channels, height, width):
 def _deconv(net, x, channels, height, width):
     if max(height, width) > 20 or min(height, width) < 3:
         return None
-    kernel, pads, extra = _pick(net, (2, 0, 0), (2, 0, 0), (3, 1, 1), (3, 0, 0), (4, 1, 0), (5, 2, 1), (3, 1, 0))
-    group = _pick(net, 1, 1, channels)
+    kernel, pads, extra = pick(net, (2, 0, 0), (2, 0, 0), (3, 1, 1), (3, 0, 0), (4, 1, 0), (5, 2, 1), (3, 1, 0))
+    group = pick(net, 1, 1, channels)
     y = net.deconv(x, channels if group > 1 else _channels(net), kernel, 2, pads, group, output_padding=[extra] * 2)
     return net.Relu(y) if net.rng.random() < 0.5 else y
 
 
 def _pool(net, x, channels, height, width):
-    kernel, stride = _pick(net, (2, 2), (3, 2), (3, 1), (5, 1), (2, 1), (3, 3))
+    kernel, stride = pick(net, (2, 2), (3, 2), (3, 1), (5, 1), (2, 1), (3, 3))
     if min(height, width) <= kernel:
         return None
-    pad = _pick(net, 0, kernel // 2) if kernel > 2 else 0
+    pad = pick(net, 0, kernel // 2) if kernel > 2 else 0
     attributes = {"kernel_shape": [kernel] * 2, "strides": [stride] * 2, "pads": [pad] * 4}
     attributes["ceil_mode"] = int(pad == 0 and net.rng.random() < 0.4)
     if net.rng.random() < 0.6:
         return net.MaxPool(x, **attributes)
-    return net.AveragePool(x, count_include_pad=_pick(net, 0, 1), **attributes)
+    return net.AveragePool(x, count_include_pad=pick(net, 0, 1), **attributes)
 
 
 def _resize(net, x, channels, height, width):
     if max(height, width) > 16:
         return net.resize(x, 0.5, "linear") if height % 2 == width % 2 == 0 else None
-    return net.resize(x, _pick(net, 2, 2, 4), _pick(net, "nearest", "linear"), _pick(net, None, "asymmetric"))
+    return net.resize(x, pick(net, 2, 2, 4), pick(net, "nearest", "linear"), pick(net, None, "asymmetric"))
 
 
 def _residual(net, x, channels, height, width):
     branch = net.conv(net.Relu(net.conv(x, _channels(net))), channels, 3)
-    y = _pick(net, net.Add, net.Add, net.Sub)(x, _pick(net, branch, branch, branch, x) if channels > 16 else branch)
+    y = pick(net, net.Add, net.Add, net.Sub)(x, pick(net, branch, branch, branch, x) if channels > 16 else branch)
     return net.Relu(y) if net.rng.random() < 0.4 else y
 
 
 def _concat(net, x, channels, height, width):
-    parts = [net.Relu(net.conv(x, _channels(net), _pick(net, 1, 3))) for _ in range(_pick(net, 1, 2))]
-    return net.Concat(*_pick(net, [x, *parts], [*parts, x], [x, x, *parts]), axis=1)
+    parts = [net.Relu(net.conv(x, _channels(net), pick(net, 1, 3))) for _ in range(pick(net, 1, 2))]
+    return net.Concat(*pick(net, [x, *parts], [*parts, x], [x, x, *parts]), axis=1)
 
 
 def _split(net, x, channels, height, width):
@@ -109,7 +110,7 @@ def _split(net, x, channels, height, width):
     else:
         left, right = net.Slice(x, [0], [first], [1]), net.Slice(x, [first], [channels], [1])
     changed = net.Add(right, net.conv(right, channels - first, 3))
-    return _pick(net, lambda: net.Concat(left, right, changed, axis=1), lambda: changed)()
+    return pick(net, lambda: net.Concat(left, right, changed, axis=1), lambda: changed)()
 
 
 def _shuffle(net, x, channels, height, width):
@@ -117,13 +118,13 @@ def _shuffle(net, x, channels, height, width):
 
 
 def _arithmetic(net, x, channels, height, width):
-    values = _pick(net, net.rng.uniform(0.5, 2), net.rng.uniform(0.5, 2, (channels, 1, 1)), -0.75)
-    return _pick(net, net.Add, net.Mul, net.Sub, net.Div, lambda x, _: net.batch_norm(x))(x, values)
+    values = pick(net, net.rng.uniform(0.5, 2), net.rng.uniform(0.5, 2, (channels, 1, 1)), -0.75)
+    return pick(net, net.Add, net.Mul, net.Sub, net.Div, lambda x, _: net.batch_norm(x))(x, values)
 
 
 def _pad(net, x, channels, height, width):
     top, left, bottom, right = net.rng.integers(0, 3, 4).tolist()
-    mode = _pick(net, "constant", "constant", "edge", "reflect" if min(height, width) > 6 else "edge")
+    mode = pick(net, "constant", "constant", "edge", "reflect" if min(height, width) > 6 else "edge")
     return net.Pad(x, [0, 0, top, left, 0, 0, bottom, right], mode=mode)
 
 
@@ -131,7 +132,7 @@ def _rearrange(net, x, channels, height, width):
     if height % 2 == width % 2 == 0 and channels <= 24 and net.rng.random() < 0.5:
         return net.SpaceToDepth(x, blocksize=2)
     if channels % 4 == 0 and max(height, width) <= 20:
-        return net.DepthToSpace(x, blocksize=2, mode=_pick(net, "DCR", "CRD"))
+        return net.DepthToSpace(x, blocksize=2, mode=pick(net, "DCR", "CRD"))
     return net.Slice(x, [1, 0], [height, width - 1], [2, 3]) if min(height, width) > 3 else None
 
 
@@ -140,22 +141,22 @@ def _global_pool(net, x, channels, height, width):
 
 
 def _context(net, x, channels, height, width):
-    pooled = _pick(net, net.GlobalAveragePool, net.GlobalMaxPool)(x)
-    return net.Add(x, net.conv(_pick(net, pooled, pooled, x), _pick(net, channels, 1)))
+    pooled = pick(net, net.GlobalAveragePool, net.GlobalMaxPool)(x)
+    return net.Add(x, net.conv(pick(net, pooled, pooled, x), pick(net, channels, 1)))
 
 
 def _odd_resize(net, x, channels, height, width):
-    down, across = _pick(net, (3, 3), (2, 1), (1, 3))
-    sizes = [1, channels, down * height, across * width]
-    return net.Resize(x, "", "", sizes, mode=_pick(net, "nearest", "linear")) if max(height, width) <= 16 else None
+    down, across = pick(net, (3, 3), (2, 1), (1, 3))
+    sizes = [net.shape(x)[0], channels, down * height, across * width]
+    return net.Resize(x, "", "", sizes, mode=pick(net, "nearest", "linear")) if max(height, width) <= 16 else None
 
 
 def _dense(net, x, channels, height, width):
     if max(height, width) > 12:
         return None
     weights = net.random(channels * height * width, 10, scale=(channels * height * width) ** -0.5)
-    row = net.Flatten(_pick(net, x, net.Transpose(x, perm=[0, 2, 3, 1])))
-    return net.Reshape(net.Relu(net.MatMul(row, weights)), [1, 10, 1, 1])
+    row = net.Flatten(pick(net, x, net.Transpose(x, perm=[0, 2, 3, 1])))
+    return net.Reshape(net.Relu(net.MatMul(row, weights)), [-1, 10, 1, 1])
 
 
 def _embedding(net, x, channels, height, width):

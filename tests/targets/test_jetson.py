@@ -83,3 +83,47 @@ def test_a_pruned_model_recovers_in_float(tmp_path):
 def test_low_bits_are_refused(tmp_path):
     with pytest.raises(GraphfixError, match="need an int8 target"):
         jetson(sandwich(relu), tmp_path, weight_bits=4)
+
+
+def resize_in(built):
+    (node,) = [node for node in built.onnx().graph.node if node.op_type == "Resize"]
+    return len(node.input), {each.name: each.s.decode() for each in node.attribute}
+
+
+@pytest.mark.parametrize(
+    ("driver", "coordinates"),
+    [("7.1", "half_pixel"), ("7.1", "align_corners"), ("8.2", "asymmetric"), ("8.2", "align_corners")],
+)
+def test_a_linear_resize_that_the_parser_has_is_written_with_sizes(driver, coordinates, tmp_path):
+    built = jetson(sandwich(lambda net, x: net.resize(x, 2, "linear", coordinates)), tmp_path, driver=driver)
+    inputs, attributes = resize_in(built)
+    assert (inputs, attributes["mode"], attributes["coordinate_transformation_mode"]) == (4, "linear", coordinates)
+    assert built.error() < 3e-3
+
+
+def test_7_1_never_gets_an_asymmetric_linear_resize(tmp_path):
+    built = jetson(sandwich(lambda net, x: net.resize(x, 2, "linear", "asymmetric")), tmp_path)
+    assert (built.stages, resize_in(built)[1]["mode"]) == (["gpu"], "nearest")
+    assert built.error() < 3e-3
+
+
+@pytest.mark.parametrize("driver", ["7.1", "8.2"])
+def test_a_dilated_max_pool_is_refused(driver):
+    model = sandwich(lambda net, x: net.MaxPool(x, kernel_shape=[2, 2], dilations=[2, 2]))
+    findings = graphfix.lint(model, graphfix.Options(target="jetson-tx2", driver=driver))
+    assert [(f.code, f.severity) for f in findings] == [("TR202", "error")]
+
+
+@pytest.mark.parametrize(("driver", "inputs"), [("7.1", 3), ("8.2", 2)])
+def test_7_1_gets_a_gemm_with_its_third_input(driver, inputs, tmp_path):
+    net = Net()
+    model = net.model(net.Gemm(net.Flatten(net.conv(net.input(1, 3, 4, 4), 8)), net.random(128, 10, scale=0.1)))
+    built = jetson(model, tmp_path, driver=driver)
+    assert [len(node.input) for node in built.onnx().graph.node if node.op_type == "Gemm"] == [inputs]
+    assert built.error() < 3e-3
+
+
+def test_8_2_has_more_operators_and_other_versions_are_refused(tmp_path):
+    assert jetson(sandwich(lambda net, x: net.Sign(x)), tmp_path, driver="8.2").stages == ["gpu"]
+    with pytest.raises(GraphfixError, match=r"choose TensorRT 7\.1 or 8\.2"):
+        jetson(sandwich(relu), tmp_path, driver="8.6")

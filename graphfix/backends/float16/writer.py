@@ -13,6 +13,7 @@ from graphfix.ir.builder import Builder
 from graphfix.ir.convert import to_onnx
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, axis_of, parameter
+from graphfix.ir.resizes import sampling
 from graphfix.ir.runnable import sort_nodes
 
 _IR_VERSION = 6
@@ -63,10 +64,13 @@ def _respell(network: Network, node: Node) -> None:
         node.inputs = [source]
     elif node.op == "Reshape" and node.attrs.get("allowzero"):
         node.inputs = [source, build.constant(list(node.outputs[0].shape))]
-    elif node.op == "Resize":  # The rules let through only those that sample as this form does.
-        node.attrs |= {"coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
-        sizes, nothing = np.array(node.outputs[0].shape), np.zeros(0, np.float32)
-        scales = [nothing, sizes] if (sizes % source.shape).any() else [sizes / source.shape]
+    elif node.op == "Resize":
+        form, sizes, nothing = sampling(node), np.array(node.outputs[0].shape), np.zeros(0, np.float32)
+        if form is not None:
+            node.attrs |= {"coordinate_transformation_mode": form, "nearest_mode": "floor"}
+        # With scales, TensorRT 7.1 refuses aligned corners.
+        by_scales = node.attrs.get("mode", "nearest") == "nearest" and not (sizes % source.shape).any()
+        scales = [sizes / source.shape] if by_scales else [nothing, sizes]
         node.inputs = [source, *map(build.constant, [nothing, *scales])]
     elif node.op in ("Softmax", "LogSoftmax"):  # Until opset 13 it works on all axes from `axis` on.
         order, axis = list(range(len(source.shape))), axis_of(node, -1)

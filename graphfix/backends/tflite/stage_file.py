@@ -16,6 +16,7 @@ from graphfix.backends.tflite.writer import nhwc_tensors
 from graphfix.data.inputs import Feeds
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Tensor, clip_bounds
+from graphfix.ir.stage import runs_of
 from graphfix.ir.windows import TO_NCHW
 from graphfix.quantize.qdq import to_qdq
 from graphfix.quantize.stage import IntegerStage
@@ -26,7 +27,7 @@ def write_stage(name: str, stage: IntegerStage, graph: Graph, folder: Path) -> W
     file.write_bytes(graph.to_bytes())
     inputs = _ports("input", graph.inputs, network.inputs, network)
     outputs = _ports("output", graph.outputs, network.outputs, network)
-    entry = StageEntry(name, "npu", file.name, inputs, outputs)
+    entry = StageEntry(name, "npu", file.name, inputs, outputs, runs_of(network))
     return WrittenStage(entry, to_qdq(stage), list(_stored_weights(graph, stage)))
 
 

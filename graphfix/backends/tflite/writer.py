@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 import numpy as np
 from ai_edge_litert import schema_py_generated as schema
 
@@ -12,6 +14,7 @@ from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, axis_of, clip_bounds, split_operands
 from graphfix.ir.resizes import sampling
+from graphfix.ir.stage import runs_of
 from graphfix.ir.windows import TO_NCHW, TO_NHWC, Window
 from graphfix.quantize.qdq import constant_qparams
 from graphfix.quantize.sharing import is_clipped_at_once, moves_zero_point
@@ -37,6 +40,7 @@ class _Writer:
         self._operators: list[Operator] = []
         self._tensors: dict[str, Tensor] = {}
         self._fused: set[str] = set()
+        self._runs = runs_of(stage.network)
         self._nhwc = nhwc_tensors(stage.network)
 
     def write(self) -> Graph:
@@ -58,8 +62,13 @@ class _Writer:
 
     def _new(self, tensor: nodes.Tensor) -> Tensor:
         shape = tensor.shape if tensor.name in self._nhwc else [tensor.shape[axis] for axis in TO_NHWC]
-        self._tensors[tensor.name] = Tensor.computed(tensor.name, shape, self._stage.qparams[tensor.name])
+        self._tensors[tensor.name] = Tensor.computed(
+            tensor.name, self._of_one_run(shape), self._stage.qparams[tensor.name]
+        )
         return self._tensors[tensor.name]
+
+    def _of_one_run(self, shape: Sequence[int]) -> list[int]:
+        return [shape[0] // self._runs, *shape[1:]]
 
     def _emit(self, node: Node, code: str, inputs: list[Tensor], options: object = None) -> None:
         self._operators.append(Operator(code, inputs, [self._new(tensor) for tensor in node.outputs], options))
@@ -112,7 +121,7 @@ class _Writer:
     def _emit_ConvTranspose(self, node: Node) -> None:
         """Never with a fused activation, which TVM's importer drops."""
         weights, bias = self._weight_operands(node, (0, 2, 3, 1))
-        shape = Tensor.indices([node.outputs[0].shape[axis] for axis in TO_NHWC])
+        shape = Tensor.indices(self._of_one_run([node.outputs[0].shape[axis] for axis in TO_NHWC]))
         options = schema.TransposeConvOptionsT(**_window_fields(Window.of(node)))
         self._emit(node, "TRANSPOSE_CONV", [shape, weights, self._source(node), bias], options)
 
@@ -142,7 +151,7 @@ class _Writer:
             elif operands[1].size == 1:
                 values = operands[1].reshape(1)
             else:
-                values = np.broadcast_to(operands[1], result.shape).transpose(TO_NHWC)
+                values = np.broadcast_to(operands[1], self._of_one_run(result.shape)).transpose(TO_NHWC)
             right = _quantized(values)
         self._emit(node, "ADD", [left, right], schema.AddOptionsT(fusedActivationFunction=self._fused_activation(node)))
 

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 
 from graphfix.ir.builder import Builder
+from graphfix.ir.elementwise import ELEMENTWISE
 from graphfix.ir.nodes import (
+    CONVOLUTIONS,
     Tensor,
     has_constant_parameters,
     is_feature_map,
+    kind,
     parameter,
     producer,
     static_shape,
+    variables,
 )
 from graphfix.ir.pattern import Match, op
 from graphfix.passes.base import Fidelity, Rewrite
@@ -26,6 +31,7 @@ class DenseToConv(Rewrite):
     name = "dense-to-conv"
     fidelity = Fidelity.EXACT
     pattern = op(("Gemm", "MatMul"), "x", "weights")
+    _knows_layouts: ClassVar[bool] = True
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
         node, source, shape = match.node, match["x"], static_shape(match["x"])
@@ -39,6 +45,8 @@ class DenseToConv(Rewrite):
         is_one_row = np.prod(shape) == features
         if is_one_row:
             image = build.op("Reshape", source, [1, features, 1, 1])
+        elif self._knows_layouts and _is_channels_first(source):
+            return None  # It mixes columns, which is for lower-linear.
         elif is_feature_map(source) and producer(source) is not None:
             image = build.op("Transpose", source, perm=[0, 3, 1, 2])
         else:
@@ -53,3 +61,10 @@ class DenseToConv(Rewrite):
         if is_one_row:
             return build.op("Reshape", result, list(node.outputs[0].shape))
         return build.op("Transpose", result, perm=[0, 2, 3, 1])
+
+
+def _is_channels_first(tensor: Tensor) -> bool:
+    maker = producer(tensor)
+    while maker is not None and kind(maker) in (*ELEMENTWISE, "BatchNormalization") and variables(maker):
+        maker = producer(variables(maker)[0])
+    return kind(maker) in (*CONVOLUTIONS, "MaxPool", "AveragePool")

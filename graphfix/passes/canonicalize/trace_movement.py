@@ -52,7 +52,7 @@ def _sources(network: Network) -> dict[str, list[Tensor]]:
     return sources
 
 
-def _is_native(node: Node) -> bool:
+def is_native(node: Node) -> bool:
     if node.op == "DepthToSpace":
         return node.attrs["blocksize"] == 2 and node.attrs.get("mode", "DCR") == "DCR"
     if node.op == "Gather":
@@ -65,9 +65,9 @@ def _is_native(node: Node) -> bool:
 def _replace_chain(network: Network, build: Builder, sources: list[Tensor], result: Tensor) -> None:
     for source in sources:
         chain = upstream([result], frozenset({source.name}))
-        if all(map(_is_native, chain)) or source.shape[0] != 1 or result.shape[0] != 1:
+        if all(map(is_native, chain)) or source.shape[0] != 1 or result.shape[0] != 1:
             return
-        if _is_native(chain[0]) and chain[0].op != "Gather" and source is not sources[-1]:
+        if is_native(chain[0]) and chain[0].op != "Gather" and source is not sources[-1]:
             continue  # That node is fine as it is; start after it.
         indices = trace(source, result)
         selection = _as_selection(indices, source)

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import product
+from typing import ClassVar
 
 import numpy as np
 
@@ -16,6 +17,7 @@ from graphfix.ir.nodes import Tensor
 from graphfix.ir.pattern import Declined, Match, op
 from graphfix.ir.windows import NO_PADS, Pads, Pair, Window, pads_of, pair
 from graphfix.passes.base import Fidelity, Rewrite
+from graphfix.passes.legalize.dilations import by_shifts, without_idle_taps
 from graphfix.passes.trials import Trials, zero_weights
 
 
@@ -25,7 +27,9 @@ class LowerConv(Rewrite):
 
     Zeros grow the kernel to the next size that it takes, which mends most sizes, paddings and dilations
     at no cost. Failing that, other strides become subsampling, larger kernels a sum of tiles, and other
-    paddings convolutions that only move the image. It tries `kernel_sizes`, at stride 2 up to `widest_strided`.
+    paddings convolutions that only move the image. A dilated kernel loses the taps that never touch the image. If it is
+    still too wide, its taps become 1x1 convolutions that share their shifts. It tries `kernel_sizes`,
+    at stride 2 up to `widest_strided`.
     """
 
     name = "lower-conv"
@@ -34,6 +38,7 @@ class LowerConv(Rewrite):
     only_where_unsupported = True
     kernel_sizes: tuple[int, ...] = (1, 2, 3, 5, 7, 9)
     widest_strided: int = 7
+    _shares_shifts: ClassVar[bool] = True
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
         conv, image = Convolution.of(match.node), match["x"]
@@ -42,7 +47,13 @@ class LowerConv(Rewrite):
         if conv.group > 1 and not conv.is_depthwise:
             match.decline("it is grouped, which lower-groups must mend first")
         lowering = _Lowering(self, build, Trials.at(match))
-        return None if lowering.is_done(conv, image) else lowering.lower(conv.undilated(), image)
+        if lowering.is_done(conv, image):
+            return None
+        if self._shares_shifts and conv.dilations != (1, 1):
+            conv = without_idle_taps(conv, image)
+            if max(conv.window(image).extent) > max(self.kernel_sizes) and conv.dilations != (1, 1):
+                return lowering.dilated(conv, image)
+        return lowering.lower(conv.undilated(), image)
 
 
 @dataclass
@@ -78,6 +89,14 @@ class _Lowering:
         framed = self._reframe(image, (top, left, bottom + extra[0], right + extra[1]))
         weights = np.pad(conv.weights, ((0, 0), (0, 0), (0, extra[0]), (0, extra[1])))
         return replace(conv, weights=weights, pads=NO_PADS).apply(self.build, framed)
+
+    def dilated(self, conv: Convolution, image: Tensor) -> Tensor:
+        stacks = self.trials.accepts(image.shape, lambda build, x: build.concat([x, x], 1))
+        size, dense = (
+            conv.window(image).output,
+            by_shifts(self.build, replace(conv, strides=(1, 1)), image, stacks=stacks),
+        )
+        return dense if conv.strides == (1, 1) else self._subsample(dense, conv.strides, size)
 
     def _takes(self, conv: Convolution, image: Tensor, kernel: Pair, pads: Pads | None = None) -> bool:
         """Whether the target takes this convolution with another kernel. The padding is SAME unless given."""
@@ -168,11 +187,13 @@ class _Lowering:
         height, width = size[0] * steps[0], size[1] * steps[1]
         image = self._reframe(image, (0, 0, height - image.shape[2], width - image.shape[3]))
         if steps[0] > 1:  # Lay each group of rows end to end, and keep the first.
-            image = self.build.op("Reshape", image, [1, channels, size[0], steps[0] * width])
+            image = self.build.op("Reshape", image, [*image.shape[:2], size[0], steps[0] * width])
             image = crop(self.build, image, [0, 0, 0, (steps[0] - 1) * width])
         if steps[1] > 1:
-            image = self.build.op("Reshape", image, [1, channels, size[0] * size[1], steps[1]])
-            image = self.build.op("Reshape", crop(self.build, image, [0, 0, 0, steps[1] - 1]), [1, channels, *size])
+            image = self.build.op("Reshape", image, [*image.shape[:2], size[0] * size[1], steps[1]])
+            image = self.build.op(
+                "Reshape", crop(self.build, image, [0, 0, 0, steps[1] - 1]), [*image.shape[:2], *size]
+            )
         return image
 
 

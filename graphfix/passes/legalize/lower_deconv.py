@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
+from typing import ClassVar
 
 import numpy as np
 
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution, crop
+from graphfix.ir.lines import interleaved
 from graphfix.ir.movement import space_to_depth
 from graphfix.ir.nodes import Tensor
 from graphfix.ir.pattern import Match, op
@@ -25,7 +27,8 @@ class LowerDeconv(Rewrite):
     """Replace a ConvTranspose with a Conv that computes each output phase, then DepthToSpace.
 
     That takes any kernel, padding and group count, and keeps per-channel weight scales, which TVM
-    refuses on a deconvolution. A plain 2x2 one whose channels are alike in size stays, if the target takes it.
+    refuses on a deconvolution. For strides other than 2, 4 and 8, Reshape and Concat interleave the phases.
+    A plain 2x2 one whose channels are alike in size stays, if the target takes it.
     With `by_channel`, for a compiler that takes those scales, any that the target runs stays.
     """
 
@@ -33,6 +36,7 @@ class LowerDeconv(Rewrite):
     fidelity = Fidelity.EXACT
     pattern = op("ConvTranspose", "x")
     by_channel: bool = False
+    _interleaves: ClassVar[bool] = True
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
         deconv, image = Convolution.of(match.node), match["x"]
@@ -43,21 +47,24 @@ class LowerDeconv(Rewrite):
         if _is_basic(deconv) and Trials.at(match).accepts(image.shape, deconv.apply):
             return None
         stride = deconv.strides[0]
-        if deconv.strides[1] != stride or stride not in _STRIDES:
+        doubles = deconv.strides[1] == stride and stride in _STRIDES
+        if not (doubles or self._interleaves):
             match.decline(f"its stride is {deconv.strides}; DepthToSpace gives only 2, 4 or 8 on both axes")
         deconv = deconv.undilated()
         height, width = match.node.outputs[0].shape[2:]
         rows, row_pads = _phase_taps(deconv, 0, image.shape[2], height)
         columns, column_pads = _phase_taps(deconv, 1, image.shape[3], width)
         extended = np.pad(deconv.weights, ((0, 0), (0, 0), (0, 1), (0, 1)))  # Tap -1 reads these zeros.
+        conv = Convolution(deconv.weights, deconv.offsets, pads=pads_of(row_pads, column_pads), group=deconv.group)
+        grid = [[replace(conv, weights=extended[:, :, down][:, :, :, across]) for across in columns] for down in rows]
+        if not doubles:
+            lines = [interleaved(build, [phase.apply(build, image) for phase in row], 3) for row in grid]
+            result = interleaved(build, lines, 2)
+            return crop(build, result, [0, 0, result.shape[2] - height, result.shape[3] - width])
         order = np.arange(stride * stride).reshape(1, 1, stride, stride)
         while order.shape[2] > 1:
             order = space_to_depth(order, 2)
-        conv = Convolution(deconv.weights, deconv.offsets, pads=pads_of(row_pads, column_pads), group=deconv.group)
-        phases = [
-            replace(conv, weights=extended[:, :, rows[phase // stride]][:, :, :, columns[phase % stride]])
-            for phase in order.ravel()
-        ]
+        phases = [grid[phase // stride][phase % stride] for phase in order.ravel()]
         if conv.is_depthwise:
             result = build.concat([phase.apply(build, image) for phase in phases], 1)
         else:

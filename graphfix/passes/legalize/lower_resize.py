@@ -8,6 +8,7 @@ import numpy as np
 
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution, repeat_edges, repeat_pixels
+from graphfix.ir.lines import with_size
 from graphfix.ir.nodes import Tensor
 from graphfix.ir.pattern import Match, op
 from graphfix.ir.resizes import source_positions
@@ -32,8 +33,8 @@ class LowerResize(Rewrite):
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
         image, positions = match["x"], source_positions(match.node)
-        if positions is None or image.shape[0] != 1:
-            match.decline("it is not a nearest or linear resize of one image's height and width")
+        if positions is None:
+            match.decline("it is not a nearest or linear resize of an image's height and width")
         sizes = list(zip(image.shape[2:], positions, strict=True))
         if all(len(axis) <= size for size, axis in sizes):
             return _shrink(match, build, positions)
@@ -79,14 +80,11 @@ def _upsampling(size: int, positions: np.ndarray, *, is_nearest: bool) -> _Upsam
 
 
 def _repeat_by_copies(build: Builder, image: Tensor, down: int, across: int) -> Tensor:
-    _, channels, height, width = image.shape
-
-    def reshaped(tensor: Tensor, *size: int) -> Tensor:
-        return tensor if tuple(tensor.shape[2:]) == size else build.op("Reshape", tensor, [1, channels, *size])
-
+    height, width = image.shape[2:]
     if across > 1:
-        image = reshaped(build.concat([reshaped(image, height * width, 1)] * across, 3), height, across * width)
-    return reshaped(build.concat([image] * down, 3), down * height, across * width)
+        columns = build.concat([with_size(build, image, height * width, 1)] * across, 3)
+        image = with_size(build, columns, height, across * width)
+    return with_size(build, build.concat([image] * down, 3), down * height, across * width)
 
 
 def _shrink(match: Match, build: Builder, positions: tuple[np.ndarray, np.ndarray]) -> Tensor:

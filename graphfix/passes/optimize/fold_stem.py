@@ -7,10 +7,9 @@ from itertools import takewhile
 
 import numpy as np
 
-from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
-from graphfix.ir.nodes import Tensor, kind
-from graphfix.ir.windows import TO_NCHW, TO_NHWC
+from graphfix.ir.lines import repacked
+from graphfix.ir.nodes import kind
 from graphfix.passes.base import Context, Fidelity, Pass
 from graphfix.passes.legalize.lower_conv import LowerConv
 
@@ -41,10 +40,13 @@ class FoldStem(Pass):
             if fold is None or not is_halving or conv.group > 1 or conv.dilations != (1, 1):
                 continue
             with context.editing(node) as build:
-                old, new = node.outputs[0], _folded(conv, fold).apply(build, _with_width(build, image, width // fold))
+                old, new = (
+                    node.outputs[0],
+                    _folded(conv, fold).apply(build, repacked(build, image, image.shape[2], width // fold)),
+                )
                 while (reader := network.sole_consumer(old)) and kind(reader) in ("Relu", "Clip", "LeakyRelu"):
                     old, new = reader.outputs[0], build.like(reader, new, *reader.inputs[1:])[0]
-                network.replace(old, _with_width(build, new, width // 2))
+                network.replace(old, repacked(build, new, new.shape[2], width // 2))
         if context.rewritten:
             network.tidy()
             LowerConv().apply(context)
@@ -69,12 +71,6 @@ class FoldStemIfFaster(FoldStem):
         if not trial.rewritten or not all(map(context.is_supported, trial.network.nodes)):
             return False
         return context.cost(trial.network) < (1 - _LEAST_SAVING) * context.cost(stem)
-
-
-def _with_width(build: Builder, image: Tensor, width: int) -> Tensor:
-    pixels = build.op("Transpose", image, perm=TO_NHWC)
-    shape = [1, image.shape[2], width, image.shape[1] * image.shape[3] // width]
-    return build.op("Transpose", build.op("Reshape", pixels, shape), perm=TO_NCHW)
 
 
 def _folded(conv: Convolution, fold: int) -> Convolution:

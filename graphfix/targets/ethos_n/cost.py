@@ -77,8 +77,8 @@ class _Estimate:
             self._add(each.owner, *self._time(each))
 
     def _add(self, node: Node, cycles: float, traffic: float) -> None:
-        before = self.costs[node.name]
-        self.costs[node.name] = Cost(before.cycles + round(cycles), before.dram_bytes + round(traffic))
+        before, runs = self.costs[node.name], node.outputs[0].shape[0]
+        self.costs[node.name] = Cost(before.cycles + runs * round(cycles), before.dram_bytes + runs * round(traffic))
 
     def _bytes_of(self, tensor: Tensor) -> Tensor:
         return self._stored.get(tensor.name, tensor)
@@ -204,7 +204,7 @@ class _Estimate:
         if tensor.name not in self._in_dram:
             return 0
         is_nhwc = not tensor.inputs or not tensor.outputs or tensor.inputs[0].op == "Reshape"
-        return math.prod(tensor.shape) if is_nhwc else _bricks(tensor)
+        return math.prod(tensor.shape[1:]) if is_nhwc else _bricks(tensor)
 
 
 def _like(tensor: Tensor, node: Node) -> Tensor:

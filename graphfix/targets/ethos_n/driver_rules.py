@@ -215,7 +215,8 @@ def operator_rule(variant: Variant, forms: Collection[str] = ()) -> Rule:
 
 def driver_rules(variant: Variant, *, spreads_gates: bool = False) -> list[Rule]:
     return [
-        _rule("EN102", "batch-size", (), one_image, None, "The NPU takes one image at a time."),
+        _rule("EN102", "batch-size", (), one_image, "unroll-batch",
+              "The NPU takes one image at a time. A stage runs once for each, so it cannot mix them."),
         _rule("EN103", "too-many-channels", (), partial(_depth, variant), None,
               "An 8x8 patch of every channel must fit the SRAM."),
         _rule("EN201", "conv-groups", _CONVOLUTIONS, dense_or_depthwise, "lower-groups",

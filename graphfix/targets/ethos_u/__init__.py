@@ -24,7 +24,7 @@ def ethos_u(name: str, options: Options) -> Target:
         name=name,
         description=f"Arm {name.title()}, {macs} MACs a cycle",
         rules=rules(is_u85=name == "ethos-u85"),
-        prepare=[*common.to_plain_float(), *common.to_feature_maps()],
+        prepare=common.for_an_npu(options),
         passes=_passes(options),
         backend=VelaBackend.for_part(name, macs, options.system_config, options.memory_mode),
         ignored_options=common.ETHOS_N_OPTIONS,
@@ -34,8 +34,11 @@ def ethos_u(name: str, options: Options) -> Target:
 def _passes(options: Options) -> list[Pass]:
     return [
         *common.attention(options),
+        passes.LowerConstants(),
+        passes.LowerLinear(),
         passes.UnalignCorners(),
         passes.TraceMovement(),
+        passes.LowerMovement(),
         passes.FoldPad(),
         *common.compression(options, _CHANNEL_MULTIPLE),
         # These two first, since they mend most spellings of hard-swish exactly.
@@ -47,6 +50,7 @@ def _passes(options: Options) -> list[Pass]:
         passes.EqualizeChannels(),
         passes.LowerResize(),
         passes.ResizeToDeconv("keep", keep_supported=True),
+        passes.LowerLinear(leftovers=True),
         passes.UnpadMaxPool(),
         passes.UnpadDeconv(),
         passes.LowerGroups(),

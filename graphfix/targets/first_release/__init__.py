@@ -8,21 +8,38 @@ from __future__ import annotations
 
 import math
 from collections.abc import Sequence
+from copy import copy
 from dataclasses import replace
 from functools import partial
 
+from graphfix import passes
 from graphfix.backends.ethos_n import TVM_FORMS
 from graphfix.backends.tflite.backend import TfliteBackend
 from graphfix.backends.vela import VelaBackend
 from graphfix.config.options import Options
 from graphfix.config.toolchain import ToolchainProfile
-from graphfix.passes import AttentionToConv, EqualizeChannels, FoldResidual, SiluToLeakyRelu
+from graphfix.ir.nodes import Node
+from graphfix.ir.resizes import sampling
 from graphfix.passes.base import Context, Pass
 from graphfix.passes.optimize.fold_stem import FoldStemIfFaster
 from graphfix.targets import base_target
-from graphfix.targets.base import Target
+from graphfix.targets.base import Rule, Target, Violation
 from graphfix.targets.ethos_n.cost import Overheads, estimate
 from graphfix.targets.first_release.equalize_channels import FirstEqualization
+
+_LATER_PASSES = (
+    *(FoldStemIfFaster, passes.FoldResidual, passes.LiftToImages, passes.UnrollBatch, passes.SpellOut),
+    *(passes.LowerConstants, passes.LowerLinear, passes.LowerMovement),
+)
+_LATER_METHODS: dict[type, dict[str, object]] = {
+    passes.AttentionToConv: {"_least_predictable": -math.inf},
+    passes.SiluToLeakyRelu: {"_by_effect": False},
+    passes.DenseToConv: {"_knows_layouts": False},
+    passes.LowerConv: {"_shares_shifts": False},
+    passes.LowerDeconv: {"_interleaves": False},
+    passes.UnalignCorners: {"_spares_inputs": False},
+}
+"""The class variables that switch them off."""
 
 
 def as_first_released(target: Target) -> Target:
@@ -30,9 +47,7 @@ def as_first_released(target: Target) -> Target:
 
     def as_then(steps: Sequence[Pass]) -> list[Pass]:
         return [
-            _WithLimits(_earlier_form(step), limits, timed)
-            for step in steps
-            if not isinstance(step, FoldStemIfFaster | FoldResidual)
+            _WithLimits(_earlier_form(step), limits, timed) for step in steps if not isinstance(step, _LATER_PASSES)
         ]
 
     backend = target.backend
@@ -44,23 +59,31 @@ def as_first_released(target: Target) -> Target:
     if isinstance(target.cost_model, partial) and target.cost_model.func is estimate:  # Separable layers go by it.
         overheads = Overheads(for_work=0, for_dram=0, for_any_pass=1600, deconv_factor=3)
         timed = replace(target, cost_model=partial(target.cost_model, overheads=overheads))
-    return replace(target, prepare=as_then(target.prepare), passes=as_then(target.passes), backend=backend, clock=None)
+    prepare, rules = list(target.prepare), [_as_it_was(rule) for rule in target.rules]
+    if target.name == "jetson-tx2":
+        prepare = [each for s in prepare for each in ([passes.UnalignCorners()] * (s.name == "lower-resize") + [s])]
+    earlier = replace(target, prepare=as_then(prepare), passes=as_then(target.passes), rules=rules, backend=backend)
+    return replace(earlier, clock=None, keeps_tail_exact=False)
+
+
+def _as_it_was(rule: Rule) -> Rule:
+    def one_image(node: Node) -> Violation | None:
+        return rule.check(node) or (Violation("a batch", "one image") if node.outputs[0].shape[0] > 1 else None)
+
+    def asymmetric(node: Node) -> Violation | None:
+        return rule.check(node) or (
+            None if sampling(node) == "asymmetric" else Violation("its coordinates", "asymmetric")
+        )
+
+    return replace(rule, check={"EN102": one_image, "EU102": one_image, "TR302": asymmetric}.get(rule.code, rule.check))
 
 
 def _earlier_form(step: Pass) -> Pass:
-    if type(step) is AttentionToConv:
-        return _AlwaysByObjects(step.mode, step.sites)
-    if type(step) is SiluToLeakyRelu:
-        return _FitAlone(step.mode, step.sites)
-    return FirstEqualization() if type(step) is EqualizeChannels else step
-
-
-class _FitAlone(SiluToLeakyRelu):
-    _by_effect = False
-
-
-class _AlwaysByObjects(AttentionToConv):
-    _least_predictable = -math.inf
+    if type(step) is passes.EqualizeChannels:
+        return FirstEqualization()
+    step = copy(step)
+    vars(step).update(_LATER_METHODS.get(type(step), {}))
+    return step
 
 
 class _WithLimits(Pass):

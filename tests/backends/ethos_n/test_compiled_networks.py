@@ -7,6 +7,7 @@ from support import tempting_nets
 from support.arm import RELEASES, releases_for
 from support.builds import build
 from support.direct_forms import FILLINGS, direct_net
+from support.exported_forms import FORMS, around
 from support.moving_nets import moving_net
 from support.mutations import lost_mutations
 from support.random_nets import options_for, random_net
@@ -32,6 +33,14 @@ def test_random_net_reads_back(make, seed, driver_for, tmp_path):
     for graph in build(make(seed), tmp_path, **options).graphs():
         for driver in drivers:
             driver.read_back(graph)
+
+
+@pytest.mark.parametrize("variant", range(2))
+@pytest.mark.parametrize("name", FORMS)
+def test_exported_form_reads_back(name, variant, driver_for, tmp_path):
+    (graph,) = build(around(FORMS[name], variant), tmp_path).graphs()
+    for release in RELEASES:
+        driver_for(release).read_back(graph)
 
 
 @pytest.mark.parametrize("options", [{}, {"symmetric": True}, {"activation_bits": 4, "weight_bits": 4}], ids=str)

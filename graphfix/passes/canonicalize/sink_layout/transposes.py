@@ -62,6 +62,9 @@ def _is_layout_free(node: Node) -> bool:
         names_axes = "axes" in node.attrs or (node.op == "Pad" and len(node.inputs) > 3)
         if names_axes or not has_constant_parameters(node):
             return False
+        blends = node.op == "Resize" and node.attrs.get("mode", "nearest") != "nearest"
+        if blends and node.inputs[0].shape[-1] != node.outputs[0].shape[-1]:  # No runtime blends channels.
+            return False
     return kind(node) in LAYOUT_FREE and len(node.outputs[0].shape or ()) == 4
 
 
