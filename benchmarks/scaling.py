@@ -1,6 +1,6 @@
 """Builds a model of 500 nodes and one of 5,000, and compares their CPU time and memory.
 
-    python benchmarks/scaling.py [--nodes 500 5000] [--kind plain|islands]
+    python benchmarks/scaling.py [--nodes 500 5000] [--kind plain|chain|islands]
 
 Tensors are tiny, so that the work on the graph is what counts. Each build has a process of its own, in which a
 small build has already paid for the imports. Memory is the growth of the peak resident size over that.
@@ -42,7 +42,11 @@ def island_block(net, x):
     return net.Sin(net.Relu(conv(net, net.Relu(conv(net, x, CHANNELS, CHANNELS, 3)), CHANNELS, CHANNELS, 3)))
 
 
-BLOCKS = {"plain": plain_block, "islands": island_block}
+def chain_block(net, x):
+    return net.Relu(conv(net, x, CHANNELS, CHANNELS))
+
+
+BLOCKS = {"plain": plain_block, "chain": chain_block, "islands": island_block}
 
 
 def model_of(kind, nodes):

@@ -13,6 +13,7 @@ from onnx import helper
 
 from graphfix.data.inputs import Feeds, InputSpec
 from graphfix.errors import GraphfixError
+from graphfix.ir.chunks import in_chunks
 from graphfix.ir.convert import to_onnx
 from graphfix.ir.cores import chosen_jobs, core_count
 from graphfix.ir.files import ModelSource, load
@@ -40,6 +41,9 @@ class Session:
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
         declared = [value.name for value in model.graph.output]
         self.output_names = list(dict.fromkeys([*declared, *extra_outputs]))
+        self._chunks = [Session(each, reuses_memory=reuses_memory) for each in in_chunks(model, self.output_names)]
+        if self._chunks:
+            return
         # Protobuf appends repeated fields on parsing, which adds the outputs without copying the model.
         extra = onnx.ModelProto()
         extra.graph.output.extend(onnx.ValueInfoProto(name=name) for name in self.output_names[len(declared) :])
@@ -64,6 +68,11 @@ class Session:
             raise GraphfixError(f"onnxruntime cannot load the model: {_first_line(error)}") from error
 
     def run(self, feeds: Mapping[str, np.ndarray]) -> Feeds:
+        if self._chunks:
+            values = dict(feeds) | checked_feeds(self.inputs, feeds)
+            for chunk in self._chunks:
+                values |= chunk.run(values)
+            return {name: values[name] for name in self.output_names}
         try:
             sequences = {name: feeds[name] for name in self._sequences}
             results = self._session.run(self.output_names, checked_feeds(self.inputs, feeds) | sequences)
