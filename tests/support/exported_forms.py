@@ -126,7 +126,9 @@ def odd_deconv(net, x, c, h, w):
     strides, kernel = pick(
         net, ([3, 3], [5, 5]), ([3, 3], [3, 3]), ([1, 2], [3, 4]), ([3, 1], [2, 3]), ([2, 5], [2, 5])
     )
-    y = conv_nd(net, x, c, kernel, "ConvTranspose", pick(net, 1, c), strides=strides, pads=[pick(net, 0, 1)] * 4)
+    y = conv_nd(
+        net, x, c, kernel, "ConvTranspose", pick(net, 1, c), strides=strides, pads=[pick(net, 0, min(h, w, 2) - 1)] * 4
+    )
     return net.Relu(y) if 3 < min(h, w) <= max(h, w) <= 16 else None
 
 
