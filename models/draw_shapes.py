@@ -54,18 +54,23 @@ def _yolo_line(box: Box) -> str:
     return " ".join([str(kind), *(f"{number / SIZE:.5f}" for number in numbers)]) + "\n"
 
 
-def write_folders(root: Path) -> None:
-    for folder in ("calib", "val/images", "val/labels"):
+def write_labelled(root: Path, count: int, seed: int) -> None:
+    for folder in ("images", "labels"):
         (root / folder).mkdir(parents=True, exist_ok=True)
+    rng = np.random.default_rng(seed)
+    for index in range(count):
+        image, boxes = draw_scene(rng)
+        image.save(root / f"images/{index:02}.jpg", quality=85, optimize=True)
+        (root / f"labels/{index:02}.txt").write_text("".join(map(_yolo_line, boxes)))
+    (root / "names.txt").write_text("\n".join(NAMES) + "\n")
+
+
+def write_folders(root: Path) -> None:
+    (root / "calib").mkdir(parents=True, exist_ok=True)
     rng = np.random.default_rng(CALIB_SEED)
     for index in range(48):
         draw_scene(rng)[0].save(root / f"calib/{index:02}.jpg", quality=85, optimize=True)
-    rng = np.random.default_rng(VAL_SEED)
-    for index in range(40):
-        image, boxes = draw_scene(rng)
-        image.save(root / f"val/images/{index:02}.jpg", quality=85, optimize=True)
-        (root / f"val/labels/{index:02}.txt").write_text("".join(map(_yolo_line, boxes)))
-    (root / "val/names.txt").write_text("\n".join(NAMES) + "\n")
+    write_labelled(root / "val", 40, VAL_SEED)
 
 
 if __name__ == "__main__":

@@ -152,6 +152,7 @@ def add_build_flags(parser: argparse.ArgumentParser) -> None:
 def add_accuracy_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("accuracy")
     _add(group, "recover", "train on the calibration data for a time such as 30m, or so many steps", metavar="DURATION")
+    group.add_argument("--labels", metavar="PATH", help="with --recover, also train on this label file or folder")
     _add(group, "max_drop", "fail if the build loses more than this", type=float, metavar="POINTS")
     _add(group, "optimize", "search for the fastest network within --max-drop")
     group.add_argument("--data", metavar="PATH", help="score the build on this label file or folder")

@@ -61,6 +61,7 @@ def run(args: argparse.Namespace) -> int:
             options,
             calib=args.calib,
             data=args.data,
+            labels=args.labels,
             scoring=eval_command.options_from(args),
             progress=partial(_show, progress),
         )

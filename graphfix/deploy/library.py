@@ -9,7 +9,6 @@ import numpy as np
 
 from graphfix.data.inputs import Feeds
 from graphfix.deploy import compiled, model_file
-from graphfix.deploy.decoding import DECODERS, Tables, add_decoder
 from graphfix.deploy.definition import NONE, ClassName, Code, Compiled, Definition, Detector, Image, NamedValue, Stage
 from graphfix.deploy.desktop import desktop_layers
 from graphfix.deploy.formulas import NotByAnchor
@@ -26,6 +25,7 @@ from graphfix.evaluate.decoders import BUILT_IN
 from graphfix.evaluate.labels.names import names_in_metadata, read_names
 from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictor import Predictor
+from graphfix.evaluate.tables import DECODERS, Tables, add_decoder
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Tensor
 

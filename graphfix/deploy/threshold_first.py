@@ -8,10 +8,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphfix.deploy.c_source import float_literal
-from graphfix.deploy.decoding import Tables
 from graphfix.deploy.definition import NULL, AnchorGroup, Code, Lookup
 from graphfix.deploy.formulas import ANY_PIXEL, OPERATIONS, Formula, NotByAnchor, Tracer, split
 from graphfix.deploy.model_file import Arrays
+from graphfix.evaluate.tables import Tables
 from graphfix.ir.nodes import Tensor
 from graphfix.ir.quant_params import INT8_MAX, INT8_MIN
 

@@ -34,7 +34,7 @@ _FIELDS_OF_VERSION_1: dict[type, str] = {
 }
 
 
-def checkpoint_path(output: Path, source: Source, options: Options) -> Path:
+def checkpoint_path(output: Path, source: Source, options: Options, labels: str | None = None) -> Path:
     """Only the options that are set count, so that a new one leaves the name as it was.
 
     A release that changes a default must also look under the name that the old default gives.
@@ -42,6 +42,8 @@ def checkpoint_path(output: Path, source: Source, options: Options) -> Path:
     chosen = {name: value for name, value in _set_fields(options).items() if name not in NO_EFFECT_ON_TRAINING}
     if not options.has_budget:  # They then change only the report.
         chosen = {name: value for name, value in chosen.items() if name not in ("clock", "board_times")}
+    if labels is not None:
+        chosen["labels"] = labels
     if options.optimize != "none":
         chosen["search"] = [options.optimize, options.max_drop]
     text = json.dumps([chosen, len(source.samples.fit)], sort_keys=True, default=_plain)

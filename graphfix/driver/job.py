@@ -11,6 +11,7 @@ from graphfix.driver.accuracy import AccuracyCheck
 from graphfix.driver.draft import Progress
 from graphfix.driver.source import Source
 from graphfix.evaluate.options import EvalOptions
+from graphfix.train.labelled import Labelled
 
 
 @dataclass(frozen=True)
@@ -25,3 +26,4 @@ class Job:
     progress: Progress
     problems: list[Problem]
     """With the calibration data."""
+    labelled: Labelled | None = None

@@ -24,6 +24,7 @@ from graphfix.driver.recovery import Recoverer, recovering
 from graphfix.driver.search.budget import BudgetSearch, OverBudget
 from graphfix.driver.search.speed import searched_plans
 from graphfix.driver.source import Source
+from graphfix.driver.training_labels import read_labels
 from graphfix.driver.verdict import judge
 from graphfix.errors import GraphfixError, TooMuchLost
 from graphfix.evaluate.options import EvalOptions
@@ -43,6 +44,7 @@ def compile(
     *,
     calib: str | os.PathLike[str] | None = None,
     data: str | os.PathLike[str] | None = None,
+    labels: str | os.PathLike[str] | None = None,
     scoring: EvalOptions | None = None,
     progress: Progress = lambda label, done: None,
 ) -> Report:
@@ -54,18 +56,27 @@ def compile(
         raise GraphfixError(f"{needs} a cost model, and the target {target} has none")
     if options.recover is not None:
         require_torch("--recover")
+    elif labels is not None:
+        raise GraphfixError(
+            "--labels are for training, so they need --recover; to score a build on labels, give --data"
+        )
     tools = Toolchain(
         options.tvmc, options.tvmc_timeout, options.host, options.driver, os.fspath(options.sdk or "") or None
     )
     target.backend.check(steps.scheme_of(options), tools)
-    inputs = [Path(path) for path in (source, calib, data) if isinstance(path, str | os.PathLike)]
+    inputs = [Path(path) for path in (source, calib, data, labels) if isinstance(path, str | os.PathLike)]
     check_destination(Path(output), inputs)
     with using_jobs(options.jobs):
         progress("reading the model", 0.0)
         model = Source(source, options, calib, scoring)
         accuracy = AccuracyCheck(model, options, None if data is None else Path(data), scoring)
+        labelled = None
+        if labels is not None:
+            labelled = read_labels(
+                Path(labels), None if data is None else Path(data), model, options.preprocess, scoring
+            )
         problems = _check_data(model, options, scoring, progress)
-        job = Job(model, Path(output), inputs, tools, accuracy, scoring, progress, problems)
+        job = Job(model, Path(output), inputs, tools, accuracy, scoring, progress, problems, labelled)
         if options.recover is None:
             return _first_within_max_drop(job, options, None)
         return recovering(job, options, lambda recoverer: _first_within_max_drop(job, options, recoverer))

@@ -17,6 +17,7 @@ from graphfix.driver.job import Job
 from graphfix.driver.verification import Verifier
 from graphfix.ir.network import Network, assemble
 from graphfix.partition.rewriting import into_stages
+from graphfix.passes import AttentionToConv
 from graphfix.quantize.stage import IntegerStage
 from graphfix.report.model import Report, Search
 from graphfix.targets.base import Target
@@ -48,7 +49,7 @@ class Recoverer:
         from graphfix.train.checkpoint import Checkpoint, damaged
 
         self._job, self._workers = job, workers
-        self._paths = [checkpoint_path(job.output, job.source, options)]
+        self._paths = [checkpoint_path(job.output, job.source, options, job.labelled.digest if job.labelled else None)]
         self._checkpoint = Checkpoint.read(self._paths[0], workers)
         self._stored = None
         if self._checkpoint is not None:
@@ -68,7 +69,7 @@ class Recoverer:
         from graphfix.train.checkpoint import Checkpoint
 
         job, source = self._job, self._job.source
-        if options.toolchain is None:  # Version 1 knew only upstream TVM.
+        if options.toolchain is None and job.labelled is None:  # Version 1 knew only upstream TVM, and no labels.
             self._paths.append(version_1_path(job.output, source, options))
         if self._stored is not None:
             verifier = Verifier(source, source.samples.check)
@@ -89,8 +90,18 @@ class Recoverer:
         assert options.recover is not None
         # Training tells a detector's outputs by its head, so that is always a stage of its own.
         staged = draft.staged if draft.integer else into_stages(draft.staged, draft.target, whole_head=True)
+        coarse = [
+            site for step in draft.verifier.passes if step.name == AttentionToConv.name for site in step.rewritten
+        ]
         task = Task(
-            source.network(), staged.stages, draft.integer, source.samples, options.seed, options.changes_layers
+            source.network(),
+            staged.stages,
+            draft.integer,
+            source.samples,
+            options.seed,
+            options.changes_layers,
+            coarse,
+            self._job.labelled,
         )
         network = stored_draft.to_bytes(draft)
         trained, recovery = distil(

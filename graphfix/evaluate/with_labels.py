@@ -27,7 +27,7 @@ def score_with_labels(
     """The metrics, how many images they cover, and notes."""
     if len(predictor.runner.inputs) > 1:
         raise GraphfixError("A model with several inputs cannot be fed from labelled images. Use a .npz file.")
-    numbers, notes = _class_numbers(predictor, dataset, options)
+    numbers, notes = class_numbers_of(predictor, dataset, options)
     tally = tally_for(predictor.blank_prediction, dataset.joint_names)
     skipped = []
     for example in examples:
@@ -56,7 +56,7 @@ def score_with_labels(
     return metrics, len(examples) - len(skipped), [*dataset.notes, *notes, *skipped]
 
 
-def _class_numbers(
+def class_numbers_of(
     predictor: Predictor, dataset: Dataset, options: EvalOptions
 ) -> tuple[Mapping[ClassKey, int], Sequence[str]]:
     blank = predictor.blank_prediction

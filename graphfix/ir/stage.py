@@ -11,7 +11,7 @@ from graphfix.ir.nodes import CONVOLUTIONS, Node, constant, kind, variables
 from graphfix.ir.windows import explicit_pads
 
 Device = Literal["npu", "cpu"]
-_IMAGE_BY_IMAGE = (
+IMAGE_BY_IMAGE = (
     *(*CONVOLUTIONS, "MaxPool", "AveragePool", "GlobalAveragePool", "GlobalMaxPool", "BatchNormalization", "Resize"),
     *("Concat", "Split", "Reshape", "Transpose", "DepthToSpace", "Identity"),
 )
@@ -35,7 +35,7 @@ def treats_images_apart(node: Node) -> bool:
         return False
     if node.op in ELEMENTWISE:
         return all(values.shape[:-3] in ((), (1,)) for values in map(constant, node.inputs) if values is not None)
-    return kind(node) in _IMAGE_BY_IMAGE or (
+    return kind(node) in IMAGE_BY_IMAGE or (
         kind(node) == "Pad" and (s := explicit_pads(node)) is not None and not s[:, 0].any()
     )
 

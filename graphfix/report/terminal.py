@@ -39,7 +39,7 @@ def summary(report: Report, folder: str) -> RenderableType:
         "Assuming": [report.frame.assumptions] if report.frame else [],
         "Size": [report.size.describe()] if report.size and _has_shrunk(report.size) else [],
         "Search": [each.describe() for each in (report.search, report.frontier) if each],
-        "Recovery": [report.recovery.describe()] if report.recovery else [],
+        "Recovery": [report.recovery.describe(), *report.recovery.outlook()] if report.recovery else [],
         "Agreement": [_agreement(report)],
         "Verdict": [report.verdict.text] if report.verdict else [],
         "Accuracy": [report.accuracy.describe()] if report.accuracy else [],

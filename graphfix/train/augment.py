@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import threading
 from collections.abc import Sequence
 
 import numpy as np
@@ -11,8 +10,10 @@ import torch
 from torch.nn import functional
 
 from graphfix.data.inputs import Feeds, InputSpec
+from graphfix.train.module import Values
 
-_CACHE_BYTES = 3 * 2**29
+_POOL = 24
+"""Mosaics draw from so many samples before their own, which are all that stays in memory."""
 _STRETCH = 0.12
 _MOSAIC_SHARE = 0.7
 
@@ -23,43 +24,45 @@ class Augmenter:
     With `mosaics`, most inputs are four pictures, which shows a detector more objects for the same work.
     """
 
-    def __init__(self, samples: Sequence[Feeds], *, mosaics: bool) -> None:
-        first = samples[0]
-        specs = [InputSpec(name, array.shape, array.dtype.name) for name, array in first.items()]
+    def __init__(self, samples: Sequence[Feeds], device: torch.device, *, mosaics: bool) -> None:
+        specs = [InputSpec(name, array.shape, array.dtype.name) for name, array in samples[0].items()]
         images = [spec for spec in specs if spec.layout]
         self._image = images[0] if len(images) == 1 else None  # Several images may have to stay aligned.
-        self._count, self._mosaics = len(samples), mosaics
-        size = sum(array.nbytes for array in first.values())
-        self._cached, self._lock = functools.lru_cache(_CACHE_BYTES // size)(samples.__getitem__), threading.Lock()
+        self._samples, self._device, self._mosaics = samples, device, mosaics
+        self._sample = functools.lru_cache(2 * _POOL)(self._read)
 
-    def draw(self, rng: np.random.Generator) -> Feeds:
-        feeds = self._pick(rng)
+    def draw(self, number: int, seed: int = 0) -> Values:
+        """The input of this number. They go through all samples in turn, so that none is left out."""
+        rng, (feeds, _) = np.random.default_rng([seed, number]), self._sample(number % len(self._samples))
         if self._image is None:
             return feeds
         name, (width, height) = self._image.name, self._image.size
         if self._mosaics and min(height, width) > 3 and rng.random() < _MOSAIC_SHARE:
             top, left = (max(round(side * rng.uniform(0.3, 0.7)), 1) for side in (height, width))
+            picks = iter(number - np.r_[0, rng.integers(_POOL, size=3)])
             rows = [
-                torch.cat([self._tile(rng, rows, columns) for columns in (left, width - left)], 3)
+                torch.cat([self._tile(next(picks), rng, rows, columns) for columns in (left, width - left)], 3)
                 for rows in (top, height - top)
             ]
             image = torch.cat(rows, 2)
         else:
             image = _view(self._pixels(feeds), rng, height, width, rng.uniform(0.85, 1.35))
-        array = (image.permute(0, 2, 3, 1) if self._image.layout == "NHWC" else image).numpy()
-        return feeds | {name: np.ascontiguousarray(array, feeds[name].dtype)}
+        image = image.permute(0, 2, 3, 1) if self._image.layout == "NHWC" else image
+        return feeds | {name: image.to(feeds[name].dtype).contiguous()}
 
-    def _pick(self, rng: np.random.Generator) -> Feeds:
-        with self._lock:
-            return self._cached(int(rng.integers(self._count)))
+    def _read(self, index: int) -> tuple[Values, torch.Tensor | None]:
+        """And its picture with no borders, if mosaics need that."""
+        feeds = {name: torch.tensor(array, device=self._device) for name, array in self._samples[index].items()}
+        return feeds, _without_borders(self._pixels(feeds)) if self._mosaics and self._image else None
 
-    def _pixels(self, feeds: Feeds) -> torch.Tensor:
+    def _pixels(self, feeds: Values) -> torch.Tensor:
         assert self._image is not None
-        image = torch.from_numpy(feeds[self._image.name].astype(np.float32))
+        image = feeds[self._image.name].float()
         return image.permute(0, 3, 1, 2) if self._image.layout == "NHWC" else image
 
-    def _tile(self, rng: np.random.Generator, height: int, width: int) -> torch.Tensor:
-        picture = _without_borders(self._pixels(self._pick(rng)))
+    def _tile(self, number: int, rng: np.random.Generator, height: int, width: int) -> torch.Tensor:
+        picture = self._sample(int(number) % len(self._samples))[1]
+        assert picture is not None
         fills = max(height / picture.shape[2], width / picture.shape[3])
         return _view(picture, rng, height, width, fills * 2 ** rng.uniform(0, 0.9))
 
@@ -79,5 +82,5 @@ def _view(image: torch.Tensor, rng: np.random.Generator, height: int, width: int
     low, high = image.min(), image.max()
     image = functional.interpolate(image, (height, width), mode="bilinear", antialias=zoom < 0.7)
     tint = rng.uniform(0.8, 1.2) * rng.uniform(0.95, 1.05, (image.shape[1], 1, 1))
-    image = image.sub_(low).mul_(image.new_tensor(tint)).add_(low).clamp_(max=high)
+    image = (image - low).mul_(image.new_tensor(tint)).add_(low).clamp_(max=high)
     return image.flip(3) if rng.random() < 0.5 else image

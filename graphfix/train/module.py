@@ -12,8 +12,10 @@ import torch
 from graphfix.errors import GraphfixError
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
+from graphfix.ir.elementwise import ELEMENTWISE
 from graphfix.ir.network import Network, assemble
-from graphfix.ir.nodes import MATRIX_PRODUCTS, Node, kind, optional_input, variables
+from graphfix.ir.nodes import MATRIX_PRODUCTS, Node, is_feature_map, kind, optional_input, variables
+from graphfix.ir.stage import IMAGE_BY_IMAGE, treats_images_apart
 from graphfix.train.operators import Operator, operator_for
 
 Values = dict[str, torch.Tensor]
@@ -43,6 +45,7 @@ class GraphModule(torch.nn.Module):
         self.operators: dict[str, Operator] = {}
         self._attributes: dict[str, str] = {}
         self._last_reader = {tensor.name: node.name for node in network.nodes for tensor in variables(node)}
+        self._treats_images_apart = bool(network.inputs) and all(map(_takes_any_batch, network.nodes))
         for index, node in enumerate(network.nodes):
             operator = operator_for(node)
             if operator is None:
@@ -74,9 +77,13 @@ class GraphModule(torch.nn.Module):
 
     def evaluate(self, inputs: Mapping[str, torch.Tensor], keep: Collection[str] = ()) -> Values:
         """The outputs, and any inner tensors named in `keep`, for inputs of just the network's shapes."""
-        values = {name: self.constant(name) for name in self._attributes} | dict(inputs)
-        wanted = {*keep, *(tensor.name for tensor in self.network.outputs)}
-        for node in self.network.nodes:
+        return self.evaluate_part(self.network.nodes, inputs, {*keep, *(t.name for t in self.network.outputs)})
+
+    def evaluate_part(
+        self, nodes: Sequence[Node], inputs: Mapping[str, torch.Tensor], wanted: Collection[str]
+    ) -> Values:
+        values, wanted = {name: self.constant(name) for name in self._attributes} | dict(inputs), set(wanted)
+        for node in nodes:
             results = self.operators[node.name](*(values.get(tensor.name) for tensor in node.inputs))
             results = results if isinstance(results, tuple) else (results,)
             values.update(zip((tensor.name for tensor in node.outputs), results, strict=True))
@@ -84,6 +91,18 @@ class GraphModule(torch.nn.Module):
                 if self._last_reader.get(name) == node.name:
                     del values[name]
         return {name: values[name] for name in wanted & values.keys()}
+
+    def evaluate_batch(self, inputs: Mapping[str, torch.Tensor], keep: Collection[str] = ()) -> Values:
+        """As `evaluate`, with one more axis, first, for the samples."""
+        own = {tensor.name: inputs[tensor.name] for tensor in self.network.inputs}
+        count = len(next(iter(inputs.values())))
+        if self._treats_images_apart:
+            images = {name: x.flatten(0, 1).contiguous(memory_format=torch.channels_last) for name, x in own.items()}
+            return {name: x.unflatten(0, (count, -1)) for name, x in self.evaluate(images, keep).items()}
+        if count == 1 or not own:
+            results = self.evaluate({name: x[0] for name, x in own.items()}, keep)
+            return {name: x.expand(count, *x.shape) for name, x in results.items()}
+        return torch.vmap(lambda sample: self.evaluate(sample, keep))(own)
 
     def forward(self, *inputs: torch.Tensor) -> torch.Tensor | tuple[torch.Tensor, ...]:
         declared = self.network.inputs
@@ -115,6 +134,13 @@ class GraphModule(torch.nn.Module):
                     raise GraphfixError(f"parameter {self._attributes[tensor.name]} holds NaN or infinity")
                 tensor.values = values.detach().cpu().float().numpy().copy()
         return network
+
+
+def _takes_any_batch(node: Node) -> bool:
+    tensors = [*variables(node), *node.outputs]
+    if not all(map(is_feature_map, tensors)) or kind(node) not in (*IMAGE_BY_IMAGE, *ELEMENTWISE):
+        return False
+    return treats_images_apart(node) and (node.op != "Transpose" or node.attrs.get("perm", [1])[0] == 0)
 
 
 def has_weights(node: Node) -> bool:

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Collection, Sequence
+from functools import cache
 
 import numpy as np
 import torch
@@ -10,37 +11,52 @@ from torch.nn import functional
 
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
-from graphfix.ir.convert import to_onnx
-from graphfix.ir.network import Network, upstream
+from graphfix.ir.network import Network
 from graphfix.ir.nodes import static_shape
-from graphfix.ir.runtime import Session, pixel_sample
+from graphfix.ir.runtime import pixel_sample
 from graphfix.ir.scores import are_scores, computes_scores
-from graphfix.ir.windows import pair
+from graphfix.ir.windows import Pair, pair
+from graphfix.train.blocks import blocks_around
 from graphfix.train.detections import DetectionTable, divergence
 from graphfix.train.features import Feature, candidates
 from graphfix.train.module import Values, has_weights
 from graphfix.train.stages import FloatStage
 from graphfix.train.student import Student
+from graphfix.train.teacher import Teacher, as_batch
 
 _NUDGE = 0.1
 _PIXELS = 1024
 _DIMMEST = 0.05
+_BESIDE_LABELS = 0.1
 _LEAST_HEAT = 0.01
 """So that the faint detections of an empty image are not blown up."""
+
+Term = Callable[[Values, Values], torch.Tensor]
+"""From the student's outputs and the source's."""
+Lesson = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
+"""A block's inputs, its targets, and how much each pixel counts."""
 
 
 class Objective:
     """Each term is divided by its size before training, so none outweighs the others by its units."""
 
-    def __init__(self, source: Network, student: Student, samples: Sequence[Feeds]) -> None:
+    def __init__(
+        self, source: Network, student: Student, samples: Sequence[Feeds], coarse: Collection[str] = ()
+    ) -> None:
+        """`coarse` are the source nodes whose replacements need a block of their own trained."""
         self._student = student
         self.outputs = _shared_outputs(source, student)
         if not self.outputs:
             raise GraphfixError("--recover has nothing to train: no output depends on a convolution on the NPU")
         self.features = _matched_features(source, student, samples, self.outputs)
         self.names = [*self.outputs, *(feature.own for feature in self.features)]
-        self._teacher = _teacher(source, [*self.outputs, *(feature.theirs for feature in self.features)])
-        seen = [{name: targets[name].copy() for name in self.outputs} for targets in map(self._teacher.run, samples)]
+        self.blocks = blocks_around(coarse, student.trained, self.features)
+        self.names += [block.source for block in self.blocks]
+        self._teacher = Teacher(source, [*self.outputs, *(feature.theirs for feature in self.features)], student.device)
+        seen = [
+            {name: targets[name].cpu().numpy().copy() for name in self.outputs}
+            for targets in map(self.targets, samples)
+        ]
         ends_in_scores = any(map(computes_scores, student.modules[-1].network.nodes))
         stacks = {name: np.stack([each[name] for each in seen]) for name in self.outputs}
         recognise = DetectionTable.recognise if ends_in_scores else DetectionTable.recognise_logits
@@ -49,30 +65,52 @@ class Objective:
         self._probabilities = {n for n, x in stacks.items() if ends_in_scores and are_scores(x)}
         self._magnitudes = {n for n, x in stacks.items() if not ends_in_scores and _is_map_of_magnitudes(x)}
         self._units = self._row_units(samples[0])
-        sizes = [self._all_terms(feeds).detach() for feeds in samples]
-        self._sizes = torch.stack(sizes).mean(0).clamp(min=1e-12)
+        sizes = [self._all_terms(as_batch([feeds], student.device))[0].detach() for feeds in samples]
+        self._sizes = torch.cat(sizes).mean(0).clamp(min=1e-12)
 
     def targets(self, feeds: Feeds) -> Values:
-        return {
-            name: torch.from_numpy(array).to(self._student.device) for name, array in self._teacher.run(feeds).items()
-        }
+        return _sample(self._teacher.run(as_batch([feeds], self._student.device)), 0)
 
-    def loss(self, feeds: Feeds, feature_weight: float) -> torch.Tensor:
-        terms = self._all_terms(feeds) / self._sizes
-        count = len(terms) - len(self.features)
-        return terms[:count].mean() + feature_weight * terms[count:].sum() / max(len(self.features), 1)
+    def loss(
+        self, batch: Values, feature_weight: float, more: Sequence[Term] = ()
+    ) -> tuple[torch.Tensor, list[Lesson]]:
+        """`more` has a further term for each sample. A crowded image counts for little more than the rest."""
+        terms, lessons, pairs = self._all_terms(batch)
+        terms, count = terms / self._sizes, terms.shape[1] - len(self.features)
+        losses = terms[:, :count].mean(1) + feature_weight * terms[:, count:].sum(1) / max(len(self.features), 1)
+        if more:  # The source's values are wrong wherever they differ from labels, so they count for little here.
+            losses = _BESIDE_LABELS * losses + torch.stack(
+                [term(*each) for term, each in zip(more, pairs, strict=True)]
+            )
+        return (losses / losses.detach().clamp(min=1e-12).sqrt()).mean(), lessons
 
     def output_error(self, got: Values, wanted: Values) -> float:
         terms = torch.stack(self._output_terms(got, wanted))
         return float((terms / self._sizes[: len(terms)]).mean())
 
-    def _all_terms(self, feeds: Feeds) -> torch.Tensor:
-        got, wanted = self._student.run(feeds, self.names), self.targets(feeds)
-        terms, focus = self._output_terms(got, wanted), self._focus(got, wanted)
+    def _all_terms(self, batch: Values) -> tuple[torch.Tensor, list[Lesson], list[tuple[Values, Values]]]:
+        """[samples, terms]; what the samples teach each block; and each one's outputs, beside the source's."""
+        got, wanted = self._student.run_batch(batch, self.names), self._teacher.run(batch)
+        count = len(got[self.outputs[0]])
+        pairs = [(_sample(got, at, self.outputs), _sample(wanted, at, self.outputs)) for at in range(count)]
+        terms = list(torch.stack([torch.stack(self._output_terms(*each)) for each in pairs]).T)
+        focus = self._focus(got, pairs)
+
+        @cache
+        def weights(size: Pair, images: int) -> torch.Tensor:
+            return functional.adaptive_avg_pool2d(focus, size).repeat_interleave(images, 0)
+
         for feature in self.features:
-            errors = feature.errors(got[feature.own], wanted[feature.theirs])
-            terms.append((errors * functional.adaptive_avg_pool2d(focus, pair(errors.shape[2:]))).mean())
-        return torch.stack(terms)
+            own = got[feature.own]
+            errors = feature.errors(own.flatten(0, 1), wanted[feature.theirs].flatten(0, 1))
+            terms.append((errors * weights(pair(own.shape[3:]), own.shape[1])).view(count, -1).mean(1))
+        lessons = []
+        for block in self.blocks:
+            inputs, targets = got[block.source].detach(), wanted[block.feature.theirs]
+            lessons.append(
+                (inputs.flatten(0, 1), targets.flatten(0, 1), weights(pair(targets.shape[3:]), targets.shape[1]))
+            )
+        return torch.stack(terms, 1), lessons, pairs
 
     def _output_terms(self, got: Values, wanted: Values) -> list[torch.Tensor]:
         terms = []
@@ -88,21 +126,23 @@ class Objective:
                 terms.append(functional.mse_loss(got[name], wanted[name]))
         return terms
 
-    def _focus(self, got: Values, wanted: Values) -> torch.Tensor:
-        """A weight for each place in the image, about half of it on what the source finds.
+    def _focus(self, got: Values, pairs: Sequence[tuple[Values, Values]]) -> torch.Tensor:
+        """A weight for each place in each sample, about half of it on what the source finds.
 
         A gradient traces each detection back to its pixel of the head's inputs, whatever the head's layout.
         """
-        even = torch.ones(1, 1, 1, 1, device=self._student.device)
+        even = torch.ones(len(pairs), 1, 1, 1, device=self._student.device)
         names = self.tables if self._is_raw else [t.name for t in self._student.modules[-1].network.inputs]
-        maps = [x for x in map(got.__getitem__, names) if x.ndim == 4 and x.requires_grad]
+        maps = [x for x in map(got.__getitem__, names) if x.ndim == 5 and x.requires_grad]
         if not (self.tables and maps):
             return even
-        detections = [table.detections(got[name], wanted[name]) for name, table in self.tables.items()]
+        detections = [
+            table.detections(own[name], theirs[name]) for own, theirs in pairs for name, table in self.tables.items()
+        ]
         traced = torch.autograd.grad(detections, maps, retain_graph=True, materialize_grads=True)
-        size = max(x.shape[2:] for x in maps)
-        heat = torch.stack([functional.interpolate(x.abs().sum(1, keepdim=True), size) for x in traced]).sum(0)
-        return even + heat / (heat.mean() + _LEAST_HEAT)
+        size = max(x.shape[3:] for x in maps)
+        heat = torch.stack([functional.interpolate(x.abs().sum((1, 2))[:, None], size) for x in traced]).sum(0)
+        return even + heat / (heat.mean((1, 2, 3), keepdim=True) + _LEAST_HEAT)
 
     @torch.no_grad()
     def _row_units(self, feeds: Feeds) -> Values:
@@ -124,27 +164,26 @@ class Objective:
         return {name: torch.where(unit > 0, unit, 1.0) for name, unit in units.items()}
 
 
+def _sample(batch: Values, at: int, names: Collection[str] = ()) -> Values:
+    return {name: batch[name][at] for name in names or batch}
+
+
 def _is_map_of_magnitudes(stack: np.ndarray) -> bool:
     """Such as depth, where an error matters in proportion to the value."""
     is_one_map = sum(side > 1 for side in stack.shape[2:]) == 2
     return is_one_map and bool(stack.min() >= 0) and bool(np.median(stack) > _DIMMEST * stack.mean())
 
 
-def _teacher(source: Network, names: Sequence[str]) -> Session:
-    wanted = list(map(source.tensors().__getitem__, dict.fromkeys(names)))
-    return Session(to_onnx(source.extract(upstream(wanted), wanted)), reuses_memory=True)
-
-
 @torch.no_grad()
 def _matched_features(source: Network, student: Student, samples: Sequence[Feeds], outputs: list[str]) -> list[Feature]:
     pairs = {own: theirs for own, theirs in candidates(source, student).items() if theirs not in outputs}
-    teacher = _teacher(source, [*outputs, *pairs.values()])
+    teacher = Teacher(source, [*outputs, *pairs.values()], student.device)
     pixels: dict[str, tuple[list[torch.Tensor], list[torch.Tensor]]] = {own: ([], []) for own in pairs}
     for seed, feeds in enumerate(samples if pairs else ()):
-        got, wanted = student.run(feeds, list(pairs)), teacher.run(feeds)
+        got, wanted = student.run(feeds, list(pairs)), teacher.run(as_batch([feeds], student.device))
         for own, theirs in pairs.items():
-            for kept, values in zip(pixels[own], (got[own].cpu().numpy(), wanted[theirs]), strict=True):
-                kept.append(torch.tensor(pixel_sample(values, _PIXELS, seed), device=student.device))
+            for kept, values in zip(pixels[own], (got[own], wanted[theirs][0]), strict=True):
+                kept.append(torch.tensor(pixel_sample(values.cpu().numpy(), _PIXELS, seed), device=student.device))
     return [feature for own, theirs in pairs.items() if (feature := Feature.fitted(own, theirs, *pixels[own]))]
 
 

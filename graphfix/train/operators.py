@@ -69,7 +69,8 @@ def _with_attributes(node: Node) -> Operator | None:
             sizes = [tensor.shape[axis_of(node)] for tensor in node.outputs]
             return lambda x, *_: x.split(sizes, get("axis", 0))
         case "Reshape" | "Flatten" | "Squeeze" | "Unsqueeze":
-            return lambda x, *_: x.reshape(node.outputs[0].shape)
+            shape = node.outputs[0].shape
+            return lambda x, *_: x.reshape([-1, *shape[1:]] if shape and 0 not in shape else shape)
         case "Expand":
             return lambda x, _: x.expand(node.outputs[0].shape)
         case "Transpose":
@@ -88,6 +89,8 @@ def _with_attributes(node: Node) -> Operator | None:
         case "LayerNormalization" if len(node.outputs) == 1:
             axes = node.inputs[0].shape[axis_of(node, -1) :]
             return lambda x, gain, bias=0: functional.layer_norm(x, axes, eps=get("epsilon", 1e-5)) * gain + bias
+        case "Einsum":
+            return lambda *operands: torch.einsum(get("equation"), *operands)
         case "Gemm":
             return lambda a, b, c=0: (
                 get("alpha", 1.0) * (a.T if get("transA") else a) @ (b.T if get("transB") else b) + get("beta", 1.0) * c

@@ -4,6 +4,9 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 
+_STILL_FALLING = 0.97
+_MANY_EPOCHS = 10
+
 
 @dataclass(frozen=True)
 class Check:
@@ -26,6 +29,8 @@ class Recovery:
     kept_step: int
     """0 if training did not help, and the build is as it would be without it."""
     history: list[Check]
+    epochs: float | None = None
+    """How often it went through the calibration samples."""
 
     def describe(self) -> str:
         work = f"{self.steps} steps in {self.seconds:.0f} s on {self.device}"
@@ -37,3 +42,20 @@ class Recovery:
             return f"{work}; no better on the held-back samples, so not used"
         kept = next(check for check in self.history if check.step == self.kept_step)
         return f"{work}; step {kept.step} kept, with {kept.error:.0%} of the held-back error left"
+
+    def outlook(self) -> list[str]:
+        """What more time or more images would likely bring."""
+        halfway = min(check.error for check in self.history if 2 * check.step <= self.steps)
+        last = min(check.error for check in self.history)
+        if last < _STILL_FALLING * halfway:
+            # The falling rate flatters a run's second half, so its gain is an upper bound for the next doubling.
+            lines = [f"the error was still falling: twice the time may leave {last * last / halfway:.0%} at best"]
+        else:
+            lines = ["the error had levelled off, so more time alone is unlikely to help"]
+        if self.epochs is not None and self.epochs < 1:
+            lines.append(f"it reached only {self.epochs:.0%} of the samples, so more of them would not help yet")
+        elif self.epochs is not None and self.epochs > _MANY_EPOCHS:
+            lines.append(
+                f"it saw each sample {self.epochs:.0f} times, so more images and --calib-count would likely help"
+            )
+        return lines

@@ -12,10 +12,12 @@ import torch
 from graphfix.data.inputs import Feeds
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
+from graphfix.ir.nodes import Node
 from graphfix.ir.stage import Stage
 from graphfix.quantize.stage import IntegerStage
 from graphfix.train.module import GraphModule, Values, runnable_part
 from graphfix.train.stages import FloatStage, IntegerModule, State
+from graphfix.train.teacher import as_batch
 
 Weights = list[torch.Tensor]
 """Each trained layer's weights, in the axis order of `Convolution`, and its bias. Then any learned steps."""
@@ -83,11 +85,27 @@ class Student:
 
     def run(self, feeds: Mapping[str, np.ndarray], keep: Collection[str] = ()) -> Values:
         """Every stage's outputs, and the inner tensors named in `keep`."""
-        values = {name: torch.tensor(array, device=self.device) for name, array in feeds.items()}
-        values = {n: x.contiguous(memory_format=torch.channels_last) if x.ndim == 4 else x for n, x in values.items()}
+        return {name: x[0] for name, x in self.run_batch(as_batch([dict(feeds)], self.device), keep).items()}
+
+    def run_batch(self, batch: Values, keep: Collection[str] = ()) -> Values:
+        """The same, with one more axis, first, for the samples."""
+        values = dict(batch)
         for module in self.modules:
-            values |= module.evaluate(values, keep)
+            values |= module.evaluate_batch(values, keep)
         return values
+
+    @property
+    def trained(self) -> list[FloatStage]:
+        return list(self._trained.values())
+
+    def positions(self, nodes: Sequence[Node]) -> list[int]:
+        """Of those nodes that are trained, among all layers."""
+        names, layers = {node.name for node in nodes}, [node for module in self.trained for node in module.layers]
+        return [at for at, layer in enumerate(layers) if layer.name in names]
+
+    def layer_gradients(self, loss: torch.Tensor, positions: Sequence[int]) -> Weights:
+        """Of the weights and biases of these layers, none of which is a deconvolution."""
+        return list(torch.autograd.grad(loss, [self._parameters[2 * at + part] for at in positions for part in (0, 1)]))
 
     @torch.no_grad()
     def levels(self, samples: Sequence[Feeds]) -> list[Levels]:

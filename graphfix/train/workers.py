@@ -18,8 +18,8 @@ from graphfix.ir.cores import chosen_jobs
 
 Value = TypeVar("Value")
 
-BATCH = 2
-"""Samples in each step of each process. Each gets a thread, since small layers split badly between cores."""
+_THREADS = (2, 16)
+"""On a CPU each thread has samples of its own, since small layers split badly between cores."""
 
 
 @dataclass(frozen=True)
@@ -28,6 +28,8 @@ class Workers:
     size: int
     device: torch.device
     threads: Executor
+    shares: int
+    """Into how many parts a step is split, which run side by side."""
     patient_group: Any = None
     """The same processes, for a wait that may take hours."""
 
@@ -67,10 +69,11 @@ def joined() -> Iterator[Workers]:
         distributed.init_process_group("nccl" if device.type == "cuda" else "gloo")
     rank, size = (distributed.get_rank(), distributed.get_world_size()) if is_launched else (0, 1)
     patient = distributed.new_group(backend="gloo", timeout=timedelta(days=7)) if size > 1 else None
-    torch.set_num_threads(max(cores // BATCH, 1))
+    shares = min(max(cores, _THREADS[0]), _THREADS[1])
+    torch.set_num_threads(max(cores // shares, 1))
     try:
-        with ThreadPoolExecutor(min(cores, BATCH), initializer=_use, initargs=(device,)) as threads:
-            yield Workers(rank, size, device, threads, patient)
+        with ThreadPoolExecutor(min(cores, shares), initializer=_use, initargs=(device,)) as threads:
+            yield Workers(rank, size, device, threads, shares if device.type == "cpu" else 1, patient)
     finally:
         torch.set_num_threads(usual)
         if is_ours:
