@@ -6,10 +6,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from graphfix.ir.affine import Affine
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Node, Tensor, kind, variables
-from graphfix.passes.optimize.fold_affine import Affine
 
 
 @dataclass(frozen=True)
