@@ -17,7 +17,7 @@ from graphfix.ir.elementwise import evaluate
 from graphfix.ir.gates import before_spreading, is_product, signal_and_gate
 from graphfix.ir.movement import only_moves
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Node, Tensor, consumers, kind, producer
+from graphfix.ir.nodes import Node, Tensor, axis_of, consumers, element_count, kind, producer
 from graphfix.ir.quant_params import INT8_STEPS
 from graphfix.quantize.assignment import lowest_that_matters
 from graphfix.quantize.headroom import headroom
@@ -89,6 +89,7 @@ def choose_ranges(
         else:
             ranges[name] = distributions[name].range_by_effect(effects[name].tail_weight, matters[name])
     noises = {name: effects[name].of_rounding(np.ptp(ranges[name]) / INT8_STEPS).sum() for name in names}
+    noises = {name: noise * _parts_sharing_its_scale(whole, tensors[name]) for name, noise in noises.items()}
     sample_count = len(next(iter(distributions.values())).extremes)
     for name, factor in headroom(noises, whole, sample_count).items():
         ranges[name] = max(ranges[name][0] * factor, matters[name][0]), min(ranges[name][1] * factor, matters[name][1])
@@ -98,6 +99,16 @@ def choose_ranges(
             ranges |= {name: distributions[name].range("minmax") for name in gates if name in distributions}
         ranges |= {name: distributions[name].range("mse", n) for name, n in scheme.rectified_levels(stage).items()}
     return ranges
+
+
+def _parts_sharing_its_scale(network: Network, tensor: Tensor) -> float:
+    """Where it is one phase of an interleaved map, a wider range would coarsen all the others too."""
+    whole = tensor
+    while (reader := network.sole_consumer(whole)) and (
+        reader.op == "Reshape" or (reader.op == "Concat" and axis_of(reader) > 1)
+    ):
+        whole = reader.outputs[0]
+    return max(element_count(whole) / element_count(tensor), 1)
 
 
 def range_that_matters(network: Network, tensor: Tensor) -> Range:
