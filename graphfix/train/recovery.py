@@ -95,7 +95,7 @@ def distil(
         resumed_at,
         state.best_step,
         history,
-        trainer.drawn / len(task.data.fit),
+        trainer.drawn / (task.labelled.count if task.labelled else len(task.data.fit)),
     )
     return {} if state.best is None else trainer.student.export(state.best), record
 
@@ -178,15 +178,15 @@ class _Trainer:
         """For some new samples, and of unit length."""
         workers, step = self._workers, self.state.step
         first = self.drawn + (workers.rank * self._parts + part) * self._batch
-        draw = functools.partial(self._draw, is_labelled=(step + part) % 2 == 1)
-        drawn = list((workers.threads.map if workers.shares == 1 else map)(draw, range(first, first + self._batch)))
+        numbers = range(first, first + self._batch)
+        drawn = list((workers.threads.map if workers.shares == 1 else map)(self._draw, numbers))
         batch = {name: torch.stack([sample[name] for sample, _ in drawn]) for name in drawn[0][0]}
         terms = [term for _, term in drawn if term]
         loss, lessons = self._objective.loss(batch, _FEATURE_WEIGHT * _rate_decay(step), terms)
         return _of_length(self.student.gradients(loss), 1.0), lessons
 
-    def _draw(self, number: int, *, is_labelled: bool) -> tuple[Values, Term | None]:
-        if is_labelled and self._supervision:
+    def _draw(self, number: int) -> tuple[Values, Term | None]:
+        if self._supervision:  # Samples with no labels would pull the network back to the source.
             return self._supervision.draw(number, self._seed)
         return self._augmenter.draw(number, self._seed), None
 

@@ -34,7 +34,7 @@ def test_a_detector_learns_smaller_boxes_from_labels_that_have_them(models, tmp_
     write_labelled(tmp_path / "train", 64, 5)
     for path in (tmp_path / "train/labels").iterdir():
         np.savetxt(path, np.loadtxt(path, ndmin=2) * (1, 1, 1, 0.8, 0.8), "%d %f %f %f %f")
-    demo(models, tmp_path, {"recover": 32}, labels=tmp_path / "train")
+    demo(models, tmp_path, {"recover": 128}, labels=tmp_path / "train")
     feeds = dict(np.load(tmp_path / "b/sample_input.npz"))
     (wanted,) = run_onnx(onnx.load(models / "shapes_detector.onnx"), feeds).values()
     (got,), is_found = graphfix.open_build(tmp_path / "b").run(feeds).values(), wanted[0, 4:].max(axis=0) > 0.5
