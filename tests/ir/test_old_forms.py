@@ -16,7 +16,7 @@ def around(step, opset, size=(16, 20)):
     return model
 
 
-@pytest.mark.parametrize(("side", "kernel", "stride"), itertools.product(("UPPER", "LOWER"), (2, 3, 4), (2, 3)))
+@pytest.mark.parametrize(("side", "kernel", "stride"), list(itertools.product(("UPPER", "LOWER"), (2, 3, 4), (2, 3))))
 def test_a_deconvolution_with_same_and_output_padding(side, kernel, stride):
     def step(net, x):
         weights = net.random(8, 8, kernel, kernel)
@@ -49,7 +49,7 @@ def test_a_nearest_resize_of_opset_10(scales):
     plan(around(lambda net, x: net.Resize(x, [1.0, 1.0, *scales], mode="nearest"), 10)).assert_exact_and_supported()
 
 
-@pytest.mark.parametrize(("pool", "size"), itertools.product(("MaxPool", "AveragePool"), ((5, 5), (5, 6))))
+@pytest.mark.parametrize(("pool", "size"), list(itertools.product(("MaxPool", "AveragePool"), ((5, 5), (5, 6)))))
 def test_a_last_window_beyond_the_image_for_the_jetson(pool, size, tmp_path):
     def step(net, x):
         return net.node(pool, x, kernel_shape=[2, 2], strides=[2, 2], pads=[1] * 4, ceil_mode=1)

@@ -205,7 +205,8 @@ def nhwc_classifier(net):
 
 
 def cpu_stage_between(net):
-    x = net.silu(net.conv(net.input(1, 3, 16, 16), 16, 3))
+    # With less work before the gate, that part would not pay for an NPU stage.
+    x = net.silu(net.conv(net.silu(net.conv(net.input(1, 3, 16, 16), 16, 3)), 16, 3))
     gated = net.Mul(x, net.Sigmoid(net.conv(net.GlobalAveragePool(x), 16)))
     return [net.conv(net.silu(net.conv(gated, 16, 3)), 4)]
 
@@ -225,8 +226,9 @@ def head_that_torch_cannot_run(net):
 )
 def test_other_kinds_of_network_recover_too(tmp_path, make):
     net = Net()
-    record = recover(tmp_path, net.model(*make(net)), None, recover=24).report.recovery
-    assert min(check.error for check in record.history) < 0.9
+    built = recover(tmp_path, net.model(*make(net)), None, recover=24)
+    assert ("npu_1" in built.stages) == (make is cpu_stage_between)
+    assert min(check.error for check in built.report.recovery.history) < 0.9
 
 
 def test_the_demo_detector_wins_accuracy_back(tmp_path, models):
