@@ -32,5 +32,12 @@ class Budget:
             )
         return cls(amount, text.isdecimal())
 
+    def part(self, share: float) -> Budget:
+        return Budget(math.ceil(share * self.amount), self.counts_steps)
+
+    def less(self, steps: int, seconds: float) -> Budget:
+        """What is left after these, and at least one step."""
+        return Budget(max(self.amount - (steps if self.counts_steps else seconds), 1), self.counts_steps)
+
     def share_spent(self, steps: int, seconds: float) -> float:
         return min((steps if self.counts_steps else seconds) / self.amount, 1.0)

@@ -13,19 +13,25 @@ from graphfix.config.plan import Plan
 from graphfix.driver import steps, stored_draft
 from graphfix.driver.checkpoint_names import checkpoint_path, version_1_path
 from graphfix.driver.draft import Draft
+from graphfix.driver.float_phase import Pause
 from graphfix.driver.job import Job
 from graphfix.driver.verification import Verifier
 from graphfix.ir.network import Network, assemble
-from graphfix.partition.rewriting import into_stages
+from graphfix.partition.rewriting import Rewritten, Staged, into_stages, rewrite_further
 from graphfix.passes import AttentionToConv
+from graphfix.passes.compress.prune.gradual import Goal
 from graphfix.quantize.stage import IntegerStage
 from graphfix.report.model import Report, Search
 from graphfix.targets.base import Target
 from graphfix.targets.first_release import as_first_released
 
 if TYPE_CHECKING:
-    from graphfix.train.student import Trained
+    from graphfix.train.task import Result, Trained
     from graphfix.train.workers import Workers
+
+_FEWEST_STEPS, _FEWEST_SECONDS = 200, 120
+"""A shorter run has no float phase."""
+_FLOAT_SHARE, _FLOAT_SHARE_IF_COMPRESSED = 0.7, 0.88
 
 
 class _LeftToTheFirstProcess(Exception):
@@ -48,7 +54,12 @@ class Recoverer:
     def __init__(self, job: Job, options: Options, workers: Workers) -> None:
         from graphfix.train.checkpoint import Checkpoint, damaged
 
-        self._job, self._workers = job, workers
+        assert options.recover is not None
+        self._job, self._workers, self._budget = job, workers, Budget.parse(options.recover)
+        # A search chooses among networks that have not trained, so its choice must be built as it was.
+        is_searched = options.has_budget or options.optimize != "none"
+        is_long = self._budget.amount >= (_FEWEST_STEPS if self._budget.counts_steps else _FEWEST_SECONDS)
+        self._may_pause = is_long and not is_searched
         self._paths = [checkpoint_path(job.output, job.source, options, job.labelled.digest if job.labelled else None)]
         self._checkpoint = Checkpoint.read(self._paths[0], workers)
         self._stored = None
@@ -71,28 +82,74 @@ class Recoverer:
         job, source = self._job, self._job.source
         if options.toolchain is None and job.labelled is None:  # Version 1 knew only upstream TVM, and no labels.
             self._paths.append(version_1_path(job.output, source, options))
-        if self._stored is not None:
+        stored = self._stored
+        if stored is not None and not stored.is_paused:
             verifier = Verifier(source, source.samples.check)
-            verifier.resume(self._stored.passes, self._stored.staged.network)
-            if options.dump_after:
-                verifier.warnings.append("--dump-after wrote nothing: the network came from the recovery checkpoint")
-            return Draft(source, options, target, verifier, self._stored.staged, self._stored.integer)
-        self._checkpoint = Checkpoint.read(self._paths[-1], self._workers) if self._paths[1:] else None
-        if self._checkpoint is not None:
-            target = as_first_released(target)
-        return steps.rewritten(source, options, target, folder, job.progress)
+            _take_over(verifier, stored, options)
+            return Draft(source, options, target, verifier, stored.staged, stored.integer, recovery=stored.recovery)
+        if stored is None and self._paths[1:]:
+            self._checkpoint = Checkpoint.read(self._paths[-1], self._workers)
+            if self._checkpoint is not None:
+                return steps.rewritten(source, options, as_first_released(target), folder, job.progress)
+        if stored is None and not self._may_pause:
+            return steps.rewritten(source, options, target, folder, job.progress)
+        return self._with_float_phase(options, target, folder)
+
+    def _with_float_phase(self, options: Options, target: Target, folder: Path) -> Draft:
+        from graphfix.train.operators import operator_for
+
+        source, pause = self._job.source, Pause.within(target.passes)
+        verifier, after_pass = steps.start_rewriting(source, options, folder, self._job.progress)
+        if self._stored is None:
+            steps.staged_for(target, source.rewrite(target, cut=options.cut))  # Any refusal comes before the training.
+            so_far = source.rewrite(replace(target, passes=pause.before), source.samples.fit, after_pass, options.cut)
+            staged, is_needed = pause.stages(so_far), pause.has_coarse_change(so_far)
+        else:
+            _take_over(verifier, self._stored, options)
+            staged, is_needed = self._stored.staged, True
+        draft, goal = Draft(source, options, target, verifier, staged), pause.goal(staged)
+        can_train = all(operator_for(node) for node in staged.network.nodes if node.name not in staged.head)
+        network, rest, record = staged.network, pause.rest(None, {}), None
+        if is_needed and can_train and (goal or not pause.pruning):
+            share = _FLOAT_SHARE_IF_COMPRESSED if options.changes_layers and not options.is_low_bit else _FLOAT_SHARE
+            result = self._train(draft, staged, self._budget.part(share), (0.1, 0.2), goal, is_paused=True)
+            network, rest, record = (
+                _with_floats(network, result.trained),
+                pause.rest(goal, result.removed),
+                result.record,
+            )
+            verifier.resume(verifier.passes, network)
+        whole = rewrite_further(Rewritten(network, staged.head, []), rest, target, source.samples.fit, after_pass)
+        return replace(draft, staged=steps.staged_for(target, whole), recovery=record)
 
     def recovered(self, draft: Draft) -> Draft:
-        from graphfix.train.checkpoint import Checkpoint
-        from graphfix.train.recovery import Task, distil
-
-        options, source = draft.options, draft.source
-        assert options.recover is not None
+        earlier = draft.recovery
         # Training tells a detector's outputs by its head, so that is always a stage of its own.
         staged = draft.staged if draft.integer else into_stages(draft.staged, draft.target, whole_head=True)
-        coarse = [
-            site for step in draft.verifier.passes if step.name == AttentionToConv.name for site in step.rewritten
-        ]
+        budget = self._budget.less(earlier.steps, earlier.seconds) if earlier else self._budget
+        result = self._train(draft, staged, budget, (0.5, 0.35))
+        if self._workers.rank:
+            raise _LeftToTheFirstProcess
+        record = result.record.after(earlier) if earlier else result.record
+        return replace(_with_trained(draft, result.trained), recovery=record)
+
+    def _train(
+        self,
+        draft: Draft,
+        staged: Staged,
+        budget: Budget,
+        span: tuple[float, float],
+        pruning: Goal | None = None,
+        *,
+        is_paused: bool = False,
+    ) -> Result:
+        """One phase. `span` is the share of the run that is over when it starts, and the share that it takes."""
+        from graphfix.train.checkpoint import Checkpoint
+        from graphfix.train.recovery import distil
+        from graphfix.train.task import Task
+
+        options, source, job = draft.options, draft.source, self._job
+        replaced = [step for step in draft.verifier.passes if step.name == AttentionToConv.name]
         task = Task(
             source.network(),
             staged.stages,
@@ -100,33 +157,43 @@ class Recoverer:
             source.samples,
             options.seed,
             options.changes_layers,
-            coarse,
-            self._job.labelled,
+            [site for step in replaced for site in step.rewritten],
+            job.labelled,
+            pruning,
+            draft.recovery,
         )
-        network = stored_draft.to_bytes(draft)
-        trained, recovery = distil(
+        network = stored_draft.to_bytes(draft, is_paused=is_paused)
+        checkpoint, self._checkpoint = self._checkpoint, None
+        return distil(
             task,
             self._workers,
-            Budget.parse(options.recover),
-            self._checkpoint,
+            budget,
+            checkpoint,
             lambda state: Checkpoint(self._paths[0], state, network).save(),
-            lambda label, done: self._job.progress(label, 0.5 + 0.35 * done),
+            lambda label, done: job.progress(label, span[0] + span[1] * done),
         )
-        if self._workers.rank:
-            raise _LeftToTheFirstProcess
-        return replace(_with_trained(draft, trained), recovery=recovery)
 
     def remove_checkpoints(self) -> None:
         for path in self._paths:
             path.unlink(missing_ok=True)
 
 
+def _take_over(verifier: Verifier, stored: stored_draft.StoredDraft, options: Options) -> None:
+    verifier.resume(stored.passes, stored.staged.network)
+    if options.dump_after:
+        verifier.warnings.append("--dump-after wrote nothing for the passes whose result the recovery checkpoint held")
+
+
+def _with_floats(whole: Network, trained: Trained) -> Network:
+    floats = {node.name: node for stage in trained.values() if isinstance(stage, Network) for node in stage.nodes}
+    return assemble(
+        [floats.get(node.name, node) for node in whole.nodes], whole.inputs, whole.outputs, whole.provenance
+    )
+
+
 def _with_trained(draft: Draft, trained: Trained) -> Draft:
     integer = {name: stage for name, stage in trained.items() if isinstance(stage, IntegerStage)}
-    floats = {node.name: node for stage in trained.values() if isinstance(stage, Network) for node in stage.nodes}
-    if floats:
-        whole = draft.staged.network
-        nodes = [floats.get(node.name, node) for node in whole.nodes]
-        staged = replace(draft.staged, network=assemble(nodes, whole.inputs, whole.outputs, whole.provenance))
+    if len(integer) < len(trained):
+        staged = replace(draft.staged, network=_with_floats(draft.staged.network, trained))
         draft = replace(draft, staged=into_stages(staged, draft.target))
     return replace(draft, integer=draft.integer | integer)

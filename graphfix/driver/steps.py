@@ -19,7 +19,7 @@ from graphfix.driver.verification import Verifier
 from graphfix.errors import GraphfixError
 from graphfix.ir.nodes import is_custom
 from graphfix.ir.regions import nodes_in
-from graphfix.partition.rewriting import Staged, into_stages
+from graphfix.partition.rewriting import AfterPass, Rewritten, Staged, into_stages
 from graphfix.quantize.scheme import Scheme
 from graphfix.targets.base import Target
 
@@ -47,14 +47,23 @@ def outside_region(source: Source, options: Options) -> frozenset[str]:
 
 
 def rewritten(source: Source, options: Options, target: Target, folder: Path, progress: Progress) -> Draft:
+    verifier, after_pass = start_rewriting(source, options, folder, progress)
+    network = source.rewrite(target, source.samples.fit, after_pass, options.cut)
+    return Draft(source, options, target, verifier, staged_for(target, network))
+
+
+def start_rewriting(source: Source, options: Options, folder: Path, progress: Progress) -> tuple[Verifier, AfterPass]:
     progress("rewriting", 0.1)
     outside_region(source, options)  # An empty region is refused before the long work.
     verifier = Verifier(source, source.samples.check)
-    after_pass = dumping(options.dump_after, folder / "after", verifier.after_pass)
-    staged = into_stages(source.rewrite(target, source.samples.fit, after_pass, options.cut), target)
+    return verifier, dumping(options.dump_after, folder / "after", verifier.after_pass)
+
+
+def staged_for(target: Target, network: Rewritten) -> Staged:
+    staged = into_stages(network, target)
     if not staged.npu_stages:
         raise _nothing_for(target, staged)
-    return Draft(source, options, target, verifier, staged)
+    return staged
 
 
 def quantized(draft: Draft, progress: Progress) -> Draft:

@@ -27,6 +27,7 @@ from graphfix.passes.base import Curve, Fidelity
 from graphfix.quantize.stage import IntegerStage
 from graphfix.quantize.weights import IntegerConvolution
 from graphfix.report.model import PassReport, Search, Trial
+from graphfix.train.record import Check, Recovery
 
 _ARRAYS = ("steps", "scales", "bias", "bias_scales")
 
@@ -38,9 +39,13 @@ class StoredDraft:
     passes: list[PassReport]
     plan: Plan
     search: Search | None
+    is_paused: bool
+    """Whether its passes have stopped for the float phase."""
+    recovery: Recovery | None
+    """The float phase, once that is over."""
 
 
-def to_bytes(draft: Draft) -> bytes:
+def to_bytes(draft: Draft, *, is_paused: bool = False) -> bytes:
     staged, content = draft.staged, io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         archive.writestr("whole.onnx", to_onnx(staged.network, annotate=True).SerializeToString())
@@ -54,6 +59,8 @@ def to_bytes(draft: Draft) -> bytes:
             "passes": list(map(asdict, draft.verifier.passes)),
             "plan": asdict(draft.options.choices),
             "search": None if draft.search is None else asdict(draft.search),
+            "is_paused": is_paused,
+            "recovery": None if draft.recovery is None else asdict(draft.recovery),
         }
         archive.writestr("index.json", json.dumps(index))
     return content.getvalue()
@@ -70,7 +77,8 @@ def from_bytes(content: bytes) -> StoredDraft:
     reasons = {name: Reason(**reason) for name, reason in index["reasons"].items()}
     staged = Staged(whole, head, reasons, [_read_stage(entry, whole) for entry in index["stages"]])
     passes, search = list(map(_read_pass, index["passes"])), index["search"] and _read_search(index["search"])
-    return StoredDraft(staged, integer, passes, Plan(**index["plan"]), search)
+    recovery = _read_recovery(index["recovery"]) if index.get("recovery") else None
+    return StoredDraft(staged, integer, passes, Plan(**index["plan"]), search, index.get("is_paused", False), recovery)
 
 
 def _read_network(archive: zipfile.ZipFile, stem: str, provenance: Provenance | None) -> Network:
@@ -128,3 +136,8 @@ def _read_pass(entry: dict[str, Any]) -> PassReport:
 
 def _read_search(entry: dict[str, Any]) -> Search:
     return Search(entry["metric"], [Trial(**trial) for trial in entry["trials"]], Trial(**entry["chosen"]))
+
+
+def _read_recovery(entry: dict[str, Any]) -> Recovery:
+    entry.update(history=[Check(**check) for check in entry["history"]])
+    return Recovery(**entry)

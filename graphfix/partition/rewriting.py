@@ -64,24 +64,46 @@ def rewrite(
     watch: Watcher = lambda network, step: None,
 ) -> Rewritten:
     """Run the target's passes. The head is set aside first, so it stays as the user wrote it."""
-    outcomes: list[Outcome] = []
-
-    def run(part: Network, passes: Sequence[Pass], whole: Callable[[], Network]) -> None:
-        for step, outcome in zip(passes, run_passes(part, passes, target, samples, whole), strict=True):
-            outcomes.append(outcome)
-            watch(part, step)
-            after_pass(outcome, whole)
-
     sides = resolve_cut(network, cut)
-    run(network, target.prepare, network.copy)
+    outcomes = _run(network, target.prepare, network.copy, target, samples, after_pass, watch)
     head = find_head(network, sides)
     if target.keeps_tail_exact and not target.backend.traits.takes_decoding and isinstance(sides, str):
         head = inexact_tail(network, target, head) | head
-    body, after = split_at_head(network, head)
+    return rewrite_further(Rewritten(network, head, outcomes), target.passes, target, samples, after_pass, watch)
+
+
+def rewrite_further(
+    so_far: Rewritten,
+    passes: Sequence[Pass],
+    target: Target,
+    samples: Sequence[Feeds],
+    after_pass: AfterPass,
+    watch: Watcher = lambda network, step: None,
+) -> Rewritten:
+    """Run these passes on all but the head."""
+    network = so_far.network
+    body, after = split_at_head(network, so_far.head)
 
     def joined() -> Network:
         return assemble([*body.nodes, *after.nodes], network.inputs, network.outputs, network.provenance)
 
     watch(body, None)
-    run(body, target.passes, joined)
-    return Rewritten(joined(), head, outcomes)
+    outcomes = _run(body, passes, joined, target, samples, after_pass, watch)
+    return Rewritten(joined(), so_far.head, [*so_far.outcomes, *outcomes])
+
+
+def _run(
+    part: Network,
+    passes: Sequence[Pass],
+    whole: Callable[[], Network],
+    target: Target,
+    samples: Sequence[Feeds],
+    after_pass: AfterPass,
+    watch: Watcher,
+) -> list[Outcome]:
+    outcomes = []
+    for step, outcome in zip(passes, run_passes(part, passes, target, samples, whole), strict=True):
+        outcomes.append(outcome)
+        watch(part, step)
+        after_pass(outcome, whole)
+    return outcomes

@@ -8,13 +8,13 @@ from dataclasses import dataclass, field
 import numpy as np
 
 from graphfix.ir.convolution import Convolution
-from graphfix.ir.network import Network
+from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Node, clip_bounds
 from graphfix.ir.quant_params import QuantParams
 from graphfix.quantize.forms import Int8Forms
 from graphfix.quantize.ranges import Method
 
-_IMAGE_CHANNELS = 4
+_IMAGE_CHANNELS, _FOLDED_CHANNELS = 4, 16
 _NEGLIGIBLE_SHARE = 0.01
 
 
@@ -41,7 +41,7 @@ class Scheme:
         if self.weight_bits == 8 or network.provenance.origin(node) in self.outside_region or conv.only_copies:
             return 8
         is_one_kernel = conv.is_depthwise and np.linalg.matrix_rank(conv.weights.reshape(conv.output_count, -1)) < 2
-        return 8 if is_one_kernel or _is_small_end(network, conv) else self.weight_bits
+        return 8 if is_one_kernel or self._is_small_end(network, node, conv) else self.weight_bits
 
     def rectified_levels(self, network: Network) -> dict[str, int]:
         """The steps above zero of each low-bit activation.
@@ -54,10 +54,13 @@ class Scheme:
             if clip_bounds(node) in ((0, np.inf), (0, 6)) and network.provenance.origin(node) not in self.outside_region
         }
 
-
-def _is_small_end(network: Network, conv: Convolution) -> bool:
-    """A layer that reads or writes an image has few weights, and no other layer can make up for their errors."""
-    if min(conv.input_count, conv.output_count) > _IMAGE_CHANNELS:
-        return False
-    total = sum(each.weights.size for each in map(Convolution.of, network.nodes) if each)
-    return conv.weights.size < _NEGLIGIBLE_SHARE * total
+    def _is_small_end(self, network: Network, node: Node, conv: Convolution) -> bool:
+        """A layer that reads or writes an image has few weights, and no other layer can make up for their errors."""
+        count = conv.weights.size
+        if min(conv.input_count, conv.output_count) > _IMAGE_CHANNELS:
+            is_first = not any(map(Convolution.of, upstream(node.inputs[:1])))
+            if not (self.by_effect and is_first and conv.input_count <= _FOLDED_CHANNELS):
+                return False
+            count = len(np.unique(conv.weights))  # A folded stem repeats its weights.
+        total = sum(each.weights.size for each in map(Convolution.of, network.nodes) if each)
+        return count < _NEGLIGIBLE_SHARE * total

@@ -14,6 +14,7 @@ ETHOS_N_OPTIONS = ("driver", "tops", "ple_ratio", "sram", "gates", "resize", "tv
 ETHOS_U_OPTIONS = ("macs", "system_config", "memory_mode")
 _THRIFT_FOR_FEW_CLASSES = 0.5
 """Fewer pixels are near a detection, so the same error has a smaller effect."""
+_BITS_WITH_NO_SLACK = 6
 
 
 def vendor_rule(
@@ -76,3 +77,7 @@ def activations(options: Options, *, keep_supported: bool = True) -> Pass:
         keep_supported=keep_supported,
         thrift=_THRIFT_FOR_FEW_CLASSES if options.classes else 1.0,
     )
+
+
+def equalization(options: Options, *, fills_gates: bool = False) -> Pass:
+    return passes.EqualizeChannels(fills_gates, slack=max(2.0 ** (_BITS_WITH_NO_SLACK - options.weight_bits), 1.0))

@@ -32,6 +32,14 @@ class TrainingState:
     seconds: float = 0.0
     is_settling: bool = False
     history: list[dict[str, float]] = field(default_factory=list)
+    curvatures: dict[str, State] = field(default_factory=dict)
+    """For gradual pruning, by layer."""
+    pruned_share: float = 0.0
+    """Of its rounds."""
+    pruned_at: int = 0
+    """The step of its latest round."""
+    losses_when_pruned: list[float] = field(default_factory=list)
+    """On the held-back samples, just after its last round."""
 
 
 @dataclass(frozen=True)

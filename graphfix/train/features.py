@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import clip_bounds, is_feature_map, kind
+from graphfix.ir.nodes import clip_bounds, element_count, is_feature_map, kind
 from graphfix.train.stages import FloatStage
 from graphfix.train.student import Student
 
 _LEAST_CORRELATION = 0.3
 _FEWEST_PIXELS = 100
+_SHARE_OF_VALUES, _FEW_VALUES = 0.25, 10**5
+"""Comparing all features nearly doubles a step's time, and those on large maps add the least."""
 
 
 def candidates(source: Network, student: Student) -> dict[str, str]:
-    """For each activation, sum or unactivated layer of the student, the source's tensor that it stands for."""
+    """For each activation, sum or unactivated layer of the student, the source's tensor that it stands for.
+
+    In a large network, only those on the smallest maps.
+    """
     makers, found = {node.name: node for node in source.nodes}, {}
     for network in (module.network for module in student.modules if isinstance(module, FloatStage)):
         for node in network.nodes:
@@ -32,7 +39,11 @@ def candidates(source: Network, student: Student) -> dict[str, str]:
             theirs = maker.outputs[0]
             if is_feature_map(theirs) and [theirs.shape[0], *theirs.shape[2:]] == [own.shape[0], *own.shape[2:]]:
                 found[theirs.name] = own.name
-    return {own: theirs for theirs, own in found.items()}
+    tensors = source.tensors()
+    smallest = sorted(found, key=lambda name: math.prod(tensors[name].shape[2:]))
+    totals = np.cumsum([0, *(element_count(tensors[name]) for name in smallest)])
+    count = np.count_nonzero(totals[1:] <= max(_SHARE_OF_VALUES * totals[-1], _FEW_VALUES))
+    return {found[theirs]: theirs for theirs in smallest[:count]}
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ import torch
 
 from graphfix.errors import GraphfixError
 from graphfix.ir.builder import Builder
+from graphfix.ir.channels import Role, role
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.elementwise import ELEMENTWISE
 from graphfix.ir.network import Network, assemble
@@ -138,8 +139,10 @@ class GraphModule(torch.nn.Module):
 
 def _takes_any_batch(node: Node) -> bool:
     tensors = [*variables(node), *node.outputs]
-    if not all(map(is_feature_map, tensors)) or kind(node) not in (*IMAGE_BY_IMAGE, *ELEMENTWISE):
+    if not all(map(is_feature_map, tensors)):
         return False
+    if kind(node) not in (*IMAGE_BY_IMAGE, *ELEMENTWISE):
+        return role(node) is Role.GATHERS
     return treats_images_apart(node) and (node.op != "Transpose" or node.attrs.get("perm", [1])[0] == 0)
 
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 
 import numpy as np
@@ -28,6 +28,8 @@ _NUDGE = 0.1
 _PIXELS = 1024
 _DIMMEST = 0.05
 _BESIDE_LABELS = 0.1
+_FEWEST_CLASSES, _LEAST_PEAK = 32, 0.1
+_TEMPERATURE, _PLAIN_SHARE = 1.5, 0.02
 _LEAST_HEAT = 0.01
 """So that the faint detections of an empty image are not blown up."""
 
@@ -52,7 +54,9 @@ class Objective:
         self.names = [*self.outputs, *(feature.own for feature in self.features)]
         self.blocks = blocks_around(coarse, student.trained, self.features)
         self.names += [block.source for block in self.blocks]
-        self._teacher = Teacher(source, [*self.outputs, *(feature.theirs for feature in self.features)], student.device)
+        self._given = _same_in_both(source, student, samples[0])
+        theirs = [*self.outputs, *self._given, *(feature.theirs for feature in self.features)]
+        self._teacher = Teacher(source, theirs, student.device)
         seen = [
             {name: targets[name].cpu().numpy().copy() for name in self.outputs}
             for targets in map(self.targets, samples)
@@ -64,9 +68,24 @@ class Objective:
         self._is_raw = not ends_in_scores
         self._probabilities = {n for n, x in stacks.items() if ends_in_scores and are_scores(x)}
         self._magnitudes = {n for n, x in stacks.items() if not ends_in_scores and _is_map_of_magnitudes(x)}
+        self._logits = {n for n, x in stacks.items() if not ends_in_scores and _are_logits_of_classes(x)}
         self._units = self._row_units(samples[0])
-        sizes = [self._all_terms(as_batch([feeds], student.device))[0].detach() for feeds in samples]
+        shares = [x for n in self.outputs for x in (self.tables[n].shares if n in self.tables else [1.0])]
+        self._shares = torch.tensor(shares, device=student.device) / sum(shares)
+        self._sizes = torch.ones(1, device=student.device)
+
+    def measure_terms(self, samples: Sequence[Feeds]) -> None:
+        """Takes each term's size from the weights that are loaded."""
+        sizes = [self._all_terms(as_batch([feeds], self._student.device))[0].detach() for feeds in samples]
         self._sizes = torch.cat(sizes).mean(0).clamp(min=1e-12)
+        if self.features:  # One that is still exact would otherwise hold every layer before it in place.
+            of_features = self._sizes[-len(self.features) :]
+            of_features.clamp_(min=float(of_features.mean()))
+
+    def leave_out(self, removed: Mapping[str, np.ndarray]) -> None:
+        """These channels of the student's features no longer count."""
+        for feature in self.features:
+            feature.weight[:, torch.as_tensor(removed[feature.own])] = 0
 
     def targets(self, feeds: Feeds) -> Values:
         return _sample(self._teacher.run(as_batch([feeds], self._student.device)), 0)
@@ -77,7 +96,7 @@ class Objective:
         """`more` has a further term for each sample. A crowded image counts for little more than the rest."""
         terms, lessons, pairs = self._all_terms(batch)
         terms, count = terms / self._sizes, terms.shape[1] - len(self.features)
-        losses = terms[:, :count].mean(1) + feature_weight * terms[:, count:].sum(1) / max(len(self.features), 1)
+        losses = terms[:, :count] @ self._shares + feature_weight * terms[:, count:].sum(1) / max(len(self.features), 1)
         if more:  # The source's values are wrong wherever they differ from labels, so they count for little here.
             losses = _BESIDE_LABELS * losses + torch.stack(
                 [term(*each) for term, each in zip(more, pairs, strict=True)]
@@ -86,11 +105,12 @@ class Objective:
 
     def output_error(self, got: Values, wanted: Values) -> float:
         terms = torch.stack(self._output_terms(got, wanted))
-        return float((terms / self._sizes[: len(terms)]).mean())
+        return float(terms / self._sizes[: len(terms)] @ self._shares)
 
     def _all_terms(self, batch: Values) -> tuple[torch.Tensor, list[Lesson], list[tuple[Values, Values]]]:
         """[samples, terms]; what the samples teach each block; and each one's outputs, beside the source's."""
-        got, wanted = self._student.run_batch(batch, self.names), self._teacher.run(batch)
+        wanted = self._teacher.run(batch)
+        got = self._student.run_batch(batch | {name: wanted[name] for name in self._given}, self.names)
         count = len(got[self.outputs[0]])
         pairs = [(_sample(got, at, self.outputs), _sample(wanted, at, self.outputs)) for at in range(count)]
         terms = list(torch.stack([torch.stack(self._output_terms(*each)) for each in pairs]).T)
@@ -119,6 +139,8 @@ class Objective:
                 terms += self.tables[name].errors(got[name], wanted[name], self._units[name])
             elif name in self._probabilities:
                 terms.append(divergence(got[name], wanted[name]).mean())
+            elif name in self._logits:
+                terms.append(_class_error(got[name].flatten(), wanted[name].flatten()))
             elif name in self._magnitudes:
                 floor = _DIMMEST * wanted[name].mean() + 1e-12
                 terms.append(((got[name] - wanted[name]).abs() / (wanted[name] + floor)).mean())
@@ -168,6 +190,19 @@ def _sample(batch: Values, at: int, names: Collection[str] = ()) -> Values:
     return {name: batch[name][at] for name in names or batch}
 
 
+def _are_logits_of_classes(stack: np.ndarray) -> bool:
+    """One long row, in which a few values stand far above the rest."""
+    if not _FEWEST_CLASSES <= stack[0].size == max(stack.shape[1:], default=0):
+        return False
+    return bool(torch.tensor(stack).flatten(1).softmax(1).amax(1).mean() > _LEAST_PEAK)
+
+
+def _class_error(got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+    """Mostly of the likely classes, as in Hinton et al. (2015). The last term holds a row that is something else."""
+    own, theirs = ((logits / _TEMPERATURE).log_softmax(0) for logits in (got, wanted))
+    return (theirs.exp() * (theirs - own)).sum() + _PLAIN_SHARE * functional.mse_loss(got, wanted)
+
+
 def _is_map_of_magnitudes(stack: np.ndarray) -> bool:
     """Such as depth, where an error matters in proportion to the value."""
     is_one_map = sum(side > 1 for side in stack.shape[2:]) == 2
@@ -185,6 +220,19 @@ def _matched_features(source: Network, student: Student, samples: Sequence[Feeds
             for kept, values in zip(pixels[own], (got[own], wanted[theirs][0]), strict=True):
                 kept.append(torch.tensor(pixel_sample(values.cpu().numpy(), _PIXELS, seed), device=student.device))
     return [feature for own, theirs in pairs.items() if (feature := Feature.fitted(own, theirs, *pixels[own]))]
+
+
+@torch.no_grad()
+def _same_in_both(source: Network, student: Student, feeds: Feeds) -> list[str]:
+    """The outputs of a first stage that does not train, if the source computes the same, so that one run does."""
+    first = student.modules[0]
+    names = [tensor.name for tensor in first.network.outputs]
+    if isinstance(first, FloatStage) or not names or set(names) - source.tensors().keys():
+        return []
+    batch = as_batch([feeds], student.device)
+    own, theirs = first.evaluate_batch(batch), Teacher(source, names, student.device).run(batch)
+    pairs = [(own[name].float(), theirs[name].float()) for name in names]
+    return names if all(x.shape == y.shape and (x - y).norm() <= 1e-4 * y.norm() for x, y in pairs) else []
 
 
 def _shared_outputs(source: Network, student: Student) -> list[str]:

@@ -11,10 +11,12 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from graphfix.ir.channels import Role, role
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Node, axis_of, clip_bounds, is_feature_map, kind, parameter, static_shape, variables
 from graphfix.ir.resizes import repeats_pixels, source_positions
 from graphfix.ir.windows import Window, explicit_pads
+from graphfix.train.fast_convolution import convolve
 
 Operator = Callable[..., Any]
 """Takes the node's inputs, with None for an omitted one. Gives a tensor, or a tuple of them."""
@@ -75,6 +77,8 @@ def _with_attributes(node: Node) -> Operator | None:
             return lambda x, _: x.expand(node.outputs[0].shape)
         case "Transpose":
             return lambda x: x.permute(*get("perm", reversed(range(x.ndim))))
+        case "Gather" if role(node) is Role.GATHERS:  # This way its channels stay last in memory.
+            return lambda x, indices: x.movedim(1, 3)[..., indices.long()].movedim(3, 1)
         case "Gather":
             return lambda x, indices: x[(slice(None),) * axis_of(node) + (indices.long(),)]
         case "Cast":
@@ -119,6 +123,8 @@ def _convolution(node: Node) -> Operator | None:
             return y if bias is None else y + bias[:, None, None]
 
         return transposed
+    if conv.pads[:2] == conv.pads[2:] and conv.group == 1 and conv.dilations == (1, 1):
+        return lambda x, w, b=None: convolve(x, w, b, conv.strides, conv.pads[:2])
     if conv.pads[:2] == conv.pads[2:]:
         return lambda x, w, b=None: functional.conv2d(x, w, b, conv.strides, conv.pads[:2], conv.dilations, conv.group)
     return lambda x, w, b=None: functional.conv2d(

@@ -42,6 +42,13 @@ class Optimizer:
         self.states: list[State] = [{} for _ in range(len(start) - len(levels))]
         """One for each layer, then one for each tensor of learned steps."""
 
+    def forget_inputs(self, layer: int, kept: torch.Tensor) -> None:
+        """So that no step counts on the weights that read the other inputs. `kept` is 1 or 0 for each."""
+        state = self.states[layer]
+        if "basis_2" in state:
+            state["covariance_2"] *= kept * kept[:, None]
+            _refresh_basis(state, 2)
+
     def step(self, weights: Weights, gradients: Weights, count: int, rate: float, *, keep_steps: bool) -> None:
         """In place; `count` starts at 1. With `keep_steps`, filters are only scaled, so they round as before."""
 

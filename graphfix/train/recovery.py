@@ -1,32 +1,29 @@
-"""Distils the quantized stages from the source model, with no labels."""
+"""One phase of a recovery: trains float or quantized stages to imitate the source model."""
 
 from __future__ import annotations
 
 import functools
 import time
-from collections.abc import Callable, Collection, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
 
 import numpy as np
 import torch
 
 from graphfix.config.budget import Budget
-from graphfix.data.samples import Calibration
-from graphfix.evaluate.agreement import agreement
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import element_count, macs
-from graphfix.ir.stage import Stage
-from graphfix.quantize.stage import IntegerStage
 from graphfix.train.augment import Augmenter
 from graphfix.train.blocks import Block
 from graphfix.train.checkpoint import Checkpoint, TrainingState
-from graphfix.train.labelled import Labelled
+from graphfix.train.judge import Judge, error_left
 from graphfix.train.module import Values
 from graphfix.train.objective import Lesson, Objective, Term
 from graphfix.train.optimizer import Optimizer
+from graphfix.train.pruning import GradualPruning
 from graphfix.train.record import Check, Recovery
-from graphfix.train.student import Student, Trained, Weights
+from graphfix.train.student import Student, Weights
 from graphfix.train.supervision import Supervision
+from graphfix.train.task import Result, Task
 from graphfix.train.workers import Workers
 
 _ROUNDS_FROM = 0.6
@@ -39,10 +36,12 @@ _FEATURE_WEIGHT = 8.0
 """Features give a far less noisy gradient than outputs do, which matters most while the rate is high."""
 _COMPRESSED_RATE_FACTOR, _LOW_BIT_RATE_FACTOR = 1.5, 4.0
 """A pruned network has further to go, and a low-bit weight must move far before it changes at all."""
+_RATE_FACTOR_AFTER_FLOAT = 0.25
+"""A compressed network that has trained in float has only its rounding left to make up for."""
+_SIZING_NOISE = 0.3
 _WARM_UP_STEPS = 12
 _FULL_RATE_STEPS = 50
 _CHECKS = 8
-_SHARE_OF_THE_SOURCE = 0.1
 _LONGEST_UNSAVED_SECONDS = 300
 _SIZING_SAMPLES = 16
 _MACS_FOR_A_WEIGHT = 1300
@@ -51,21 +50,6 @@ _GPU_VALUES, _CPU_VALUES = 1e9, 4e7
 """The most that the source's tensors may hold for one batch."""
 _BLOCK_BOOST, _REHEARSALS, _REHEARSAL_WEIGHT = 4.0, 4, 2.0
 """The factor on a block's rate; its kept samples for each new one; and how much more than those they count."""
-
-
-@dataclass(frozen=True)
-class Task:
-    """The stages are to imitate `source` on `data`."""
-
-    source: Network
-    stages: Sequence[Stage]
-    integer: Mapping[str, IntegerStage]
-    data: Calibration
-    seed: int
-    is_compressed: bool
-    coarse: Collection[str] = ()
-    """The source nodes whose replacements are only roughly like them."""
-    labelled: Labelled | None = None
 
 
 Save = Callable[[TrainingState], None]
@@ -78,8 +62,8 @@ def distil(
     checkpoint: Checkpoint | None,
     save: Save,
     progress: Callable[[str, float], None],
-) -> tuple[Trained, Recovery]:
-    """The best stages by the held-back samples, if training helped. Only the first process judges and saves."""
+) -> Result:
+    """The best stages by the held-back samples. Only the first process judges and saves."""
     trainer = _Trainer(task, workers)
     if checkpoint is not None:
         trainer.resume(checkpoint.state_for(trainer.state.weights))
@@ -97,34 +81,39 @@ def distil(
         history,
         trainer.drawn / (task.labelled.count if task.labelled else len(task.data.fit)),
     )
-    return {} if state.best is None else trainer.student.export(state.best), record
+    best = workers.from_first(state.best and [tensor.cpu() for tensor in state.best])
+    trained = trainer.student.export([tensor.to(workers.device) for tensor in best]) if best else {}
+    return Result(trained, record, trainer.pruning.removed_channels(state) if trainer.pruning else {})
 
 
 class _Trainer:
     def __init__(self, task: Task, workers: Workers) -> None:
         source, data, student = task.source, task.data, Student(task.stages, task.integer, workers.device)
-        self._rate_factor = _COMPRESSED_RATE_FACTOR if task.is_compressed else 1.0
-        self.student, self._workers, self._seed, self._held_back = student, workers, task.seed, list(data.check)
-        sizing = list(data.fit[:_SIZING_SAMPLES])
-        self._objective = Objective(source, student, sizing, task.coarse)
-        self._augmenter = Augmenter(data.fit, workers.device, mosaics=bool(self._objective.tables))
-        # More views of the few held-back samples, so that chance has less say in which state is kept.
-        views = Augmenter(list(self._held_back), workers.device, mosaics=bool(self._objective.tables))
-        self._held_back += [{n: x.cpu().numpy() for n, x in views.draw(at).items()} for at in range(len(data.check))]
-        names, targets = self._objective.outputs, map(self._objective.targets, self._held_back)
-        self._expected = [{name: seen[name].clone() for name in names} for seen in targets]
-        self._supervision = task.labelled and Supervision(task.labelled, student, self._objective)
-        start = student.starting_weights()
+        self.student, self._workers, self._task = student, workers, task
+        self.pruning = GradualPruning(task.pruning, student.trained[0], workers) if task.pruning else None
+        start, sizing = student.starting_weights(), list(data.fit[:_SIZING_SAMPLES])
+        self._objective = objective = Objective(source, student, sizing, task.coarse)
+        # Before it is pruned, a network may have no error to go by.
+        student.load(_with_noise(start) if self.pruning else start, rounded=True)
+        objective.measure_terms(sizing)
+        student.load(start, rounded=True)
+        supervision = Supervision(task.labelled, student, objective) if task.labelled else None
+        self._judge = Judge(student, objective, supervision, data.check, workers)
+        # With labels, samples that have none would pull the network back to the source.
+        self._draw = supervision.draw if supervision else _unlabelled(task, objective, workers)
         self._batch, self._rounds = _batch_and_rounds(source, start, workers.device)
         self._parts = workers.shares * self._rounds
         weight_rate_factor = _LOW_BIT_RATE_FACTOR if student.is_low_bit else 1
         self._optimizer = Optimizer(start, student.levels(sizing), workers.threads, weight_rate_factor)
-        self._blocks = [(block, student.positions(block.nodes)) for block in self._objective.blocks]
+        self._blocks = [(block, student.positions(block.nodes)) for block in objective.blocks]
         self._optimizer.boosts = {at: _BLOCK_BOOST for _, positions in self._blocks for at in positions}
+        self._rate_factor = _COMPRESSED_RATE_FACTOR if task.is_compressed else 1.0
+        if task.earlier and task.is_compressed and not student.is_low_bit:
+            self._rate_factor = _RATE_FACTOR_AFTER_FLOAT
         self.state = TrainingState(start, _copy(start), self._optimizer.states)
-        self._first_distance, score = self._measure()
-        self._least_error = 1.0
-        self.state.history.append({"step": 0, "seconds": 0.0, "error": 1.0, "agreement": score})
+        self._least_error, self._first_losses = 1.0, list[float]()
+        if not self.pruning:
+            self._start_judging()
 
     @property
     def drawn(self) -> int:
@@ -133,6 +122,11 @@ class _Trainer:
 
     def resume(self, state: TrainingState) -> None:
         self.state, self._optimizer.states = state, state.moments
+        if self.pruning:
+            self._first_losses = state.losses_when_pruned
+            self._least_error = min((row["error"] for row in state.history), default=1.0)
+            self._objective.leave_out(self.pruning.removed_channels(state))
+            return
         best, state.best = state.best, None
         best_step, state.best_step = state.best_step, 0
         if best is not None:  # Measured again, since this machine may have calibrated a little differently.
@@ -143,11 +137,14 @@ class _Trainer:
         started = time.monotonic() - state.seconds
         done = checked_share = budget.share_spent(state.step, state.seconds)
         checked_seconds = state.seconds
-        while done < 1:
-            progress(f"recovering: step {state.step}, error {self._least_error:.0%}", done)
+        while done < 1 or not state.history:
+            news = f"error {self._least_error:.0%}" if state.history else "pruning"
+            progress(f"recovering: step {state.step}, {news}", done)
             self._step(done)
             state.seconds = self._workers.from_first(time.monotonic() - started)
             done = budget.share_spent(state.step, state.seconds)
+            if self.pruning:
+                self._prune(self.pruning, done)
             is_due = int(done * _CHECKS) > int(checked_share * _CHECKS)
             if is_due or state.seconds - checked_seconds > _LONGEST_UNSAVED_SECONDS:
                 checked_share, checked_seconds = done, state.seconds
@@ -156,7 +153,7 @@ class _Trainer:
     def _step(self, done: float) -> None:
         state = self.state
         is_low_bit = self.student.is_low_bit
-        settles = done >= (_LOW_BIT_SETTLES_FROM if is_low_bit else _SETTLES_FROM)
+        settles = bool(self._task.integer) and done >= (_LOW_BIT_SETTLES_FROM if is_low_bit else _SETTLES_FROM)
         if settles and not state.is_settling:
             state.weights = _copy(state.average)
         state.is_settling = settles
@@ -168,33 +165,42 @@ class _Trainer:
                 block.keep(*lesson)
             self._rehearse(block, positions, gradients)
         gradients = self._workers.average(gradients)
+        if self.pruning:
+            self.pruning.observe(state, gradients)
         state.step += 1
         rate = min(state.step / _WARM_UP_STEPS, _rate_decay(state.step)) * (1 - done) * self._rate_factor
         self._optimizer.step(state.weights, gradients, state.step, rate, keep_steps=state.is_settling)
+        if self.pruning:
+            self.pruning.mask(state)
         for average, weights in zip(state.average, state.weights, strict=True):
             average.lerp_(weights, min(12 / state.step, 1))
 
+    def _prune(self, pruning: GradualPruning, done: float) -> None:
+        state = self.state
+        if changed := pruning.advance(state, done):
+            list(self._workers.threads.map(self._optimizer.forget_inputs, changed, changed.values()))
+            self._objective.leave_out(pruning.removed_channels(state))
+        if pruning.is_over(state) and not state.history:
+            self._start_judging()
+            state.best, state.best_step, state.losses_when_pruned = _copy(state.average), state.step, self._first_losses
+
     def _gradients(self, part: int) -> tuple[Weights, list[Lesson]]:
         """For some new samples, and of unit length."""
-        workers, step = self._workers, self.state.step
+        workers, task = self._workers, self._task
         first = self.drawn + (workers.rank * self._parts + part) * self._batch
-        numbers = range(first, first + self._batch)
-        drawn = list((workers.threads.map if workers.shares == 1 else map)(self._draw, numbers))
+        first += round((task.earlier.epochs or 0) * len(task.data.fit)) if task.earlier else 0
+        draw = functools.partial(self._draw, seed=task.seed)
+        drawn = list((workers.threads.map if workers.shares == 1 else map)(draw, range(first, first + self._batch)))
         batch = {name: torch.stack([sample[name] for sample, _ in drawn]) for name in drawn[0][0]}
-        terms = [term for _, term in drawn if term]
-        loss, lessons = self._objective.loss(batch, _FEATURE_WEIGHT * _rate_decay(step), terms)
+        age = self.state.step + (task.earlier.steps if task.earlier else 0)
+        loss, lessons = self._objective.loss(batch, _FEATURE_WEIGHT * _rate_decay(age), [t for _, t in drawn if t])
         return _of_length(self.student.gradients(loss), 1.0), lessons
-
-    def _draw(self, number: int) -> tuple[Values, Term | None]:
-        if self._supervision:  # Samples with no labels would pull the network back to the source.
-            return self._supervision.draw(number, self._seed)
-        return self._augmenter.draw(number, self._seed), None
 
     def _rehearse(self, block: Block, positions: Sequence[int], gradients: Weights) -> None:
         """Adds what earlier samples say about the block's layers."""
 
         def share(number: int) -> Weights:
-            rng = np.random.default_rng([self._seed, self.state.step, self._workers.rank, number])
+            rng = np.random.default_rng([self._task.seed, self.state.step, self._workers.rank, number])
             loss = block.loss(rng, _REHEARSALS * self._batch * self._rounds)
             return [] if loss is None else _of_length(self.student.layer_gradients(loss, positions), weight)
 
@@ -204,36 +210,45 @@ class _Trainer:
             for total, gradient in zip(own, more, strict=False):
                 total.add_(gradient)
 
+    def _start_judging(self) -> None:
+        """Errors are relative to the network as it is now."""
+        state = self.state
+        self.student.load(state.average, rounded=True)
+        self._first_losses, score = self._judge.measure()
+        self._record(1.0, score)
+
     def _check(self, save: Save) -> None:
         state = self.state
         if self._workers.rank == 0:
-            error, score = self._offer(state.average, state.step)
-            state.history.append(
-                {"step": state.step, "seconds": round(state.seconds, 1), "error": round(error, 4), "agreement": score}
-            )
+            if state.history and state.history[-1]["step"] < state.step:
+                self._record(*self._offer(state.average, state.step))
             save(state)
         # Rounding differs between machines, so their copies would drift apart.
         state.weights = self._workers.average(state.weights)
 
+    def _record(self, error: float, score: float) -> None:
+        state = self.state
+        state.history.append(
+            {"step": state.step, "seconds": round(state.seconds, 1), "error": round(error, 4), "agreement": score}
+        )
+
     def _offer(self, weights: Weights, step: int) -> tuple[float, float]:
         self.student.load(weights, rounded=True)
-        distance, score = self._measure()
-        error = distance / self._first_distance
-        if self._supervision:  # Labels may well lead away from the source.
-            error = _SHARE_OF_THE_SOURCE * error + (1 - _SHARE_OF_THE_SOURCE) * self._supervision.error()
+        losses, score = self._judge.measure()
+        error = error_left(losses, self._first_losses)
         if error < self._least_error:
             self._least_error, self.state.best, self.state.best_step = error, _copy(weights), step
         return error, score
 
-    def _measure(self) -> tuple[float, float]:
-        """The loaded weights' distance from the source, and their agreement, on the held-back samples."""
-        names = self._objective.outputs
-        got = list(self._workers.threads.map(torch.no_grad()(lambda x: self.student.run(x, names)), self._held_back))
-        error = sum(map(self._objective.output_error, got, self._expected))
-        wanted, actual = (
-            [{n: each[n].cpu().numpy() for n in names} for each in side] for side in (self._expected, got)
-        )
-        return max(error, 1e-12), round(min(agreement(wanted, actual).values()), 4)
+
+def _unlabelled(task: Task, objective: Objective, workers: Workers) -> Callable[..., tuple[Values, Term | None]]:
+    augmenter = Augmenter(task.data.fit, workers.device, mosaics=bool(objective.tables))
+    return lambda number, seed: (augmenter.draw(number, seed), None)
+
+
+def _with_noise(weights: Weights) -> Weights:
+    generator = torch.Generator().manual_seed(0)
+    return [each * (1 + _SIZING_NOISE * torch.randn(each.shape, generator=generator).to(each)) for each in weights]
 
 
 def _batch_and_rounds(source: Network, weights: Weights, device: torch.device) -> tuple[int, int]:

@@ -13,7 +13,7 @@ from torch.nn import functional
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Node, clip_bounds, variables
+from graphfix.ir.nodes import Node, clip_bounds, kind, variables
 from graphfix.ir.quant_params import INT8_MAX, QuantParams
 from graphfix.quantize.sharing import is_clipped_at_once, keeps_qparams, moves_zero_point
 from graphfix.quantize.stage import IntegerStage, moved_amount
@@ -42,10 +42,13 @@ class FloatStage(GraphModule):
 
     def __init__(self, network: Network, computed: Network | None = None) -> None:
         self.layers = [node for node in network.nodes if Convolution.of(node) and has_weights(node)]
-        super().__init__(computed or network, [node.name for node in self.layers])
+        super().__init__(computed or _with_own_constants(network), [node.name for node in self.layers])
         self.convolutions = [conv for node in self.layers if (conv := Convolution.of(node))]
         own = {node.name: node for node in self.network.nodes}
         self.operands = [tensor.name for layer in self.layers for tensor in own[layer.name].inputs[1:]]
+        for gate in self.network.nodes if computed is None else ():
+            if product := _silu_product(self.network, gate):  # One pass over memory, not several.
+                self.operators[gate.name], self.operators[product.name] = lambda x: x, lambda x, _: functional.silu(x)
 
     def starting_state(self) -> tuple[list[Convolution], list[np.ndarray]]:
         return self.convolutions, []
@@ -191,6 +194,21 @@ class IntegerModule(FloatStage):
             )
         convolutions.update(zip((node.outputs[0].name for node in self.layers), self._quantized(state), strict=True))
         return replace(self.stage, qparams=self._qparams, convolutions=convolutions)
+
+
+def _with_own_constants(network: Network) -> Network:
+    """Layers that share their weights or biases train apart."""
+    network = network.copy()
+    for node in network.nodes:
+        if (conv := Convolution.of(node)) and has_weights(node):
+            build = Builder(network, node)
+            node.inputs = [node.inputs[0], build.constant(conv.stored_weights()), build.constant(conv.offsets)]
+    return network
+
+
+def _silu_product(network: Network, gate: Node) -> Node | None:
+    reader = network.sole_consumer(gate.outputs[0]) if kind(gate) == "Sigmoid" else None
+    return reader if reader and kind(reader) == "Mul" and any(t is gate.inputs[0] for t in reader.inputs) else None
 
 
 def _root_mean_squares(weights: np.ndarray, rows: int) -> np.ndarray:

@@ -11,17 +11,16 @@ import torch
 
 from graphfix.data.inputs import Feeds
 from graphfix.ir.convolution import Convolution
-from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node
 from graphfix.ir.stage import Stage
 from graphfix.quantize.stage import IntegerStage
 from graphfix.train.module import GraphModule, Values, runnable_part
 from graphfix.train.stages import FloatStage, IntegerModule, State
+from graphfix.train.task import Trained
 from graphfix.train.teacher import as_batch
 
 Weights = list[torch.Tensor]
 """Each trained layer's weights, in the axis order of `Convolution`, and its bias. Then any learned steps."""
-Trained = dict[str, IntegerStage | Network]
 
 
 @dataclass(frozen=True)
@@ -88,10 +87,11 @@ class Student:
         return {name: x[0] for name, x in self.run_batch(as_batch([dict(feeds)], self.device), keep).items()}
 
     def run_batch(self, batch: Values, keep: Collection[str] = ()) -> Values:
-        """The same, with one more axis, first, for the samples."""
+        """The same, with one more axis, first, for the samples. A stage whose outputs are given is left out."""
         values = dict(batch)
         for module in self.modules:
-            values |= module.evaluate_batch(values, keep)
+            if any(tensor.name not in batch for tensor in module.network.outputs):
+                values |= module.evaluate_batch(values, keep)
         return values
 
     @property

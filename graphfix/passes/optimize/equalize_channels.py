@@ -39,12 +39,14 @@ class EqualizeChannels(Pass):
     It works through ReLUs, adds, splits, concats, shuffles, pools and squeeze-excite, on the NPU or the CPU. Where the
     target keeps a SiLU or a hard-swish exact and int8 would harm it, its gate gets an input of its own, so that a gain
     passes through that too. It needs data. A model that came with scales is left alone. `fills_gates` is for
-    squeeze-excite on the NPU: it scales a gate's channels so that all open equally wide.
+    squeeze-excite on the NPU: it scales a gate's channels so that all open equally wide. A channel may stay `slack`
+    times narrower than the rest: scaling it up also magnifies the rounding of the low-bit weights that read it.
     """
 
     name = "equalize-channels"
     fidelity = Fidelity.EXACT
     fills_gates: bool = False
+    slack: float = 1.0
 
     def apply(self, context: Context) -> None:
         network = context.network
@@ -56,6 +58,7 @@ class EqualizeChannels(Pass):
         if not free:
             return
         gains = _equalizing(context, classes, free)
+        gains = np.minimum(gains, np.maximum(gains / self.slack, 1))
         _cancel_factors(network, classes, gains)
         if self.fills_gates:
             _fill_gates(context, classes, gains)

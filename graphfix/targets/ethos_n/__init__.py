@@ -69,7 +69,7 @@ def _passes(options: Options, variant: Variant) -> list[Pass]:
         passes.LowerAveragePool(limits.KERNEL_SIZES),
         passes.FoldAffine(),
         passes.FoldGather(),
-        passes.EqualizeChannels(fills_gates=options.gates == "npu"),
+        common.equalization(options, fills_gates=options.gates == "npu"),
         passes.LowerResize(),
         passes.ResizeToDeconv(options.resize, options.choices.resizes),
         passes.LowerLinear(leftovers=True),

@@ -47,7 +47,7 @@ def _passes(options: Options) -> list[Pass]:
         common.activations(options),
         passes.LowerAveragePool(keep_supported=True),
         passes.FoldGather(),
-        passes.EqualizeChannels(),
+        common.equalization(options),
         passes.LowerResize(),
         passes.ResizeToDeconv("keep", keep_supported=True),
         passes.LowerLinear(leftovers=True),

@@ -19,11 +19,16 @@ Size = Callable[[np.ndarray], np.ndarray]
 """Of the network, for each row of how many classes each layer loses."""
 
 
-def share_out(pruner: Pruner, curves: Sequence[np.ndarray], ratio: float, aim: Aim) -> list[int]:
-    """Step by step, from the layer that adds the least error for what it saves. `curves` go by the count kept."""
+def share_out(
+    pruner: Pruner, curves: Sequence[np.ndarray], ratio: float, aim: Aim, left: Sequence[int] | None = None
+) -> list[int]:
+    """Step by step, from the layer that adds the least error for what it saves. `curves` go by the count kept.
+
+    `left` has the counts to start from, where some have gone already.
+    """
     size = _parameters(pruner) if aim == "parameters" else _skip_memory(pruner)
     full = np.array([layer.size for layer in pruner.layers], int)
-    counts, start = full.copy(), float(size(0 * full))
+    counts, start = np.array(full if left is None else left, int), float(size(0 * full))
     while (now := float(size(full - counts))) > (1 - ratio) * start:
         fewer = np.array([layer.next_count(n) for layer, n in zip(pruner.layers, counts, strict=True)], int)
         saved = now - size(full - counts + np.diag(counts - fewer))

@@ -42,6 +42,11 @@ class Pruner:
             for layer in self.layers
         ]
 
+    def leave_whole(self, classes: set[int]) -> None:
+        """Gives up the layers that have any of these."""
+        free = [at for at, layer in enumerate(self.layers) if classes.isdisjoint(layer.classes)]
+        self.layers, self._ranks = [self.layers[at] for at in free], [self._ranks[at] for at in free]
+
     def _measure(self, samples: Sequence[Feeds]) -> dict[str, Moments]:
         from graphfix.ir.runtime import observe, pixel_sample
 

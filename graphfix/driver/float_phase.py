@@ -1,0 +1,111 @@
+"""The first phase of a recovery: it stops the passes after the coarse changes, and trains that network in float.
+
+That network is smaller than the lowered one, and can still lose channels. Ranges are then chosen for its weights.
+"""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from graphfix import passes
+from graphfix.ir.channels import rearrange
+from graphfix.ir.convolution import Convolution
+from graphfix.ir.network import Network
+from graphfix.ir.nodes import Node
+from graphfix.ir.stage import Stage
+from graphfix.partition.head import split_at_head
+from graphfix.partition.rewriting import Rewritten, Staged
+from graphfix.passes.base import Context, Fidelity, Pass
+from graphfix.passes.compress.prune.gradual import Goal
+
+TRAINED = "trained"
+_FROZEN_SHARE = 0.12
+"""Of the weights that will be left. The first layers hold few of them, but take much of the time."""
+_COMPRESSING = (passes.MakeSeparable, passes.PruneChannels)
+_COARSE = (passes.AttentionToConv, *_COMPRESSING)
+
+
+@dataclass(frozen=True)
+class Pause:
+    """Where in a target's passes the training comes."""
+
+    before: list[Pass]
+    pruning: passes.PruneChannels | None
+    """One that is left out of `before`, to be done gradually."""
+    after: list[Pass]
+
+    @classmethod
+    def within(cls, steps: Sequence[Pass]) -> Pause:
+        """A compressed network gets its activations first. Others get them after, since they are widened for that."""
+        at = max((at + 1 for at, step in enumerate(steps) if isinstance(step, _COARSE)), default=0)
+        compresses = any(isinstance(step, _COMPRESSING) for step in steps)
+        fitted = [at for at, step in enumerate(steps) if isinstance(step, passes.SiluToLeakyRelu)]
+        at = max([at, *(each + compresses for each in fitted[:1])])
+        before, after = list(steps[:at]), list(steps[at:])
+        if compresses and fitted:
+            before += [step for step in steps if isinstance(step, passes.FoldAffine)][:1]
+        prunings = [step for step in before if isinstance(step, passes.PruneChannels)]
+        if len(prunings) != 1 or prunings[0].layers or prunings[0].criterion != "data" or not prunings[0].ratio:
+            return cls(before, None, after)
+        return cls([step for step in before if step is not prunings[0]], prunings[0], after)
+
+    def has_coarse_change(self, rewritten: Rewritten) -> bool:
+        names = [kind.name for kind in _COARSE]
+        return bool(self.pruning) or any(each.rewritten for each in rewritten.outcomes if each.name in names)
+
+    def stages(self, rewritten: Rewritten) -> Staged:
+        """Only the one named `TRAINED` trains."""
+        body, head = split_at_head(rewritten.network, rewritten.head)
+        changed = {
+            name for each in rewritten.outcomes if each.fidelity is Fidelity.APPROXIMATE for name in each.rewritten
+        }
+        share = _FROZEN_SHARE * (1 - self.pruning.ratio if self.pruning else 1)
+        count = 0 if self.pruning and self.pruning.aim != "parameters" else _frozen_count(body, changed, share)
+        stages = [
+            Stage("frozen", "cpu", body.extract(body.nodes[:count])),
+            Stage(TRAINED, "npu", body.extract(body.nodes[count:])),
+            Stage("head", "cpu", head),
+        ]
+        return Staged(rewritten.network, rewritten.head, {}, [stage for stage in stages if stage.network.nodes])
+
+    def goal(self, staged: Staged) -> Goal | None:
+        """None if there is no pruning, or if it cannot be done gradually."""
+        if self.pruning is None:
+            return None
+        trained = staged.npu_stages[TRAINED]
+        return Goal.of(self.pruning, split_at_head(staged.network, staged.head)[0], {n.name for n in trained.nodes})
+
+    def rest(self, goal: Goal | None, removed: Mapping[str, np.ndarray]) -> list[Pass]:
+        if goal is None:
+            return [*([self.pruning] if self.pruning else []), *self.after]
+        return [_RemoveChannels(removed, goal.origins(removed)), *self.after]
+
+
+def _frozen_count(body: Network, changed: Collection[str], share: float) -> int:
+    """How many nodes come before the first layer that must train."""
+    sizes = list(map(_weight_count, body.nodes))
+    is_free = np.cumsum(sizes) <= share * sum(sizes)
+    is_free &= np.array([body.provenance.origin(node) not in changed for node in body.nodes], bool)
+    first = int(np.argmin(np.append(is_free, False)))
+    last_layer = max((at for at, size in enumerate(sizes[: first + 1]) if size), default=0)
+    return last_layer if any(sizes[:last_layer]) else 0
+
+
+def _weight_count(node: Node) -> int:
+    return math.prod(conv.weights.shape) if (conv := Convolution.of(node)) else 0
+
+
+@dataclass(frozen=True)
+class _RemoveChannels(Pass):
+    name = passes.PruneChannels.name
+    fidelity = Fidelity.APPROXIMATE
+    removed: Mapping[str, np.ndarray]
+    origins: Sequence[str] = field(default_factory=list)
+
+    def apply(self, context: Context) -> None:
+        context.rewritten += self.origins
+        rearrange(context.network, {name: np.flatnonzero(~gone) for name, gone in self.removed.items() if gone.any()})
