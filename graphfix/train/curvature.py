@@ -12,6 +12,7 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from graphfix.train.bfloat16 import rough_product
 from graphfix.train.optimizer import State
 
 _MEMORY = 0.993
@@ -41,9 +42,9 @@ class Curvature:
     def observe(self, weights: torch.Tensor, by_weights: torch.Tensor, by_bias: torch.Tensor) -> None:
         rows = self._rows(by_weights)
         constant = by_bias.repeat_interleave(weights[0, 0].numel()).view(len(rows), -1, 1)
-        effects, rows = self._rows(weights).mT @ rows, torch.cat([rows, constant], 2)
-        self.state["inputs"].baddbmm_(rows.mT, rows, beta=_MEMORY)
-        self.state["effects"].baddbmm_(effects, effects.mT, beta=_MEMORY)
+        effects, rows = rough_product(self._rows(weights).mT, rows), torch.cat([rows, constant], 2)
+        self.state["inputs"].mul_(_MEMORY).add_(rough_product(rows.mT, rows))
+        self.state["effects"].mul_(_MEMORY).add_(rough_product(effects, effects.mT))
 
     def mask(self, weights: torch.Tensor) -> None:
         """Zeroes those that read a removed channel."""

@@ -18,6 +18,7 @@ def convolve(
 ) -> torch.Tensor:
     filters, inputs, height, width = weights.shape
     is_faster = x.is_cpu and filters >= _FEWEST_FILTERS and inputs >= _FEWEST_INPUTS and height * width > 1
+    is_faster &= not torch.is_autocast_enabled("cpu")
     if is_faster and bias is not None and weights.requires_grad and bias.requires_grad:
         return _Convolution.apply(x, weights, bias, strides, pads)
     return functional.conv2d(x, weights, bias, strides, pads)

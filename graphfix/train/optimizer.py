@@ -7,6 +7,7 @@ from concurrent.futures import Executor
 
 import torch
 
+from graphfix.train.bfloat16 import rough_product
 from graphfix.train.student import Levels, Weights
 
 WEIGHT_RATE = 2.5e-3
@@ -97,7 +98,7 @@ def _rotated_adam(state: State, gradient: torch.Tensor, count: int) -> torch.Ten
         if count < _LATEST_REFRESH or count % 2 or f"covariance_{side}" not in state:
             flat = block.flatten(1) if side == 0 else block.flatten(0, 1).T
             covariance = state.setdefault(f"covariance_{side}", flat.new_zeros(len(flat), len(flat)))
-            covariance.addmm_(flat, flat.T, beta=0.98)
+            covariance.mul_(0.98).add_(rough_product(flat, flat.T))
         if count in (4, 16) or count % _LATEST_REFRESH == 0 or f"basis_{side}" not in state:
             _refresh_basis(state, side)
     for side in sides:
@@ -120,4 +121,4 @@ def _refresh_basis(state: State, side: int) -> None:
 
 
 def _turn(block: torch.Tensor, basis: torch.Tensor, side: int) -> torch.Tensor:
-    return (basis.T @ block.flatten(1)).view(block.shape) if side == 0 else block @ basis
+    return rough_product(basis.T, block.flatten(1)).view(block.shape) if side == 0 else rough_product(block, basis)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import math
 import time
 from collections.abc import Callable, Sequence
 
@@ -19,6 +20,7 @@ from graphfix.train.judge import Judge, error_left
 from graphfix.train.module import Values
 from graphfix.train.objective import Lesson, Objective, Term
 from graphfix.train.optimizer import Optimizer
+from graphfix.train.pace import pace_of
 from graphfix.train.pruning import GradualPruning
 from graphfix.train.record import Check, Recovery
 from graphfix.train.student import Student, Weights
@@ -32,12 +34,6 @@ _SETTLES_FROM = 0.95
 """From here the integer weights are final, and only scales and biases move to suit them."""
 _LOW_BIT_SETTLES_FROM = 0.85
 """With few bits it rounds from the start, and each weight that flips matters more."""
-_FEATURE_WEIGHT = 8.0
-"""Features give a far less noisy gradient than outputs do, which matters most while the rate is high."""
-_COMPRESSED_RATE_FACTOR, _LOW_BIT_RATE_FACTOR = 1.5, 4.0
-"""A pruned network has further to go, and a low-bit weight must move far before it changes at all."""
-_RATE_FACTOR_AFTER_FLOAT = 0.25
-"""A compressed network that has trained in float has only its rounding left to make up for."""
 _SIZING_NOISE = 0.3
 _WARM_UP_STEPS = 12
 _FULL_RATE_STEPS = 50
@@ -46,10 +42,10 @@ _LONGEST_UNSAVED_SECONDS = 300
 _SIZING_SAMPLES = 16
 _MACS_FOR_A_WEIGHT = 1300
 _GPU_BATCH = 32
-_GPU_VALUES, _CPU_VALUES = 1e9, 4e7
+_GPU_VALUES, _CPU_VALUES = 1e9, 1e8
 """The most that the source's tensors may hold for one batch."""
-_BLOCK_BOOST, _REHEARSALS, _REHEARSAL_WEIGHT = 4.0, 4, 2.0
-"""The factor on a block's rate; its kept samples for each new one; and how much more than those they count."""
+_REHEARSALS, _REHEARSAL_WEIGHT = 4, 2.0
+"""A block's kept samples for each new one, and how much more than those they count."""
 
 
 Save = Callable[[TrainingState], None]
@@ -103,13 +99,10 @@ class _Trainer:
         self._draw = supervision.draw if supervision else _unlabelled(task, objective, workers)
         self._batch, self._rounds = _batch_and_rounds(source, start, workers.device)
         self._parts = workers.shares * self._rounds
-        weight_rate_factor = _LOW_BIT_RATE_FACTOR if student.is_low_bit else 1
-        self._optimizer = Optimizer(start, student.levels(sizing), workers.threads, weight_rate_factor)
+        self._pace = pace = pace_of(task, is_low_bit=student.is_low_bit)
+        self._optimizer = Optimizer(start, student.levels(sizing), workers.threads, pace.weight_rate)
         self._blocks = [(block, student.positions(block.nodes)) for block in objective.blocks]
-        self._optimizer.boosts = {at: _BLOCK_BOOST for _, positions in self._blocks for at in positions}
-        self._rate_factor = _COMPRESSED_RATE_FACTOR if task.is_compressed else 1.0
-        if task.earlier and task.is_compressed and not student.is_low_bit:
-            self._rate_factor = _RATE_FACTOR_AFTER_FLOAT
+        self._optimizer.boosts = {at: pace.block_rate for _, positions in self._blocks for at in positions}
         self.state = TrainingState(start, _copy(start), self._optimizer.states)
         self._least_error, self._first_losses = 1.0, list[float]()
         if not self.pruning:
@@ -157,7 +150,8 @@ class _Trainer:
         if settles and not state.is_settling:
             state.weights = _copy(state.average)
         state.is_settling = settles
-        self.student.load(state.weights, rounded=is_low_bit or done >= _ROUNDS_FROM)
+        rounded = is_low_bit or (bool(self._task.integer) and done >= _ROUNDS_FROM)
+        self.student.load(state.weights, rounded=rounded, quick=not rounded or (is_low_bit and not settles))
         each, lessons = zip(*self._workers.threads.map(self._gradients, range(self._parts)), strict=True)
         gradients = [functools.reduce(torch.add, parts) for parts in zip(*each, strict=True)]
         for (block, positions), taught in zip(self._blocks, zip(*lessons, strict=True), strict=True):
@@ -168,7 +162,7 @@ class _Trainer:
         if self.pruning:
             self.pruning.observe(state, gradients)
         state.step += 1
-        rate = min(state.step / _WARM_UP_STEPS, _rate_decay(state.step)) * (1 - done) * self._rate_factor
+        rate = min(state.step / _WARM_UP_STEPS, _rate_decay(state.step)) * (1 - done) * self._pace.rate
         self._optimizer.step(state.weights, gradients, state.step, rate, keep_steps=state.is_settling)
         if self.pruning:
             self.pruning.mask(state)
@@ -193,7 +187,8 @@ class _Trainer:
         drawn = list((workers.threads.map if workers.shares == 1 else map)(draw, range(first, first + self._batch)))
         batch = {name: torch.stack([sample[name] for sample, _ in drawn]) for name in drawn[0][0]}
         age = self.state.step + (task.earlier.steps if task.earlier else 0)
-        loss, lessons = self._objective.loss(batch, _FEATURE_WEIGHT * _rate_decay(age), [t for _, t in drawn if t])
+        feature_weight = self._pace.feature_weight * _rate_decay(age)
+        loss, lessons = self._objective.loss(batch, feature_weight, [t for _, t in drawn if t])
         return _of_length(self.student.gradients(loss), 1.0), lessons
 
     def _rehearse(self, block: Block, positions: Sequence[int], gradients: Weights) -> None:
@@ -258,8 +253,9 @@ def _batch_and_rounds(source: Network, weights: Weights, device: torch.device) -
         return int(np.clip(_GPU_VALUES / values, 2, _GPU_BATCH)), 1
     # With many weights on small maps, a step of the optimizer costs as much as several samples.
     count = sum(tensor.numel() for tensor in weights)
-    samples = int(np.clip(_MACS_FOR_A_WEIGHT * count / sum(map(macs, source.nodes)), 1, 4)) if count > 10**6 else 1
-    return (samples, 1) if samples * values <= _CPU_VALUES else (1, samples)
+    samples = int(np.clip(_MACS_FOR_A_WEIGHT * count / sum(map(macs, source.nodes)), 1, 8)) if count > 10**5 else 1
+    rounds = min(math.ceil(samples * values / _CPU_VALUES), samples)
+    return math.ceil(samples / rounds), rounds
 
 
 def _length(gradients: Weights) -> float:

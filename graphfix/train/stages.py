@@ -44,11 +44,19 @@ class FloatStage(GraphModule):
         self.layers = [node for node in network.nodes if Convolution.of(node) and has_weights(node)]
         super().__init__(computed or _with_own_constants(network), [node.name for node in self.layers])
         self.convolutions = [conv for node in self.layers if (conv := Convolution.of(node))]
+        self.in_bfloat16 = False
         own = {node.name: node for node in self.network.nodes}
         self.operands = [tensor.name for layer in self.layers for tensor in own[layer.name].inputs[1:]]
         for gate in self.network.nodes if computed is None else ():
             if product := _silu_product(self.network, gate):  # One pass over memory, not several.
                 self.operators[gate.name], self.operators[product.name] = lambda x: x, lambda x, _: functional.silu(x)
+
+    def evaluate_part(
+        self, nodes: Sequence[Node], inputs: Mapping[str, torch.Tensor], wanted: Collection[str]
+    ) -> Values:
+        with torch.autocast("cpu", torch.bfloat16, self.in_bfloat16, cache_enabled=False):
+            values = super().evaluate_part(nodes, inputs, wanted)
+        return {name: x.float() if x.dtype == torch.bfloat16 else x for name, x in values.items()}
 
     def starting_state(self) -> tuple[list[Convolution], list[np.ndarray]]:
         return self.convolutions, []

@@ -14,6 +14,7 @@ from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Node
 from graphfix.ir.stage import Stage
 from graphfix.quantize.stage import IntegerStage
+from graphfix.train import bfloat16
 from graphfix.train.module import GraphModule, Values, runnable_part
 from graphfix.train.stages import FloatStage, IntegerModule, State
 from graphfix.train.task import Trained
@@ -72,10 +73,11 @@ class Student:
             own = list(islice(layers, 2 * len(module.layers)))
             yield module, State(own[::2], own[1::2], list(islice(steps, len(own_steps))))
 
-    def load(self, weights: Weights, *, rounded: bool) -> None:
-        """`rounded` computes as the TFLite files would with these weights."""
+    def load(self, weights: Weights, *, rounded: bool, quick: bool = False) -> None:
+        """`rounded` computes as the TFLite files would with these weights. `quick` allows bfloat16."""
         loaded: Weights = []
         for module, state in self._states(weights):
+            module.in_bfloat16 = quick and bfloat16.is_faster_on(self.device)
             convolutions = module.prepare(state, rounded=rounded)
             own = [tensor for layer in zip(state.weights, state.biases, strict=True) for tensor in layer]
             loaded += own if convolutions is None else self._tensors(convolutions)

@@ -26,7 +26,7 @@ class Goal:
     @classmethod
     def of(cls, step: PruneChannels, network: Network, trained: Collection[str]) -> Goal | None:
         """Only channels that just `trained` nodes touch can go. None if those are too few."""
-        pruner, fixed = Pruner(network, [], step.multiple, "l1", refit=False), set[int]()
+        pruner, fixed = Pruner(network, [], step.multiple, "l1", refit=False, is_gradual=True), set[int]()
         for node in network.nodes:
             only_copies = role(node) is Role.MIXES and (conv := Convolution.of(node)) and conv.only_copies
             if node.name not in trained or only_copies:

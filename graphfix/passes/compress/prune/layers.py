@@ -42,15 +42,21 @@ class Layer:
         return (count - 1) // self.step * self.step or count
 
 
-def find_layers(network: Network, classes: Classes, multiple: int) -> list[Layer]:
+def find_layers(network: Network, classes: Classes, multiple: int, *, is_gradual: bool = False) -> list[Layer]:
     places: defaultdict[int, list[tuple[str, int]]] = defaultdict(list)
     for name, labels in classes.items():
         for label, count in Counter(labels.tolist()).items():
             places[label].append((name, count))
     fixed, alike = set(fixed_classes(network, classes).tolist()), defaultdict(list)
     # What a last layer of many classes reads stays whole, since the samples show few of those classes.
+    # Gradual pruning does better without that rule, where the layer sees a whole map of each sample.
     for last in (tensor.inputs[0] for tensor in network.outputs if tensor.inputs):
-        if (conv := Convolution.of(last)) and conv.output_count >= _MANY_CLASSES:
+        conv = Convolution.of(last)
+        if (
+            conv
+            and conv.output_count >= _MANY_CLASSES
+            and not (is_gradual and math.prod(last.outputs[0].shape[2:]) > 1)
+        ):
             fixed.update(classes[last.inputs[0].name].tolist())
     for label in sorted(places.keys() - fixed):
         alike[tuple(places[label])].append(label)

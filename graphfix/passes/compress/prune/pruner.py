@@ -27,10 +27,17 @@ class Pruner:
     """`counts` say how many classes each of `layers` keeps."""
 
     def __init__(
-        self, network: Network, samples: Sequence[Feeds], multiple: int, criterion: str, *, refit: bool
+        self,
+        network: Network,
+        samples: Sequence[Feeds],
+        multiple: int,
+        criterion: str,
+        *,
+        refit: bool,
+        is_gradual: bool = False,
     ) -> None:
         self.network, self.classes = network, channel_classes(network)
-        self.layers = find_layers(network, self.classes, multiple)
+        self.layers = find_layers(network, self.classes, multiple, is_gradual=is_gradual)
         self._convs = [(n, conv) for n in network.nodes if role(n) is Role.MIXES and (conv := Convolution.of(n))]
         self.trial_samples = list(samples[-_TRIAL_SAMPLES:])
         self._refit, by_data = refit and bool(samples), criterion == "data" and bool(samples)

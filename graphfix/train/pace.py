@@ -1,0 +1,40 @@
+"""How fast each kind of phase trains."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+from graphfix.train.task import Task
+
+
+@dataclass(frozen=True)
+class Pace:
+    rate: float
+    """The factor on all of the optimizer's rates."""
+    feature_weight: float
+    """Features give a far less noisy gradient than outputs do, which matters most while the rate is high."""
+    weight_rate: float = 1.0
+    """A further factor for the weights, but not their gains or the biases."""
+    block_rate: float = 1.0
+    """A further factor for the block around a coarse approximation."""
+
+
+_COMPRESSED = Pace(2.5, 2.0)
+"""It has far to go."""
+_LOW_BIT = Pace(1.5, 4.0, weight_rate=4.0)
+"""A weight must move far before it changes at all."""
+_FLOAT = Pace(0.4, 4.0, block_rate=6.0)
+"""Only the blocks are wrong."""
+_QUANTIZED = Pace(1.0, 8.0, block_rate=4.0)
+_AFTER_FLOAT = Pace(0.3, 2.0, block_rate=2.0)
+"""Only the later passes and the rounding are left to make up for."""
+
+
+def pace_of(task: Task, *, is_low_bit: bool) -> Pace:
+    if is_low_bit:
+        return _LOW_BIT
+    if task.earlier:
+        return _AFTER_FLOAT
+    if task.is_compressed:
+        return _COMPRESSED
+    return _QUANTIZED if task.integer or not task.coarse else _FLOAT
