@@ -60,6 +60,15 @@ def test_a_small_last_layer_keeps_its_bits(tmp_path):
     assert [np.abs(steps).max() > 4 for steps, _ in tflite_weights(built)] == [False] * 4 + [True]
 
 
+def test_a_small_stem_keeps_its_bits_when_it_is_folded(tmp_path):
+    net = Net()
+    x = net.Relu(net.conv(net.input(1, 3, 160, 160), 16, 3, 2))
+    built = build(net.model(net.conv(net.Relu(net.conv(x, 96, 3, 2)), 96, 3, 2)), tmp_path, weight_bits=3)
+    (stem, _), *_, (last, _) = tflite_weights(built)
+    assert stem.shape[1] > 4
+    assert np.abs(last).max() <= 4 < np.abs(stem).max()
+
+
 def test_coarse_steps_stay_within_what_can_be_rescaled():
     conv = Convolution(np.full((2, 8, 1, 1), 100, np.float32), None)
     integer = quantize_convolution(conv, QuantParams(1.0, 0), QuantParams(0.01, 0), bits=3)

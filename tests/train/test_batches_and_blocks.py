@@ -49,6 +49,7 @@ def test_the_block_around_attention_ends_where_the_map_changes_size(attentive):
     source, student, samples = attentive
     softmax = next(node.name for node in source.nodes if node.op == "Softmax")
     objective = Objective(source, student, samples, [softmax])
+    objective.measure_terms(samples)
     (block,) = objective.blocks
     assert {tuple(node.outputs[0].shape[2:]) for node in block.nodes} == {(16, 16)}
     assert block.nodes[-1].op == "Relu"

@@ -138,15 +138,19 @@ def test_the_demo_detector_matches_its_exported_file(demo):
     assert compared >= {"Conv", "Clip", "LeakyRelu", "Add", "Concat", "MaxPool"}
 
 
+def layout(table):
+    return table.axis, table.presence, table.scores, table.values
+
+
 def test_a_detectors_scores_are_told_from_its_boxes(demo):
     source, student, samples = demo
-    assert Objective(source, student, samples).tables == {"output0": DetectionTable(1, [4, 5, 6], [], [0, 1, 2, 3])}
+    assert layout(Objective(source, student, samples).tables["output0"]) == (1, [4, 5, 6], [], [0, 1, 2, 3])
 
 
 def test_objectness_is_told_from_class_scores_and_plain_maps_are_no_table():
     rng = np.random.default_rng(0)
     rows = rng.uniform(0, 1, (2, 1, 500, 8)) * [640, 640, 90, 90, 1e-4, 0.9, 0.9, 0.9]
-    assert DetectionTable.recognise(rows) == DetectionTable(2, [4], [5, 6, 7], [0, 1, 2, 3])
+    assert layout(DetectionTable.recognise(rows)) == (2, [4], [5, 6, 7], [0, 1, 2, 3])
     assert DetectionTable.recognise(rng.normal(size=(2, 1, 8, 9, 9))) is None
 
 
@@ -172,10 +176,8 @@ def test_nothing_stays_on_the_cpu_when_the_device_is_another():
 
 
 def test_a_raw_darknet_grid_is_recognised_by_its_values():
-    from graphfix.train.detections import DetectionTable
-
     usual = np.array([0, 0, 0.3, -0.2, -9, -3, -10] * 2)[:, None, None]
     outputs = usual + np.random.default_rng(0).normal(size=(4, 1, 14, 6, 6))
     table = DetectionTable.recognise_logits(outputs)
-    assert (table.presence, table.scores) == ([4, 11], [5, 6, 12, 13])
+    assert (table.anchors, *layout(table)) == (2, 1, [4], [5, 6], [0, 1, 2, 3])
     assert DetectionTable.recognise_logits(outputs - usual) is None

@@ -1,5 +1,6 @@
 import numpy as np
 import pytest
+from onnx.numpy_helper import to_array
 from support.graphs import Net
 from support.random_nets import random_net
 from support.rewriting import apply
@@ -35,3 +36,14 @@ def test_a_clip_keeps_its_channels_as_they_are():
     net = Net()
     x = net.Conv(net.input(1, 3, 8, 8), net.random(8, 3, 1, 1) * np.geomspace(0.01, 10, 8)[:, None, None, None])
     assert equalized(net.model(net.conv(net.Clip(x, 0.0, 6.0), 4))).changed_by == []
+
+
+def test_slack_leaves_narrow_channels_narrower():
+    def widest_gain(slack):
+        result = apply(uneven_net("relu"), EqualizeChannels(slack=slack), samples=8).assert_exact()
+        before, after = (
+            np.abs(to_array(each.graph.initializer[0])).max((1, 2, 3)) for each in (result.source, result.model)
+        )
+        return (after / before).max()
+
+    assert widest_gain(1) == pytest.approx(8 * widest_gain(8), rel=1e-3)

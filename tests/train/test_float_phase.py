@@ -1,0 +1,156 @@
+"""Recoveries that train in float first, and prune on the way."""
+
+import json
+from unittest import mock
+
+import numpy as np
+import pytest
+from support.builds import build, without_cpu_libraries
+from support.graphs import Net, random_feeds, run_onnx
+from support.random_nets import random_net
+from support.training import smooth_samples
+
+import graphfix
+from graphfix.errors import GraphfixError
+from graphfix.ir.convert import to_onnx
+
+torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.torch
+
+from graphfix.driver import recovery  # noqa: E402
+from graphfix.train.checkpoint import Checkpoint  # noqa: E402
+
+STEPS = 64
+
+
+def wide_net():
+    net = Net()
+    x = net.Relu(net.conv(net.Relu(net.conv(net.input(1, 3, 16, 16), 16, 3, 2)), 32, 3))
+    x = net.Relu(net.Add(x, net.conv(net.Relu(net.conv(net.Relu(net.conv(x, 64)), 64, 3, group=64)), 32)))
+    return net.model(net.conv(net.Concat(x, net.silu(net.conv(x, 48, 3)), axis=1), 4))
+
+
+def attentive_net():
+    net = Net()
+    x = net.Relu(net.conv(net.Relu(net.conv(net.input(1, 3, 16, 16), 16, 3)), 16, 3, 2))
+    return net.model(net.conv(net.silu(net.conv(net.Add(x, net.attention(x)), 16, 3)), 4))
+
+
+@pytest.fixture(scope="module", autouse=True)
+def short_runs_have_a_float_phase():
+    with mock.patch.object(recovery, "_FEWEST_STEPS", 8):
+        yield
+
+
+def recover(folder, model=None, **options):
+    model = model or wide_net()
+    return build(model, folder, smooth_samples(model, 48), **{"recover": STEPS, **options})
+
+
+def share_left(built):
+    return built.report.size.parameters / built.report.size.source_parameters
+
+
+@pytest.fixture(scope="module")
+def pruned(tmp_path_factory):
+    return recover(tmp_path_factory.mktemp("pruned"), prune=0.5, align=4)
+
+
+def test_gradual_pruning_reaches_the_ratio_and_keeps_more(tmp_path):
+    options = {"prune": 0.6, "align": 4, "target": "jetson-tx2"}  # It pads no channels.
+    plain, gradual = (recover(tmp_path / str(steps), recover=steps, **options) for steps in (None, STEPS))
+    assert gradual.report.recovery.in_float.kept_step
+    assert 0.35 < share_left(gradual) <= 0.41
+    assert gradual.error() < 0.8 * plain.error()
+
+
+def test_the_report_has_both_phases(pruned):
+    record = json.loads((pruned.folder / "report.json").read_bytes())["recovery"]
+    assert 0 < record["in_float"]["steps"] == record["history"][0]["step"] < record["steps"] == STEPS
+    assert "in float left" in (pruned.folder / "report.html").read_text("utf-8")
+    assert next(step for step in pruned.report.passes if step.name == "prune-channels").rewritten
+
+
+@pytest.mark.parametrize("model", [wide_net, *(lambda seed=seed: random_net(seed) for seed in (0, 1, 11, 18, 19, 22))])
+def test_taking_the_masked_channels_out_changes_nothing(tmp_path, model):
+    model, real, compared = model(), recovery.rewrite_further, []
+    (feeds,) = random_feeds(model, seed=9)
+
+    def comparing(rewritten, rest, target, *more):
+        before = run_onnx(to_onnx(rewritten.network), feeds)
+        after = real(rewritten, rest[:1], target, *more)
+        assert after.outcomes[-1].rewritten
+        compared.append((before, run_onnx(to_onnx(after.network), feeds)))
+        raise KeyboardInterrupt
+
+    with mock.patch.object(recovery, "rewrite_further", comparing), pytest.raises(KeyboardInterrupt):
+        build(model, tmp_path, recover=12, prune=0.1, align=1)
+    ((before, after),) = compared
+    for name, wanted in before.items():
+        np.testing.assert_allclose(after[name], wanted, atol=1e-4 * np.abs(wanted).max())
+
+
+@pytest.mark.parametrize("saves", [2, 6, 10], ids=["while pruning", "in float", "in int8"])
+def test_a_stopped_run_resumes_and_ends_as_if_it_had_not_been(tmp_path, pruned, saves):
+    save, saved = Checkpoint.save, []
+
+    def stopping(checkpoint):
+        save(checkpoint)
+        saved.append(checkpoint.state.step)
+        if len(saved) == saves:
+            raise KeyboardInterrupt
+
+    with mock.patch.object(Checkpoint, "save", stopping), pytest.raises(KeyboardInterrupt):
+        recover(tmp_path, prune=0.5, align=4)
+    resumed = recover(tmp_path, prune=0.5, align=4)
+    assert resumed.report.recovery.resumed_at_step >= saved[-1] > 0
+    assert resumed.tflites() == pruned.tflites()
+    assert resumed.report.passes == pruned.report.passes
+
+
+def test_a_ratio_out_of_reach_is_refused_before_any_training(tmp_path):
+    with mock.patch("graphfix.train.recovery.distil") as distil, pytest.raises(GraphfixError, match="at most"):
+        recover(tmp_path, prune=0.98)
+    distil.assert_not_called()
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"prune": 0.3, "weight_bits": 4},
+        {"prune": 0.3, "prune_by": "l1"},
+        {"prune": 0.3, "target": "ethos-u85"},
+    ],
+)
+def test_it_helps_other_compressed_builds(tmp_path, options):
+    plain, trained = (recover(tmp_path / str(steps), recover=steps, **options) for steps in (None, 32))
+    assert trained.report.recovery.in_float.kept_step
+    assert trained.error() < 0.8 * plain.error()
+
+
+@pytest.mark.parametrize(
+    ("model", "options"), [(attentive_net, {}), (wide_net, {"separable": True, "target": "jetson-tx2"})]
+)
+def test_replaced_layers_train_in_float(tmp_path, model, options):
+    plain, trained = (recover(tmp_path / str(steps), model(), recover=steps, **options) for steps in (None, STEPS))
+    assert trained.report.recovery.in_float.kept_step
+    assert trained.stages == plain.stages
+    assert trained.error() < plain.error()
+
+
+def test_with_no_coarse_change_there_is_no_float_phase(tmp_path):
+    assert recover(tmp_path, attentive_net(), recover=8, attention="cpu").report.recovery.in_float is None
+
+
+def test_a_narrowed_detector_is_pruned_gradually(tmp_path, models):
+    def pruned_demo(steps):
+        options = graphfix.Options(prune=0.3, classes=["0"], recover=steps, calib_count=16)
+        with without_cpu_libraries():
+            return graphfix.compile(
+                models / "shapes_detector.onnx", tmp_path / "b", options, calib=models / "shapes/calib"
+            )
+
+    plain, trained = pruned_demo(None), pruned_demo(24)
+    assert trained.recovery.in_float.kept_step
+    assert trained.size.parameters == pytest.approx(plain.size.parameters, rel=0.05)
+    assert min(trained.agreement.values()) > min(plain.agreement.values())
