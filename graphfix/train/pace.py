@@ -21,12 +21,12 @@ class Pace:
 
 _COMPRESSED = Pace(2.5, 2.0)
 """It has far to go."""
-_LOW_BIT = Pace(1.5, 4.0, weight_rate=4.0)
+_LOW_BIT = Pace(1.5, 3.0, weight_rate=2.0)
 """A weight must move far before it changes at all."""
 _FLOAT = Pace(0.4, 4.0, block_rate=6.0)
 """Only the blocks are wrong."""
-_QUANTIZED = Pace(1.0, 8.0, block_rate=4.0)
-_AFTER_FLOAT = Pace(0.3, 2.0, block_rate=2.0)
+_QUANTIZED = Pace(1.0, 2.0, block_rate=4.0)
+_AFTER_FLOAT = Pace(0.4, 2.0, block_rate=2.0)
 """Only the later passes and the rounding are left to make up for."""
 
 
