@@ -12,7 +12,6 @@ import numpy as np
 import torch
 from torch.nn import functional
 
-from graphfix.train.bfloat16 import rough_product
 from graphfix.train.optimizer import State
 
 _MEMORY = 0.993
@@ -42,9 +41,10 @@ class Curvature:
     def observe(self, weights: torch.Tensor, by_weights: torch.Tensor, by_bias: torch.Tensor) -> None:
         rows = self._rows(by_weights)
         constant = by_bias.repeat_interleave(weights[0, 0].numel()).view(len(rows), -1, 1)
-        effects, rows = rough_product(self._rows(weights).mT, rows), torch.cat([rows, constant], 2)
-        self.state["inputs"].mul_(_MEMORY).add_(rough_product(rows.mT, rows))
-        self.state["effects"].mul_(_MEMORY).add_(rough_product(effects, effects.mT))
+        effects, rows = self._rows(weights).mT @ rows, torch.cat([rows, constant], 2)
+        # Not in bfloat16: a pooled channel varies by less than its rounding, and would seem free to lose.
+        self.state["inputs"].baddbmm_(rows.mT, rows, beta=_MEMORY)
+        self.state["effects"].baddbmm_(effects, effects.mT, beta=_MEMORY)
 
     def mask(self, weights: torch.Tensor) -> None:
         """Zeroes those that read a removed channel."""

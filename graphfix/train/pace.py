@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from graphfix.train.task import Task
 
@@ -19,8 +19,9 @@ class Pace:
     """A further factor for the block around a coarse approximation."""
 
 
-_COMPRESSED = Pace(2.5, 2.0)
-"""It has far to go."""
+_COMPRESSED = Pace(0.85, 2.0)
+"""For one sample a step. It has far to go, so its rate rises with the root of the batch, up to `_HIGHEST_RATE`."""
+_HIGHEST_RATE = 2.5
 _LOW_BIT = Pace(1.5, 3.0, weight_rate=2.0)
 """A weight must move far before it changes at all."""
 _FLOAT = Pace(0.4, 4.0, block_rate=6.0)
@@ -30,11 +31,11 @@ _AFTER_FLOAT = Pace(0.4, 2.0, block_rate=2.0)
 """Only the later passes and the rounding are left to make up for."""
 
 
-def pace_of(task: Task, *, is_low_bit: bool) -> Pace:
+def pace_of(task: Task, batch: int, *, is_low_bit: bool) -> Pace:
     if is_low_bit:
         return _LOW_BIT
     if task.earlier:
         return _AFTER_FLOAT
     if task.is_compressed:
-        return _COMPRESSED
+        return replace(_COMPRESSED, rate=min(_COMPRESSED.rate * batch**0.5, _HIGHEST_RATE))
     return _QUANTIZED if task.integer or not task.coarse else _FLOAT

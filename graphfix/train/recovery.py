@@ -99,7 +99,7 @@ class _Trainer:
         self._draw = supervision.draw if supervision else _unlabelled(task, objective, workers)
         self._batch, self._rounds = _batch_and_rounds(source, start, workers.device)
         self._parts = workers.shares * self._rounds
-        self._pace = pace = pace_of(task, is_low_bit=student.is_low_bit)
+        self._pace = pace = pace_of(task, workers.size * self._parts * self._batch, is_low_bit=student.is_low_bit)
         self._optimizer = Optimizer(start, student.levels(sizing), workers.threads, pace.weight_rate)
         self._blocks = [(block, student.positions(block.nodes)) for block in objective.blocks]
         self._optimizer.boosts = {at: pace.block_rate for _, positions in self._blocks for at in positions}
