@@ -22,7 +22,7 @@ class Pace:
 _COMPRESSED = Pace(0.85, 2.0)
 """For one sample a step. It has far to go, so its rate rises with the root of the batch, up to `_HIGHEST_RATE`."""
 _HIGHEST_RATE = 2.5
-_LOW_BIT = Pace(1.5, 3.0, weight_rate=2.0)
+_LOW_BIT = Pace(1.5, 1.0, weight_rate=3.0)
 """A weight must move far before it changes at all."""
 _FLOAT = Pace(0.4, 4.0, block_rate=6.0)
 """Only the blocks are wrong."""

@@ -60,7 +60,7 @@ def test_with_labels_the_limit_is_on_the_tasks_metric(run, demo, models):
     assert "AP went from 93.6" in printed
     status, _, accuracy = run(*demo, *data, "--calib-count", 42)
     assert (status, accuracy["images"]) == (0, 40)
-    assert accuracy["build"] == pytest.approx(89, abs=1.5)
+    assert accuracy["build"] == pytest.approx(89.5, abs=1.5)
 
 
 def test_data_without_labels_is_scored_against_the_source(run, demo, models):

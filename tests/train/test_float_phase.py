@@ -123,7 +123,7 @@ def test_a_ratio_out_of_reach_is_refused_before_any_training(tmp_path):
     ],
 )
 def test_it_helps_other_compressed_builds(tmp_path, options):
-    plain, trained = (recover(tmp_path / str(steps), recover=steps, **options) for steps in (None, 32))
+    plain, trained = (recover(tmp_path / str(steps), recover=steps, **options) for steps in (None, STEPS))
     assert trained.report.recovery.in_float.kept_step
     assert trained.error() < 0.8 * plain.error()
 
