@@ -5,9 +5,8 @@ That network is smaller than the lowered one, and can still lose channels. Range
 
 from __future__ import annotations
 
-import math
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
 import numpy as np
 
@@ -96,7 +95,7 @@ def _frozen_count(body: Network, changed: Collection[str], share: float) -> int:
 
 
 def _weight_count(node: Node) -> int:
-    return math.prod(conv.weights.shape) if (conv := Convolution.of(node)) else 0
+    return conv.weights.size if (conv := Convolution.of(node)) else 0
 
 
 @dataclass(frozen=True)
@@ -104,7 +103,7 @@ class _RemoveChannels(Pass):
     name = passes.PruneChannels.name
     fidelity = Fidelity.APPROXIMATE
     removed: Mapping[str, np.ndarray]
-    origins: Sequence[str] = field(default_factory=list)
+    origins: Sequence[str]
 
     def apply(self, context: Context) -> None:
         context.rewritten += self.origins

@@ -113,11 +113,8 @@ class Recoverer:
         if is_needed and can_train and (goal or not pause.pruning):
             share = _FLOAT_SHARE_IF_COMPRESSED if options.changes_layers and not options.is_low_bit else _FLOAT_SHARE
             result = self._train(draft, staged, self._budget.part(share), (0.1, 0.2), goal, is_paused=True)
-            network, rest, record = (
-                _with_floats(network, result.trained),
-                pause.rest(goal, result.removed),
-                result.record,
-            )
+            network, record = _with_floats(network, result.trained), result.record
+            rest = pause.rest(goal, result.removed)
             verifier.resume(verifier.passes, network)
         whole = rewrite_further(Rewritten(network, staged.head, []), rest, target, source.samples.fit, after_pass)
         return replace(draft, staged=steps.staged_for(target, whole), recovery=record)

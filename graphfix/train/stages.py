@@ -12,6 +12,7 @@ from torch.nn import functional
 
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
+from graphfix.ir.gates import is_silu_product
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, clip_bounds, kind, variables
 from graphfix.ir.quant_params import INT8_MAX, QuantParams
@@ -209,14 +210,17 @@ def _with_own_constants(network: Network) -> Network:
     network = network.copy()
     for node in network.nodes:
         if (conv := Convolution.of(node)) and has_weights(node):
-            build = Builder(network, node)
-            node.inputs = [node.inputs[0], build.constant(conv.stored_weights()), build.constant(conv.offsets)]
+            _give_weights(Builder(network, node), node, conv)
     return network
+
+
+def _give_weights(build: Builder, node: Node, conv: Convolution) -> None:
+    node.inputs = [node.inputs[0], build.constant(conv.stored_weights()), build.constant(conv.offsets)]
 
 
 def _silu_product(network: Network, gate: Node) -> Node | None:
     reader = network.sole_consumer(gate.outputs[0]) if kind(gate) == "Sigmoid" else None
-    return reader if reader and kind(reader) == "Mul" and any(t is gate.inputs[0] for t in reader.inputs) else None
+    return reader if reader and is_silu_product(reader) else None
 
 
 def _root_mean_squares(weights: np.ndarray, rows: int) -> np.ndarray:
@@ -228,8 +232,7 @@ def _with_rounded_constants(stage: IntegerStage) -> Network:
     for node in network.nodes:
         build = Builder(network, node)
         if (conv := Convolution.of(node)) and has_weights(node):
-            conv = stage.convolutions[node.outputs[0].name].as_float(conv)
-            node.inputs = [node.inputs[0], build.constant(conv.stored_weights()), build.constant(conv.offsets)]
+            _give_weights(build, node, stage.convolutions[node.outputs[0].name].as_float(conv))
         elif conv and (integer := stage.convolutions[node.outputs[0].name]).bias.any():
             node.inputs = [*node.inputs[:2], build.constant(integer.as_float(conv).offsets)]
         elif moves_zero_point(network, node):
