@@ -16,19 +16,23 @@ _POOL = 24
 """Mosaics draw from so many samples before their own, which are all that stays in memory."""
 _STRETCH = 0.12
 _MOSAIC_SHARE = 0.7
+_BOLD_DOUBLINGS = 1.3
+"""Of the zoom."""
+_RECOLOURED_SHARE, _SHUFFLED_SHARE, _TURNED_SHARE = 0.8, 0.4, 0.2
 
 
 class Augmenter:
     """Zooms, stretches, shifts, mirrors and tints a model's one image input. Other inputs stay as they are.
 
     With `mosaics`, most inputs are four pictures, which shows a detector more objects for the same work.
+    `bold` ones are zoomed further, recoloured and turned, to remind a classifier of classes that no sample shows.
     """
 
-    def __init__(self, samples: Sequence[Feeds], device: torch.device, *, mosaics: bool) -> None:
+    def __init__(self, samples: Sequence[Feeds], device: torch.device, *, mosaics: bool, bold: bool = False) -> None:
         specs = [InputSpec(name, array.shape, array.dtype.name) for name, array in samples[0].items()]
         images = [spec for spec in specs if spec.layout]
         self._image = images[0] if len(images) == 1 else None  # Several images may have to stay aligned.
-        self._samples, self._device, self._mosaics = samples, device, mosaics
+        self._samples, self._device, self._mosaics, self._bold = samples, device, mosaics, bold
         self._sample = functools.lru_cache(2 * _POOL)(self._read)
 
     def draw(self, number: int, seed: int = 0) -> Values:
@@ -45,6 +49,10 @@ class Augmenter:
                 for rows in (top, height - top)
             ]
             image = torch.cat(rows, 2)
+        elif self._bold:
+            image = _view(self._pixels(feeds), rng, height, width, 0.85 * 2 ** rng.uniform(0, _BOLD_DOUBLINGS))
+            image = _recoloured(image, rng) if rng.random() < _RECOLOURED_SHARE else image
+            image = _turned(image, rng) if rng.random() < _TURNED_SHARE else image
         else:
             image = _view(self._pixels(feeds), rng, height, width, rng.uniform(0.85, 1.35))
         image = image.permute(0, 2, 3, 1) if self._image.layout == "NHWC" else image
@@ -84,3 +92,18 @@ def _view(image: torch.Tensor, rng: np.random.Generator, height: int, width: int
     tint = rng.uniform(0.8, 1.2) * rng.uniform(0.95, 1.05, (image.shape[1], 1, 1))
     image = (image - low).mul_(image.new_tensor(tint)).add_(low).clamp_(max=high)
     return image.flip(3) if rng.random() < 0.5 else image
+
+
+def _recoloured(image: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+    """With another contrast and saturation, and at times with its colours in another order."""
+    grey, mean = image.mean(1, keepdim=True), image.mean()
+    colours = image - grey
+    if rng.random() < _SHUFFLED_SHARE:
+        colours = colours[:, rng.permutation(image.shape[1]).tolist()]
+    changed = mean + (grey - mean) * rng.uniform(0.7, 1.4) + colours * rng.uniform(0.3, 1.8)
+    return changed.clamp_(image.min(), image.max())
+
+
+def _turned(image: torch.Tensor, rng: np.random.Generator) -> torch.Tensor:
+    """On its side, if it is square, or upside down."""
+    return image.transpose(2, 3) if image.shape[2] == image.shape[3] and rng.random() < 0.6 else image.flip(2)

@@ -69,6 +69,7 @@ class Objective:
         self._probabilities = {n for n, x in stacks.items() if ends_in_scores and are_scores(x)}
         self._magnitudes = {n for n, x in stacks.items() if not ends_in_scores and _is_map_of_magnitudes(x)}
         self._logits = {n for n, x in stacks.items() if not ends_in_scores and _are_logits_of_classes(x)}
+        self.has_many_classes = all(_is_long_row(stacks[n]) and n in self._logits | self._probabilities for n in stacks)
         self._units = self._row_units(samples[0])
         shares = [x for n in self.outputs for x in (self.tables[n].shares if n in self.tables else [1.0])]
         self._shares = torch.tensor(shares, device=student.device) / sum(shares)
@@ -190,11 +191,13 @@ def _sample(batch: Values, at: int, names: Collection[str] = ()) -> Values:
     return {name: batch[name][at] for name in names or batch}
 
 
+def _is_long_row(stack: np.ndarray) -> bool:
+    return bool(_FEWEST_CLASSES <= stack[0].size == max(stack.shape[1:], default=0))
+
+
 def _are_logits_of_classes(stack: np.ndarray) -> bool:
-    """One long row, in which a few values stand far above the rest."""
-    if not _FEWEST_CLASSES <= stack[0].size == max(stack.shape[1:], default=0):
-        return False
-    return bool(torch.tensor(stack).flatten(1).softmax(1).amax(1).mean() > _LEAST_PEAK)
+    """A few of their values stand far above the rest."""
+    return _is_long_row(stack) and bool(torch.tensor(stack).flatten(1).softmax(1).amax(1).mean() > _LEAST_PEAK)
 
 
 def _class_error(got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:

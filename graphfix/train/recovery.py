@@ -38,6 +38,8 @@ _SIZING_NOISE = 0.3
 _WARM_UP_STEPS = 12
 _FULL_RATE_STEPS = 50
 _CHECKS = 8
+_CHANCE = 0.05
+"""By how much the few held-back samples may flatter a state. Within that, the one that has trained longer is kept."""
 _LONGEST_UNSAVED_SECONDS = 300
 _SIZING_SAMPLES = 16
 _MACS_FOR_A_WEIGHT = 1300
@@ -231,13 +233,16 @@ class _Trainer:
         self.student.load(weights, rounded=True)
         losses, score = self._judge.measure()
         error = error_left(losses, self._first_losses)
-        if error < self._least_error:
-            self._least_error, self.state.best, self.state.best_step = error, _copy(weights), step
+        if error < min(self._least_error * (1 + _CHANCE), 1):
+            self.state.best, self.state.best_step = _copy(weights), step
+        self._least_error = min(self._least_error, error)
         return error, score
 
 
 def _unlabelled(task: Task, objective: Objective, workers: Workers) -> Callable[..., tuple[Values, Term | None]]:
-    augmenter = Augmenter(task.data.fit, workers.device, mosaics=bool(objective.tables))
+    augmenter = Augmenter(
+        task.data.fit, workers.device, mosaics=bool(objective.tables), bold=objective.has_many_classes
+    )
     return lambda number, seed: (augmenter.draw(number, seed), None)
 
 

@@ -70,3 +70,29 @@ def test_every_sample_is_read_once_an_epoch_and_few_stay_in_memory():
     for number in range(600):
         augmenter.draw(number)
     assert set(np.bincount(read)[30:270]) == {2}
+
+
+@pytest.mark.parametrize("shape", [(1, 3, 16, 16), (1, 3, 12, 20), (1, 20, 12, 3), (1, 1, 16, 16)])
+def test_bold_views_are_turned_at_times_and_stay_within_the_sample(shape):
+    rows = 1 if shape[3] == 3 else 2
+    ramp = np.moveaxis(np.linspace(-1, 2, shape[rows], dtype=np.float32)[:, None, None, None], 0, rows)
+    sample, upright = {"image": np.broadcast_to(ramp, shape).copy()}, {}
+    for bold in (False, True):
+        augmenter = Augmenter([sample], CPU, mosaics=False, bold=bold)
+        views = torch.stack([augmenter.draw(number)["image"] for number in range(100)])
+        assert views.shape[1:] == shape
+        assert -1 <= views.min() < views.max() <= 2
+        upright[bold] = int(((views.select(rows + 1, -1) - views.select(rows + 1, 0)).flatten(1).mean(1) > 0.1).sum())
+    assert upright[False] == 100
+    assert 65 < upright[True] < 95
+
+
+@pytest.mark.parametrize(("classes", "softmax", "is_many"), [(64, False, True), (64, True, True), (4, True, False)])
+def test_only_a_classifier_of_many_classes_gets_bold_views(classes, softmax, is_many):
+    net = Net()
+    x = net.Flatten(net.GlobalAveragePool(net.Relu(net.conv(net.input(1, 3, 16, 16), 16, 3))))
+    x = net.Gemm(x, net.random(16, classes, scale=3), np.zeros(classes))
+    model = net.model(net.Softmax(x, axis=1) if softmax else x)
+    samples = random_feeds(model, 6)
+    source, stages, integer = quantized_stages(model, samples)
+    assert Objective(source, Student(stages, integer, CPU), samples).has_many_classes == is_many

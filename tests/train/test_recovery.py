@@ -67,7 +67,8 @@ def test_it_mends_a_damaged_network(damaged, recovered):
     assert recovered.error() < 0.7 * damaged.error()
     record = json.loads((recovered.folder / "report.json").read_text("utf-8"))["recovery"]
     assert record["steps"] == STEPS
-    assert record["kept_step"] == min(record["history"], key=lambda check: check["error"])["step"] > 0
+    least = min(check["error"] for check in record["history"])
+    assert record["kept_step"] == max(c["step"] for c in record["history"] if c["error"] < 1.05 * least) > 0
     assert not list(recovered.folder.parent.glob("*.pt"))
 
 
@@ -75,6 +76,15 @@ def test_the_reported_agreement_is_that_of_the_delivered_files(recovered):
     record = recovered.report.recovery
     kept = next(check for check in record.history if check.step == record.kept_step)
     assert kept.agreement == pytest.approx(min(recovered.report.agreement.values()), abs=0.003)
+
+
+@pytest.mark.parametrize(
+    ("errors", "kept_step"),
+    [([0.5, 0.51, 0.52], 3), ([0.5, 0.52, 0.54], 2), ([0.6, 0.5, 0.6], 2), ([0.99, 1.01, 1.02], 1)],
+)
+def test_a_later_state_is_kept_unless_it_is_clearly_worse(tmp_path, errors, kept_step):
+    with mock.patch("graphfix.train.recovery.error_left", side_effect=errors):
+        assert recover(tmp_path, recover=3).report.recovery.kept_step == kept_step
 
 
 @pytest.mark.parametrize("rate", [50.0, 1e30])
