@@ -10,9 +10,9 @@ import numpy as np
 
 from graphfix.data.inputs import Feeds
 from graphfix.ir.convolution import Convolution
-from graphfix.ir.nodes import Node
+from graphfix.ir.nodes import Node, Tensor
 from graphfix.quantize.stage import IntegerStage
-from graphfix.quantize.weights import bias_steps
+from graphfix.quantize.weights import IntegerConvolution, bias_steps
 
 
 @dataclass(frozen=True)
@@ -44,6 +44,18 @@ def correct_biases(
     return {name: _corrected(stage, inputs.means, errors) for name, stage in stages.items()}
 
 
+def with_mean_kept(
+    integer: IntegerConvolution, conv: Convolution, image: Tensor, means: np.ndarray
+) -> IntegerConvolution:
+    """`integer` is `conv` rounded, and `means` are those of the channels of its input, `image`."""
+    lost = replace(conv, weights=conv.weights - integer.as_float(conv).weights)
+    return _moved(integer, lost.without_padding(image).response_to(means))
+
+
+def _moved(integer: IntegerConvolution, amount: np.ndarray) -> IntegerConvolution:
+    return replace(integer, bias=bias_steps(integer.bias * integer.bias_scales + amount, integer.bias_scales))
+
+
 def _layers(stage: IntegerStage) -> list[tuple[Node, Convolution]]:
     return [(node, conv) for node in stage.network.nodes if (conv := Convolution.of(node)) and not conv.only_copies]
 
@@ -62,6 +74,5 @@ def _corrected(
             error = lost.without_padding(image).response_to(means[image.name])
             if (mean := errors.get(node.outputs[0].name)) is not None:
                 error -= conv.without_padding(image).response_to(mean)
-        bias = bias_steps(integer.bias * integer.bias_scales + error, integer.bias_scales)
-        convolutions[node.outputs[0].name] = replace(integer, bias=bias)
+        convolutions[node.outputs[0].name] = _moved(integer, error)
     return replace(stage, convolutions=convolutions)

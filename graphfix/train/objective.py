@@ -26,7 +26,7 @@ from graphfix.train.teacher import Teacher, as_batch
 
 _NUDGE = 0.1
 _PIXELS = 1024
-_DIMMEST = 0.05
+_DIMMEST, _COMMON_FORGIVEN = 0.05, 0.7
 _BESIDE_LABELS = 0.1
 _FEWEST_CLASSES, _LEAST_PEAK = 32, 0.1
 _TEMPERATURE, _PLAIN_SHARE = 1.5, 0.02
@@ -143,8 +143,7 @@ class Objective:
             elif name in self._logits:
                 terms.append(_class_error(got[name].flatten(), wanted[name].flatten()))
             elif name in self._magnitudes:
-                floor = _DIMMEST * wanted[name].mean() + 1e-12
-                terms.append(((got[name] - wanted[name]).abs() / (wanted[name] + floor)).mean())
+                terms.append(_ratio_error(got[name], wanted[name]))
             else:
                 terms.append(functional.mse_loss(got[name], wanted[name]))
         return terms
@@ -204,6 +203,14 @@ def _class_error(got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
     """Mostly of the likely classes, as in Hinton et al. (2015). The last term holds a row that is something else."""
     own, theirs = ((logits / _TEMPERATURE).log_softmax(0) for logits in (got, wanted))
     return (theirs.exp() * (theirs - own)).sum() + _PLAIN_SHARE * functional.mse_loss(got, wanted)
+
+
+def _ratio_error(got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
+    """A factor common to the whole map counts for less, as in Eigen et al. (2014)."""
+    floor = _DIMMEST * wanted.mean() + 1e-12
+    got = got + (got.clamp(min=0) - got).detach()  # A negative value has no logarithm, but must still be raised.
+    errors = ((got + floor) / (wanted + floor)).log()
+    return (errors - _COMMON_FORGIVEN * errors.mean()).abs().mean()
 
 
 def _is_map_of_magnitudes(stack: np.ndarray) -> bool:

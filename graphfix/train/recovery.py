@@ -95,6 +95,8 @@ class _Trainer:
         student.load(_with_noise(start) if self.pruning else start, rounded=True)
         objective.measure_terms(sizing)
         student.load(start, rounded=True)
+        if task.integer:
+            student.measure_input_means(sizing)
         supervision = Supervision(task.labelled, student, objective) if task.labelled else None
         self._judge = Judge(student, objective, supervision, data.check, workers)
         # With labels, samples that have none would pull the network back to the source.

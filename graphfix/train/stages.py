@@ -16,6 +16,7 @@ from graphfix.ir.gates import is_silu_product
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, clip_bounds, kind, variables
 from graphfix.ir.quant_params import INT8_MAX, QuantParams
+from graphfix.quantize.bias_correction import with_mean_kept
 from graphfix.quantize.sharing import is_clipped_at_once, keeps_qparams, moves_zero_point
 from graphfix.quantize.stage import IntegerStage, moved_amount
 from graphfix.quantize.weights import IntegerConvolution, quantize_convolution
@@ -25,6 +26,8 @@ from graphfix.train.operators import Operator
 _SAFE_MULTIPLIER = 100.0
 """Of input step times weight step to output step: training must not grow a filter past what the NPU rescales."""
 _LEAST_FLOAT_STEP = 1e-3
+_MOST_GROWTH = 1.5
+"""Of an 8-bit filter's step, unless its weights need more. One that starts all but empty must get more levels."""
 
 
 @dataclass(frozen=True)
@@ -46,6 +49,8 @@ class FloatStage(GraphModule):
         super().__init__(computed or _with_own_constants(network), [node.name for node in self.layers])
         self.convolutions = [conv for node in self.layers if (conv := Convolution.of(node))]
         self.in_bfloat16 = False
+        self.input_means: dict[str, np.ndarray] = {}
+        """Of each channel that a layer reads, by the tensor's name."""
         own = {node.name: node for node in self.network.nodes}
         self.operands = [tensor.name for layer in self.layers for tensor in own[layer.name].inputs[1:]]
         for gate in self.network.nodes if computed is None else ():
@@ -85,8 +90,8 @@ class FloatStage(GraphModule):
 class IntegerModule(FloatStage):
     """Values always saturate as int8 does, and are rounded too while `rounds` is set.
 
-    Below 8 bits, step sizes are learned as in LSQ (Esser et al., 2020). A filter's step is kept relative to
-    its root mean square, so that scaling the filter leaves its integers as they are.
+    A filter's step is kept relative to its root mean square, so that scaling the filter leaves its integers as they
+    are. Below 8 bits, the steps are learned as in LSQ (Esser et al., 2020).
     """
 
     def __init__(self, stage: IntegerStage) -> None:
@@ -176,11 +181,14 @@ class IntegerModule(FloatStage):
                 values *= self.convolutions[at].weights != 0
                 given = steps[at].exp().cpu().numpy() * _root_mean_squares(values, len(first.scales))
             elif len(first.scales) > 1 and self.stage.keeps_scales:
-                given = np.maximum(first.scales, np.abs(values).max(axis=(1, 2, 3)) / (INT8_MAX + 0.49))
+                scaled = _root_mean_squares(values, len(values)) / _root_mean_squares(first.steps, len(values))
+                scaled = np.minimum(scaled, _MOST_GROWTH * first.scales)
+                given = np.maximum(scaled, np.abs(values).max(axis=(1, 2, 3)) / (INT8_MAX + 0.49))
             conv = replace(self.convolutions[at], weights=values, bias=state.biases[at].cpu().numpy())
-            integers.append(
-                quantize_convolution(conv, source, result, given, bits=first.bits, by_channel=len(first.scales) > 1)
-            )
+            own = quantize_convolution(conv, source, result, given, bits=first.bits, by_channel=len(first.scales) > 1)
+            # Otherwise each weight that flips would shift its whole channel, and no bias could keep up.
+            means = self.input_means.get(node.inputs[0].name)
+            integers.append(own if means is None else with_mean_kept(own, conv, node.inputs[0], means))
         return integers
 
     def step_parameters(self) -> list[torch.Tensor]:
@@ -224,7 +232,7 @@ def _silu_product(network: Network, gate: Node) -> Node | None:
 
 
 def _root_mean_squares(weights: np.ndarray, rows: int) -> np.ndarray:
-    return np.sqrt(np.square(weights.reshape(rows, -1)).mean(axis=1)) + np.float32(1e-12)
+    return np.sqrt(np.square(weights.reshape(rows, -1), dtype=np.float32).mean(axis=1)) + np.float32(1e-12)
 
 
 def _with_rounded_constants(stage: IntegerStage) -> Network:

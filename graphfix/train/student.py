@@ -110,6 +110,15 @@ class Student:
         return list(torch.autograd.grad(loss, [self._parameters[2 * at + part] for at in positions for part in (0, 1)]))
 
     @torch.no_grad()
+    def measure_input_means(self, samples: Sequence[Feeds]) -> None:
+        """From now on, rounding the weights leaves each channel's mean as it is on these samples."""
+        names = {node.inputs[0].name for module in self.trained for node in module.layers}
+        seen = [{name: x.mean((0, 2, 3)) for name, x in self.run(f, names).items() if name in names} for f in samples]
+        means = {name: torch.stack([each[name] for each in seen]).mean(0).cpu().numpy() for name in names}
+        for module in self.trained:
+            module.input_means = means
+
+    @torch.no_grad()
     def levels(self, samples: Sequence[Feeds]) -> list[Levels]:
         layers = [
             (node.inputs[0].name, node.outputs[0].name, module.step_of(node.outputs[0].name))

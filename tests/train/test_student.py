@@ -163,6 +163,49 @@ def test_the_starting_weights_export_as_the_same_integers():
         np.testing.assert_allclose(exported.bias, integer["npu"].convolutions[name].bias, atol=1)
 
 
+def test_scaling_the_filters_leaves_their_integers():
+    model = residual_net()
+    _, stages, integer = quantized_stages(model, smooth_samples(model, 4))
+    student = Student(stages, integer, CPU)
+    for name, exported in student.export([1.07 * w for w in student.starting_weights()])["npu"].convolutions.items():
+        np.testing.assert_array_equal(exported.steps, integer["npu"].convolutions[name].steps)
+
+
+def test_rounding_the_weights_shifts_no_channel_once_the_means_are_known():
+    net = Net()
+    model = net.model(net.conv(net.input(1, 16, 8, 8), 16))
+    (name,) = (tensor.name for tensor in model.graph.input)
+    samples = [{name: np.random.default_rng(0).uniform(9, 10, (1, 16, 8, 8)).astype(np.float32)}]
+    student = Student(*quantized_stages(model, samples)[1:], CPU)
+    weights, means = shaken(student), samples[0][name].mean((0, 2, 3))
+
+    def largest_shift():
+        (exported,) = student.export(weights)["npu"].convolutions.values()
+        got = exported.steps[:, :, 0, 0] @ means * exported.scales + exported.bias * exported.bias_scales
+        return np.abs(got - weights[0][:, :, 0, 0].numpy() @ means - weights[1].numpy()).max()
+
+    plain = largest_shift()
+    student.measure_input_means(samples)
+    assert largest_shift() < 0.05 * plain
+
+
+def test_a_map_of_depths_is_judged_by_ratios():
+    net = Net()
+    model = net.model(net.Relu(net.Add(net.conv(net.Relu(net.conv(net.input(1, 3, 16, 16), 8, 3)), 1), np.float32(9))))
+    samples = smooth_samples(model, 4)
+    source, stages, integer = quantized_stages(model, samples)
+    objective, name = Objective(source, Student(stages, integer, CPU), samples), model.graph.output[0].name
+    objective.measure_terms(samples)
+
+    def error(left, right):
+        got = torch.tensor([left, right]).repeat_interleave(8).expand(1, 1, 16, 16)
+        return objective.output_error({name: got}, {name: torch.ones(1, 1, 16, 16)})
+
+    assert error(0.5, 1.0) == pytest.approx(error(2.0, 1.0), rel=0.05)
+    assert 0 < error(2.0, 2.0) < 0.5 * error(2.0, 0.5)
+    assert np.isfinite(error(-1.0, 1.0))
+
+
 def test_nothing_stays_on_the_cpu_when_the_device_is_another():
     """The meta device refuses CPU operands as a GPU does, and needs no hardware."""
     net = Net()
