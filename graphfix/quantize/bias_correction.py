@@ -48,7 +48,8 @@ def with_mean_kept(
     integer: IntegerConvolution, conv: Convolution, image: Tensor, means: np.ndarray
 ) -> IntegerConvolution:
     """`integer` is `conv` rounded, and `means` are those of the channels of its input, `image`."""
-    lost = replace(conv, weights=conv.weights - integer.as_float(conv).weights)
+    # In one memory order, so that a resumed run sums them as the first did.
+    lost = replace(conv, weights=np.ascontiguousarray(conv.weights - integer.as_float(conv).weights))
     return _moved(integer, lost.without_padding(image).response_to(means))
 
 

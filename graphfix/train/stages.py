@@ -232,7 +232,7 @@ def _silu_product(network: Network, gate: Node) -> Node | None:
 
 
 def _root_mean_squares(weights: np.ndarray, rows: int) -> np.ndarray:
-    return np.sqrt(np.square(weights.reshape(rows, -1), dtype=np.float32).mean(axis=1)) + np.float32(1e-12)
+    return np.sqrt(np.square(weights.reshape(rows, -1), dtype=np.float32, order="C").mean(axis=1)) + np.float32(1e-12)
 
 
 def _with_rounded_constants(stage: IntegerStage) -> Network:

@@ -63,7 +63,8 @@ class Student:
         return any(self._steps)
 
     def starting_weights(self) -> Weights:
-        return self._tensors(self._convolutions) + [
+        # In one memory order, so that a resumed run sums them as the first did.
+        return [x.contiguous() for x in self._tensors(self._convolutions)] + [
             torch.tensor(x, device=self.device) for own in self._steps for x in own
         ]
 
