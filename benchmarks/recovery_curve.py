@@ -14,6 +14,7 @@ from pathlib import Path
 from matplotlib.figure import Figure
 
 from graphfix import cli
+from graphfix.driver.accuracy import WITHOUT_LABELS
 
 
 def minutes_trained(report: dict) -> float:
@@ -65,8 +66,8 @@ def main() -> None:
             if not folder.exists():
                 sys.exit(status)
         reports.append(json.loads((folder / "report.json").read_bytes()))
-        if not reports[-1]["accuracy"]:
-            sys.exit(f"the build in {folder} was made without --data")
+        if not reports[-1]["accuracy"] or reports[-1]["accuracy"]["against"] in WITHOUT_LABELS:
+            sys.exit(f"the build in {folder} was not scored on labels; --data must have some")
         known = list(metrics(reports[-1]))
         if (metric := args.metric or known[0]) not in known:
             sys.exit(f"--metric must be one of {known}")

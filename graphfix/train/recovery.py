@@ -95,8 +95,8 @@ class _Trainer:
         student.load(_with_noise(start) if self.pruning else start, rounded=True)
         objective.measure_terms(sizing)
         student.load(start, rounded=True)
-        if task.integer:
-            student.measure_input_means(sizing)
+        levels = student.levels(sizing)
+        student.keep_means(levels)
         supervision = Supervision(task.labelled, student, objective) if task.labelled else None
         self._judge = Judge(student, objective, supervision, data.check, workers)
         # With labels, samples that have none would pull the network back to the source.
@@ -104,7 +104,7 @@ class _Trainer:
         self._batch, self._rounds = _batch_and_rounds(source, start, workers.device)
         self._parts = workers.shares * self._rounds
         self._pace = pace = pace_of(task, workers.size * self._parts * self._batch, is_low_bit=student.is_low_bit)
-        self._optimizer = Optimizer(start, student.levels(sizing), workers.threads, pace.weight_rate)
+        self._optimizer = Optimizer(start, levels, workers.threads, pace.weight_rate)
         self._blocks = [(block, student.positions(block.nodes)) for block in objective.blocks]
         self._optimizer.boosts = {at: pace.block_rate for _, positions in self._blocks for at in positions}
         self.state = TrainingState(start, _copy(start), self._optimizer.states)

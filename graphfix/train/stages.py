@@ -49,8 +49,6 @@ class FloatStage(GraphModule):
         super().__init__(computed or _with_own_constants(network), [node.name for node in self.layers])
         self.convolutions = [conv for node in self.layers if (conv := Convolution.of(node))]
         self.in_bfloat16 = False
-        self.input_means: dict[str, np.ndarray] = {}
-        """Of each channel that a layer reads, by the tensor's name."""
         own = {node.name: node for node in self.network.nodes}
         self.operands = [tensor.name for layer in self.layers for tensor in own[layer.name].inputs[1:]]
         for gate in self.network.nodes if computed is None else ():
@@ -97,6 +95,8 @@ class IntegerModule(FloatStage):
     def __init__(self, stage: IntegerStage) -> None:
         super().__init__(stage.network, _with_rounded_constants(stage))
         self.stage, self.rounds, self._qparams = stage, True, stage.qparams
+        self.input_means: list[np.ndarray] = []
+        """For each layer, of each channel that it reads."""
         self._integers = [stage.convolutions[node.outputs[0].name] for node in self.layers]
         self._low_bit = [at for at, integer in enumerate(self._integers) if integer.bits < 8]
         self._slopes: list[tuple[torch.Tensor, torch.Tensor]] = []
@@ -187,8 +187,9 @@ class IntegerModule(FloatStage):
             conv = replace(self.convolutions[at], weights=values, bias=state.biases[at].cpu().numpy())
             own = quantize_convolution(conv, source, result, given, bits=first.bits, by_channel=len(first.scales) > 1)
             # Otherwise each weight that flips would shift its whole channel, and no bias could keep up.
-            means = self.input_means.get(node.inputs[0].name)
-            integers.append(own if means is None else with_mean_kept(own, conv, node.inputs[0], means))
+            integers.append(
+                with_mean_kept(own, conv, node.inputs[0], self.input_means[at]) if self.input_means else own
+            )
         return integers
 
     def step_parameters(self) -> list[torch.Tensor]:

@@ -30,6 +30,8 @@ class Levels:
 
     input_power: float
     """The mean square."""
+    input_means: torch.Tensor
+    """Of each channel."""
     spreads: torch.Tensor
     """The standard deviation of each output channel, and no less than one int8 step."""
 
@@ -110,14 +112,13 @@ class Student:
         """Of the weights and biases of these layers, none of which is a deconvolution."""
         return list(torch.autograd.grad(loss, [self._parameters[2 * at + part] for at in positions for part in (0, 1)]))
 
-    @torch.no_grad()
-    def measure_input_means(self, samples: Sequence[Feeds]) -> None:
-        """From now on, rounding the weights leaves each channel's mean as it is on these samples."""
-        names = {node.inputs[0].name for module in self.trained for node in module.layers}
-        seen = [{name: x.mean((0, 2, 3)) for name, x in self.run(f, names).items() if name in names} for f in samples]
-        means = {name: torch.stack([each[name] for each in seen]).mean(0).cpu().numpy() for name in names}
+    def keep_means(self, levels: Sequence[Levels]) -> None:
+        """From now on, rounding the weights leaves each channel's mean as it is for such inputs."""
+        means = (level.input_means.cpu().numpy() for level in levels)
         for module in self.trained:
-            module.input_means = means
+            own = list(islice(means, len(module.layers)))
+            if isinstance(module, IntegerModule):
+                module.input_means = own
 
     @torch.no_grad()
     def levels(self, samples: Sequence[Feeds]) -> list[Levels]:
@@ -129,14 +130,12 @@ class Student:
         seen = []
         for feeds in samples:
             values = self.run(feeds, {name for layer in layers for name in layer[:2]})
-            seen.append(
-                [(values[x].square().mean(), *torch.var_mean(values[y], (0, 2, 3), correction=0)) for x, y, _ in layers]
-            )
+            seen.append([_moments(values[x], values[y]) for x, y, _ in layers])
         levels = []
         for moments, (_, _, step) in zip(zip(*seen, strict=True), layers, strict=True):
-            power, variance, mean = map(torch.stack, zip(*moments, strict=True))
+            power, input_means, variance, mean = map(torch.stack, zip(*moments, strict=True))
             spreads = (variance.mean(0) + mean.var(0, correction=0)).sqrt()
-            levels.append(Levels(float(power.mean()), spreads.clamp(min=step)))
+            levels.append(Levels(float(power.mean()), input_means.mean(0), spreads.clamp(min=step)))
         return levels
 
     def gradients(self, loss: torch.Tensor) -> Weights:
@@ -166,3 +165,7 @@ class Student:
             if conv.transposed:
                 swapped[2 * index] = tensors[2 * index].unflatten(0, (conv.group, -1)).transpose(1, 2).flatten(0, 1)
         return swapped
+
+
+def _moments(inputs: torch.Tensor, outputs: torch.Tensor) -> tuple[torch.Tensor, ...]:
+    return inputs.square().mean(), inputs.mean((0, 2, 3)), *torch.var_mean(outputs, (0, 2, 3), correction=0)

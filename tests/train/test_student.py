@@ -185,7 +185,7 @@ def test_rounding_the_weights_shifts_no_channel_once_the_means_are_known():
         return np.abs(got - weights[0][:, :, 0, 0].numpy() @ means - weights[1].numpy()).max()
 
     plain = largest_shift()
-    student.measure_input_means(samples)
+    student.keep_means(student.levels(samples))
     assert largest_shift() < 0.05 * plain
 
 
