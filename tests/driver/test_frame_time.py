@@ -86,3 +86,13 @@ def test_vela_times_the_system_that_is_asked_for(tmp_path):
     report = build(sandwich(silu), tmp_path, target="ethos-u55", **system).report
     assert "at 200 MHz on Ethos_U55_Deep_Embedded with Shared_Sram" in report.compiles[0].detail
     assert "200 MHz" in report.frame.assumptions
+
+
+def test_pruning_meets_a_budget_that_the_whole_network_misses(tmp_path):
+    net = Net()
+    x = net.input(1, 3, 32, 32)
+    for _ in range(3):
+        x = net.silu(net.conv(x, 128, 3))
+    model = net.model(net.conv(x, 4))
+    budget = int(0.8 * build(model, tmp_path / "whole", max_cycles="1G").report.frontier.points[0].estimated_cycles)
+    assert build(model, tmp_path / "pruned", max_cycles=budget, prune=0.7).report.estimated_cycles <= budget

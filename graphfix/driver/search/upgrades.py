@@ -88,7 +88,7 @@ class Upgrades:
 
     def _rewritten(self, plan: Plan, silu: str | None = None) -> tuple[Rewritten, Target]:
         """With no data, so its structure alone counts."""
-        options = replace(self._options, plan=plan, prune=None, silu=silu or self._options.silu)
+        options = replace(self._options, plan=plan, silu=silu or self._options.silu)
         target = get_target(options)
         return self._source.rewrite(target, cut=options.cut), target
 
