@@ -1,6 +1,7 @@
 """Read ready input tensors from a .npy or .npz file, one sample at a time."""
 
 import shutil
+import threading
 import weakref
 import zipfile
 import zlib
@@ -14,6 +15,9 @@ from numpy.lib.format import open_memmap
 from graphfix.data.inputs import Feeds, InputSpec
 from graphfix.data.scratch import scratch_folder
 from graphfix.errors import GraphfixError
+
+NPY_READING = threading.Lock()
+"""NumPy reads a header with `ast`, which fails before Python 3.11.8 if two threads are in it (CPython gh-106905)."""
 
 
 class ArrayFile:
@@ -73,7 +77,8 @@ class ArrayFile:
         return files
 
     def _samples(self, spec: InputSpec) -> np.ndarray:
-        array = open_memmap(self._files[spec.name], mode="r")
+        with NPY_READING:
+            array = open_memmap(self._files[spec.name], mode="r")
         if array.dtype.kind not in "biuf":
             raise GraphfixError(f"{self._path} holds {array.dtype} values for {spec.name!r}, not real numbers.")
         has_batch = bool(spec.layout) or spec.shape[:1] == (1,)

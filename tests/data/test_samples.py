@@ -1,4 +1,7 @@
+import gc
+import time
 import tracemalloc
+from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 import pytest
@@ -127,6 +130,24 @@ def test_a_large_npz_is_never_held_in_memory(tmp_path):
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert peak < 4_000_000
+
+
+def test_threads_read_arrays_side_by_side(tmp_path):
+    np.save(tmp_path / "a.npy", numbered(40, (3, 8, 8)))
+    fit, usual = load_samples(tmp_path / "a.npy", [IMAGE], RAW).fit, gc.get_threshold()
+    wanted = levels(fit)
+
+    def read(depth):
+        return read(depth - 1) if depth else levels(fit)
+
+    gc.callbacks.append(lambda *_: time.sleep(0))  # So that threads take turns inside NumPy's parsing.
+    gc.set_threshold(1, 10**6)
+    try:
+        with ThreadPoolExecutor(4) as threads:
+            assert list(threads.map(read, range(4))) == [wanted] * 4
+    finally:
+        gc.set_threshold(*usual)
+        gc.callbacks.pop()
 
 
 def test_generated_images_look_like_photographs():

@@ -17,6 +17,7 @@ import onnx
 from graphfix.backends.base import Compilation
 from graphfix.backends.child_process import run_child
 from graphfix.backends.cpu.hosts import AARCH64_COMPILER, AARCH64_TRIPLE
+from graphfix.data.arrays import NPY_READING
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
 from graphfix.ir.runtime import open_model
@@ -90,7 +91,7 @@ def _without_ties(feeds: Feeds) -> Feeds:
 
 def _difference(folder: Path, stem: str, feeds: Feeds, *, in_any_order: bool) -> str | None:
     expected = open_model(folder / f"{stem}.onnx").run(feeds)
-    with np.load(folder / f"{stem}.check.npz") as stored:
+    with NPY_READING, np.load(folder / f"{stem}.check.npz") as stored:
         results = [stored[name] for name in stored.files]
     for (name, wanted), got in zip(expected.items(), results, strict=True):
         if in_any_order and got.shape == wanted.shape:
