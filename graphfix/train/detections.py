@@ -18,6 +18,8 @@ _CROWD = 10.0
 _COMMON, _BALANCE = 3.0, 0.5
 """A class that is found so many times more than the mean counts for less, by this power."""
 _OBJECTNESS_SHARE, _VALUE_SHARE, _VISIBILITY_SHARE = 0.3, 0.5, 0.1
+_COMPRESSED_VALUE_SHARE = 2.0
+"""For a head with no anchor boxes to start from. Pruning would otherwise give up its boxes to save its scores."""
 _SMALL_ERROR = 0.1
 _TINY = 1e-6
 
@@ -91,12 +93,15 @@ class DetectionTable:
         rarities = (1 + counts / (_COMMON * counts.mean() + _TINY)) ** -_BALANCE
         return replace(self, rarities=rarities, scores_are_classes=are_classes)
 
-    @property
-    def shares(self) -> list[float]:
+    def shares(self, *, is_compressed: bool) -> list[float]:
         """How much each of `errors` counts."""
         if self.scores_are_classes:
             return [_OBJECTNESS_SHARE, _VALUE_SHARE, 1.0]
-        return [1.0, _VALUE_SHARE, *[_VISIBILITY_SHARE] * bool(self.scores)]
+        return [
+            1.0,
+            _COMPRESSED_VALUE_SHARE if is_compressed else _VALUE_SHARE,
+            *[_VISIBILITY_SHARE] * bool(self.scores),
+        ]
 
     def errors(self, got: torch.Tensor, wanted: torch.Tensor, units: torch.Tensor) -> list[torch.Tensor]:
         """Of the presence, the values and any other scores. `units` has the size of a value in each row."""

@@ -43,7 +43,13 @@ class Objective:
     """Each term is divided by its size before training, so none outweighs the others by its units."""
 
     def __init__(
-        self, source: Network, student: Student, samples: Sequence[Feeds], coarse: Collection[str] = ()
+        self,
+        source: Network,
+        student: Student,
+        samples: Sequence[Feeds],
+        coarse: Collection[str] = (),
+        *,
+        is_compressed: bool = False,
     ) -> None:
         """`coarse` are the source nodes whose replacements need a block of their own trained."""
         self._student = student
@@ -71,7 +77,8 @@ class Objective:
         self._logits = {n for n, x in stacks.items() if not ends_in_scores and _are_logits_of_classes(x)}
         self.has_many_classes = all(_is_long_row(stacks[n]) and n in self._logits | self._probabilities for n in stacks)
         self._units = self._row_units(samples[0])
-        shares = [x for n in self.outputs for x in (self.tables[n].shares if n in self.tables else [1.0])]
+        of_tables = {name: table.shares(is_compressed=is_compressed) for name, table in self.tables.items()}
+        shares = [share for name in self.outputs for share in of_tables.get(name, [1.0])]
         self._shares = torch.tensor(shares, device=student.device) / sum(shares)
         self._sizes = torch.ones(1, device=student.device)
 

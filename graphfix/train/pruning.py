@@ -28,6 +28,8 @@ _FEWEST_STEPS = 8
 """Between rounds, so that the gradients have something new to say."""
 _PARTS = 24
 """A layer's classes are ranked in so many parts, each as if those before it were gone."""
+_PRICE_UNDER_FLOOR = 1e3
+"""For each channel, in the cost of the dearest whole layer."""
 
 
 @dataclass(frozen=True)
@@ -104,6 +106,8 @@ class GradualPruning:
         factors = list(threads.map(lambda reader: self._curvature(state, reader).factors(), self._readers))
         ranks = [self._rank(layer, removed, factors) for layer in layers]
         curves = [np.append(np.cumsum(costs)[::-1], 0) for _, costs in ranks]
+        if self._goal.aim == "parameters":
+            curves = _with_floors(curves, [layer.size * (1 - self._goal.ratio) for layer in layers])
         counts = share_out(self._pruner, curves, ratio, self._goal.aim, [len(order) for order, _ in ranks])
         return np.concatenate([order[: len(order) - count] for (order, _), count in zip(ranks, counts, strict=True)])
 
@@ -125,6 +129,16 @@ class GradualPruning:
             goes = np.isin(np.arange(len(left)), cheapest)
             left, views = left[~goes], [_without(*view, goes.repeat(len(view[0]) // len(goes))) for view in views]
         return np.concatenate(order), np.concatenate(costs)
+
+
+def _with_floors(curves: Sequence[np.ndarray], floors: Sequence[float]) -> list[np.ndarray]:
+    """A layer goes under its floor only once the others are at theirs.
+
+    The costs hold for small changes, and are far too low for a layer that has lost most of its channels.
+    """
+    price = _PRICE_UNDER_FLOOR * max(curve.max() for curve in curves)
+    pairs = zip(curves, floors, strict=True)
+    return [curve + price * np.maximum(floor - np.arange(len(curve)), 0) for curve, floor in pairs]
 
 
 def _costs(effects: np.ndarray, precision: np.ndarray, classes: int) -> np.ndarray:

@@ -90,7 +90,7 @@ class _Trainer:
         self.student, self._workers, self._task = student, workers, task
         self.pruning = GradualPruning(task.pruning, student.trained[0], workers) if task.pruning else None
         start, sizing = student.starting_weights(), list(data.fit[:_SIZING_SAMPLES])
-        self._objective = objective = Objective(source, student, sizing, task.coarse)
+        self._objective = objective = Objective(source, student, sizing, task.coarse, is_compressed=task.is_compressed)
         # Before it is pruned, a network may have no error to go by.
         student.load(_with_noise(start) if self.pruning else start, rounded=True)
         objective.measure_terms(sizing)
