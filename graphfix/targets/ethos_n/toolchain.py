@@ -32,10 +32,10 @@ def settled(options: Options) -> Options:
 
 
 def _usual_mode(options: Options) -> ActivationMode:
-    """A compressed network takes no pieces, and a vendor's TVM that offloads SiLU was made for it."""
+    """A low-bit network takes no pieces, and a vendor's TVM that offloads SiLU was made for it."""
     profile = profile_of(options)
     if profile.route == "sdk" or not {SILU, PRODUCT} & set(profile.forms):
-        if not (options.changes_layers or options.is_low_bit):
+        if not options.is_low_bit:
             return AUTO
         if PRODUCT not in profile.forms:
             return FIT

@@ -119,6 +119,16 @@ def test_what_is_left_is_aligned_for_the_target(target, multiple):
     assert (widths[:-1] != [32, 32], [width % multiple for width in widths[:-1]]) == (True, [0, 0])
 
 
+def test_replaced_activations_do_not_put_back_the_pruned_weights():
+    net = Net()
+    x = net.input(1, 16, 16, 16)
+    for _ in range(3):
+        x = net.silu(net.Add(net.conv(x, 64, 3), np.float32(-2)))  # Much of it is left of SiLU's dip.
+    model = net.model(net.conv(x, 4))
+    usual, hinged = (parameters(plan(model, samples=8, prune=0.4, **more).model) for more in ({}, {"silu": "fit"}))
+    assert usual <= 0.62 * parameters(model) < hinged
+
+
 def test_a_ratio_out_of_reach_says_what_is_possible():
     with pytest.raises(GraphfixError, match=r"at most \d+% of this model's parameters"):
         plan(around(BLOCKS["chain"]), prune=0.95)
