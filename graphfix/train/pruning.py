@@ -28,6 +28,8 @@ _FEWEST_STEPS = 8
 """Between rounds, so that the gradients have something new to say."""
 _PARTS = 24
 """A layer's classes are ranked in so many parts, each as if those before it were gone."""
+_HIGHEST_FLOOR = 64
+"""In channel classes. A wide layer can often lose most of its own, and then spares the narrow ones."""
 _PRICE_UNDER_FLOOR = 1e3
 """For each channel, in the cost of the dearest whole layer."""
 
@@ -107,7 +109,8 @@ class GradualPruning:
         ranks = [self._rank(layer, removed, factors) for layer in layers]
         curves = [np.append(np.cumsum(costs)[::-1], 0) for _, costs in ranks]
         if self._goal.aim == "parameters":
-            curves = _with_floors(curves, [layer.size * (1 - self._goal.ratio) for layer in layers])
+            floors = [min(layer.size * (1 - self._goal.ratio), _HIGHEST_FLOOR) for layer in layers]
+            curves = _with_floors(curves, floors)
         counts = share_out(self._pruner, curves, ratio, self._goal.aim, [len(order) for order, _ in ranks])
         return np.concatenate([order[: len(order) - count] for (order, _), count in zip(ranks, counts, strict=True)])
 
@@ -134,7 +137,7 @@ class GradualPruning:
 def _with_floors(curves: Sequence[np.ndarray], floors: Sequence[float]) -> list[np.ndarray]:
     """A layer goes under its floor only once the others are at theirs.
 
-    The costs hold for small changes, and are far too low for a layer that has lost most of its channels.
+    The costs hold for small changes, and are far too low for a layer that has few channels left.
     """
     price = _PRICE_UNDER_FLOOR * max(curve.max() for curve in curves)
     pairs = zip(curves, floors, strict=True)

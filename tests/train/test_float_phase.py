@@ -65,17 +65,26 @@ def test_gradual_pruning_reaches_the_ratio_and_keeps_more(tmp_path):
     assert gradual.error() < 0.8 * plain.error()
 
 
-def test_no_layer_loses_more_than_the_ratio_while_others_have_channels_to_give(tmp_path):
+def widths_left(folder, width):
+    """Of the last hidden layer in each of two equal branches, one of which barely reaches the output."""
     net = Net()
     x = net.Relu(net.conv(net.input(1, 3, 16, 16), 16, 3, 2))
-    strong, faint = (net.conv(net.Relu(net.conv(net.Relu(net.conv(x, 64, 3)), 64, 3)), 4, 3) for _ in range(2))
+    strong, faint = (net.conv(net.Relu(net.conv(net.Relu(net.conv(x, width, 3)), width, 3)), 4, 3) for _ in range(2))
     model = net.model(net.Add(strong, net.Mul(faint, np.float32(0.01))))
-    built = recover(tmp_path, model, prune=0.3, align=4, target="jetson-tx2")
+    built = recover(folder, model, prune=0.3, align=4, target="jetson-tx2")
     weights = [each.dims for each in onnx.load(built.folder / "model.onnx").graph.initializer if len(each.dims) == 4]
     widths = [inputs for outputs, inputs, *_ in weights if outputs == 4]
     assert share_left(built) <= 0.71
     assert len(widths) == 2
-    assert min(widths) >= 0.7 * 64
+    return widths
+
+
+def test_no_narrow_layer_loses_more_than_the_ratio_while_others_have_channels_to_give(tmp_path):
+    assert min(widths_left(tmp_path, 64)) >= 0.7 * 64
+
+
+def test_a_wide_layer_may_lose_more_than_the_ratio(tmp_path):
+    assert 64 <= min(widths_left(tmp_path, 128)) < 0.7 * 128
 
 
 def test_the_report_has_both_phases(pruned):
