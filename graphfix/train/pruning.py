@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -10,7 +11,7 @@ import torch
 
 from graphfix.ir.channels import Role, role
 from graphfix.ir.nodes import Node
-from graphfix.passes.compress.prune.budget import share_out
+from graphfix.passes.compress.prune.budget import parameter_share_gone, share_out
 from graphfix.passes.compress.prune.gradual import Goal
 from graphfix.passes.compress.prune.layers import Layer
 from graphfix.train.checkpoint import TrainingState
@@ -30,6 +31,8 @@ _PARTS = 24
 """A layer's classes are ranked in so many parts, each as if those before it were gone."""
 _HIGHEST_FLOOR = 64
 """In channel classes. A wide layer can often lose most of its own, and then spares the narrow ones."""
+_ROOM_ABOVE_FLOORS = 1.25
+"""The floors must let so many times the ratio go. Tighter ones would choose the channels, whatever they cost."""
 _PRICE_UNDER_FLOOR = 1e3
 """For each channel, in the cost of the dearest whole layer."""
 
@@ -48,6 +51,7 @@ class GradualPruning:
     def __init__(self, goal: Goal, stage: FloatStage, workers: Workers) -> None:
         self._goal, self._workers = goal, workers
         self._pruner = pruner = goal.pruner
+        self._floors = _floors(goal)
         prunable = np.concatenate([layer.classes for layer in pruner.layers])
         self._readers = [
             _Reader(position, node, labels)
@@ -108,9 +112,8 @@ class GradualPruning:
         factors = list(threads.map(lambda reader: self._curvature(state, reader).factors(), self._readers))
         ranks = [self._rank(layer, removed, factors) for layer in layers]
         curves = [np.append(np.cumsum(costs)[::-1], 0) for _, costs in ranks]
-        if self._goal.aim == "parameters":
-            floors = [min(layer.size * (1 - self._goal.ratio), _HIGHEST_FLOOR) for layer in layers]
-            curves = _with_floors(curves, floors)
+        if self._floors:
+            curves = _with_floors(curves, self._floors)
         counts = share_out(self._pruner, curves, ratio, self._goal.aim, [len(order) for order, _ in ranks])
         return np.concatenate([order[: len(order) - count] for (order, _), count in zip(ranks, counts, strict=True)])
 
@@ -132,6 +135,15 @@ class GradualPruning:
             goes = np.isin(np.arange(len(left)), cheapest)
             left, views = left[~goes], [_without(*view, goes.repeat(len(view[0]) // len(goes))) for view in views]
         return np.concatenate(order), np.concatenate(costs)
+
+
+def _floors(goal: Goal) -> list[float] | None:
+    if goal.aim != "parameters":
+        return None
+    layers = goal.pruner.layers
+    floors = [min(layer.size * (1 - goal.ratio), _HIGHEST_FLOOR) for layer in layers]
+    aligned = [min(math.ceil(floor / x.step) * x.step, x.size) for x, floor in zip(layers, floors, strict=True)]
+    return floors if parameter_share_gone(goal.pruner, aligned) >= _ROOM_ABOVE_FLOORS * goal.ratio else None
 
 
 def _with_floors(curves: Sequence[np.ndarray], floors: Sequence[float]) -> list[np.ndarray]:

@@ -43,6 +43,12 @@ def share_out(
     return counts.tolist()
 
 
+def parameter_share_gone(pruner: Pruner, counts: Sequence[int]) -> float:
+    """If each layer kept so many classes."""
+    size, full = _parameters(pruner), np.array([layer.size for layer in pruner.layers], int)
+    return 1 - float(size(full - np.array(counts, int)) / size(0 * full))
+
+
 def _channel_counts(pruner: Pruner, tensors: Sequence[Tensor]) -> Size:
     firsts = np.array([layer.classes[0] for layer in pruner.layers], int)
     repeats = np.array([(pruner.classes[tensor.name] == firsts[:, None]).sum(axis=1) for tensor in tensors], float)
