@@ -34,6 +34,8 @@ class Draft:
     search: Search | None = None
     """The one that chose its plan."""
     recovery: Recovery | None = None
+    teacher: Network | None = None
+    """What the rest of its recovery imitates, if not the source."""
 
     @property
     def delivery(self) -> Delivery:

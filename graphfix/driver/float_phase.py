@@ -6,7 +6,7 @@ That network is smaller than the lowered one, and can still lose channels. Range
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -24,6 +24,8 @@ from graphfix.passes.compress.prune.gradual import Goal
 TRAINED = "trained"
 _FROZEN_SHARE = 0.12
 """Of the weights that will be left. The first layers hold few of them, but take much of the time."""
+_THRIFT_AFTER_TRAINING = 0.25
+"""The factor on the price of a cycle. The usual activations would lose about what the float phase has won."""
 _COMPRESSING = (passes.MakeSeparable, passes.PruneChannels)
 _COARSE = (passes.AttentionToConv, *_COMPRESSING)
 
@@ -78,10 +80,18 @@ class Pause:
         trained = staged.npu_stages[TRAINED]
         return Goal.of(self.pruning, split_at_head(staged.network, staged.head)[0], {n.name for n in trained.nodes})
 
-    def rest(self, goal: Goal | None, removed: Mapping[str, np.ndarray]) -> list[Pass]:
-        if goal is None:
-            return [*([self.pruning] if self.pruning else []), *self.after]
-        return [_RemoveChannels(removed, goal.origins(removed)), *self.after]
+    def rest(self) -> list[Pass]:
+        """If nothing trained in the pause."""
+        return [*([self.pruning] if self.pruning else []), *self.after]
+
+    def rest_after_training(self, goal: Goal | None, removed: Mapping[str, np.ndarray]) -> list[Pass]:
+        after = [
+            replace(step, thrift=step.thrift * _THRIFT_AFTER_TRAINING)
+            if isinstance(step, passes.SiluToLeakyRelu)
+            else step
+            for step in self.after
+        ]
+        return [_RemoveChannels(removed, goal.origins(removed)), *after] if goal else after
 
 
 def _frozen_count(body: Network, changed: Collection[str], share: float) -> int:

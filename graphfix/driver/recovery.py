@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 _FEWEST_STEPS, _FEWEST_SECONDS = 200, 120
 """A shorter run has no float phase."""
-_FLOAT_SHARE, _FLOAT_SHARE_IF_COMPRESSED = 0.7, 0.88
+_FLOAT_SHARE, _FLOAT_SHARE_IF_COMPRESSED, _FLOAT_SHARE_IF_ALSO_LOW_BIT = 0.55, 0.88, 0.7
 
 
 class _LeftToTheFirstProcess(Exception):
@@ -86,7 +86,8 @@ class Recoverer:
         if stored is not None and not stored.is_paused:
             verifier = Verifier(source, source.samples.check)
             _take_over(verifier, stored, options)
-            return Draft(source, options, target, verifier, stored.staged, stored.integer, recovery=stored.recovery)
+            draft = Draft(source, options, target, verifier, stored.staged, stored.integer)
+            return replace(draft, recovery=stored.recovery, teacher=stored.teacher)
         if stored is None and self._paths[1:]:
             self._checkpoint = Checkpoint.read(self._paths[-1], self._workers)
             if self._checkpoint is not None:
@@ -109,15 +110,16 @@ class Recoverer:
             staged, is_needed = self._stored.staged, True
         draft, goal = Draft(source, options, target, verifier, staged), pause.goal(staged)
         can_train = all(operator_for(node) for node in staged.network.nodes if node.name not in staged.head)
-        network, rest, record = staged.network, pause.rest(None, {}), None
+        network, rest = staged.network, pause.rest()
         if is_needed and can_train and (goal or not pause.pruning):
-            share = _FLOAT_SHARE_IF_COMPRESSED if options.changes_layers and not options.is_low_bit else _FLOAT_SHARE
-            result = self._train(draft, staged, self._budget.part(share), (0.1, 0.2), goal, is_paused=True)
-            network, record = _with_floats(network, result.trained), result.record
-            rest = pause.rest(goal, result.removed)
+            budget = self._budget.part(_float_share(options))
+            result = self._train(draft, staged, budget, (0.1, 0.2), goal, is_paused=True)
+            network, rest = _with_floats(network, result.trained), pause.rest_after_training(goal, result.removed)
+            # The part of attention that no convolution can learn would drown the gradients of the smaller errors.
+            draft = replace(draft, recovery=result.record, teacher=None if options.changes_layers else network.copy())
             verifier.resume(verifier.passes, network)
         whole = rewrite_further(Rewritten(network, staged.head, []), rest, target, source.samples.fit, after_pass)
-        return replace(draft, staged=steps.staged_for(target, whole), recovery=record)
+        return replace(draft, staged=steps.staged_for(target, whole))
 
     def recovered(self, draft: Draft) -> Draft:
         earlier = draft.recovery
@@ -146,9 +148,10 @@ class Recoverer:
         from graphfix.train.task import Task
 
         options, source, job = draft.options, draft.source, self._job
-        replaced = [step for step in draft.verifier.passes if step.name == AttentionToConv.name]
+        since_teacher = draft.verifier.passes if draft.teacher is None else []
+        replaced = [step for step in since_teacher if step.name == AttentionToConv.name]
         task = Task(
-            source.network(),
+            source.network() if draft.teacher is None else draft.teacher,
             staged.stages,
             draft.integer,
             source.samples,
@@ -173,6 +176,12 @@ class Recoverer:
     def remove_checkpoints(self) -> None:
         for path in self._paths:
             path.unlink(missing_ok=True)
+
+
+def _float_share(options: Options) -> float:
+    if not options.changes_layers:
+        return _FLOAT_SHARE
+    return _FLOAT_SHARE_IF_ALSO_LOW_BIT if options.is_low_bit else _FLOAT_SHARE_IF_COMPRESSED
 
 
 def _take_over(verifier: Verifier, stored: stored_draft.StoredDraft, options: Options) -> None:

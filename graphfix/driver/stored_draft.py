@@ -43,12 +43,15 @@ class StoredDraft:
     """Whether its passes have stopped for the float phase."""
     recovery: Recovery | None
     """The float phase, once that is over."""
+    teacher: Network | None
 
 
 def to_bytes(draft: Draft, *, is_paused: bool = False) -> bytes:
     staged, content = draft.staged, io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         archive.writestr("whole.onnx", to_onnx(staged.network, annotate=True).SerializeToString())
+        if draft.teacher is not None:
+            archive.writestr("teacher.onnx", to_onnx(draft.teacher).SerializeToString())
         index = {
             "names": staged.network.provenance.names,
             "origins": staged.network.provenance.origins,
@@ -73,12 +76,14 @@ def from_bytes(content: bytes) -> StoredDraft:
         whole.provenance.names.update(index["names"])
         whole.provenance.origins.update(index["origins"])
         integer = {name: _read_integer(archive, name, entry, whole) for name, entry in index["integer"].items()}
+        teacher = _read_network(archive, "teacher", None) if "teacher.onnx" in archive.namelist() else None
     head = {name: HeadReason[reason] for name, reason in index["head"].items()}
     reasons = {name: Reason(**reason) for name, reason in index["reasons"].items()}
     staged = Staged(whole, head, reasons, [_read_stage(entry, whole) for entry in index["stages"]])
     passes, search = list(map(_read_pass, index["passes"])), index["search"] and _read_search(index["search"])
     recovery = _read_recovery(index["recovery"]) if index.get("recovery") else None
-    return StoredDraft(staged, integer, passes, Plan(**index["plan"]), search, index.get("is_paused", False), recovery)
+    plan, is_paused = Plan(**index["plan"]), index.get("is_paused", False)
+    return StoredDraft(staged, integer, passes, plan, search, is_paused, recovery, teacher)
 
 
 def _read_network(archive: zipfile.ZipFile, stem: str, provenance: Provenance | None) -> Network:

@@ -23,6 +23,7 @@ class Task:
     """The stages are to imitate `source` on `data`."""
 
     source: Network
+    """Or the network that a float phase left."""
     stages: Sequence[Stage]
     integer: Mapping[str, IntegerStage]
     data: Calibration

@@ -14,12 +14,14 @@ from support.training import smooth_samples
 import graphfix
 from graphfix.errors import GraphfixError
 from graphfix.ir.convert import to_onnx
+from graphfix.passes.approximate import site_fitter
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.torch
 
 from graphfix.driver import recovery  # noqa: E402
 from graphfix.train.checkpoint import Checkpoint  # noqa: E402
+from graphfix.train.recovery import distil  # noqa: E402
 
 STEPS = 64
 
@@ -113,8 +115,7 @@ def test_taking_the_masked_channels_out_changes_nothing(tmp_path, model):
         np.testing.assert_allclose(after[name], wanted, atol=1e-4 * np.abs(wanted).max())
 
 
-@pytest.mark.parametrize("saves", [2, 6, 10], ids=["while pruning", "in float", "in int8"])
-def test_a_stopped_run_resumes_and_ends_as_if_it_had_not_been(tmp_path, pruned, saves):
+def stopped_and_resumed(folder, saves, model=None, **options):
     save, saved = Checkpoint.save, []
 
     def stopping(checkpoint):
@@ -124,17 +125,48 @@ def test_a_stopped_run_resumes_and_ends_as_if_it_had_not_been(tmp_path, pruned, 
             raise KeyboardInterrupt
 
     with mock.patch.object(Checkpoint, "save", stopping), pytest.raises(KeyboardInterrupt):
-        recover(tmp_path, prune=0.5, align=4)
-    resumed = recover(tmp_path, prune=0.5, align=4)
+        recover(folder, model, **options)
+    resumed = recover(folder, model, **options)
     assert resumed.report.recovery.resumed_at_step >= saved[-1] > 0
+    return resumed
+
+
+@pytest.mark.parametrize("saves", [2, 6, 10], ids=["while pruning", "in float", "in int8"])
+def test_a_stopped_run_resumes_and_ends_as_if_it_had_not_been(tmp_path, pruned, saves):
+    resumed = stopped_and_resumed(tmp_path, saves, prune=0.5, align=4)
     assert resumed.tflites() == pruned.tflites()
     assert resumed.report.passes == pruned.report.passes
 
 
+def test_a_run_resumed_in_int8_still_imitates_its_float_network(tmp_path):
+    whole, resumed = recover(tmp_path / "a", attentive_net()), stopped_and_resumed(tmp_path / "b", 10, attentive_net())
+    record = resumed.report.recovery
+    assert record.in_float.steps < record.resumed_at_step < record.steps
+    assert [check.error for check in record.history] == [check.error for check in whole.report.recovery.history]
+    assert resumed.tflites() == whole.tflites()
+
+
+@pytest.mark.parametrize(("options", "is_source"), [({}, False), ({"prune": 0.2, "align": 4}, True)])
+def test_only_a_compressed_build_imitates_the_source_in_both_phases(tmp_path, options, is_source):
+    with mock.patch("graphfix.train.recovery.distil", wraps=distil) as spy:
+        recover(tmp_path, attentive_net(), recover=16, **options)
+    has_attention = [any(node.op == "Softmax" for node in call.args[0].source.nodes) for call in spy.call_args_list]
+    assert has_attention == [True, is_source]
+
+
+def test_cycles_count_for_less_after_a_float_phase(tmp_path):
+    def thrift(steps):
+        with mock.patch.object(site_fitter, "default_forms", wraps=site_fitter.default_forms) as spy:
+            recover(tmp_path / str(steps), attentive_net(), recover=steps)
+        return spy.call_args.args[2]
+
+    assert thrift(16) < thrift(4) == thrift(None)
+
+
 def test_a_ratio_out_of_reach_is_refused_before_any_training(tmp_path):
-    with mock.patch("graphfix.train.recovery.distil") as distil, pytest.raises(GraphfixError, match="at most"):
+    with mock.patch("graphfix.train.recovery.distil") as spy, pytest.raises(GraphfixError, match="at most"):
         recover(tmp_path, prune=0.98)
-    distil.assert_not_called()
+    spy.assert_not_called()
 
 
 @pytest.mark.parametrize(
