@@ -122,7 +122,7 @@ class DetectionTable:
         return terms
 
     def detections(self, got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
-        """A number whose gradient by each logit of presence is how much the source's detection there counts."""
+        """A number whose gradient by each logit of presence is how much the teacher's detection there counts."""
         present = self.columns(wanted)[self.presence]
         rows = (present.amax(0) > _RARE).nonzero()[:, 0]
         seen, present = self.columns(got)[:, rows][self.presence], present[:, rows]

@@ -1,4 +1,4 @@
-"""Pairs the student's feature maps with the source model's, though passes have scaled, moved and removed channels."""
+"""Pairs the student's feature maps with the teacher's, though passes have scaled, moved and removed channels."""
 
 from __future__ import annotations
 
@@ -21,12 +21,12 @@ _SHARE_OF_VALUES, _FEW_VALUES = 0.25, 10**5
 """Comparing all features nearly doubles a step's time, and those on large maps add the least."""
 
 
-def candidates(source: Network, student: Student) -> dict[str, str]:
-    """For each activation, sum or unactivated layer of the student, the source's tensor that it stands for.
+def candidates(teacher: Network, student: Student) -> dict[str, str]:
+    """For each activation, sum or unactivated layer of the student, the teacher's tensor that it stands for.
 
     In a large network, only those on the smallest maps.
     """
-    makers, found = {node.name: node for node in source.nodes}, {}
+    makers, found = {node.name: node for node in teacher.nodes}, {}
     for network in (module.network for module in student.modules if isinstance(module, FloatStage)):
         for node in network.nodes:
             own, maker = node.outputs[0], makers.get(network.provenance.origin(node))
@@ -39,7 +39,7 @@ def candidates(source: Network, student: Student) -> dict[str, str]:
             theirs = maker.outputs[0]
             if is_feature_map(theirs) and [theirs.shape[0], *theirs.shape[2:]] == [own.shape[0], *own.shape[2:]]:
                 found[theirs.name] = own.name
-    tensors = source.tensors()
+    tensors = teacher.tensors()
     smallest = sorted(found, key=lambda name: math.prod(tensors[name].shape[2:]))
     totals = np.cumsum([0, *(element_count(tensors[name]) for name in smallest)])
     count = np.count_nonzero(totals[1:] <= max(_SHARE_OF_VALUES * totals[-1], _FEW_VALUES))
@@ -76,7 +76,7 @@ class Feature:
         if is_matched.float().mean() < 0.5:
             return None
         gain = torch.where(is_matched, x_spread / (y_spread[channels] + 1e-20), 1.0)
-        # Errors count in the source's units, which its next layer was trained for.
+        # Errors count in the teacher's units, which its next layer was trained for.
         weight = is_matched / (gain.square() * y_spread.square().sum())
         by_channel = (values[None, :, None, None] for values in (gain, x_mean - gain * y_mean[channels], weight))
         return cls(own, theirs, None if in_order else channels, *by_channel)

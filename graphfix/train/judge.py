@@ -15,7 +15,7 @@ from graphfix.train.supervision import Supervision
 from graphfix.train.workers import Workers
 
 _SAY_OF_LABELS = 0.9
-"""Labels may well lead away from the source."""
+"""Labels may well lead away from the teacher."""
 
 
 class Judge:
@@ -36,7 +36,7 @@ class Judge:
         self._expected = [{name: seen[name].clone() for name in objective.outputs} for seen in targets]
 
     def measure(self) -> tuple[list[float], float]:
-        """The loaded weights' losses, by the source and by any labels, and their agreement with the source."""
+        """The loaded weights' losses, by the teacher and by any labels, and their agreement with the teacher."""
         names = self._objective.outputs
         got = list(self._workers.threads.map(torch.no_grad()(lambda x: self._student.run(x, names)), self._samples))
         losses = [sum(map(self._objective.output_error, got, self._expected))]
@@ -48,5 +48,5 @@ class Judge:
 
 
 def error_left(losses: Sequence[float], first: Sequence[float]) -> float:
-    by_source, *by_labels = (now / then for now, then in zip(losses, first, strict=True))
-    return (1 - _SAY_OF_LABELS) * by_source + _SAY_OF_LABELS * by_labels[0] if by_labels else by_source
+    by_teacher, *by_labels = (now / then for now, then in zip(losses, first, strict=True))
+    return (1 - _SAY_OF_LABELS) * by_teacher + _SAY_OF_LABELS * by_labels[0] if by_labels else by_teacher

@@ -1,4 +1,4 @@
-"""What recovery minimises: how far the student's outputs and features are from the source model's."""
+"""What recovery minimises: how far the student's outputs and features are from the teacher's."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ _LEAST_HEAT = 0.01
 """So that the faint detections of an empty image are not blown up."""
 
 Term = Callable[[Values, Values], torch.Tensor]
-"""From the student's outputs and the source's."""
+"""From the student's outputs and the teacher's."""
 Lesson = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 """A block's inputs, its targets, and how much each pixel counts."""
 
@@ -44,7 +44,7 @@ class Objective:
 
     def __init__(
         self,
-        source: Network,
+        teacher: Network,
         student: Student,
         samples: Sequence[Feeds],
         coarse: Collection[str] = (),
@@ -53,16 +53,16 @@ class Objective:
     ) -> None:
         """`coarse` are the source nodes whose replacements need a block of their own trained."""
         self._student = student
-        self.outputs = _shared_outputs(source, student)
+        self.outputs = _shared_outputs(teacher, student)
         if not self.outputs:
             raise GraphfixError("--recover has nothing to train: no output depends on a convolution on the NPU")
-        self.features = _matched_features(source, student, samples, self.outputs)
+        self.features = _matched_features(teacher, student, samples, self.outputs)
         self.names = [*self.outputs, *(feature.own for feature in self.features)]
         self.blocks = blocks_around(coarse, student.trained, self.features)
         self.names += [block.source for block in self.blocks]
-        self._given = _same_in_both(source, student, samples[0])
+        self._given = _same_in_both(teacher, student, samples[0])
         theirs = [*self.outputs, *self._given, *(feature.theirs for feature in self.features)]
-        self._teacher = Teacher(source, theirs, student.device)
+        self._teacher = Teacher(teacher, theirs, student.device)
         seen = [
             {name: targets[name].cpu().numpy().copy() for name in self.outputs}
             for targets in map(self.targets, samples)
@@ -105,7 +105,7 @@ class Objective:
         terms, lessons, pairs = self._all_terms(batch)
         terms, count = terms / self._sizes, terms.shape[1] - len(self.features)
         losses = terms[:, :count] @ self._shares + feature_weight * terms[:, count:].sum(1) / max(len(self.features), 1)
-        if more:  # The source's values are wrong wherever they differ from labels, so they count for little here.
+        if more:  # The teacher's values are wrong wherever they differ from labels, so they count for little here.
             losses = _BESIDE_LABELS * losses + torch.stack(
                 [term(*each) for term, each in zip(more, pairs, strict=True)]
             )
@@ -116,7 +116,7 @@ class Objective:
         return float(terms / self._sizes[: len(terms)] @ self._shares)
 
     def _all_terms(self, batch: Values) -> tuple[torch.Tensor, list[Lesson], list[tuple[Values, Values]]]:
-        """[samples, terms]; what the samples teach each block; and each one's outputs, beside the source's."""
+        """[samples, terms]; what the samples teach each block; and each one's outputs, beside the teacher's."""
         wanted = self._teacher.run(batch)
         got = self._student.run_batch(batch | {name: wanted[name] for name in self._given}, self.names)
         count = len(got[self.outputs[0]])
@@ -156,7 +156,7 @@ class Objective:
         return terms
 
     def _focus(self, got: Values, pairs: Sequence[tuple[Values, Values]]) -> torch.Tensor:
-        """A weight for each place in each sample, about half of it on what the source finds.
+        """A weight for each place in each sample, about half of it on what the teacher finds.
 
         A gradient traces each detection back to its pixel of the head's inputs, whatever the head's layout.
         """
@@ -227,12 +227,14 @@ def _is_map_of_magnitudes(stack: np.ndarray) -> bool:
 
 
 @torch.no_grad()
-def _matched_features(source: Network, student: Student, samples: Sequence[Feeds], outputs: list[str]) -> list[Feature]:
-    pairs = {own: theirs for own, theirs in candidates(source, student).items() if theirs not in outputs}
-    teacher = Teacher(source, [*outputs, *pairs.values()], student.device)
+def _matched_features(
+    teacher: Network, student: Student, samples: Sequence[Feeds], outputs: list[str]
+) -> list[Feature]:
+    pairs = {own: theirs for own, theirs in candidates(teacher, student).items() if theirs not in outputs}
+    runner = Teacher(teacher, [*outputs, *pairs.values()], student.device)
     pixels: dict[str, tuple[list[torch.Tensor], list[torch.Tensor]]] = {own: ([], []) for own in pairs}
     for seed, feeds in enumerate(samples if pairs else ()):
-        got, wanted = student.run(feeds, list(pairs)), teacher.run(as_batch([feeds], student.device))
+        got, wanted = student.run(feeds, list(pairs)), runner.run(as_batch([feeds], student.device))
         for own, theirs in pairs.items():
             for kept, values in zip(pixels[own], (got[own], wanted[theirs][0]), strict=True):
                 kept.append(torch.tensor(pixel_sample(values.cpu().numpy(), _PIXELS, seed), device=student.device))
@@ -240,21 +242,21 @@ def _matched_features(source: Network, student: Student, samples: Sequence[Feeds
 
 
 @torch.no_grad()
-def _same_in_both(source: Network, student: Student, feeds: Feeds) -> list[str]:
-    """The outputs of a first stage that does not train, if the source computes the same, so that one run does."""
+def _same_in_both(teacher: Network, student: Student, feeds: Feeds) -> list[str]:
+    """The outputs of a first stage that does not train, if the teacher computes the same, so that one run does."""
     first = student.modules[0]
     names = [tensor.name for tensor in first.network.outputs]
-    if isinstance(first, FloatStage) or not names or set(names) - source.tensors().keys():
+    if isinstance(first, FloatStage) or not names or set(names) - teacher.tensors().keys():
         return []
     batch = as_batch([feeds], student.device)
-    own, theirs = first.evaluate_batch(batch), Teacher(source, names, student.device).run(batch)
+    own, theirs = first.evaluate_batch(batch), Teacher(teacher, names, student.device).run(batch)
     pairs = [(own[name].float(), theirs[name].float()) for name in names]
     return names if all(x.shape == y.shape and (x - y).norm() <= 1e-4 * y.norm() for x, y in pairs) else []
 
 
-def _shared_outputs(source: Network, student: Student) -> list[str]:
+def _shared_outputs(teacher: Network, student: Student) -> list[str]:
     """The last tensors that both networks have and training can change."""
-    known, changing, makers = source.tensors(), set[str](), {}
+    known, changing, makers = teacher.tensors(), set[str](), {}
     read: set[str] = set()
     for module in student.modules:
         for node in module.network.nodes:
@@ -266,7 +268,7 @@ def _shared_outputs(source: Network, student: Student) -> list[str]:
                 if tensor.name in known and static_shape(known[tensor.name]) != static_shape(tensor):
                     del known[tensor.name]
     ends = [tensor.name for module in student.modules for tensor in module.network.outputs]
-    delivered = {tensor.name for tensor in source.outputs}
+    delivered = {tensor.name for tensor in teacher.outputs}
     pending = [name for name in ends if name in delivered or name not in read]
     outputs: dict[str, None] = {}
     while pending:

@@ -17,6 +17,7 @@ class Check:
     error: float
     """Of the outputs, relative to the first check of its phase. It decides which state is kept."""
     agreement: float
+    """With the phase's teacher, which after a float phase may not be the source."""
 
 
 @dataclass(frozen=True)

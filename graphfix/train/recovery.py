@@ -1,4 +1,4 @@
-"""One phase of a recovery: trains float or quantized stages to imitate the source model."""
+"""One phase of a recovery: trains float or quantized stages to imitate the teacher."""
 
 from __future__ import annotations
 
@@ -45,7 +45,7 @@ _SIZING_SAMPLES = 16
 _MACS_FOR_A_WEIGHT = 1300
 _GPU_BATCH = 32
 _GPU_VALUES, _CPU_VALUES = 1e9, 1e8
-"""The most that the source's tensors may hold for one batch."""
+"""The most that the teacher's tensors may hold for one batch."""
 _REHEARSALS, _REHEARSAL_WEIGHT = 4, 2.0
 """A block's kept samples for each new one, and how much more than those they count."""
 
@@ -86,11 +86,11 @@ def distil(
 
 class _Trainer:
     def __init__(self, task: Task, workers: Workers) -> None:
-        source, data, student = task.source, task.data, Student(task.stages, task.integer, workers.device)
+        teacher, data, student = task.teacher, task.data, Student(task.stages, task.integer, workers.device)
         self.student, self._workers, self._task = student, workers, task
         self.pruning = GradualPruning(task.pruning, student.trained[0], workers) if task.pruning else None
         start, sizing = student.starting_weights(), list(data.fit[:_SIZING_SAMPLES])
-        self._objective = objective = Objective(source, student, sizing, task.coarse, is_compressed=task.is_compressed)
+        self._objective = objective = Objective(teacher, student, sizing, task.coarse, is_compressed=task.is_compressed)
         # Before it is pruned, a network may have no error to go by.
         student.load(_with_noise(start) if self.pruning else start, rounded=True)
         objective.measure_terms(sizing)
@@ -99,9 +99,9 @@ class _Trainer:
         student.keep_means(levels)
         supervision = Supervision(task.labelled, student, objective) if task.labelled else None
         self._judge = Judge(student, objective, supervision, data.check, workers)
-        # With labels, samples that have none would pull the network back to the source.
+        # With labels, samples that have none would pull the network back to the teacher.
         self._draw = supervision.draw if supervision else _unlabelled(task, objective, workers)
-        self._batch, self._rounds = _batch_and_rounds(source, start, workers.device)
+        self._batch, self._rounds = _batch_and_rounds(teacher, start, workers.device)
         self._parts = workers.shares * self._rounds
         self._pace = pace = pace_of(task, workers.size * self._parts * self._batch, is_low_bit=student.is_low_bit)
         self._optimizer = Optimizer(start, levels, workers.threads, pace.weight_rate)
@@ -253,14 +253,14 @@ def _with_noise(weights: Weights) -> Weights:
     return [each * (1 + _SIZING_NOISE * torch.randn(each.shape, generator=generator).to(each)) for each in weights]
 
 
-def _batch_and_rounds(source: Network, weights: Weights, device: torch.device) -> tuple[int, int]:
+def _batch_and_rounds(teacher: Network, weights: Weights, device: torch.device) -> tuple[int, int]:
     """How many samples go through the network at once, and how many such batches a thread does in a step."""
-    values = sum(element_count(tensor) for node in source.nodes for tensor in node.outputs)
+    values = sum(element_count(tensor) for node in teacher.nodes for tensor in node.outputs)
     if device.type != "cpu":
         return int(np.clip(_GPU_VALUES / values, 2, _GPU_BATCH)), 1
     # With many weights on small maps, a step of the optimizer costs as much as several samples.
     count = sum(tensor.numel() for tensor in weights)
-    samples = int(np.clip(_MACS_FOR_A_WEIGHT * count / sum(map(macs, source.nodes)), 1, 8)) if count > 10**5 else 1
+    samples = int(np.clip(_MACS_FOR_A_WEIGHT * count / sum(map(macs, teacher.nodes)), 1, 8)) if count > 10**5 else 1
     rounds = min(math.ceil(samples * values / _CPU_VALUES), samples)
     return math.ceil(samples / rounds), rounds
 

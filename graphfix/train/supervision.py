@@ -14,7 +14,7 @@ from graphfix.train.student import Student
 from graphfix.train.task_loss import TaskLoss
 
 _WEIGHT = 4.0
-"""Of the task's loss before training. The distance from the source's outputs then has a weight of 1."""
+"""Of the task's loss before training. The distance from the teacher's outputs then has a weight of 1."""
 
 
 class Supervision:

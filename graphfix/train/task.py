@@ -20,10 +20,10 @@ Trained = dict[str, IntegerStage | Network]
 
 @dataclass(frozen=True)
 class Task:
-    """The stages are to imitate `source` on `data`."""
+    """The stages are to imitate `teacher` on `data`."""
 
-    source: Network
-    """Or the network that a float phase left."""
+    teacher: Network
+    """The source model, or the network that a float phase left."""
     stages: Sequence[Stage]
     integer: Mapping[str, IntegerStage]
     data: Calibration

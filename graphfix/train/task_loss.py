@@ -26,7 +26,7 @@ class TaskLoss:
             raise GraphfixError("--labels: the model's head has an operator that cannot be trained through")
 
     def __call__(self, got: Values, wanted: Values, truth: Truth) -> torch.Tensor:
-        """Of one sample. `wanted` are the source's outputs."""
+        """Of one sample. `wanted` are the teacher's outputs."""
         if not isinstance(truth, Objects):
             scores, usual = (side[self._outputs[0]].flatten() for side in (got, wanted))
             are_probabilities = bool(usual.min() >= 0) and abs(float(usual.sum()) - 1) < 1e-3
@@ -54,7 +54,7 @@ class TaskLoss:
 def _assigned(
     boxes: torch.Tensor, scores: torch.Tensor, true_boxes: torch.Tensor, classes: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-    """Anchors, their objects and their target scores: those where the source already comes closest.
+    """Anchors, their objects and their target scores: those where the teacher already comes closest.
 
     This is the task-aligned assignment of TOOD (Feng et al., 2021).
     """

@@ -1,4 +1,4 @@
-"""The source model, whose values the student learns."""
+"""Runs the network whose values the student learns."""
 
 from __future__ import annotations
 
@@ -18,9 +18,9 @@ from graphfix.train.operators import operator_for
 class Teacher:
     """It runs on the GPU if there is one and torch has all its operators. Otherwise onnxruntime is faster."""
 
-    def __init__(self, source: Network, names: Sequence[str], device: torch.device) -> None:
-        wanted = list(map(source.tensors().__getitem__, dict.fromkeys(names)))
-        part, self._device = source.extract(upstream(wanted), wanted), device
+    def __init__(self, network: Network, names: Sequence[str], device: torch.device) -> None:
+        wanted = list(map(network.tensors().__getitem__, dict.fromkeys(names)))
+        part, self._device = network.extract(upstream(wanted), wanted), device
         self._runner: GraphModule | Session
         if device.type != "cpu" and all(map(operator_for, part.nodes)):
             self._runner = GraphModule(part).to(device)
