@@ -150,7 +150,7 @@ def test_a_run_resumed_in_int8_still_imitates_its_float_network(tmp_path):
 def test_only_a_compressed_build_imitates_the_source_in_both_phases(tmp_path, options, is_source):
     with mock.patch("graphfix.train.recovery.distil", wraps=distil) as spy:
         recover(tmp_path, attentive_net(), recover=16, **options)
-    has_attention = [any(node.op == "Softmax" for node in call.args[0].source.nodes) for call in spy.call_args_list]
+    has_attention = [any(node.op == "Softmax" for node in call.args[0].teacher.nodes) for call in spy.call_args_list]
     assert has_attention == [True, is_source]
 
 
