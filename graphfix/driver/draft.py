@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 
 from graphfix.config.options import Options
@@ -36,6 +36,8 @@ class Draft:
     recovery: Recovery | None = None
     teacher: Network | None = None
     """What the rest of its recovery imitates, if not the source."""
+    late_activations: Mapping[str, str] | None = None
+    """If its float phase has some activations replaced, the mode of each of the others."""
 
     @property
     def delivery(self) -> Delivery:

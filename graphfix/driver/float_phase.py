@@ -6,7 +6,7 @@ That network is smaller than the lowered one, and can still lose channels. Range
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -18,14 +18,15 @@ from graphfix.ir.nodes import Node
 from graphfix.ir.stage import Stage
 from graphfix.partition.head import split_at_head
 from graphfix.partition.rewriting import Rewritten, Staged
+from graphfix.passes.approximate.site_fitter import Choice, Site
 from graphfix.passes.base import Context, Fidelity, Pass
 from graphfix.passes.compress.prune.gradual import Goal
 
 TRAINED = "trained"
 _FROZEN_SHARE = 0.12
 """Of the weights that will be left. The first layers hold few of them, but take much of the time."""
-_THRIFT_AFTER_TRAINING = 0.25
-"""The factor on the price of a cycle. The usual activations would lose about what the float phase has won."""
+_THRIFT = 0.25
+"""The factor on the price of a cycle. A recovery mends the cheap forms only in part."""
 _COMPRESSING = (passes.MakeSeparable, passes.PruneChannels)
 _COARSE = (passes.AttentionToConv, *_COMPRESSING)
 
@@ -41,7 +42,7 @@ class Pause:
 
     @classmethod
     def within(cls, steps: Sequence[Pass]) -> Pause:
-        """A compressed network gets its activations first. Others get them after, since they are widened for that."""
+        """A compressed network gets its activations first. For the others, see `early_activations`."""
         at = max((at + 1 for at, step in enumerate(steps) if isinstance(step, _COARSE)), default=0)
         compresses = any(isinstance(step, _COMPRESSING) for step in steps)
         fitted = [at for at, step in enumerate(steps) if isinstance(step, passes.SiluToLeakyRelu)]
@@ -57,6 +58,14 @@ class Pause:
     def has_coarse_change(self, rewritten: Rewritten) -> bool:
         names = [kind.name for kind in _COARSE]
         return bool(self.pruning) or any(each.rewritten for each in rewritten.outcomes if each.name in names)
+
+    def early_activations(self) -> tuple[list[Pass], Mapping[str, str]]:
+        """Passes that replace each activation unless it gets pieces, and the modes of the rest once they have run."""
+        step = next((step for step in self.after if isinstance(step, passes.SiluToLeakyRelu)), None)
+        if step is None:
+            return [], {}
+        early = _AllButPieces(step.mode, step.sites, step.widens, step.keep_supported, step.thrift * _THRIFT)
+        return [early, *[step for step in self.after if isinstance(step, passes.FoldAffine)][:1]], early.left
 
     def stages(self, rewritten: Rewritten) -> Staged:
         """Only the one named `TRAINED` trains."""
@@ -84,9 +93,11 @@ class Pause:
         """If nothing trained in the pause."""
         return [*([self.pruning] if self.pruning else []), *self.after]
 
-    def rest_after_training(self, goal: Goal | None, removed: Mapping[str, np.ndarray]) -> list[Pass]:
+    def rest_after_training(
+        self, goal: Goal | None, removed: Mapping[str, np.ndarray], modes: Mapping[str, str] | None
+    ) -> list[Pass]:
         after = [
-            replace(step, thrift=step.thrift * _THRIFT_AFTER_TRAINING)
+            replace(step, sites=step.sites if modes is None else modes)
             if isinstance(step, passes.SiluToLeakyRelu)
             else step
             for step in self.after
@@ -106,6 +117,21 @@ def _frozen_count(body: Network, changed: Collection[str], share: float) -> int:
 
 def _weight_count(node: Node) -> int:
     return conv.weights.size if (conv := Convolution.of(node)) else 0
+
+
+@dataclass(frozen=True)
+class _AllButPieces(passes.SiluToLeakyRelu):
+    """Pieces are close to the activation, and would only make the training slow."""
+
+    left: dict[str, str] = field(default_factory=dict)
+    """It puts here the mode of each activation that it leaves."""
+
+    def _choice(self, site: Site, fitted: Mapping[str, Choice]) -> Choice:
+        mode, approximation = super()._choice(site, fitted)
+        if approximation is not None and mode.widening == 1:
+            return mode, approximation
+        self.left[site.name] = mode.name
+        return mode, None
 
 
 @dataclass(frozen=True)

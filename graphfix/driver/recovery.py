@@ -31,7 +31,7 @@ if TYPE_CHECKING:
 
 _FEWEST_STEPS, _FEWEST_SECONDS = 200, 120
 """A shorter run has no float phase."""
-_FLOAT_SHARE, _FLOAT_SHARE_IF_COMPRESSED, _FLOAT_SHARE_IF_ALSO_LOW_BIT = 0.55, 0.88, 0.7
+_FLOAT_SHARE, _FLOAT_SHARE_IF_COMPRESSED, _FLOAT_SHARE_IF_ALSO_LOW_BIT = 0.8, 0.88, 0.7
 
 
 class _LeftToTheFirstProcess(Exception):
@@ -97,24 +97,25 @@ class Recoverer:
         return self._with_float_phase(options, target, folder)
 
     def _with_float_phase(self, options: Options, target: Target, folder: Path) -> Draft:
-        from graphfix.train.operators import operator_for
-
         source, pause = self._job.source, Pause.within(target.passes)
         verifier, after_pass = steps.start_rewriting(source, options, folder, self._job.progress)
         if self._stored is None:
             steps.staged_for(target, source.rewrite(target, cut=options.cut))  # Any refusal comes before the training.
             so_far = source.rewrite(replace(target, passes=pause.before), source.samples.fit, after_pass, options.cut)
-            staged, is_needed = pause.stages(so_far), pause.has_coarse_change(so_far)
+            is_needed, late = pause.has_coarse_change(so_far), None
+            if is_needed and not options.changes_layers and _can_train(so_far):
+                early, late = pause.early_activations()
+                so_far = rewrite_further(so_far, early, target, source.samples.fit, after_pass)
+            staged = pause.stages(so_far)
         else:
             _take_over(verifier, self._stored, options)
-            staged, is_needed = self._stored.staged, True
-        draft, goal = Draft(source, options, target, verifier, staged), pause.goal(staged)
-        can_train = all(operator_for(node) for node in staged.network.nodes if node.name not in staged.head)
+            staged, is_needed, late = self._stored.staged, True, self._stored.late_activations
+        draft, goal = Draft(source, options, target, verifier, staged, late_activations=late), pause.goal(staged)
         network, rest = staged.network, pause.rest()
-        if is_needed and can_train and (goal or not pause.pruning):
+        if is_needed and _can_train(staged) and (goal or not pause.pruning):
             budget = self._budget.part(_float_share(options))
             result = self._train(draft, staged, budget, (0.1, 0.2), goal, is_paused=True)
-            network, rest = _with_floats(network, result.trained), pause.rest_after_training(goal, result.removed)
+            network, rest = _with_floats(network, result.trained), pause.rest_after_training(goal, result.removed, late)
             # The part of attention that no convolution can learn would drown the gradients of the smaller errors.
             draft = replace(draft, recovery=result.record, teacher=None if options.changes_layers else network.copy())
             verifier.resume(verifier.passes, network)
@@ -176,6 +177,12 @@ class Recoverer:
     def remove_checkpoints(self) -> None:
         for path in self._paths:
             path.unlink(missing_ok=True)
+
+
+def _can_train(model: Rewritten | Staged) -> bool:
+    from graphfix.train.operators import operator_for
+
+    return all(operator_for(node) for node in model.network.nodes if node.name not in model.head)
 
 
 def _float_share(options: Options) -> float:

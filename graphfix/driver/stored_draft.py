@@ -44,6 +44,7 @@ class StoredDraft:
     recovery: Recovery | None
     """The float phase, once that is over."""
     teacher: Network | None
+    late_activations: dict[str, str] | None
 
 
 def to_bytes(draft: Draft, *, is_paused: bool = False) -> bytes:
@@ -64,6 +65,7 @@ def to_bytes(draft: Draft, *, is_paused: bool = False) -> bytes:
             "search": None if draft.search is None else asdict(draft.search),
             "is_paused": is_paused,
             "recovery": None if draft.recovery is None else asdict(draft.recovery),
+            "late_activations": draft.late_activations,
         }
         archive.writestr("index.json", json.dumps(index))
     return content.getvalue()
@@ -83,7 +85,9 @@ def from_bytes(content: bytes) -> StoredDraft:
     passes, search = list(map(_read_pass, index["passes"])), index["search"] and _read_search(index["search"])
     recovery = _read_recovery(index["recovery"]) if index.get("recovery") else None
     plan, is_paused = Plan(**index["plan"]), index.get("is_paused", False)
-    return StoredDraft(staged, integer, passes, plan, search, is_paused, recovery, teacher)
+    return StoredDraft(
+        staged, integer, passes, plan, search, is_paused, recovery, teacher, index.get("late_activations")
+    )
 
 
 def _read_network(archive: zipfile.ZipFile, stem: str, provenance: Provenance | None) -> Network:

@@ -24,18 +24,18 @@ _COMPRESSED = Pace(0.85, 2.0)
 _HIGHEST_RATE = 2.5
 _LOW_BIT = Pace(1.5, 1.0, weight_rate=3.0)
 """A weight must move far before it changes at all."""
-_FLOAT = Pace(0.4, 4.0, block_rate=6.0)
-"""Only the blocks are wrong."""
-_QUANTIZED = Pace(1.0, 2.0, block_rate=4.0)
+_USUAL = Pace(1.0, 2.0, block_rate=4.0)
 _AFTER_FLOAT = Pace(0.4, 2.0, block_rate=2.0)
 """Only the later passes and the rounding are left to make up for."""
+_AFTER_FLOAT_AS_TEACHER = replace(_AFTER_FLOAT, rate=0.15)
+"""It starts so near its teacher that a higher rate adds more noise than it removes error."""
 
 
 def pace_of(task: Task, batch: int, *, is_low_bit: bool) -> Pace:
     if is_low_bit:
         return _LOW_BIT
     if task.earlier:
-        return _AFTER_FLOAT
+        return _AFTER_FLOAT if task.is_compressed else _AFTER_FLOAT_AS_TEACHER
     if task.is_compressed:
         return replace(_COMPRESSED, rate=min(_COMPRESSED.rate * batch**0.5, _HIGHEST_RATE))
-    return _QUANTIZED if task.integer or not task.coarse else _FLOAT
+    return _USUAL

@@ -154,6 +154,38 @@ def test_only_a_compressed_build_imitates_the_source_in_both_phases(tmp_path, op
     assert has_attention == [True, is_source]
 
 
+def with_two_forms():
+    """A net with attention, and a plan that gives one of its activations a clip and the other pieces."""
+    net = Net()
+    x = net.Relu(net.conv(net.silu(net.conv(net.input(1, 3, 16, 16), 16, 3)), 16, 3, 2))
+    model = net.model(net.conv(net.silu(net.conv(net.Add(x, net.attention(x)), 16, 3)), 4))
+    first, *_, last = (node for node in model.graph.node if node.op_type == "Mul")
+    first.name, last.name = "first", "last"
+    return model, graphfix.Plan(activations={"first": "clip", "last": "pieces-4"})
+
+
+def test_pieces_come_after_the_float_phase_and_other_forms_before(tmp_path):
+    model, plan = with_two_forms()
+    with mock.patch("graphfix.train.recovery.distil", wraps=distil) as spy:
+        trained = recover(tmp_path / "trained", model, recover=16, plan=plan)
+    gates = [
+        [node for stage in call.args[0].stages for node in stage.network.nodes if node.op == "Sigmoid"]
+        for call in spy.call_args_list
+    ]
+    assert list(map(len, gates)) == [1, 0]
+    fits = [step for step in trained.report.passes if step.name == "silu-to-leaky-relu"]
+    assert [(step.rewritten, step.declined) for step in fits] == [(["first"], {}), (["last"], {})]
+    assert trained.report.size == recover(tmp_path / "plain", model, recover=None, plan=plan).report.size
+
+
+def test_a_run_resumed_in_float_keeps_the_forms_that_it_chose(tmp_path):
+    model, plan = with_two_forms()
+    whole, resumed = recover(tmp_path / "a", model, plan=plan), stopped_and_resumed(tmp_path / "b", 3, model, plan=plan)
+    assert resumed.report.recovery.resumed_at_step < resumed.report.recovery.in_float.steps
+    assert resumed.report.passes == whole.report.passes
+    assert resumed.tflites() == whole.tflites()
+
+
 def test_cycles_count_for_less_after_a_float_phase(tmp_path):
     def thrift(steps):
         with mock.patch.object(site_fitter, "default_forms", wraps=site_fitter.default_forms) as spy:

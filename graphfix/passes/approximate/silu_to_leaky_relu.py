@@ -9,7 +9,7 @@ from typing import ClassVar
 import numpy as np
 
 from graphfix.fitting.activations import ACTIVATION_MODES, AUTO, EXACT, KEEP, SITE_MODES
-from graphfix.fitting.activations.base import ActivationMode, Approximation
+from graphfix.fitting.activations.base import Approximation
 from graphfix.fitting.activations.hinge import Hinge
 from graphfix.fitting.activations.pieces import Pieces
 from graphfix.fitting.effects import affordable
@@ -27,7 +27,7 @@ from graphfix.passes.approximate.activation_sites import (
     site_name,
 )
 from graphfix.passes.approximate.forms import Form
-from graphfix.passes.approximate.site_fitter import Site, SiteFitter
+from graphfix.passes.approximate.site_fitter import Choice, Site, SiteFitter
 from graphfix.passes.approximate.widening import merge_pieces
 from graphfix.passes.base import Context, Curve, Fidelity, Pass
 
@@ -67,7 +67,7 @@ class SiluToLeakyRelu(Pass):
         to_fit = [site for site in sites if (site.mode.fit or site.mode.widening > 1) and context.samples]
         before = network.copy() if to_fit else None
         fitted = self._fitter(context, to_fit).fit(self.thrift) if to_fit else {}
-        choices = [fitted.get(site.result) or _typical(site) for site in sites]
+        choices = [self._choice(site, fitted) for site in sites]
         loose = [
             mode.is_loose and padded_readers(network, s.activation.result)[1]
             for s, (mode, _) in zip(sites, choices, strict=True)
@@ -97,6 +97,9 @@ class SiluToLeakyRelu(Pass):
         if widened:
             merge_pieces(network, widened)
 
+    def _choice(self, site: Site, fitted: Mapping[str, Choice]) -> Choice:
+        return fitted.get(site.result) or _typical(site)
+
     def _sites(self, context: Context) -> list[Site]:
         sites = []
         for activation in refused_activations(context) if self.keep_supported else smooth_activations(context.network):
@@ -119,7 +122,7 @@ class SiluToLeakyRelu(Pass):
         return SiteFitter(context, sites, by_effect=self._by_effect, widens=self.widens)
 
 
-def _typical(site: Site) -> tuple[ActivationMode, Approximation | None]:
+def _typical(site: Site) -> Choice:
     make, activation = site.mode.typical, site.activation
     return site.mode, None if make is None else make(activation.source.shape[1], activation.slope)
 

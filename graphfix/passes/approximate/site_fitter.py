@@ -31,6 +31,8 @@ _WORTH_A_FINER_MODE = 0.003
 A side branch for these few layers wins 0.4 AP on YOLO11n. One for every layer wins nothing more on its pose model.
 """
 _Result = TypeVar("_Result")
+Choice = tuple[ActivationMode, Approximation | None]
+"""A site's mode, and its approximation unless it stays exact."""
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,8 @@ class SiteFitter:
         is_priced = site.mode is AUTO or (site.mode is CLIP and site.is_planned)
         return site.mode.is_loose or (is_priced and site.result in self._effects)
 
-    def fit(self, thrift: float = 1.0) -> dict[str, tuple[ActivationMode, Approximation | None]]:
-        """Each site's mode, and its approximation unless it stays exact."""
-        context, chosen = self._context, dict[str, tuple[ActivationMode, Approximation | None]]()
+    def fit(self, thrift: float = 1.0) -> dict[str, Choice]:
+        context, chosen = self._context, dict[str, Choice]()
         if self._open:
             cycles = rough_cycles(context, with_activations=False)
             for name, form in default_forms(self.forms(), cycles, thrift).items():
