@@ -64,7 +64,7 @@ class Pause:
         step = next((step for step in self.after if isinstance(step, passes.SiluToLeakyRelu)), None)
         if step is None:
             return [], {}
-        early = _AllButPieces(step.mode, step.sites, step.widens, step.keep_supported, step.thrift * _THRIFT)
+        early = _AllButPieces(**vars(replace(step, thrift=step.thrift * _THRIFT)))
         return [early, *[step for step in self.after if isinstance(step, passes.FoldAffine)][:1]], early.left
 
     def stages(self, rewritten: Rewritten) -> Staged:

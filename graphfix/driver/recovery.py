@@ -162,6 +162,7 @@ class Recoverer:
             job.labelled,
             pruning,
             draft.recovery,
+            teacher_is_source=draft.teacher is None,
         )
         network = stored_draft.to_bytes(draft, is_paused=is_paused)
         checkpoint, self._checkpoint = self._checkpoint, None

@@ -35,7 +35,7 @@ def pace_of(task: Task, batch: int, *, is_low_bit: bool) -> Pace:
     if is_low_bit:
         return _LOW_BIT
     if task.earlier:
-        return _AFTER_FLOAT if task.is_compressed else _AFTER_FLOAT_AS_TEACHER
+        return _AFTER_FLOAT if task.teacher_is_source else _AFTER_FLOAT_AS_TEACHER
     if task.is_compressed:
         return replace(_COMPRESSED, rate=min(_COMPRESSED.rate * batch**0.5, _HIGHEST_RATE))
     return _USUAL

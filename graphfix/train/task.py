@@ -36,6 +36,7 @@ class Task:
     """To do on the way, in the one float stage that trains."""
     earlier: Recovery | None = None
     """The phase before this one."""
+    teacher_is_source: bool = True
 
 
 @dataclass(frozen=True)

@@ -186,7 +186,7 @@ def test_a_run_resumed_in_float_keeps_the_forms_that_it_chose(tmp_path):
     assert resumed.tflites() == whole.tflites()
 
 
-def test_cycles_count_for_less_after_a_float_phase(tmp_path):
+def test_cycles_count_for_less_with_a_float_phase(tmp_path):
     def thrift(steps):
         with mock.patch.object(site_fitter, "default_forms", wraps=site_fitter.default_forms) as spy:
             recover(tmp_path / str(steps), attentive_net(), recover=steps)
