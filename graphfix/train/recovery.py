@@ -11,7 +11,6 @@ import numpy as np
 import torch
 
 from graphfix.config.budget import Budget
-from graphfix.ir.network import Network
 from graphfix.ir.nodes import element_count, macs
 from graphfix.train.augment import Augmenter
 from graphfix.train.blocks import Block
@@ -101,7 +100,7 @@ class _Trainer:
         self._judge = Judge(student, objective, supervision, data.check, workers)
         # With labels, samples that have none would pull the network back to the teacher.
         self._draw = supervision.draw if supervision else _unlabelled(task, objective, workers)
-        self._batch, self._rounds = _batch_and_rounds(teacher, start, workers.device)
+        self._batch, self._rounds = _batch_and_rounds(task, start, workers.device)
         self._parts = workers.shares * self._rounds
         self._pace = pace = pace_of(task, workers.size * self._parts * self._batch, is_low_bit=student.is_low_bit)
         self._optimizer = Optimizer(start, levels, workers.threads, pace.weight_rate)
@@ -253,14 +252,16 @@ def _with_noise(weights: Weights) -> Weights:
     return [each * (1 + _SIZING_NOISE * torch.randn(each.shape, generator=generator).to(each)) for each in weights]
 
 
-def _batch_and_rounds(teacher: Network, weights: Weights, device: torch.device) -> tuple[int, int]:
+def _batch_and_rounds(task: Task, weights: Weights, device: torch.device) -> tuple[int, int]:
     """How many samples go through the network at once, and how many such batches a thread does in a step."""
-    values = sum(element_count(tensor) for node in teacher.nodes for tensor in node.outputs)
+    values = sum(element_count(tensor) for node in task.teacher.nodes for tensor in node.outputs)
     if device.type != "cpu":
         return int(np.clip(_GPU_VALUES / values, 2, _GPU_BATCH)), 1
     # With many weights on small maps, a step of the optimizer costs as much as several samples.
     count = sum(tensor.numel() for tensor in weights)
-    samples = int(np.clip(_MACS_FOR_A_WEIGHT * count / sum(map(macs, teacher.nodes)), 1, 8)) if count > 10**5 else 1
+    student = [node for stage in task.stages for node in stage.network.nodes]
+    work = max(sum(map(macs, nodes)) for nodes in (task.teacher.nodes, student))  # Pieces add to the student's.
+    samples = int(np.clip(_MACS_FOR_A_WEIGHT * count / work, 1, 8)) if count > 10**5 else 1
     rounds = min(math.ceil(samples * values / _CPU_VALUES), samples)
     return math.ceil(samples / rounds), rounds
 
