@@ -53,10 +53,11 @@ def blocks_around(origins: Collection[str], modules: Sequence[FloatStage], featu
     by_name, blocks, taken = {feature.own: feature for feature in features}, [], set[str]()
     for module in modules:
         network = module.network
+        own = {node.name for node in network.nodes if network.provenance.origin(node) in origins}
         for node in network.nodes:
-            if network.provenance.origin(node) in origins and node.name not in taken:
+            if node.name in own and node.name not in taken:
                 taken.add(node.name)
-                result = _last_at_its_size(network.nodes, node, by_name)
+                result = _last_at_its_size(network.nodes, node, own, by_name)
                 source = None if result is None else _only_source(network.nodes, node, result)
                 if result is None or source is None:
                     continue
@@ -67,13 +68,18 @@ def blocks_around(origins: Collection[str], modules: Sequence[FloatStage], featu
     return blocks
 
 
-def _last_at_its_size(nodes: Sequence[Node], first: Node, features: Collection[str]) -> Tensor | None:
-    """The last of these features that follows from the node, and from what came before it, with no change of size."""
+def _last_at_its_size(
+    nodes: Sequence[Node], first: Node, own: Collection[str], features: Collection[str]
+) -> Tensor | None:
+    """The last of these features that follows from the node, and from what came before it, with no change of size.
+
+    The replacement's `own` nodes may have any size, since it pools.
+    """
     known = {tensor.name for node in upstream(first.outputs) for tensor in node.outputs}
     changed, last = {first.outputs[0].name}, None
     for node in nodes:
         inputs = {tensor.name for tensor in variables(node)}
-        if inputs <= known and node.outputs[0].shape[2:] == first.outputs[0].shape[2:]:
+        if inputs <= known and (node.name in own or node.outputs[0].shape[2:] == first.inputs[0].shape[2:]):
             known.update(tensor.name for tensor in node.outputs)
             if inputs & changed:
                 changed.update(tensor.name for tensor in node.outputs)

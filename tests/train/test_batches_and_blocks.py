@@ -1,9 +1,14 @@
+import math
+
 import numpy as np
 import pytest
 from support.graphs import Net, random_feeds
 from support.training import quantized_stages
 
 from graphfix.data.samples import LazyFeeds
+from graphfix.ir.convert import from_onnx
+from graphfix.ir.normalize import normalize
+from graphfix.ir.stage import Stage
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.torch
@@ -11,7 +16,9 @@ pytestmark = pytest.mark.torch
 from graphfix.train.augment import Augmenter  # noqa: E402
 from graphfix.train.module import GraphModule  # noqa: E402
 from graphfix.train.objective import Objective  # noqa: E402
+from graphfix.train.recovery import _batch_and_rounds  # noqa: E402
 from graphfix.train.student import Student  # noqa: E402
+from graphfix.train.task import Task  # noqa: E402
 from graphfix.train.teacher import Teacher, as_batch  # noqa: E402
 
 CPU = torch.device("cpu")
@@ -51,7 +58,10 @@ def test_the_block_around_attention_ends_where_the_map_changes_size(attentive):
     objective = Objective(source, student, samples, [softmax])
     objective.measure_terms(samples)
     (block,) = objective.blocks
-    assert {tuple(node.outputs[0].shape[2:]) for node in block.nodes} == {(16, 16)}
+    origin = student.trained[0].network.provenance.origin
+    sizes = [(origin(node) == softmax, tuple(node.outputs[0].shape[2:])) for node in block.nodes]
+    assert {size for is_replacement, size in sizes if not is_replacement} == {(16, 16)}
+    assert (True, (1, 1)) in sizes
     assert block.nodes[-1].op == "Relu"
     assert block.loss(np.random.default_rng(0), 1) is None
     block.keep(*objective.loss(as_batch(samples, CPU), 1.0)[1][0])
@@ -96,3 +106,16 @@ def test_only_a_classifier_of_many_classes_gets_bold_views(classes, softmax, is_
     samples = random_feeds(model, 6)
     source, stages, integer = quantized_stages(model, samples)
     assert Objective(source, Student(stages, integer, CPU), samples).has_many_classes == is_many
+
+
+def test_a_student_that_is_wider_than_its_teacher_gets_no_larger_a_batch_for_it():
+    def network(width, side):
+        net = Net()
+        return from_onnx(normalize(net.model(net.conv(net.conv(net.input(1, 128, side, side), width, 3), 128))))
+
+    def samples_a_step(width, side):
+        stages = [Stage("npu", "npu", network(width, side))]
+        task = Task(network(128, side), stages, {}, None, 0, is_compressed=False)
+        return math.prod(_batch_and_rounds(task, Student(stages, {}, CPU).starting_weights(), CPU))
+
+    assert samples_a_step(512, 32) == samples_a_step(128, 32) < samples_a_step(128, 8)

@@ -2,33 +2,38 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from typing import ClassVar, Literal
 
 import numpy as np
 
+from graphfix.data.inputs import Feeds
 from graphfix.fitting.ridge import Moments
 from graphfix.ir.attention import Attention, attention_product, surrounding_feature_maps
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
-from graphfix.ir.network import upstream
+from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Tensor
 from graphfix.ir.pattern import Declined
 from graphfix.passes.base import Context, Fidelity, Pass
 
-_SAMPLES = 200
+_ENOUGH_SAMPLES = 200
+"""For a free fit."""
 _SAMPLES_FOR_MEAN = 8
-_RIDGE = 5e-3
+_RIDGE, _MEAN_CAUTION = 5e-3, 4
+_SPANNED_BY_BLURS = 12
+"""On a map no longer than this, the widest blur reaches every pixel, and takes fewer cycles than a mean."""
 _LEAST_EXPLAINED = 0.85
 _LEAST_EXPLAINED_BY_CHANNEL = 0.5
 
 
 @dataclass(frozen=True)
 class AttentionToConv(Pass):
-    """Replace softmax(q.k) v with a 1x1 Conv over v and blurs of v at three ranges. Outputs change.
+    """Replace softmax(q.k) v with a 1x1 Conv over v, two blurs of v and its mean over the map. Outputs change.
 
-    The blurs are depthwise convolutions, and ridge regression on calibration data gives the 1x1 weights.
+    The blurs are depthwise convolutions. On a map of up to 12x12, a third and wider one stands for the mean.
+    Ridge regression on up to 1,000 calibration samples gives the 1x1 weights.
     With few samples, the fit leans on each channel's own blurs, since attention mixes places and not channels.
     With `mode="cpu"`, only those that `sites` sets to "conv" are replaced.
     """
@@ -39,6 +44,8 @@ class AttentionToConv(Pass):
     sites: Mapping[str, str] = field(default_factory=dict)
     _least_predictable: ClassVar[float] = 0.5
     """Where blurs explain less of the attention than this, following objects and restoring size only add noise."""
+    _with_mean: ClassVar[bool] = True
+    _most_samples: ClassVar[int] = 1000
 
     def apply(self, context: Context) -> None:
         network, names = context.network, []
@@ -53,14 +60,18 @@ class AttentionToConv(Pass):
                 attention = surrounding_feature_maps(network, *found)
                 if attention is None:
                     raise Declined("it does not lie between two feature maps of one size")
-                features = _features(build, attention)
-                mix = _regress(context, features, attention.result, self._least_predictable)
-                network.replace(attention.result, mix.apply(build, features))
+                features = _features(build, attention, with_mean=self._with_mean)
+                samples = context.samples[: self._most_samples]
+                mix = _regress(network, samples, features, attention.result, self._least_predictable)
+                network.replace(attention.result, _mixed(build, features, mix))
         context.check_sites(self.sites, names)
 
 
-def _features(build: Builder, attention: Attention) -> Tensor:
-    """Max pools, hinges or a small trained network beside these explain under 1% more of YOLO11's attention."""
+def _features(build: Builder, attention: Attention, *, with_mean: bool) -> list[Tensor]:
+    """The map of the values and their blurs, then any mean.
+
+    Max pools, hinges or a small trained network beside these explain under 1% more of YOLO11's attention.
+    """
     values = attention.source
     if len(attention.channels) < values.shape[1]:
         values = build.op("Gather", values, attention.channels.astype(np.int64), axis=1)
@@ -71,41 +82,59 @@ def _features(build: Builder, attention: Attention) -> Tensor:
         return box.apply(build, image)
 
     near, middle = blur(values, 3), blur(values, 7)
-    return build.concat([values, near, middle, blur(blur(middle, 9), 9)], 1)
+    if not with_mean or max(values.shape[2:]) <= _SPANNED_BY_BLURS:
+        return [build.concat([values, near, middle, blur(blur(middle, 9), 9)], 1)]
+    return [build.concat([values, near, middle], 1), build.op("GlobalAveragePool", values)]
 
 
-def _regress(context: Context, features: Tensor, result: Tensor, least_predictable: float) -> Convolution:
-    inputs, outputs = features.shape[1], result.shape[1]
-    if not context.samples:
+def _mixed(build: Builder, features: Sequence[Tensor], mix: Convolution) -> Tensor:
+    """The mean is mixed while it is one pixel. That is less work, and gives it an int8 scale of its own."""
+    local, *means = features
+    count = local.shape[1]
+    result = replace(mix, weights=mix.weights[:, :count]).apply(build, local)
+    return build.op("Add", result, Convolution(mix.weights[:, count:]).apply(build, means[0])) if means else result
+
+
+def _regress(
+    network: Network, samples: Sequence[Feeds], features: Sequence[Tensor], result: Tensor, least_predictable: float
+) -> Convolution:
+    inputs, outputs = sum(each.shape[1] for each in features), result.shape[1]
+    if not samples:
         return Convolution(np.eye(outputs, inputs, dtype=np.float32)[:, :, None, None] / 2)
     from graphfix.ir.runtime import observe
 
-    both = context.network.extract(upstream([features, result]), [features, result])
-    samples = context.samples[:_SAMPLES]
+    tensors = [*features, result]
+    both = network.extract(upstream(tensors), tensors)
     first = observe(both, [result.name], samples[:_SAMPLES_FOR_MEAN])
     mean = np.mean([seen[result.name].mean(axis=(0, 2, 3)) for seen in first], axis=0)
-    even, by_objects = Moments(), Moments()
-    for seen in observe(both, [features.name, result.name], samples):
-        x, y = seen[features.name].reshape(inputs, -1), seen[result.name].reshape(outputs, -1) - mean[:, None]
+    even, by_objects, means = Moments(), Moments(), inputs - features[0].shape[1]
+    for seen in observe(both, [each.name for each in tensors], samples):
+        y = seen[result.name].reshape(outputs, -1) - mean[:, None]
+        parts = [seen[each.name].reshape(each.shape[1], -1) for each in features]
+        x = np.concatenate([np.broadcast_to(part, (len(part), y.shape[1])) for part in parts])
         # Objects stand out from the mean and background does not, so the fit follows the objects.
         by_objects.add(x, y, (y**2).mean(axis=0) + 1e-12)
         even.add(x, y)
-    solution = _solution(even, outputs, len(samples))
+    solution = _solution(even, outputs, len(samples), means)
     if even.explained(solution) >= least_predictable:
-        solution = _solution(by_objects, outputs, len(samples))
+        solution = _solution(by_objects, outputs, len(samples), means)
         # Regression shrinks towards the mean, which lowers every confidence after it. This gives the size back.
         solution /= max(by_objects.explained(solution), _LEAST_EXPLAINED)
     return Convolution(solution[0, :-1].T[:, :, None, None], solution[0, -1] + mean)
 
 
-def _solution(moments: Moments, outputs: int, samples: int) -> np.ndarray:
-    """A few images hold few kinds of object, and a free fit learns only those."""
-    powers = moments.powers[:, :-1]
+def _solution(moments: Moments, outputs: int, samples: int, means: int) -> np.ndarray:
+    """A few images hold few kinds of object, and a free fit learns only those.
+
+    The last `means` features have only one value for each image, so they are held back further.
+    """
+    powers = moments.powers[:, :-1].copy()
+    powers[:, powers.shape[1] - means :] = _MEAN_CAUTION * powers[:, :means]
     penalty = np.pad(_RIDGE * (powers + 0.01 * powers.mean()) + 1e-12 / moments.count, ((0, 0), (0, 1)))
     by_channel = _by_channel(moments, penalty, outputs)
     if moments.explained(by_channel) <= _LEAST_EXPLAINED_BY_CHANNEL:
         return moments.solve(penalty)
-    caution = (_SAMPLES / samples) ** 2
+    caution = max(_ENOUGH_SAMPLES / samples, 1) ** 2
     return moments.solve(caution * penalty, towards=(1 - 1 / caution) * by_channel)
 
 

@@ -118,6 +118,28 @@ def test_attention_fitted_to_two_samples_holds_on_objects_that_they_lack():
     assert min(agreement(wanted, got).values()) > 0.9
 
 
+@pytest.mark.parametrize("target", ["ethos-n78", "ethos-u85"])
+@pytest.mark.parametrize("size", [(20, 20), (13, 13), (12, 20), (15, 34), (3, 5)])
+def test_attention_that_reaches_across_the_whole_map_is_followed_on_the_npu(size, target):
+    net, shape = Net(), [1, CHANNELS, *size]
+    x = net.input(*shape)
+    v = net.Reshape(net.conv(x, CHANNELS), [1, CHANNELS, -1])
+    weights = net.Softmax(net.Mul(net.MatMul(net.Transpose(v, perm=[0, 2, 1]), v), 1e-4), axis=-1)
+    model = net.model(net.conv(net.Reshape(net.MatMul(v, net.Transpose(weights, perm=[0, 2, 1])), shape), CHANNELS))
+    rng = np.random.default_rng(0)
+
+    def image():  # Its top row tells nothing of the rest, and moves the mean as much as all of that.
+        values = rng.normal(size=(1, CHANNELS, 1, 1)) + np.zeros(shape)
+        values[:, :, 0] += size[0] * rng.normal(size=(1, CHANNELS, 1)) / 2
+        return {x: values.astype(np.float32)}
+
+    fitted = graphfix.run(model, [AttentionToConv()], calib=[image() for _ in range(200)])
+    unseen = [image() for _ in range(4)]
+    wanted, got = ([Session(each).run(feeds) for feeds in unseen] for each in (model, fitted))
+    assert min(agreement(wanted, got).values()) > 0.95
+    assert plan(model, samples=4, target=target).devices == ["npu"]
+
+
 def test_softmax_of_a_classifier_is_not_attention():
     net = Net()
     scores = net.Softmax(net.MatMul(net.input(1, 8), net.random(8, 4)))
