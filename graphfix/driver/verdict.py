@@ -98,7 +98,7 @@ def _status(share: float, enough: float) -> Status:
 
 
 def _describe(kept: Retention) -> str:
-    margin = "" if kept.margin is None else f"give or take {max(100 * kept.margin, 1):.0f} points, "
+    margin = "" if kept.margin is None else f"give or take {counted(max(round(100 * kept.margin), 1), 'point')}, "
     return (
         f"keeps about {kept.share:.0%} of the source's {kept.metric} "
         f"({margin}estimated on {counted(kept.images, 'held-back sample')})"

@@ -8,6 +8,7 @@ from support.arm import RELEASES, releases_for
 from support.builds import build
 from support.direct_forms import FILLINGS, direct_net
 from support.exported_forms import FORMS, around
+from support.graphs import Net
 from support.moving_nets import moving_net
 from support.mutations import lost_mutations
 from support.random_nets import options_for, random_net
@@ -68,6 +69,17 @@ def test_no_mutation_of_a_remedy_is_lost(widens, driver_for, tmp_path):
     (graph,) = with_remedies("add", widens, tmp_path).graphs()
     lost, counts = lost_mutations(graph, list(map(driver_for, RELEASES)))
     assert (lost, counts["kept"] > 10 * counts["refused"]) == ([], True)
+
+
+@pytest.mark.parametrize(("channels", "size"), [(32, (20, 20)), (24, (13, 13)), (16, (15, 34))])
+def test_attention_with_a_mean_reads_back(channels, size, driver_for, tvmc, tmp_path):
+    net = Net()
+    x = net.Relu(net.conv(net.input(1, 3, *size), channels, 3))
+    built = build(net.model(net.conv(net.Add(x, net.attention(x)), 8)), tmp_path, tvmc=tvmc)
+    (graph,) = built.graphs()
+    assert built.report.compiles[0].status == "compiled"
+    for release in RELEASES:
+        driver_for(release).read_back(graph)
 
 
 def with_remedies(route, widens, folder):
