@@ -46,7 +46,9 @@ def for_an_npu(options: Options) -> list[Pass]:
 
 def attention(options: Options) -> list[Pass]:
     sites = options.choices.attention
-    return [passes.AttentionToConv(options.attention, sites)] if options.attention == "conv" or sites else []
+    # A budget or a search gives a plan, whose cycles must be the same with a recovery and without.
+    with_mean = options.recover is not None and options.plan is None
+    return [passes.AttentionToConv(options.attention, sites, with_mean)] if options.attention == "conv" or sites else []
 
 
 def compression(options: Options, multiple: int) -> list[Pass]:

@@ -32,9 +32,9 @@ def smooth_samples(model, count=24, seed=1):
     return [{image.name: each.repeat(4, 2).repeat(4, 3)} for each in blocks]
 
 
-def quantized_stages(model, samples):
+def quantized_stages(model, samples, **options):
     """The source network, its stages after rewriting, and those for the NPU in int8."""
-    target, normalized = get_target(Options()), normalize(model)
+    target, normalized = get_target(Options(**options)), normalize(model)
     rewritten = rewrite(from_onnx(normalized), target, samples=samples)
     stages = cut_into_stages(rewritten.network, place(rewritten.network, target, rewritten.head))
     integer = quantize(

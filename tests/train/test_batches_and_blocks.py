@@ -34,7 +34,7 @@ def attentive():
         net.Softmax(net.Reshape(net.conv(net.Concat(net.resize(x, 2), large, axis=1), 4), [4, -1]), axis=0)
     )
     samples = random_feeds(model, 6)
-    source, stages, integer = quantized_stages(model, samples)
+    source, stages, integer = quantized_stages(model, samples, recover="1m")
     return source, Student(stages, integer, CPU), samples
 
 

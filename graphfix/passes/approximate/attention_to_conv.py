@@ -30,10 +30,11 @@ _LEAST_EXPLAINED_BY_CHANNEL = 0.5
 
 @dataclass(frozen=True)
 class AttentionToConv(Pass):
-    """Replace softmax(q.k) v with a 1x1 Conv over v, two blurs of v and its mean over the map. Outputs change.
+    """Replace softmax(q.k) v with a 1x1 Conv over v and blurs of v at three ranges. Outputs change.
 
-    The blurs are depthwise convolutions. On a map of up to 12x12, a third and wider one stands for the mean.
-    Ridge regression on up to 1,000 calibration samples gives the 1x1 weights.
+    The blurs are depthwise convolutions, and ridge regression on up to 1,000 calibration samples gives the 1x1 weights.
+    `with_mean` puts the mean of the whole map in place of the widest blur, if the map is over 12 pixels long. That is
+    closer to the attention, and takes more cycles.
     With few samples, the fit leans on each channel's own blurs, since attention mixes places and not channels.
     With `mode="cpu"`, only those that `sites` sets to "conv" are replaced.
     """
@@ -42,9 +43,9 @@ class AttentionToConv(Pass):
     fidelity = Fidelity.APPROXIMATE
     mode: Literal["conv", "cpu"] = "conv"
     sites: Mapping[str, str] = field(default_factory=dict)
+    with_mean: bool = False
     _least_predictable: ClassVar[float] = 0.5
     """Where blurs explain less of the attention than this, following objects and restoring size only add noise."""
-    _with_mean: ClassVar[bool] = True
     _most_samples: ClassVar[int] = 1000
 
     def apply(self, context: Context) -> None:
@@ -60,7 +61,7 @@ class AttentionToConv(Pass):
                 attention = surrounding_feature_maps(network, *found)
                 if attention is None:
                     raise Declined("it does not lie between two feature maps of one size")
-                features = _features(build, attention, with_mean=self._with_mean)
+                features = _features(build, attention, with_mean=self.with_mean)
                 samples = context.samples[: self._most_samples]
                 mix = _regress(network, samples, features, attention.result, self._least_predictable)
                 network.replace(attention.result, _mixed(build, features, mix))

@@ -32,7 +32,7 @@ _LATER_PASSES = (
     *(passes.LowerConstants, passes.LowerLinear, passes.LowerMovement),
 )
 _LATER_METHODS: dict[type, dict[str, object]] = {
-    passes.AttentionToConv: {"_least_predictable": -math.inf, "_with_mean": False, "_most_samples": 200},
+    passes.AttentionToConv: {"_least_predictable": -math.inf, "with_mean": False, "_most_samples": 200},
     passes.SiluToLeakyRelu: {"_by_effect": False},
     passes.DenseToConv: {"_knows_layouts": False},
     passes.LowerConv: {"_shares_shifts": False},

@@ -12,11 +12,13 @@ from support.graphs import Net
 from support.moving_nets import moving_net
 from support.mutations import lost_mutations
 from support.random_nets import options_for, random_net
+from support.rewriting import apply
 from support.uneven_nets import ROUTES, uneven_net
 
 from graphfix.backends.ethos_n.compiled_network import driver_release, network_in
 from graphfix.backends.tflite.graph import Graph
 from graphfix.config.plan import Plan
+from graphfix.passes import AttentionToConv
 
 pytestmark = pytest.mark.ethos_n
 both_kinds = pytest.mark.parametrize("make", [random_net, moving_net])
@@ -75,7 +77,8 @@ def test_no_mutation_of_a_remedy_is_lost(widens, driver_for, tmp_path):
 def test_attention_with_a_mean_reads_back(channels, size, driver_for, tvmc, tmp_path):
     net = Net()
     x = net.Relu(net.conv(net.input(1, 3, *size), channels, 3))
-    built = build(net.model(net.conv(net.Add(x, net.attention(x)), 8)), tmp_path, tvmc=tvmc)
+    model = net.model(net.conv(net.Add(x, net.attention(x)), 8))
+    built = build(apply(model, AttentionToConv(with_mean=True), samples=8).model, tmp_path, tvmc=tvmc)
     (graph,) = built.graphs()
     assert built.report.compiles[0].status == "compiled"
     for release in RELEASES:

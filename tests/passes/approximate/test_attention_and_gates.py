@@ -4,6 +4,7 @@ from support.graphs import Net
 from support.rewriting import apply, plan
 
 import graphfix
+from graphfix.config.plan import Plan
 from graphfix.evaluate.agreement import agreement
 from graphfix.ir.runtime import Session
 from graphfix.passes import AttentionToConv, FoldAffine, StaticGates
@@ -88,9 +89,10 @@ def with_attention(spelling):
 
 
 @pytest.mark.parametrize("spelling", SPELLINGS)
-def test_attention_becomes_convolutions_fitted_to_it(spelling):
+@pytest.mark.parametrize("recover", [None, "1m"])
+def test_attention_becomes_convolutions_fitted_to_it(spelling, recover):
     model = with_attention(spelling)
-    fitted = plan(model, samples=16)
+    fitted = plan(model, samples=16, recover=recover)
     assert (fitted.refused, fitted.devices) == ([], ["npu"])
     assert fitted.error() < min(0.3, 0.7 * plan(model).error())
 
@@ -133,11 +135,18 @@ def test_attention_that_reaches_across_the_whole_map_is_followed_on_the_npu(size
         values[:, :, 0] += size[0] * rng.normal(size=(1, CHANNELS, 1)) / 2
         return {x: values.astype(np.float32)}
 
-    fitted = graphfix.run(model, [AttentionToConv()], calib=[image() for _ in range(200)])
+    fitted = graphfix.run(model, [AttentionToConv(with_mean=True)], calib=[image() for _ in range(200)])
     unseen = [image() for _ in range(4)]
     wanted, got = ([Session(each).run(feeds) for feeds in unseen] for each in (model, fitted))
     assert min(agreement(wanted, got).values()) > 0.95
-    assert plan(model, samples=4, target=target).devices == ["npu"]
+    assert plan(model, samples=4, target=target, recover="1m").devices == ["npu"]
+
+
+@pytest.mark.parametrize(
+    ("options", "has_mean"), [({}, False), ({"recover": "1m"}, True), ({"recover": "1m", "plan": Plan()}, False)]
+)
+def test_only_a_recovery_with_no_plan_pays_for_the_mean(options, has_mean):
+    assert ("lower-average-pool" in plan(with_attention(c2psa), samples=2, **options).changed_by) == has_mean
 
 
 def test_softmax_of_a_classifier_is_not_attention():
