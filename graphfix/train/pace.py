@@ -25,7 +25,7 @@ _HIGHEST_RATE = 2.5
 _LOW_BIT = Pace(1.5, 1.0, weight_rate=3.0)
 """A weight must move far before it changes at all."""
 _USUAL = Pace(1.0, 2.0, block_rate=4.0)
-_FLOAT_WITHOUT_ATTENTION = replace(_USUAL, rate=0.3)
+_FLOAT_FOR_ATTENTION = replace(_USUAL, rate=0.3)
 """Most of its error cannot be learned, and is only noise in the gradients."""
 _AFTER_FLOAT = Pace(0.4, 2.0, block_rate=2.0)
 """Only the later passes and the rounding are left to make up for."""
@@ -40,4 +40,4 @@ def pace_of(task: Task, batch: int, *, is_low_bit: bool) -> Pace:
         return _AFTER_FLOAT if task.teacher_is_source else _AFTER_FLOAT_AS_TEACHER
     if task.is_compressed:
         return replace(_COMPRESSED, rate=min(_COMPRESSED.rate * batch**0.5, _HIGHEST_RATE))
-    return _FLOAT_WITHOUT_ATTENTION if task.coarse and not task.integer else _USUAL
+    return _FLOAT_FOR_ATTENTION if task.coarse and not task.integer else _USUAL

@@ -33,9 +33,9 @@ def wide_net():
     return net.model(net.conv(net.Concat(x, net.silu(net.conv(x, 48, 3)), axis=1), 4))
 
 
-def attentive_net():
+def attentive_net(stride=2):
     net = Net()
-    x = net.Relu(net.conv(net.Relu(net.conv(net.input(1, 3, 16, 16), 16, 3)), 16, 3, 2))
+    x = net.Relu(net.conv(net.Relu(net.conv(net.input(1, 3, 16, 16), 16, 3)), 16, 3, stride))
     return net.model(net.conv(net.silu(net.conv(net.Add(x, net.attention(x)), 16, 3)), 4))
 
 
@@ -241,3 +241,13 @@ def test_a_narrowed_detector_is_pruned_gradually(tmp_path, models):
     assert trained.recovery.in_float.kept_step
     assert trained.size.parameters == pytest.approx(plain.size.parameters, rel=0.05)
     assert min(trained.agreement.values()) > min(plain.agreement.values())
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"prune": 0.3, "align": 4}, {"weight_bits": 4}, {"target": "ethos-u85"}], ids=str
+)
+def test_attention_with_a_mean_trains_and_stays_in_one_stage(options, tmp_path):
+    built = recover(tmp_path, attentive_net(stride=1), recover=32, **options)
+    assert built.report.recovery.in_float.kept_step
+    assert [stage.device for stage in built.report.stages] == ["npu"]
+    assert built.error() < 0.3
