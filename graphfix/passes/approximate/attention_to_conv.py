@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import ClassVar, Literal
 
 import numpy as np
@@ -92,7 +92,7 @@ def _mixed(build: Builder, features: Sequence[Tensor], mix: Convolution) -> Tens
     """The mean is mixed while it is one pixel. That is less work, and gives it an int8 scale of its own."""
     local, *means = features
     count = local.shape[1]
-    result = replace(mix, weights=mix.weights[:, :count]).apply(build, local)
+    result = mix.take_inputs(np.arange(count)).apply(build, local)
     return build.op("Add", result, Convolution(mix.weights[:, count:]).apply(build, means[0])) if means else result
 
 
