@@ -24,8 +24,7 @@ from graphfix.train.teacher import Teacher, as_batch  # noqa: E402
 CPU = torch.device("cpu")
 
 
-@pytest.fixture(scope="module")
-def attentive():
+def attentive_stages(**options):
     net = Net()
     large = net.Relu(net.conv(net.Relu(net.conv(net.input(1, 3, 32, 32), 64, 3)), 64, 3))
     x = net.Relu(net.conv(large, 16, 3, 2))
@@ -34,8 +33,13 @@ def attentive():
         net.Softmax(net.Reshape(net.conv(net.Concat(net.resize(x, 2), large, axis=1), 4), [4, -1]), axis=0)
     )
     samples = random_feeds(model, 6)
-    source, stages, integer = quantized_stages(model, samples, recover="1m")
+    source, stages, integer = quantized_stages(model, samples, **options)
     return source, Student(stages, integer, CPU), samples
+
+
+@pytest.fixture(scope="module")
+def attentive():
+    return attentive_stages(recover="1m")
 
 
 def test_a_batch_gives_what_its_samples_give_alone(attentive):
@@ -52,16 +56,17 @@ def test_the_source_in_torch_gives_a_batch_what_onnxruntime_gives(attentive):
     torch.testing.assert_close(GraphModule(source).evaluate_batch(batch), Teacher(source, [name], CPU).run(batch))
 
 
-def test_the_block_around_attention_ends_where_the_map_changes_size(attentive):
-    source, student, samples = attentive
+@pytest.mark.parametrize("with_mean", [False, True])
+def test_the_block_around_attention_ends_where_the_map_changes_size(with_mean, attentive):
+    source, student, samples = attentive if with_mean else attentive_stages()
     softmax = next(node.name for node in source.nodes if node.op == "Softmax")
     objective = Objective(source, student, samples, [softmax])
     objective.measure_terms(samples)
     (block,) = objective.blocks
     origin = student.trained[0].network.provenance.origin
     sizes = [(origin(node) == softmax, tuple(node.outputs[0].shape[2:])) for node in block.nodes]
-    assert {size for is_replacement, size in sizes if not is_replacement} == {(16, 16)}
-    assert (True, (1, 1)) in sizes
+    assert {size for is_replacement, size in sizes if not (with_mean and is_replacement)} == {(16, 16)}
+    assert ((True, (1, 1)) in sizes) == with_mean
     assert block.nodes[-1].op == "Relu"
     assert block.loss(np.random.default_rng(0), 1) is None
     block.keep(*objective.loss(as_batch(samples, CPU), 1.0)[1][0])
