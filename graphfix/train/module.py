@@ -46,7 +46,7 @@ class GraphModule(torch.nn.Module):
         self.operators: dict[str, Operator] = {}
         self._attributes: dict[str, str] = {}
         self._last_reader = {tensor.name: node.name for node in network.nodes for tensor in variables(node)}
-        self._treats_images_apart = bool(network.inputs) and all(map(_takes_any_batch, network.nodes))
+        self._treats_images_apart = bool(network.inputs) and all(map(takes_any_batch, network.nodes))
         for index, node in enumerate(network.nodes):
             operator = operator_for(node)
             if operator is None:
@@ -137,7 +137,7 @@ class GraphModule(torch.nn.Module):
         return network
 
 
-def _takes_any_batch(node: Node) -> bool:
+def takes_any_batch(node: Node) -> bool:
     tensors = [*variables(node), *node.outputs]
     if not all(map(is_feature_map, tensors)):
         return False

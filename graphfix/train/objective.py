@@ -21,6 +21,7 @@ from graphfix.train.detections import DetectionTable, divergence
 from graphfix.train.features import Feature, candidates
 from graphfix.train.module import Values, has_weights
 from graphfix.train.stages import FloatStage
+from graphfix.train.steering import Steering
 from graphfix.train.student import Student
 from graphfix.train.teacher import Teacher, as_batch
 
@@ -76,6 +77,13 @@ class Objective:
         self._magnitudes = {n for n, x in stacks.items() if not ends_in_scores and _is_map_of_magnitudes(x)}
         self._logits = {n for n, x in stacks.items() if not ends_in_scores and _are_logits_of_classes(x)}
         self.has_many_classes = all(_is_long_row(stacks[n]) and n in self._logits | self._probabilities for n in stacks)
+        self._steering = None
+        if is_compressed and self.has_many_classes and len(self.outputs) == 1:
+            self._steering = Steering.of(
+                teacher, self._given, theirs, samples, student.device, gives_logits=bool(self._logits)
+            )
+        if self._steering:
+            self._teacher = Teacher(teacher, [*theirs, self._steering.start], student.device)
         self._units = self._row_units(samples[0])
         of_tables = {name: table.shares(is_compressed=is_compressed) for name, table in self.tables.items()}
         shares = [share for name in self.outputs for share in of_tables.get(name, [1.0])]
@@ -99,10 +107,13 @@ class Objective:
         return _sample(self._teacher.run(as_batch([feeds], self._student.device)), 0)
 
     def loss(
-        self, batch: Values, feature_weight: float, more: Sequence[Term] = ()
+        self, batch: Values, feature_weight: float, more: Sequence[Term] = (), rng: np.random.Generator | None = None
     ) -> tuple[torch.Tensor, list[Lesson]]:
-        """`more` has a further term for each sample. A crowded image counts for little more than the rest."""
-        terms, lessons, pairs = self._all_terms(batch)
+        """`more` has a further term for each sample. A crowded image counts for little more than the rest.
+
+        With `rng` and no such terms, a compressed classifier also learns from a steered copy of each sample.
+        """
+        terms, lessons, pairs = self._all_terms(batch, None if more else rng)
         terms, count = terms / self._sizes, terms.shape[1] - len(self.features)
         losses = terms[:, :count] @ self._shares + feature_weight * terms[:, count:].sum(1) / max(len(self.features), 1)
         if more:  # The teacher's values are wrong wherever they differ from labels, so they count for little here.
@@ -115,9 +126,14 @@ class Objective:
         terms = torch.stack(self._output_terms(got, wanted))
         return float(terms / self._sizes[: len(terms)] @ self._shares)
 
-    def _all_terms(self, batch: Values) -> tuple[torch.Tensor, list[Lesson], list[tuple[Values, Values]]]:
+    def _all_terms(
+        self, batch: Values, rng: np.random.Generator | None = None
+    ) -> tuple[torch.Tensor, list[Lesson], list[tuple[Values, Values]]]:
         """[samples, terms]; what the samples teach each block; and each one's outputs, beside the teacher's."""
         wanted = self._teacher.run(batch)
+        if self._steering and rng:
+            steered = self._steering.steered(wanted[self._steering.start], rng)
+            batch, wanted = {}, {name: torch.cat([x, steered[name]]) for name, x in wanted.items()}
         got = self._student.run_batch(batch | {name: wanted[name] for name in self._given}, self.names)
         count = len(got[self.outputs[0]])
         pairs = [(_sample(got, at, self.outputs), _sample(wanted, at, self.outputs)) for at in range(count)]

@@ -191,7 +191,8 @@ class _Trainer:
         batch = {name: torch.stack([sample[name] for sample, _ in drawn]) for name in drawn[0][0]}
         age = self.state.step + (task.earlier.steps if task.earlier else 0)
         feature_weight = self._pace.feature_weight * _rate_decay(age)
-        loss, lessons = self._objective.loss(batch, feature_weight, [t for _, t in drawn if t])
+        rng = np.random.default_rng([task.seed, first, 0, 0, 1])  # Longer than any other stream's seed.
+        loss, lessons = self._objective.loss(batch, feature_weight, [t for _, t in drawn if t], rng)
         return _of_length(self.student.gradients(loss), 1.0), lessons
 
     def _rehearse(self, block: Block, positions: Sequence[int], gradients: Weights) -> None:
