@@ -57,15 +57,16 @@ def main() -> None:
     reports = []
     for budget in ["0", *args.budgets]:
         folder = (args.builds or Path("build", f"{args.model.stem}-recovery")) / budget
-        if folder.exists():
+        written = folder / "report.json"  # A run that was killed leaves the folder without it.
+        if written.exists():
             print(f"using the build that is already in {folder}")
         else:
             flags = ["--calib", args.calib, "--data", args.data, *run_flags]
             flags += [] if budget == "0" else ["--recover", budget]
             status = cli.main(["run", str(args.model), "-o", str(folder), *flags])
-            if not folder.exists():
+            if not written.exists():
                 sys.exit(status)
-        reports.append(json.loads((folder / "report.json").read_bytes()))
+        reports.append(json.loads(written.read_bytes()))
         if not reports[-1]["accuracy"] or reports[-1]["accuracy"]["against"] in WITHOUT_LABELS:
             sys.exit(f"the build in {folder} was not scored on labels; --data must have some")
         known = list(metrics(reports[-1]))
