@@ -73,7 +73,11 @@ def widths_left(folder, width):
     x = net.Relu(net.conv(net.input(1, 3, 16, 16), 16, 3, 2))
     strong, faint = (net.conv(net.Relu(net.conv(net.Relu(net.conv(x, width, 3)), width, 3)), 4, 3) for _ in range(2))
     model = net.model(net.Add(strong, net.Mul(faint, np.float32(0.01))))
-    built = recover(folder, model, prune=0.3, align=4, target="jetson-tx2")
+    with (
+        mock.patch("graphfix.train.objective.candidates", return_value={}),  # Features count both branches alike.
+        mock.patch("graphfix.train.pruning._ROOM_ABOVE_FLOORS", 1),  # So that floors apply, however high.
+    ):
+        built = recover(folder, model, prune=0.3, align=4, target="jetson-tx2")
     weights = [each.dims for each in onnx.load(built.folder / "model.onnx").graph.initializer if len(each.dims) == 4]
     widths = [inputs for outputs, inputs, *_ in weights if outputs == 4]
     assert share_left(built) <= 0.71
