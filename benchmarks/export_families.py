@@ -12,7 +12,7 @@ import os
 from functools import partial
 from pathlib import Path
 
-os.environ["YOLO_OFFLINE"] = "1"
+os.environ["YOLO_OFFLINE"] = os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import timm
 import torch

@@ -16,6 +16,9 @@ from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
+import graphfix  # noqa: F401 (It turns off onnxruntime's telemetry.)
+
+# isort: split
 import cv2
 import numpy as np
 import onnxruntime as ort

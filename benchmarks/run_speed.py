@@ -18,11 +18,11 @@ from pathlib import Path
 QUANTIZE_STATIC = """
 import sys
 from pathlib import Path
-import onnx
-from onnxruntime.quantization import CalibrationDataReader, quantize_static
 from graphfix.data.preprocess import Preprocess
 from graphfix.data.samples import read_samples
 from graphfix.ir.runtime import input_specs
+import onnx
+from onnxruntime.quantization import CalibrationDataReader, quantize_static
 
 model, images, output = sys.argv[1:]
 samples = iter(read_samples(Path(images), input_specs(onnx.load(model)), Preprocess(), None)[0])

@@ -5,8 +5,13 @@ The names below are the public interface. Each is imported on first use, so that
 
 from __future__ import annotations
 
+import os
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
+
+# onnxruntime writes a device id and queues an event for Microsoft as it is imported, so no later call can stop it.
+# Child processes inherit this.
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 if TYPE_CHECKING:
     from graphfix import passes, testing

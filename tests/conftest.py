@@ -4,6 +4,8 @@ from pathlib import Path
 
 import pytest
 
+import graphfix  # Before any test imports onnxruntime, whose telemetry it turns off.
+
 pytest.register_assert_rewrite("support")
 
 # Only tests marked ethos_n may use the real compiler, and they ask for it through the fixture.
@@ -70,8 +72,6 @@ def models():
 @pytest.fixture(scope="session")
 def demo_build(models, tmp_path_factory):
     """The demo detector, built once. Read-only: copy it before changing anything."""
-    import graphfix
-
     folder = tmp_path_factory.mktemp("demo") / "build"
     graphfix.compile(models / "shapes_detector.onnx", folder, calib=models / "shapes" / "calib")
     return folder

@@ -21,7 +21,7 @@ from graphfix.ir.input_shapes import InputShapes
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.runnable import with_fixed_inputs
 
-ort.disable_telemetry_events()
+ort.disable_telemetry_events()  # For a program that imported onnxruntime before graphfix.
 
 _Result = TypeVar("_Result")
 _INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger")
