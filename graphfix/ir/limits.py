@@ -22,6 +22,11 @@ _GROWING = ("ConstantOfShape", "Expand", "Tile", "Range", "Pad", "Resize", "OneH
 """The size of their result depends on the values of an input, and so may be unknown until those are folded."""
 
 
+def check_tensor_size(name: str, count: int) -> None:
+    if count > MAX_TENSOR_ELEMENTS:
+        raise GraphfixError(f"tensor {name!r} has {count:,} elements; the limit is {MAX_TENSOR_ELEMENTS:,}")
+
+
 def check_tensor_sizes(model: onnx.ModelProto) -> None:
     graphs = list(_graphs(model.graph))
     stored = {weight.name: weight for graph in graphs for weight in graph.initializer}
@@ -30,8 +35,7 @@ def check_tensor_sizes(model: onnx.ModelProto) -> None:
     if any(node.op_type in _GROWING for graph in graphs[1:] for node in graph.node):
         sizes |= _sizes_of_constants(model, graphs, stored)
     for name, count in sizes.items():
-        if count > MAX_TENSOR_ELEMENTS:
-            raise GraphfixError(f"tensor {name!r} has {count:,} elements; the limit is {MAX_TENSOR_ELEMENTS:,}")
+        check_tensor_size(name, count)
     limit = MAX_COMPUTED_ELEMENTS + _WEIGHT_COPIES * sum(math.prod(weight.dims) for weight in stored.values())
     computed = [(sizes.get(name, 0), name) for node in _computed_from_constants(graphs) for name in node.output]
     if (total := sum(count for count, _ in computed)) > limit:

@@ -13,6 +13,7 @@ from graphfix.errors import GraphfixError
 from graphfix.ir.builder import Builder
 from graphfix.ir.convert import from_onnx, to_onnx
 from graphfix.ir.input_shapes import InputShapes, show_shape
+from graphfix.ir.limits import check_tensor_size
 from graphfix.ir.movement import RESHAPES
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, Tensor, axis_of, constant, kind, parameter, static_shape, variables
@@ -92,6 +93,7 @@ class _Resizer:
         self._sides: set[int] = set()
         for tensor in network.inputs:
             old, tensor.shape = tensor.shape, shapes.get(tensor.name, tensor.shape)
+            check_tensor_size(tensor.name, math.prod(tensor.shape))
             self._axes[tensor.name] = [(_Factor(*sizes),) for sizes in zip(old, tensor.shape, strict=True)]
             self._sides.update(
                 before for before, after in zip(old[1:], tensor.shape[1:], strict=True) if before != after
@@ -110,6 +112,7 @@ class _Resizer:
         for tensor, result in zip(node.outputs, trial, strict=True):
             if static_shape(result) is None:
                 raise _Fixed("is not a standard operator")
+            check_tensor_size(tensor.name, math.prod(result.shape))  # Before a grid of that size is made.
             self._axes[tensor.name] = axes or self._alike(node, tensor.shape, result.shape)
             tensor.shape = result.shape
 

@@ -58,6 +58,12 @@ def test_what_depends_on_the_size_is_refused_with_advice(ending, cause):
         with_input_shapes(model, {"": (1, 3, 16, 24)})
 
 
+def test_a_size_past_the_limit_is_refused_before_any_grid_is_made(monkeypatch):
+    monkeypatch.setattr("graphfix.ir.resizing._rebuilt", None)
+    with pytest.raises(GraphfixError, match="elements; the limit is"):
+        with_input_shapes(detector(64, 64), {"": (1, 3, 64000, 64000)})
+
+
 def test_a_smaller_input_is_less_work(tmp_path):
     onnx.save(detector(64, 64), path := tmp_path / "m.onnx")
     whole, half = (graphfix("profile", path, "--json", *flags).json for flags in ([], ["--input-shape", "1,3,32,64"]))
