@@ -13,8 +13,8 @@ from graphfix.data.inputs import InputSpec, image_tensor
 from graphfix.data.preprocess import ImageTransform, Preprocess
 from graphfix.errors import GraphfixError
 
-# Pillow has no HEIC decoder, but such photos are listed so that skipping them is reported.
-_FORMATS = "avif bmp gif heic jfif jp2 jpeg jpg pgm png pnm ppm tif tiff webp"
+# Pillow has no HEIF or JPEG XL decoder, but such photos are listed so that skipping them is reported.
+_FORMATS = "avif bmp gif heic heif hif jfif jp2 jpeg jpg jxl pgm png pnm ppm tif tiff webp"
 IMAGE_SUFFIXES = frozenset(f".{name}" for name in _FORMATS.split())
 PAD_VALUE = 114
 MAX_PIXELS = 65_000_000
@@ -58,6 +58,8 @@ def read_image(path: Path, *, thumbnail: bool = False) -> np.ndarray:
             image.draft(None, (1, 1))
         if image.mode == "F":
             raise ValueError("floating-point pixels have no known range")
+        if image.mode == "I" and image.format == "TIFF":  # In the other formats, that mode holds 16 bits.
+            raise ValueError("signed and 32-bit pixels have no known range; save it with 8 or 16 unsigned bits")
         ImageOps.exif_transpose(image, in_place=True)
         pixels = np.empty((image.height, image.width, 3), np.uint8)
         rows = max(1, _STRIP_PIXELS // image.width)  # Each conversion makes copies, so convert a strip at a time.

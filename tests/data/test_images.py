@@ -91,3 +91,11 @@ def test_an_image_past_the_limit_is_refused_from_its_header(size, tmp_path):
     (tmp_path / "huge.pgm").write_bytes(b"P5 %d %d 255 " % size)
     with pytest.raises(GraphfixError, match="over 65 megapixels"):
         read_image(tmp_path / "huge.pgm")
+
+
+def test_32_bit_pixels_are_refused_and_16_bit_ones_in_the_same_mode_are_read(tmp_path):
+    Image.fromarray(np.full((4, 4), 102, np.int32)).save(tmp_path / "a.tiff")
+    with pytest.raises(GraphfixError, match="32-bit pixels have no known range"):
+        read_image(tmp_path / "a.tiff")
+    (tmp_path / "a.pgm").write_bytes(b"P5 1 1 65535 " + bytes([102, 102]))
+    assert read_image(tmp_path / "a.pgm").tolist() == [[[102] * 3]]

@@ -161,3 +161,11 @@ def test_generated_images_look_like_photographs():
     assert np.array_equal(samples.fit[0]["x"][0, 0], red)
     assert not np.array_equal(samples.check[0]["x"][0, 0], red)
     assert samples.fit[0]["index"].tolist() == [0, 0]
+
+
+@pytest.mark.parametrize("suffix", [".heic", ".heif", ".HIF"])
+def test_a_photo_that_cannot_be_decoded_is_reported(suffix, tmp_path):
+    Image.new("RGB", (4, 4)).save(tmp_path / "a.png")
+    (tmp_path / f"b{suffix}").write_bytes(b"\0\0\0\x18ftypheic")
+    data = load_samples(tmp_path, [InputSpec("x", (1, 3, 4, 4), "float32")], Preprocess())
+    assert f"b{suffix}" in data.warnings[0]
