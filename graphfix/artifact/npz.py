@@ -14,6 +14,11 @@ from graphfix.errors import GraphfixError
 from graphfix.ir.files import write_whole
 
 
+def check_npz_name(path: Path) -> None:
+    if path.suffix.lower() not in ("", ".npz"):
+        raise GraphfixError(f"the outputs are saved as NumPy arrays, so -o takes an .npz file, not {path}")
+
+
 def save_arrays(path: Path, arrays: Mapping[str, np.ndarray]) -> None:
     """Uncompressed, which `rtvm` needs. Unlike `np.savez`, it takes an array named "file"."""
     content = io.BytesIO()

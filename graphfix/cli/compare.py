@@ -51,12 +51,13 @@ def run(args: argparse.Namespace) -> int:
 
 def _compare_build(args: argparse.Namespace, tolerance: Tolerance) -> int:
     from graphfix.artifact.compare import compare
-    from graphfix.artifact.npz import save_arrays
+    from graphfix.artifact.npz import check_npz_name, save_arrays
     from graphfix.artifact.reader import files_of
     from graphfix.ir.files import refuse_overwriting
 
     if args.output:
         refuse_overwriting(args.output, *args.files, *files_of(args.build))
+        check_npz_name(args.output)
     result = compare(args.build, args.files, tolerance)
     say(f"Tolerance for each output, in int8 steps: {args.mean_steps:g} on average, {args.max_steps:g} at most")
     for line in _lines(result):

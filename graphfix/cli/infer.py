@@ -34,13 +34,14 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from graphfix.artifact import open_build
-    from graphfix.artifact.npz import save_arrays
+    from graphfix.artifact.npz import check_npz_name, save_arrays
     from graphfix.artifact.reader import files_of
     from graphfix.ir.files import refuse_overwriting
 
     build, source = open_build(args.build), args.input or args.build / "sample_input.npz"
     if args.output:
         refuse_overwriting(args.output, source, *files_of(args.build))
+        check_npz_name(args.output)
     outputs = build.run(_feeds(build, source))
     if args.output:
         save_arrays(args.output, outputs)

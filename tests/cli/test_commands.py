@@ -62,3 +62,10 @@ def test_dump_after_saves_each_step():
     assert (first.name, second.name) == ("out_after_02_fold-affine.onnx", "out_after_03_lower-conv.onnx")
     assert ({finding.fix for finding in gf.lint(first)}, gf.lint(second)) == ({"lower-conv"}, [])
     assert "does not run" in graphfix("rewrite", path, "--dump-after", "static-gates").err
+
+
+@pytest.mark.parametrize("name", ["out.png", "out.npy"])
+def test_arrays_are_not_saved_under_another_type_of_name(name, demo_build, tmp_path):
+    for words in (["infer", demo_build], ["compare", demo_build, demo_build / "npu_expected.npz"]):
+        result = graphfix(*words, "-o", tmp_path / name)
+        assert (result.status, "takes an .npz file" in result.err, (tmp_path / name).exists()) == (2, True, False)
