@@ -14,6 +14,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from threading import Event
 
+from graphfix.data.full_disk import DiskFull, tells_of_no_room
 from graphfix.data.scratch import scratch_folder
 from graphfix.errors import GraphfixError
 
@@ -50,10 +51,12 @@ def run_child(label: str, command: Sequence[str], folder: Path, timeout: float, 
             except BaseException:
                 _kill_with_its_children(child.pid)
                 raise
-    if child.returncode:
-        how = _ending(child.returncode)
-        last_words = _NATIVE_TRACE.sub("", errors.strip() or output).strip().rpartition("\n")[2].strip()[:400]
-        raise GraphfixError(f"{label} {how}" + (f": {last_words}" if last_words else ""))
+        if child.returncode and tells_of_no_room(errors):
+            raise DiskFull(temporary, folder)
+        if child.returncode:
+            how = _ending(child.returncode)
+            last_words = _NATIVE_TRACE.sub("", errors.strip() or output).strip().rpartition("\n")[2].strip()[:400]
+            raise GraphfixError(f"{label} {how}" + (f": {last_words}" if last_words else ""))
     return output
 
 

@@ -12,6 +12,7 @@ from pathlib import Path
 import numpy as np
 from numpy.lib.format import open_memmap
 
+from graphfix.data.full_disk import named_if_full
 from graphfix.data.inputs import Feeds, InputSpec
 from graphfix.data.scratch import scratch_folder
 from graphfix.errors import GraphfixError
@@ -72,7 +73,7 @@ class ArrayFile:
                     f"{self._path} has no array for the inputs {missing}. Its keys are {list(members)}."
                 )
             for name, file in files.items():
-                with archive.open(members[name]) as packed, file.open("wb") as unpacked:
+                with named_if_full(folder), archive.open(members[name]) as packed, file.open("wb") as unpacked:
                     shutil.copyfileobj(packed, unpacked)
         return files
 

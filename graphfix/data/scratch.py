@@ -15,6 +15,8 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from graphfix.data.full_disk import named_if_full
+
 _PREFIX = ".graphfix"
 _TOKEN_BYTES = 4
 
@@ -53,8 +55,17 @@ else:
 @contextmanager
 def scratch_folder(parent: Path | None = None) -> Iterator[Path]:
     """In `parent`, or else in the system's temporary folder, where only this user can open it."""
-    mode = 0o777 if parent else 0o700
-    with _scratch(parent or Path(tempfile.gettempdir()), _PREFIX, lambda path: path.mkdir(mode)) as folder:
+    if parent:
+        with _scratch(parent, _PREFIX, Path.mkdir) as folder:
+            yield folder
+        return
+    temporary = Path(tempfile.gettempdir())
+    # The inner check sees the disk before the folder is removed, and the outer one a failure to make it.
+    with (
+        named_if_full(temporary),
+        _scratch(temporary, _PREFIX, lambda path: path.mkdir(0o700)) as folder,
+        named_if_full(temporary),
+    ):
         yield folder
 
 

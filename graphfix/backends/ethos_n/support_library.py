@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import hashlib
+import os
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
-
-import platformdirs
 
 from graphfix.backends.base import StageError
 from graphfix.backends.child_process import run_child
@@ -17,6 +16,7 @@ from graphfix.backends.ethos_n.netlist import to_netlist
 from graphfix.backends.ethos_n.sdk import Sdk
 from graphfix.backends.ethos_n.variant import Variant
 from graphfix.backends.tflite.graph import Graph, Operator, Tensor
+from graphfix.data.full_disk import DiskFull, cache_folder, named_if_full
 from graphfix.data.scratch import scratch_folder
 from graphfix.errors import GraphfixError
 
@@ -45,21 +45,23 @@ class SupportLibrary:
 
     @classmethod
     def cached(cls, sdk: Sdk) -> SupportLibrary:
-        """The client is built on first use, and again when it or the SDK changes."""
-        cache = platformdirs.user_cache_path("graphfix", appauthor=False)
+        """The client is built on first use, and again when it or the SDK changes, or its file is damaged."""
         stamps = [(str(path), path.stat().st_size, path.stat().st_mtime_ns) for path in sdk.files if path.exists()]
         digest = hashlib.sha256(CLIENT_SOURCE.read_bytes() + ascii(stamps).encode()).hexdigest()
-        library = cls(cache / f"ethos-n-client-{digest[:20]}")
-        if not library.client.is_file():
-            try:
-                cache.mkdir(parents=True, exist_ok=True)
-                with scratch_folder(cache) as folder:
-                    cls.build(sdk, folder).client.replace(library.client)
-            except OSError as error:
-                raise GraphfixError(
-                    f"cannot write to the cache {cache}: {error.strerror}; set XDG_CACHE_HOME to another folder"
-                ) from error
-        return library
+        cache, stem = cache_folder(), f"ethos-n-client-{digest[:20]}"
+        try:
+            for client in cache.glob(f"{stem}-*"):
+                if client.name == _checked_name(stem, client) and os.access(client, os.X_OK):
+                    return cls(client)
+                client.unlink(missing_ok=True)
+            cache.mkdir(parents=True, exist_ok=True)
+            with scratch_folder(cache) as folder, named_if_full(folder):
+                built = cls.build(sdk, folder).client
+                return cls(built.replace(cache / _checked_name(stem, built)))
+        except OSError as error:
+            raise GraphfixError(
+                f"cannot write to the cache {cache}: {error.strerror}; set XDG_CACHE_HOME to another folder"
+            ) from error
 
     @classmethod
     def build(cls, sdk: Sdk, folder: Path, flags: Sequence[str] = ()) -> SupportLibrary:
@@ -69,6 +71,8 @@ class SupportLibrary:
         command += ["-Xlinker", "-rpath", "-Xlinker", libraries, "-o", str(client)]
         try:
             run_child("the C++ compiler", command, folder, _BUILD_SECONDS)
+        except DiskFull:
+            raise
         except GraphfixError as error:
             raise GraphfixError(
                 f"cannot build a client against {sdk.folder}, whose library must be for this computer, not for the "
@@ -111,3 +115,8 @@ class SupportLibrary:
             output_sizes=numbers(r"output \d+"),
             origins=dict(zip(numbers("call"), netlist.origins, strict=True)),
         )
+
+
+def _checked_name(stem: str, client: Path) -> str:
+    """It ends in the file's own checksum, so that one rename stores both."""
+    return f"{stem}-{hashlib.sha256(client.read_bytes()).hexdigest()[:20]}"

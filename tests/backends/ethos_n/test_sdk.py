@@ -9,6 +9,7 @@ from support.fake_tvmc import NPU_FUNCTION, compiling_to
 
 from graphfix import Options
 from graphfix.backends.ethos_n.sdk import Sdk
+from graphfix.backends.ethos_n.support_library import SupportLibrary
 from graphfix.targets import get_target
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -119,3 +120,12 @@ def test_a_flag_for_one_compiler_overrules_a_setting_for_the_other(run, tmp_path
     (tmp_path / "graphfix.toml").write_text('sdk = "nowhere"')
     assert_refused(run(), str(tmp_path / "nowhere"), tmp_path)
     assert run("--tvmc", compiling_to(tmp_path, NPU_FUNCTION)).status == 0
+
+
+@pytest.mark.parametrize("damage", [lambda path: path.write_bytes(path.read_bytes()[:9]), lambda path: path.chmod(0)])
+def test_a_damaged_client_is_built_again(damage, tmp_path, monkeypatch):
+    monkeypatch.setenv("CXX", compiler_of_a_client(tmp_path, "exit 1"))
+    sdk = Sdk.at(fake_sdk(tmp_path / "sdk"))
+    damage(SupportLibrary.cached(sdk).client)
+    SupportLibrary.cached(sdk).check_version(sdk, 60)
+    assert len(list((tmp_path / "cache" / "graphfix").iterdir())) == 1
