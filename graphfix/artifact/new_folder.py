@@ -11,8 +11,8 @@ from graphfix.errors import GraphfixError
 
 
 @contextmanager
-def new_folder(output: Path, noun: str, index: str = "") -> Iterator[Path]:
-    """Refuses one that holds anything. In an empty one that exists, the file `index` appears last."""
+def new_folder(output: Path, noun: str, last: str, first: str = "") -> Iterator[Path]:
+    """Refuses one that holds anything. In an empty one that exists, the files `first` and `last` appear as such."""
     clear_abandoned(output)
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise GraphfixError(f"{output} exists and is not an empty folder; choose another for the {noun}")
@@ -25,7 +25,7 @@ def new_folder(output: Path, noun: str, index: str = "") -> Iterator[Path]:
             if is_new:
                 staging.rename(output.resolve())
             else:
-                for path in sorted(staging.iterdir(), key=lambda path: path.name == index):
+                for path in sorted(staging.iterdir(), key=lambda path: (path.name == last, path.name != first)):
                     path.rename(output / path.name)
     except OSError as error:
         raise GraphfixError(f"cannot write the {noun} to {output}: {error.strerror}") from error

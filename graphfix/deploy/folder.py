@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import hashlib
 import json
+import shutil
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
@@ -22,7 +23,7 @@ _ENTRY_POINT = "CMakeLists.txt"
 def write_project(output: Path, make_files: Callable[[], Mapping[str, bytes]]) -> None:
     """A folder that cannot take the project is refused before `make_files` is called."""
     if not (output / INDEX).is_file():
-        with new_folder(output, "project", _ENTRY_POINT) as staging:
+        with new_folder(output, "project", _ENTRY_POINT, INDEX) as staging:
             _write(staging, make_files())
         return
     try:
@@ -62,17 +63,25 @@ def _unchanged_entries(folder: Path) -> list[str]:
     for path in (path for name in entries for path in (folder / name, *(folder / name).rglob("*"))):
         if path.is_file() and digests.get(path.relative_to(folder).as_posix()) != _digest(path.read_bytes()):
             raise GraphfixError(f"{path} is not as graphfix wrote it, and would be lost; move it, or choose another -o")
-    return [name for name in [*entries, INDEX] if (folder / name).exists()]
+    return [name for name in entries if (folder / name).exists()]
 
 
 def _replace(folder: Path, old: list[str], staging: Path, earlier: Path) -> None:
-    new = sorted((path.name for path in staging.iterdir()), key=lambda name: (name == _ENTRY_POINT, name != INDEX))
+    """At every step the folder has an index that lists all its project's files, so a killed run can be repeated."""
+    new = sorted((path.name for path in staging.iterdir() if path.name != INDEX), key=lambda name: name == _ENTRY_POINT)
     if clashes := [name for name in new if name not in old and (folder / name).exists()]:
         raise GraphfixError(f"{folder / clashes[0]} is not from the earlier project; move it, or choose another -o")
-    old = sorted(old, key=lambda name: (name == INDEX, name != _ENTRY_POINT))
-    moves = [(folder / name, earlier / name) for name in old] + [(staging / name, folder / name) for name in new]
+    shutil.copyfile(folder / INDEX, earlier / INDEX)
     with ExitStack() as undo:
-        for source, target in moves:
-            source.rename(target)
-            undo.callback(target.rename, source)
+
+        def move(name: str, source: Path, target: Path) -> None:
+            (source / name).rename(target / name)
+            undo.callback((target / name).rename, source / name)
+
+        for name in sorted(old, key=lambda name: name != _ENTRY_POINT):
+            move(name, folder, earlier)
+        (staging / INDEX).replace(folder / INDEX)
+        undo.callback((earlier / INDEX).replace, folder / INDEX)
+        for name in new:
+            move(name, staging, folder)
         undo.pop_all()

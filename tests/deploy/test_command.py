@@ -1,7 +1,9 @@
 """`graphfix deploy`, and the folder that it writes."""
 
+import itertools
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +12,7 @@ import pytest
 from support.builds import build
 from support.commands import graphfix
 from support.graphs import Net
+from support.killed_runs import is_killed_at
 from support.project import files_in
 
 from graphfix.deploy.folder import INDEX, write_project
@@ -104,6 +107,21 @@ def test_an_interrupted_replacement_is_undone(earlier, monkeypatch):
     with pytest.raises(KeyboardInterrupt):
         write_project(earlier, lambda: SECOND)
     assert files_in(earlier) == before
+
+
+@pytest.mark.parametrize("exists", ["empty", "with a project"])
+def test_a_deploy_that_was_killed_at_any_step_can_be_run_again(exists, tmp_path):
+    for step in itertools.count():
+        (folder := tmp_path / str(step)).mkdir()
+        if exists == "with a project":
+            write_project(folder, lambda: FIRST)
+            (folder / "mine").write_bytes(b"mine")
+        if not is_killed_at(step, folder, partial(write_project, folder, lambda: SECOND)):
+            break
+        write_project(folder, lambda: SECOND)
+        assert {name: each for name, each in files_in(folder).items() if name not in (INDEX, "mine")} == SECOND
+        assert (folder / "mine").exists() == (exists == "with a project")
+    assert step > 8
 
 
 def test_another_folder_is_refused(tmp_path):

@@ -19,17 +19,25 @@ from support.builds import without_cpu_libraries
 _CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir")
 
 
-def _run(folder, last_step, number, words):
-    steps = itertools.count()
+def is_killed_at(last_step, folder, work, number=signal.SIGKILL):
+    """Does the work in a child process. False if it ends well before that step."""
+    if child := os.fork():
+        status = os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])
+        assert status in (0, -signal.SIGKILL, 130), status
+        return status != 0
+    steps, status = itertools.count(), 2
 
     def on_event(event, arguments):
         is_change = event in _CHANGES or (event == "open" and arguments[2] & (os.O_WRONLY | os.O_RDWR))
         if is_change and str(arguments[0]).startswith(str(folder)) and next(steps) == last_step:
             signal.raise_signal(number)
 
-    sys.addaudithook(on_event)
-    with without_cpu_libraries():
-        os._exit(main(words))
+    try:
+        sys.addaudithook(on_event)
+        with without_cpu_libraries():
+            status = work() or 0
+    finally:
+        os._exit(status)
 
 
 if __name__ == "__main__":
@@ -37,10 +45,7 @@ if __name__ == "__main__":
     start = shutil.copytree(folder, Path(leftovers).with_name("start"))
     Path(leftovers).mkdir()
     for step in itertools.count():
-        if not (child := os.fork()):
-            _run(folder, step, signal.Signals[name], words)
-        if not (status := os.waitstatus_to_exitcode(os.waitpid(child, 0)[1])):
+        if not is_killed_at(step, folder, lambda: main(words), signal.Signals[name]):
             break
-        assert status in (-signal.SIGKILL, 130), status
         Path(folder).rename(Path(leftovers, str(step)))
         shutil.copytree(start, folder)
