@@ -77,6 +77,8 @@ class Compilation:
     """The compiler's estimate for each layer, by its result in the stage's file. A report has them by source node."""
     buffers: dict[str, list[str]] = field(default_factory=dict)
     """Under "inputs" and "outputs", the ports in the order of the bare compiled network's buffers."""
+    compiler: str | None = None
+    """Its name and version."""
 
 
 @dataclass(frozen=True)

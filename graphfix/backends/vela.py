@@ -7,6 +7,7 @@ import re
 import sys
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
+from importlib.metadata import version
 from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -22,6 +23,8 @@ if TYPE_CHECKING:
     from graphfix.backends.tflite.graph import Graph
 
 _FORMS = Int8Forms(deconvs_by_channel=True, scalar_operands=False)
+_SRAM = "arena-cache-size"
+"""Vela schedules for this many bytes, but takes more without a word if the feature maps need them."""
 
 
 @dataclass(frozen=True)
@@ -33,12 +36,19 @@ class VelaBackend(TfliteBackend):
     forms: Int8Forms = _FORMS
 
     @classmethod
-    def for_part(cls, name: str, macs: int, system: str | None = None, memory: str | None = None) -> VelaBackend:
-        """By Vela's estimates, a scalar Mul or Add beats a depthwise convolution on the U85, and loses on the U55."""
+    def for_part(
+        cls, name: str, macs: int, system: str | None = None, memory: str | None = None, sram: int | None = None
+    ) -> VelaBackend:
+        """`sram` is in KiB.
+
+        By Vela's estimates, a scalar Mul or Add beats a depthwise convolution on the U85, and loses on the U55.
+        """
         settings = {"accelerator-config": f"{name}-{macs}"}
         if system or memory:
             chosen = {"config": "Arm/vela.ini", "system-config": system, "memory-mode": memory}
             settings |= {key: value for key, value in chosen.items() if value}
+        if sram is not None:
+            settings[_SRAM] = str(1024 * sram)
         return cls(settings, replace(_FORMS, scalar_operands=name == "ethos-u85"))
 
     def safe_forms(self, graph: Graph) -> Graph:
@@ -58,15 +68,23 @@ class VelaBackend(TfliteBackend):
         if find_spec("ethosu") is None:
             command = command_line(["vela", str(destination / file.name), *flags, "--output-dir", str(destination)])
             detail = "this step did not run: Vela is not installed; it is the extra `vela`"
-            return Compilation(result, "skipped", detail, command)
+            unchecked = ["--sram was not checked, since that takes Vela"] if _SRAM in self.settings else []
+            return Compilation(result, "skipped", detail, command, warnings=unchecked)
         with scratch_folder(file.parent) as folder:
             words = [sys.executable, "-P", "-m", "ethosu.vela", file.name, *flags, "--output-dir", folder.name]
             if on_cpu := cpu_operators(output := run_child("Vela", words, file.parent, tools.timeout)):
                 raise GraphfixError(f"Vela left {on_cpu} operators of {file.name} on the CPU, but the plan was none")
             (summary,) = csv.DictReader(next(folder.glob("*_summary_*.csv")).read_text("utf-8").splitlines())
+            step = _compiled(result, summary)
+            if _SRAM in self.settings and (used := step.estimates.get("sram_bytes", 0)) > int(self.settings[_SRAM]):
+                raise GraphfixError(
+                    f"by Vela's figure {file.name} needs {used / 1024:,.0f} KiB of SRAM, and --sram gives "
+                    f"{int(self.settings[_SRAM]) // 1024:,}; try a smaller --input-shape, or a --memory-mode that "
+                    "keeps feature maps in DRAM"
+                )
             (folder / result).rename(file.with_name(result))
         warnings = dict.fromkeys(re.findall(r"^Warning: *(.+)", output, re.MULTILINE))
-        return replace(_compiled(result, summary), warnings=[f"Vela: {text}" for text in warnings])
+        return replace(step, warnings=[f"Vela: {text}" for text in warnings])
 
 
 def _compiled(result: str, summary: Mapping[str, str]) -> Compilation:
@@ -82,7 +100,7 @@ def _compiled(result: str, summary: Mapping[str, str]) -> Compilation:
             area = key.removesuffix("_memory_used")
             estimates[f"{area}_bytes"] = round(1024 * kib)
             detail += f", {kib:,.0f} KiB of {area.replace('_', ' ')}"
-    return Compilation(result, "compiled", detail, estimates=estimates)
+    return Compilation(result, "compiled", detail, estimates=estimates, compiler=f"Vela {version('ethos-u-vela')}")
 
 
 def cpu_operators(output: str) -> int:

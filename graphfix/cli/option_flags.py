@@ -64,7 +64,7 @@ def add_variant_flags(group: Any) -> None:
     _add(
         group,
         "sram",
-        "SRAM, such as 1024K or 2M (default: the variant's usual size)",
+        "SRAM, such as 1024K or 2M (default: the variant's usual size; on a microNPU, what Vela takes)",
         type=_kibibytes,
         metavar="SIZE",
     )

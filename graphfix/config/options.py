@@ -45,7 +45,7 @@ class Options:
     tops: int = 8
     ple_ratio: int = 2
     sram: int | None = None
-    """In KiB; None for the variant's usual size."""
+    """In KiB. None is an Ethos-N variant's usual size, and no limit on an Ethos-U."""
     macs: int | None = None
     system_config: str | None = None
     memory_mode: str | None = None
@@ -118,7 +118,7 @@ class Options:
             allowed, value = choices(option.name), getattr(self, option.name)
             if allowed and value not in allowed:
                 raise GraphfixError(f"{flag(option.name)} is {value!r}; choose from {', '.join(allowed)}")
-        for name in ("align", "calib_count", "tvmc_timeout", "pointwise_groups", "jobs"):
+        for name in ("align", "sram", "calib_count", "tvmc_timeout", "pointwise_groups", "jobs"):
             if getattr(self, name) is not None and getattr(self, name) <= 0:
                 raise GraphfixError(f"{flag(name)} must be above 0, not {getattr(self, name)}")
         if self.recover is not None:

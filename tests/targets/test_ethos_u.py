@@ -85,3 +85,13 @@ def test_without_vela_the_step_is_skipped_with_its_command(tmp_path):
     with mock.patch("graphfix.backends.vela.find_spec", return_value=None):
         (step,) = build(sandwich(relu), tmp_path, target="ethos-u65", macs=512).report.compiles
     assert (step.status, "--accelerator-config ethos-u65-512" in step.command) == ("skipped", True)
+
+
+def test_sram_is_checked_against_velas_figure(tmp_path):
+    model = sandwich(relu, size=64)
+    (step,) = build(model, tmp_path, target="ethos-u55", sram=1024).report.compiles
+    assert (step.compiler.split()[0], 64 * 1024 < step.estimates["sram_bytes"] <= 1024 * 1024) == ("Vela", True)
+    with pytest.raises(GraphfixError, match=r"needs \d+ KiB of SRAM, and --sram gives 64;"):
+        build(model, tmp_path, target="ethos-u55", sram=64)
+    with mock.patch("graphfix.backends.vela.find_spec", return_value=None):
+        assert "--sram was not checked" in build(model, tmp_path, target="ethos-u55", sram=64).report.warnings[-1]

@@ -26,8 +26,8 @@ def ethos_u(name: str, options: Options) -> Target:
         rules=rules(is_u85=name == "ethos-u85"),
         prepare=common.for_an_npu(options),
         passes=_passes(options),
-        backend=VelaBackend.for_part(name, macs, options.system_config, options.memory_mode),
-        ignored_options=common.ETHOS_N_OPTIONS,
+        backend=VelaBackend.for_part(name, macs, options.system_config, options.memory_mode, options.sram),
+        ignored_options=tuple(name for name in common.ETHOS_N_OPTIONS if name != "sram"),
     )
 
 
