@@ -69,6 +69,8 @@ def _compare(folder: Path, manifest: Manifest, files: Sequence[Path], tolerance:
     stages = [stage for stage in manifest.stages if stage.has_ports]
     if not stages:
         raise GraphfixError(f"{folder} is built for {manifest.target}, and has no int8 NPU stage to compare")
+    samples = [name for name in manifest.files if name.endswith(".npz")]
+    manifest.check_files(folder, [*(stage.file for stage in manifest.stages), *samples])
     backend = manifest.find_backend()
     result.warnings = [text for stage in stages for text in backend.unsafe_forms(stage_path(folder, stage))]
     returned: dict[str, Feeds] = {}

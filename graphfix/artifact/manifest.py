@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import hashlib
 import json
+from collections.abc import Iterable
 from dataclasses import asdict, dataclass, field, fields
 from pathlib import Path, PureWindowsPath
-from typing import Any, TypeVar
+from typing import Any, Literal, TypeVar
 
+from graphfix.artifact.migration import from_its_report
 from graphfix.backends.base import Backend
 from graphfix.backends.ports import PortEntry, StageEntry, TensorEntry
 from graphfix.backends.registry import stored_backend
 from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
+from graphfix.evaluate.reading import Reading
 
 FILE_NAME = "manifest.json"
 FORMAT = "graphfix-build"
@@ -25,7 +29,8 @@ class Manifest:
     source: dict[str, str]
     target: str
     options: dict[str, Any]
-    preprocessing: dict[str, Any]
+    preprocessing: dict[str, Any] | None
+    """None if it is not known, as for arrays."""
     metadata: dict[str, str]
     inputs: list[TensorEntry]
     outputs: list[TensorEntry]
@@ -34,6 +39,19 @@ class Manifest:
     """All that graphfix wrote. A rebuild replaces these and keeps any others."""
     backend: dict[str, Any] = field(default_factory=dict)
     """Its `name` and `settings`."""
+    status: str = "unmeasured"
+    verdict: str = ""
+    reading: Reading | None = None
+    sample: Literal["generated", "named", "calibration"] = "calibration"
+    """Where the stored sample came from."""
+    estimated_cycles: int | None = None
+    asked: dict[str, Any] = field(default_factory=dict)
+    calibration: dict[str, Any] = field(default_factory=dict)
+    versions: dict[str, str] = field(default_factory=dict)
+    compiled_by: dict[str, str | None] | None = None
+    """The `name` of the compiler of the accelerator's stages, and its `driver` stack."""
+    sha256: dict[str, str] = field(default_factory=dict)
+    """Of each of `files` but the manifest."""
 
     def write(self, folder: Path) -> None:
         content = {"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(self)}
@@ -63,6 +81,10 @@ class Manifest:
                     entry_type = PortEntry if stage["device"] == "npu" else TensorEntry
                     stage[side] = [_known_fields(entry_type, entry) for entry in stage[side]]
             content["stages"] = [_known_fields(StageEntry, stage) for stage in content["stages"]]
+            if content.get("reading") is not None:
+                content["reading"] = _known_fields(Reading, content["reading"])
+            if "status" not in content:
+                content |= from_its_report(folder, content["preprocessing"])
             manifest = _known_fields(cls, content)
             manifest._check()
         except (KeyError, TypeError, ValueError) as error:
@@ -70,19 +92,32 @@ class Manifest:
         return manifest
 
     @property
-    def preprocess(self) -> Preprocess:
-        return _known_fields(Preprocess, self.preprocessing)
+    def preprocess(self) -> Preprocess | None:
+        return None if self.preprocessing is None else _known_fields(Preprocess, self.preprocessing)
+
+    def check_files(self, folder: Path, names: Iterable[str]) -> None:
+        """Refuses any of these that is not as it was written. An earlier build has no checksums."""
+        for name in (name for name in names if name in self.sha256):
+            if not (folder / name).is_file():
+                raise GraphfixError(f"the build is incomplete: {folder / name} is missing")
+            if checksum(folder / name) != self.sha256[name]:
+                remedy = "run `graphfix compile` again" if name.endswith(".tar") else "build the model again"
+                raise GraphfixError(f"by its checksum, {folder / name} is damaged, or is from another build; {remedy}")
 
     def find_backend(self) -> Backend:
         return stored_backend(self.backend, self.stages, self.target, self.options)
 
     def _check(self) -> None:
-        self.preprocess.describe()
-        if not (isinstance(self.backend, dict) and isinstance(self.options, dict)):
-            raise TypeError("backend and options must be objects")
+        if self.preprocess:
+            self.preprocess.describe()
+        for name in ("backend", "options", "calibration", "sha256", "source"):
+            if not isinstance(getattr(self, name), dict):
+                raise TypeError(f"{name} must be an object")
+        if not isinstance(self.estimated_cycles, int | None):
+            raise TypeError("estimated_cycles must be a whole number")
         if not isinstance(self.files, list):
             raise TypeError("files must be a list")
-        for name in [*self.files, *(name for stage in self.stages for name in (stage.file, stage.name))]:
+        for name in [*self.files, *self.sha256, *(name for stage in self.stages for name in (stage.file, stage.name))]:
             check_file_name(name)
         if not all(isinstance(stage.runs, int) and stage.runs > 0 for stage in self.stages):
             raise ValueError("a stage's runs must be a whole number above 0")
@@ -91,6 +126,11 @@ class Manifest:
             if missing := [entry.name for entry in inputs if entry.name not in known]:
                 raise KeyError(f"no stage computes {missing[0]}")
             known.update(entry.name for entry in outputs)
+
+
+def checksum(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
 
 
 def check_file_name(name: object) -> None:

@@ -24,6 +24,7 @@ from graphfix.ir.runtime import Session, checked_feeds
 def open_build(path: str | os.PathLike[str]) -> Build:
     """Open a folder that `graphfix run` wrote."""
     with opened(Path(path)) as manifest:
+        manifest.check_files(Path(path), [stage.file for stage in manifest.stages])
         return Build(Path(path), manifest)
 
 
@@ -39,17 +40,21 @@ def files_of(folder: Path) -> list[Path]:
         return [folder / name for name in manifest.files]
 
 
+def input_specs_of(manifest: Manifest) -> list[InputSpec]:
+    return [InputSpec(t.name, tuple(size or 0 for size in t.shape or ()), t.dtype or "") for t in manifest.inputs]
+
+
 class Build:
     """The delivered files, ready to run: the accelerator's stages simulated, and the CPU's in onnxruntime."""
 
     def __init__(self, folder: Path, manifest: Manifest, stages: Stages | None = None) -> None:
         self._stages = stages or Stages(folder, manifest.stages, manifest.find_backend())
         self._manifest = manifest
-        self.inputs = [
-            InputSpec(t.name, tuple(size or 0 for size in t.shape or ()), t.dtype or "") for t in manifest.inputs
-        ]
+        self.inputs = input_specs_of(manifest)
         self.metadata: Mapping[str, str] = manifest.metadata
         self.preprocess = manifest.preprocess
+        """None if it was calibrated on arrays, and nobody said how they were made."""
+        self.reading = manifest.reading
 
     def run(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Arrays in and out, named, shaped and ordered as in the source model."""

@@ -8,7 +8,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 
-from graphfix.artifact.manifest import FILE_NAME, Manifest
+from graphfix.artifact.manifest import FILE_NAME, Manifest, checksum
 from graphfix.artifact.swap import settled, swap
 from graphfix.data.scratch import clear_abandoned, scratch_folder
 from graphfix.errors import GraphfixError
@@ -16,6 +16,7 @@ from graphfix.errors import GraphfixError
 UNCOMPILED = "uncompiled"
 """The subfolder for a build that the vendor's compiler failed on."""
 _COMPILED_FROM = {".tar": ".tflite", "_vela.tflite": ".tflite", ".engine": ".onnx"}
+COMPILED_SUFFIXES = tuple(_COMPILED_FROM)
 
 
 def check_destination(folder: Path, inputs: Sequence[Path]) -> None:
@@ -55,7 +56,8 @@ class Staging:
 
     def _move_to(self, folder: Path, manifest: Manifest) -> None:
         names = sorted({FILE_NAME, *(path.name for path in self.files.iterdir())})
-        replace(manifest, files=names).write(self.files)
+        checksums = {name: checksum(self.files / name) for name in names if name != FILE_NAME}
+        replace(manifest, files=names, sha256=checksums).write(self.files)
         earlier = _earlier_files(folder, self.inputs)
         others = [path.name for path in folder.iterdir() if path.name not in earlier]
         # One compiled by hand from the earlier model must not pass for the new one's.

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
+import numpy as np
+
+from graphfix.artifact import sample
 from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.npz import save_arrays
 from graphfix.artifact.reader import Stages
-from graphfix.backends.base import Backend, WrittenStage
-from graphfix.backends.ports import PortEntry, StageEntry, from_runs, tensor_entries
+from graphfix.backends.base import Backend, MeasuresStages, WrittenStage
+from graphfix.backends.ports import PortEntry, StageEntry, tensor_entries
 from graphfix.data.inputs import Feeds
 from graphfix.ir.byte_inputs import ByteInput
 from graphfix.ir.convert import to_onnx
@@ -80,16 +84,29 @@ def write_cpu_stages(folder: Path, whole: Network, stages: Sequence[Stage], feed
 
 def write_samples(folder: Path, manifest: Manifest, stages: Stages, feeds: Feeds, *, has_custom_head: bool) -> None:
     """One input and its simulated output, for the whole model and for each NPU stage."""
-    values = dict(feeds)
-    save_arrays(folder / "sample_input.npz", feeds)
-    for stage in manifest.stages:
-        if stage.has_ports:
-            runs = stages.run_ports(stage, values)
-            for suffix, ports in (("input", stage.inputs), ("expected", stage.outputs)):
-                save_arrays(folder / f"{stage.name}_{suffix}.npz", {port.port: runs[0][port.port] for port in ports})
-            values |= from_runs(stage, runs)
-        elif has_custom_head and stage is manifest.stages[-1]:
-            return
-        else:
-            values |= stages.run(stage, values)
-    save_arrays(folder / "expected_output.npz", {entry.name: values[entry.name] for entry in manifest.outputs})
+    seen = sample.trace(stages, sample.before_the_head(manifest) if has_custom_head else manifest.stages, feeds)
+    save_arrays(folder / sample.FILE_NAME, feeds)
+    for stage in (stage for stage in manifest.stages if stage.has_ports):
+        for suffix, ports in (("input", stage.inputs), ("expected", stage.outputs)):
+            arrays = {port.port: seen.ports[stage.name][0][port.port] for port in ports}
+            save_arrays(folder / f"{stage.name}_{suffix}.npz", arrays)
+    if not has_custom_head:
+        save_arrays(folder / "expected_output.npz", {entry.name: seen.values[entry.name] for entry in manifest.outputs})
+
+
+def write_measurements(
+    folder: Path, manifest: Manifest, stages: Stages, backend: Backend, samples: Sequence[Feeds]
+) -> None:
+    """What the back end's compiler needs of the calibration data."""
+
+    @cache
+    def ports() -> list[dict[str, list[Feeds]]]:
+        return [sample.trace(stages, sample.before_the_head(manifest), feeds).ports for feeds in samples]
+
+    def inputs(stage: StageEntry) -> Iterator[list[np.ndarray]]:
+        for seen in ports():
+            yield from ([run[port.port] for port in stage.inputs] for run in seen[stage.name])
+
+    if isinstance(backend, MeasuresStages):
+        for stage in (stage for stage in manifest.stages if stage.has_ports):
+            backend.measure_stage(folder / stage.file, inputs(stage))

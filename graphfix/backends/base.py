@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol
+from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
 
 from graphfix.errors import GraphfixError
 
@@ -77,8 +77,8 @@ class Compilation:
     """The compiler's estimate for each layer, by its result in the stage's file. A report has them by source node."""
     buffers: dict[str, list[str]] = field(default_factory=dict)
     """Under "inputs" and "outputs", the ports in the order of the bare compiled network's buffers."""
-    compiler: str | None = None
-    """Its name and version."""
+    tool: str | None = None
+    """The compiler's name and version."""
 
 
 @dataclass(frozen=True)
@@ -148,6 +148,14 @@ class Backend(Protocol):
 
     def unsafe_forms(self, file: Path) -> list[str]:
         """A warning for each form in a stored stage that the compiler is known to get wrong."""
+
+
+@runtime_checkable
+class MeasuresStages(Protocol):
+    """A back end whose compiler needs more of the calibration data than a stage's ranges."""
+
+    def measure_stage(self, file: Path, samples: Iterable[Sequence[np.ndarray]]) -> None:
+        """Write it beside `file`. `samples` are the stage's inputs, and cost nothing until they are read."""
 
 
 def not_compiled(file: Path) -> Compilation:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import re
 import shutil
 from pathlib import Path
 
@@ -24,10 +25,12 @@ class TensorRtBackend(Float16Backend):
         if program is None:  # The command is for the Jetson's own shell.
             command = posix_command_line(["trtexec", *_arguments(destination / file.name)])
             return Compilation(result.name, "skipped", "this step did not run: there is no trtexec here", command)
-        run_child("trtexec", [str(Path(program).absolute()), *_arguments(Path(file.name))], file.parent, tools.timeout)
+        words = [str(Path(program).absolute()), *_arguments(Path(file.name))]
+        banner = re.search(r"TensorRT v\d+", run_child("trtexec", words, file.parent, tools.timeout))
+        name = f"trtexec, {banner[0]}" if banner else "trtexec"
         if not result.is_file():
             raise GraphfixError(f"trtexec exited 0, but wrote no {result.name}")
-        return Compilation(result.name, "compiled", "for this machine's GPU")
+        return Compilation(result.name, "compiled", "for this machine's GPU", tool=name)
 
 
 def find_trtexec() -> str | None:

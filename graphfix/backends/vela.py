@@ -100,7 +100,7 @@ def _compiled(result: str, summary: Mapping[str, str]) -> Compilation:
             area = key.removesuffix("_memory_used")
             estimates[f"{area}_bytes"] = round(1024 * kib)
             detail += f", {kib:,.0f} KiB of {area.replace('_', ' ')}"
-    return Compilation(result, "compiled", detail, estimates=estimates, compiler=f"Vela {version('ethos-u-vela')}")
+    return Compilation(result, "compiled", detail, estimates=estimates, tool=f"Vela {version('ethos-u-vela')}")
 
 
 def cpu_operators(output: str) -> int:

@@ -32,10 +32,10 @@ def run(args: argparse.Namespace) -> int:
     from graphfix.driver.compiling import compile_again
 
     output = args.output or args.build
-    steps = compile_again(args.build, output, args.tvmc, args.tvmc_timeout, args.sdk)
+    steps, warnings = compile_again(args.build, output, args.tvmc, args.tvmc_timeout, args.sdk)
     for step in steps:
         say(f"{step.file}: {step.detail}")
-    for warning in dict.fromkeys(text for step in steps for text in step.warnings):
+    for warning in warnings:
         warn(warning)
     say(f"Compiled {output}")
     return 0

@@ -7,6 +7,8 @@ from pathlib import Path
 from typing import Any
 
 from graphfix.cli.eval import add_decoder_flags, options_from
+from graphfix.cli.image_flags import add_image_flags, preprocess_from, warn_if_overruled
+from graphfix.cli.option_flags import add_sample_flag
 from graphfix.cli.printing import say, warn
 
 
@@ -28,15 +30,21 @@ def add_parser(subparsers: Any) -> None:
         help="where to put it (default: library)",
     )
     parser.add_argument("--name", help="for its header, target and symbols (default: from the model's file name)")
+    parser.add_argument("--force", action="store_true", help="deploy a build that has collapsed")
+    add_sample_flag(parser)
     add_decoder_flags(parser)
+    add_image_flags(parser)
     parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> int:
     from graphfix.backends.child_process import command_line
     from graphfix.deploy.project import deploy
+    from graphfix.deploy.stored_build import DeployOptions
 
-    deployed, built = deploy(args.build, args.output, args.name, options_from(args)), str(args.output / "build")
+    options = DeployOptions(options_from(args), preprocess_from(args), args.sample, args.force)
+    deployed, built = deploy(args.build, args.output, args.name, options), str(args.output / "build")
+    warn_if_overruled(args, deployed.own_preprocess)
     for warning in deployed.warnings:
         warn(warning)
     for subject, text in deployed.notes.items():

@@ -15,7 +15,7 @@ from graphfix.cli.image_flags import add_image_flags, preprocess_from
 from graphfix.cli.option_flags import add_classes_flag
 from graphfix.cli.printing import say, warn
 from graphfix.config.messages import printable
-from graphfix.data.preprocess import Preprocess
+from graphfix.data.preprocess import NOT_GIVEN, Preprocess
 from graphfix.evaluate.options import EvalOptions
 
 if TYPE_CHECKING:
@@ -82,13 +82,11 @@ def run(args: argparse.Namespace) -> int:
     options = replace(options, classes=tuple(args.classes or narrowed[0]))
     if options.classes:
         runners = tuple(_narrowed(*pair, options) for pair in zip(args.models, runners, strict=True))
-    # An ONNX file stores no preprocessing, so it borrows that of the build it is compared with.
-    borrowed = next((each for each in stored if each), Preprocess())
-    settings = [preprocess_from(args, each or borrowed) for each in stored]
+    settings = _settings(args, stored)
     problems: list[str] = []
 
     def look(samples: Sequence[Feeds]) -> None:
-        problems.extend(_problems(args.models[0], samples, settings[0], options))
+        problems.extend(_problems(args.models[0], samples, settings[0] or NOT_GIVEN, options))
         for text in problems:
             warn(text)
 
@@ -102,15 +100,36 @@ def run(args: argparse.Namespace) -> int:
             lambda done, total: bar.update(task, completed=done, total=total),
             look=look,
         )
+    if scores[0].doubt:
+        problems.append(f"{args.models[0]} fails on these labels, so they can judge no build of it: {scores[0].doubt}")
+        warn(problems[-1])
     if args.json:
         results = [
-            {"model": str(path), "headline": score.headline, **asdict(score), "preprocess": asdict(setting)}
+            {"model": str(path), "headline": score.headline, **asdict(score), "preprocess": setting and asdict(setting)}
             for path, score, setting in zip(args.models, scores, settings, strict=True)
         ]
         print(json.dumps({"version": 1, "results": results, "warnings": problems}, indent=2))
     else:
         _print_table(args.models, scores, settings)
     return 0
+
+
+def _settings(args: argparse.Namespace, stored: Sequence[Preprocess | None]) -> list[Preprocess | None]:
+    """How each model takes images. An ONNX file stores nothing, so it borrows that of a build it is compared with."""
+    from graphfix.artifact.image_flags import preprocess_for
+    from graphfix.artifact.reader import opened
+    from graphfix.data.samples import holds_arrays
+
+    if holds_arrays(args.data):
+        return [None] * len(stored)
+    borrowed, settings = next(filter(None, stored), NOT_GIVEN), list[Preprocess | None]()
+    for path, own in zip(args.models, stored, strict=True):
+        if own or not path.is_dir():
+            settings.append(preprocess_from(args, own or borrowed))
+        else:
+            with opened(path) as manifest:
+                settings.append(preprocess_for(path, manifest, preprocess_from(args)))
+    return settings
 
 
 def _problems(first: Path, samples: Sequence[Feeds], preprocess: Preprocess, options: EvalOptions) -> list[str]:
@@ -151,7 +170,7 @@ def _narrowed(path: Path, runner: Runner, options: EvalOptions) -> Runner:
     return Session(with_only_classes(normalize(load(path)), options.classes, options))
 
 
-def _print_table(models: Sequence[Path], scores: Sequence[Score], settings: Sequence[Preprocess]) -> None:
+def _print_table(models: Sequence[Path], scores: Sequence[Score], settings: Sequence[Preprocess | None]) -> None:
     from rich import box
     from rich.console import Console
     from rich.table import Table
@@ -173,7 +192,7 @@ def _print_table(models: Sequence[Path], scores: Sequence[Score], settings: Sequ
 
     against = f"the {first.labels}" if first.labels else f"the predictions of {models[0]}"
     decoders = ", ".join(dict.fromkeys(score.decoder for score in scores))
-    images = "; ".join(dict.fromkeys(setting.describe() for setting in settings))
+    images = "; ".join(dict.fromkeys(setting.describe() if setting else "ready arrays" for setting in settings))
     say(f"{first.task.capitalize()} on {first.images} images, against {against}")
     say(f"Decoder: {decoders}. Images: {images}.")
     console.print(table)

@@ -3,7 +3,8 @@
 import argparse
 from dataclasses import fields, replace
 
-from graphfix.data.preprocess import FITS, Preprocess
+from graphfix.cli.printing import warn
+from graphfix.data.preprocess import FITS, NOT_GIVEN, Preprocess
 from graphfix.errors import GraphfixError
 
 
@@ -16,14 +17,20 @@ def add_image_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--bgr", action=argparse.BooleanOptionalAction, help="the model takes BGR, not RGB")
 
 
-def preprocess_from(args: argparse.Namespace, base: Preprocess = Preprocess()) -> Preprocess:  # noqa: B008
-    """`base`, with each flag that was given laid over it."""
+def preprocess_from(args: argparse.Namespace, base: Preprocess = NOT_GIVEN) -> Preprocess:
+    """`base`, with each flag that was given laid over it. With none, it is `base` itself."""
     given = {f.name: value for f in fields(Preprocess) if (value := getattr(args, f.name)) is not None}
     if "scale" in given:
         given["scale"] = _scale(str(given["scale"]))
     for name in given.keys() & {"mean", "std"}:
         given[name] = _numbers(name, given[name])
-    return replace(base, **given)
+    return replace(base, **given) if given else base
+
+
+def warn_if_overruled(args: argparse.Namespace, own: Preprocess | None) -> None:
+    """The flags may come from a settings file that was written for `run`, so they are not refused."""
+    if own and preprocess_from(args, own) != own:
+        warn(f"the image flags are ignored: the build is calibrated for {own.describe()}")
 
 
 def _scale(text: str) -> float:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import argparse
 import re
 from dataclasses import fields, replace
+from pathlib import Path
 from typing import Any
 
 from graphfix.cli.image_flags import add_image_flags, preprocess_from
@@ -45,7 +46,7 @@ def add_target_flags(parser: argparse.ArgumentParser) -> None:
 def add_time_flags(parser: argparse.ArgumentParser, *, budgets: bool = False) -> None:
     group = parser.add_argument_group("frame time")
     _add(group, "clock", "the Ethos-N's, such as 800MHz (default: 1GHz)", metavar="HZ")
-    _add(group, "board_times", "the CPU's times, as `run_model --bench` printed them", metavar="FILE")
+    _add(group, "board_times", "the board's times, as `run_model --bench` printed them", metavar="FILE")
     if budgets:
         _add(
             group, "max_cycles", "build the most accurate network within so many NPU cycles, such as 3.4M", metavar="N"
@@ -147,6 +148,14 @@ def add_build_flags(parser: argparse.ArgumentParser) -> None:
     _add(group, "symmetric", "give activations the zero point 0", action=argparse.BooleanOptionalAction)
     add_tvmc_flags(group)
     _add(group, "host", "the board's CPU")
+    group = parser.add_argument_group("what leaves with the build")
+    add_sample_flag(group)
+    _add(group, "pictures", "show held-back samples in report.html", action=argparse.BooleanOptionalAction)
+
+
+def add_sample_flag(group: Any) -> None:
+    text = "an image, .npy or .npz to ship as the self-check's input (default: a generated one)"
+    group.add_argument("--sample", type=Path, metavar="FILE", help=text)
 
 
 def add_accuracy_flags(parser: argparse.ArgumentParser) -> None:

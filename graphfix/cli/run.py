@@ -62,6 +62,7 @@ def run(args: argparse.Namespace) -> int:
             calib=args.calib,
             data=args.data,
             labels=args.labels,
+            sample=args.sample,
             scoring=eval_command.options_from(args),
             progress=partial(_show, progress),
         )

@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import math
 import os
+from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any
 
 from graphfix.config.json_file import read_json
@@ -12,17 +14,31 @@ from graphfix.errors import GraphfixError
 FORMAT, FORMAT_VERSION = "graphfix-bench", 1
 
 
-def read_board_times(path: str | os.PathLike[str]) -> dict[str, float]:
-    """Milliseconds, by the name of the step."""
+@dataclass(frozen=True)
+class BoardTimes:
+    step_ms: Mapping[str, float]
+    estimated_cycles: float | None = None
+    """Of the build that was timed, by the cost model. With it, the NPU's time carries over to other builds."""
+
+
+def read_board_times(path: str | os.PathLike[str]) -> BoardTimes:
     return read_json(path, "board times", _parse)
 
 
-def _parse(content: Any) -> dict[str, float]:
+def _parse(content: Any) -> BoardTimes:
     if not isinstance(content, dict) or content.get("format") != FORMAT:
         raise GraphfixError("it is not what `run_model --bench` prints")
     if (version := content.get("format_version")) != FORMAT_VERSION:
         raise GraphfixError(f"it has format version {version!r}; this graphfix reads {FORMAT_VERSION}")
-    steps = content.get("step_ms")
-    if not isinstance(steps, dict) or not all(type(ms) in (int, float) and 0 <= ms < math.inf for ms in steps.values()):
+    if content.get("runner") == "desktop":
+        raise GraphfixError("these are the desktop runner's times, and not a board's; time a library built for the NPU")
+    steps, cycles = content.get("step_ms"), content.get("estimated_cycles")
+    if not isinstance(steps, dict) or not all(map(_is_amount, steps.values())):
         raise GraphfixError("its step_ms must give each step a number of milliseconds")
-    return steps
+    if cycles is not None and not _is_amount(cycles):
+        raise GraphfixError("its estimated_cycles must be a number")
+    return BoardTimes(steps, cycles or None)
+
+
+def _is_amount(value: Any) -> bool:
+    return type(value) in (int, float) and 0 <= value < math.inf

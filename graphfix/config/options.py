@@ -8,12 +8,12 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin, get_type_hints
 
-from graphfix.config.board_times import read_board_times
+from graphfix.config.board_times import BoardTimes, read_board_times
 from graphfix.config.budget import Budget
 from graphfix.config.plan import AttentionMode, Plan, ResizeMode
 from graphfix.config.quantities import quantity
 from graphfix.config.toolchain import ToolchainProfile
-from graphfix.data.preprocess import Preprocess
+from graphfix.data.preprocess import NOT_GIVEN, Preprocess
 from graphfix.errors import GraphfixError
 from graphfix.fitting.activations import ACTIVATION_MODES
 
@@ -70,7 +70,7 @@ class Options:
     """Text such as "3.4M" is read at once. Likewise `clock`, such as "800MHz"."""
     max_ms: float | None = None
     clock: float | str | None = None
-    board_times: str | os.PathLike[str] | Mapping[str, float] | None = None
+    board_times: str | os.PathLike[str] | Mapping[str, float] | BoardTimes | None = None
     """What `run_model --bench` printed. A file is read at once."""
     classes: Sequence[str | int] = ()
 
@@ -84,7 +84,7 @@ class Options:
     region: Sequence[str] = ()
     """Where the two above apply: "encoder", "decoder" or patterns of node names. Everywhere if empty."""
 
-    preprocess: Preprocess = field(default_factory=Preprocess)
+    preprocess: Preprocess = NOT_GIVEN
     calib_count: int = 200
     seed: int = 0
     ranges: Literal["minmax", "percentile", "mse"] = "percentile"
@@ -92,6 +92,8 @@ class Options:
     recover: str | int | None = None
     """How long to train: a time such as "30m", or a number of steps."""
     max_drop: float | None = None
+    pictures: bool = True
+    """Whether report.html shows held-back samples."""
 
     sdk: str | os.PathLike[str] | None = None
     toolchain: str | os.PathLike[str] | ToolchainProfile | None = None
@@ -139,6 +141,8 @@ class Options:
             object.__setattr__(self, "clock", quantity(self.clock, "--clock", "800MHz", unit="hz", least=1e5))
         if isinstance(self.board_times, str | os.PathLike):
             object.__setattr__(self, "board_times", read_board_times(self.board_times))
+        elif isinstance(self.board_times, Mapping):
+            object.__setattr__(self, "board_times", BoardTimes(self.board_times))
         if self.max_ms is not None and not 0 < self.max_ms < math.inf:
             raise GraphfixError(f"--max-ms must be above 0, not {self.max_ms:g}")
         if self.has_budget and (self.plan is not None or self.optimize != "none"):

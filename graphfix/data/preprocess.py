@@ -85,3 +85,17 @@ def _per_channel(name: str, given: object) -> tuple[float, ...]:
 
 def _spell(values: tuple[float, ...]) -> str:
     return ",".join(f"{value:g}" for value in values)
+
+
+NOT_GIVEN = Preprocess()
+"""The default, as distinct from the same values from a user. For arrays, it says nothing of how they were made."""
+UNKNOWN = (
+    "the build is calibrated on arrays, so how an image becomes its input is not known. Say it with the image flags "
+    "(--fit, --scale, --mean, --std, --bgr), or give arrays"
+)
+USUAL_SCALINGS = (
+    Preprocess(),
+    Preprocess(scale=1),
+    Preprocess(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)),
+    Preprocess(mean=(0.5,), std=(0.5,)),
+)

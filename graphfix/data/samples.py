@@ -1,7 +1,8 @@
 """Calibration samples: some to fit on, and some held back to check the result."""
 
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+import hashlib
+from collections.abc import Callable, Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, overload
 
@@ -21,12 +22,31 @@ Origin = Literal["images", "arrays", "generated"]
 
 @dataclass(frozen=True)
 class Calibration:
-    fit: Sequence[Feeds]
-    check: Sequence[Feeds]
+    fit: "LazyFeeds"
+    check: "LazyFeeds"
     origin: Origin
     warnings: tuple[str, ...]
     spare: Sequence[Feeds] = ()
     """More that nothing is fitted on. With `check`, they judge the finished build."""
+
+    @property
+    def used(self) -> "LazyFeeds":
+        """`check`, and then `fit`."""
+        return replace(self.fit, keys=list(dict.fromkeys([*self.check.keys, *self.fit.keys])))
+
+    def without(self, places: Collection[int]) -> "Calibration":
+        """Less these of `used`. As many are held back as before, while one is left to fit on."""
+        kept = replace(self.fit, keys=[key for at, key in enumerate(self.used.keys) if at not in places])
+        held_back = min(len(self.check), len(kept) - 1)
+        return replace(self, fit=kept[held_back:], check=kept[:held_back])
+
+    def digest(self) -> str:
+        """The SHA-256 of those of the images' files, or of the arrays' values, in the order of `used`."""
+        if paths := image_files(self.used):
+            contents: Iterator[bytes] = map(Path.read_bytes, paths)
+        else:
+            contents = (values.tobytes() for feeds in self.used for values in feeds.values())
+        return hashlib.sha256(b"".join(hashlib.sha256(each).digest() for each in contents)).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -37,6 +57,9 @@ class LazyFeeds(Sequence[Feeds]):
     keys: Sequence[int]
     paths: Sequence[Path] = ()
     """By key, if the samples come from images."""
+
+    def name(self, index: int) -> str:
+        return str(self.paths[self.keys[index]]) if self.paths else f"sample {self.keys[index]}"
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -73,7 +96,7 @@ def load_samples(
     used = count + held_back
     samples, warnings = read_samples(source, inputs, preprocess, used + MOST_SPARE, seed)
     samples, spare = (_part(samples, part, inputs, preprocess) for part in (slice(used), slice(used, None)))
-    origin: Origin = "arrays" if _holds_arrays(source) else "images"
+    origin: Origin = "arrays" if holds_arrays(source) else "images"
     if len(samples) == 1:
         warnings.append("There is only one sample, so it is reused for checking: the check will flatter.")
         return Calibration(samples, samples, origin, tuple(warnings))
@@ -90,23 +113,21 @@ def unseen(data: Calibration) -> Sequence[Feeds]:
 
 def read_samples(
     source: Path, inputs: Sequence[InputSpec], preprocess: Preprocess, limit: int | None, seed: int = 0
-) -> tuple[Sequence[Feeds], list[str]]:
+) -> tuple[LazyFeeds, list[str]]:
     """Up to `limit` samples in a seeded order, and warnings."""
     if not source.exists():
         raise GraphfixError(f"There is no file or folder {source}.")
-    if _holds_arrays(source):
+    if holds_arrays(source):
         return _from_arrays(source, inputs, limit, seed)
     return _from_images(source, inputs, preprocess, limit, seed)
 
 
-def _part(
-    samples: Sequence[Feeds], part: slice, inputs: Sequence[InputSpec], preprocess: Preprocess
-) -> Sequence[Feeds]:
+def _part(samples: LazyFeeds, part: slice, inputs: Sequence[InputSpec], preprocess: Preprocess) -> LazyFeeds:
     """A model with several image inputs gets neighbouring images, which must come from the same part."""
     return image_feeds(paths[part], inputs, preprocess) if (paths := image_files(samples)) else samples[part]
 
 
-def _holds_arrays(source: Path) -> bool:
+def holds_arrays(source: Path) -> bool:
     return source.is_file() and source.suffix.lower() in (".npy", ".npz")
 
 

@@ -1,6 +1,7 @@
-"""Stand-in inputs, for when the user has no calibration data."""
+"""Generated inputs: in place of calibration data, and as the sample that a build ships."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 from scipy import fft
@@ -9,6 +10,7 @@ from graphfix.data.inputs import Feeds, InputSpec, image_tensor
 from graphfix.data.preprocess import Preprocess
 
 LEAVES = 900
+_MOST_SETTINGS = 16
 
 
 def generated_feeds(inputs: Sequence[InputSpec], preprocess: Preprocess, rng: np.random.Generator) -> Feeds:
@@ -22,6 +24,29 @@ def generated_feeds(inputs: Sequence[InputSpec], preprocess: Preprocess, rng: np
             # Integers are usually indices, and zero is the one index that is always valid.
             feeds[spec.name] = np.zeros(spec.shape, spec.dtype)
     return feeds
+
+
+def feeds_like(samples: Sequence[Feeds], inputs: Sequence[InputSpec], rng: np.random.Generator) -> Feeds:
+    """With the samples' mean, deviation and range in each channel, and nothing of what they show."""
+    return {spec.name: _like(np.stack([feeds[spec.name] for feeds in samples]), spec, rng) for spec in inputs}
+
+
+def _like(values: np.ndarray, spec: InputSpec, rng: np.random.Generator) -> np.ndarray:
+    if spec.layout:
+        pattern = image_tensor(dead_leaves(spec.size, rng), replace(spec, dtype="float32"), Preprocess())
+    elif values[0].size <= _MOST_SETTINGS:  # Such as a size or a ratio, which must stay valid.
+        return np.asarray(np.sort(values, axis=0)[len(values) // 2])
+    elif values.dtype.kind != "f":  # Likewise indices and masks.
+        return rng.choice(values.ravel(), spec.shape)
+    else:
+        pattern = rng.standard_normal(spec.shape)
+    channels = None if len(spec.shape) != 4 else 4 if spec.layout == "NHWC" else 2
+    # With few values in a channel, its mean would be a value of the samples.
+    is_by_channel = channels is not None and values[0].size > _MOST_SETTINGS * values.shape[channels]
+    axes = tuple(axis for axis in range(values.ndim) if not is_by_channel or axis != channels)
+    mean, deviation = (np.asarray(f(values, axes, np.float64, keepdims=True))[0] for f in (np.mean, np.std))
+    made = ((pattern - pattern.mean()) / (pattern.std() or 1) * deviation + mean).clip(values.min(), values.max())
+    return (made if values.dtype.kind == "f" else np.rint(made)).astype(spec.dtype)
 
 
 def dead_leaves(size: tuple[int, int], rng: np.random.Generator) -> np.ndarray:

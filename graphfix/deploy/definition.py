@@ -178,3 +178,6 @@ class Definition:
     head: Program
     detector: Detector
     class_names: list[ClassName]
+    source_sha256: str
+    build_sha256: str
+    driver: str

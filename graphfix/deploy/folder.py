@@ -20,16 +20,18 @@ _ENTRY_POINT = "CMakeLists.txt"
 """It goes first and comes last, so that a mix of two projects can never be built."""
 
 
-def write_project(output: Path, make_files: Callable[[], Mapping[str, bytes]]) -> None:
-    """A folder that cannot take the project is refused before `make_files` is called."""
+def write_project(
+    output: Path, make_files: Callable[[], Mapping[str, bytes]], origin: Mapping[str, str | None] | None = None
+) -> None:
+    """A folder that cannot take the project is refused before `make_files` is called. `origin` goes into the index."""
     if not (output / INDEX).is_file():
         with new_folder(output, "project", _ENTRY_POINT, INDEX) as staging:
-            _write(staging, make_files())
+            _write(staging, make_files(), origin or {})
         return
     try:
         with lock(output), scratch_folder(output) as staging, scratch_folder(output) as earlier:
             _unchanged_entries(output)
-            _write(staging, make_files())
+            _write(staging, make_files(), origin or {})
             _replace(output, _unchanged_entries(output), staging, earlier)
     except OSError as error:
         raise GraphfixError(f"cannot write the project to {output}: {error.strerror}") from error
@@ -39,12 +41,12 @@ def _digest(content: bytes) -> str:
     return hashlib.sha256(content).hexdigest()
 
 
-def _write(folder: Path, files: Mapping[str, bytes]) -> None:
+def _write(folder: Path, files: Mapping[str, bytes], origin: Mapping[str, str | None]) -> None:
     for name, content in files.items():
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(content)
     digests = {name: _digest(content) for name, content in files.items()}
-    index = {"format": _FORMAT, "format_version": _FORMAT_VERSION, "sha256": digests}
+    index = {"format": _FORMAT, "format_version": _FORMAT_VERSION, **origin, "sha256": digests}
     (folder / INDEX).write_text(json.dumps(index, indent=1) + "\n", "utf-8")
 
 

@@ -7,9 +7,22 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphfix.artifact.sample import trace
 from graphfix.data.inputs import Feeds
+from graphfix.data.preprocess import NOT_GIVEN, UNKNOWN
 from graphfix.deploy import compiled, model_file
-from graphfix.deploy.definition import NONE, ClassName, Code, Compiled, Definition, Detector, Image, NamedValue, Stage
+from graphfix.deploy.definition import (
+    NONE,
+    NULL,
+    ClassName,
+    Code,
+    Compiled,
+    Definition,
+    Detector,
+    Image,
+    NamedValue,
+    Stage,
+)
 from graphfix.deploy.desktop import desktop_layers
 from graphfix.deploy.formulas import NotByAnchor
 from graphfix.deploy.host_graph import HostGraph, NpuCall, step_name
@@ -22,7 +35,7 @@ from graphfix.deploy.stored_build import StoredBuild
 from graphfix.deploy.threshold_first import ThresholdFirst, threshold_first
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.decoders import BUILT_IN
-from graphfix.evaluate.labels.names import names_in_metadata, read_names
+from graphfix.evaluate.labels.names import own_names
 from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictor import Predictor
 from graphfix.evaluate.tables import DECODERS, Tables, add_decoder
@@ -50,17 +63,19 @@ class _Maker:
     def __init__(self, build: StoredBuild, options: EvalOptions) -> None:
         self._build, self._options = build, options
         self._host = HostGraph(build.manifest, build.cpu_stages)
-        self._sample = build.run_sample()
+        self._sample = trace(build.stages, build.manifest.stages, build.sample)
         self._constants, self._desktop, self._compiled, self._samples = (Arrays() for _ in range(4))
         self._desktop_bytes = 0
         self._notes: dict[str, str] = {}
 
     def make(self, name: str) -> Library:
         build, host, manifest = self._build, self._host, self._build.manifest
-        spec = build.runner.inputs[0] if takes_frames(build.runner.inputs) else None
-        direct = direct_port(host, spec, manifest.preprocess) if spec else None
+        spec, preprocess = build.runner.inputs[0] if takes_frames(build.runner.inputs) else None, build.preprocess
+        direct = direct_port(host, spec, preprocess) if spec and preprocess else None
         self._note_input(spec is not None, direct is not None)
-        tables = self._tables()
+        predictor = self._predictor()
+        names = own_names(manifest.metadata, self._options.names, predictor.class_count if predictor else None)
+        tables = self._tables(predictor) if predictor else None
         sparse = self._threshold_first(tables) if tables else None
         decoded = tables.tensors if tables and not sparse else []
 
@@ -81,10 +96,10 @@ class _Maker:
         head = planner.program("head", next(coming))
         detector = _detector(planner, tables, sparse, next(coming)) if tables else Detector()
         planner.need([*host.outputs, *decoded])
-        image = Image()
-        if spec:
+        image = Image(NONE, *spec.size) if spec else Image()  # Objects are clipped to its size.
+        if spec and preprocess:
             tensor, port = direct or (host.inputs[0], None)
-            image = describe_image(planner.value(tensor), spec, manifest.preprocess, port, self._constants)
+            image = describe_image(planner.value(tensor), spec, preprocess, port, self._constants)
         inputs, outputs = (
             [NamedValue(entry.name, planner.value(tensor)) for entry, tensor in zip(entries, tensors, strict=True)]
             for entries, tensors in ((manifest.inputs, host.inputs), (manifest.outputs, host.outputs))
@@ -111,29 +126,41 @@ class _Maker:
             stages=stages,
             head=head,
             detector=detector,
-            class_names=self._class_names(),
+            class_names=[ClassName(number, text) for number, text in names.items() if number < 2**31],
+            source_sha256=manifest.source.get("sha256") or NULL,
+            build_sha256=build.sha256 or NULL,
+            driver=build.driver or NULL,
         )
         functions = sparse.functions if sparse else {}
         return Library(definition, content, kernels.objects.files, planner.kernels, functions, self._notes)
 
     def _note_input(self, is_image: bool, is_direct: bool) -> None:
-        frames = f"frames ({self._build.manifest.preprocess.describe()})"
         way = "written straight to the NPU's buffer" if is_direct else "by way of a CPU stage"
-        self._notes["Input"] = f"tensors, or {frames}, {way}" if is_image else "tensors only: it is not a single image"
+        if not is_image:
+            self._notes["Input"] = "tensors only: it is not a single image"
+        elif self._build.preprocess is None:
+            self._notes["Input"] = f"tensors ONLY: {UNKNOWN}"
+        else:
+            self._notes["Input"] = f"tensors, or frames ({self._build.preprocess.describe()}), {way}"
 
-    def _tables(self) -> Tables | None:
+    def _predictor(self) -> Predictor | None:
         build, chosen = self._build, self._options.decoder
         if chosen is not None and chosen not in BUILT_IN:
             raise GraphfixError(f"a library cannot have the decoder {chosen!r}; choose from {', '.join(DECODERS)}")
         try:
-            predictor = Predictor(build.runner, build.manifest.preprocess, self._options)
+            predictor = Predictor(build.runner, NOT_GIVEN, self._options)
+            predictor.check([build.own_sample])
         except GraphfixError as error:
             if chosen in DECODERS or self._options.anchors:
                 raise
-            self._notes["Objects"] = f"none. {error}" if "--anchors" in str(error) else _NO_DETECTOR
+            self._notes["Objects"] = f"none. {error}"
             return None
+        return predictor
+
+    def _tables(self, predictor: Predictor) -> Tables | None:
+        build = self._build
         if predictor.decoder_name not in DECODERS or not takes_frames(build.runner.inputs):
-            self._notes["Objects"] = _NO_DETECTOR
+            self._notes["Objects"] = "none: the outputs are not those of a known detector. If it is one, give --decoder"
             return None
         self._notes["Objects"] = f"by the decoder {predictor.decoder_name}"
         outputs = [self._sample.values[entry.name].astype(np.float32) for entry in build.manifest.outputs]
@@ -173,14 +200,6 @@ class _Maker:
         samples = list(map(self._samples.add, self._sample.ports[name][call.run].values()))
         network = compiled.stored(module, inputs, outputs, self._compiled) if module else Compiled()
         return Stage(step_name(name, call.run), before, inputs, outputs, samples, network, layers)
-
-    def _class_names(self) -> list[ClassName]:
-        given = self._options.names
-        names = read_names(given) if given else names_in_metadata(self._build.manifest.metadata)
-        return [ClassName(number, name) for number, name in names.items() if number < 2**31]
-
-
-_NO_DETECTOR = "none: the outputs are not those of a known detector. If it is one, give --decoder"
 
 
 def _programs(network: Network, goals: list[list[Tensor]]) -> list[list[Segment]]:

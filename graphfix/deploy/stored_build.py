@@ -2,73 +2,121 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx
 
-from graphfix.artifact.manifest import Manifest
-from graphfix.artifact.npz import load_arrays
+from graphfix.artifact.fitness import refuse_miscompiled, status_warnings
+from graphfix.artifact.image_flags import preprocess_for
+from graphfix.artifact.manifest import FILE_NAME, Manifest, checksum
 from graphfix.artifact.reader import Build, Stages, opened, read_stage, stage_path
-from graphfix.backends.ethos_n.tvm_module import PackedModule, read_module
-from graphfix.backends.ports import from_runs
+from graphfix.artifact.sample import read_input, sample_to_ship, stored_sample
+from graphfix.backends.ethos_n.compiled_network import driver_release
+from graphfix.backends.ethos_n.sdk import BARE_SUFFIX
+from graphfix.backends.ethos_n.tvm_module import PackedModule, read_module, stamp_of
+from graphfix.backends.ports import StageEntry
 from graphfix.backends.tflite.graph import Graph
 from graphfix.data.inputs import Feeds
+from graphfix.data.preprocess import NOT_GIVEN, Preprocess
 from graphfix.errors import GraphfixError
+from graphfix.evaluate.options import EvalOptions
 from graphfix.ir.files import load
-from graphfix.ir.runtime import checked_feeds
 
 
 @dataclass(frozen=True)
-class Sample:
-    """The build's own sample on its way through the stages."""
+class DeployOptions:
+    """Each is the `graphfix deploy` flag of the same name."""
 
-    values: Feeds
-    """By ONNX name."""
-    ports: dict[str, list[Feeds]]
-    """For each run of each NPU stage, its inputs and then its outputs."""
+    decoding: EvalOptions = field(default_factory=EvalOptions)
+    preprocess: Preprocess = NOT_GIVEN
+    sample: Path | None = None
+    force: bool = False
 
 
 @dataclass(frozen=True)
 class StoredBuild:
     manifest: Manifest
+    sha256: str | None
+    """Of the manifest, if that has the checksums of the other files."""
     runner: Build
+    preprocess: Preprocess | None
     cpu_stages: dict[str, onnx.ModelProto]
     npu_stages: dict[str, Graph]
     modules: dict[str, PackedModule]
     """Of the stages that were compiled for an Ethos-N."""
     warnings: list[str]
-    _stages: Stages
-    _inputs: Feeds
+    own_sample: Feeds
+    """It may be a calibration image, so nothing of it goes into the library."""
+    sample: Feeds
+    stages: Stages
 
     @classmethod
-    def read(cls, folder: Path) -> StoredBuild:
+    def read(cls, folder: Path, options: DeployOptions) -> StoredBuild:
         with opened(folder) as manifest:
             if any(stage.device == "gpu" for stage in manifest.stages):
                 raise GraphfixError(
                     f"{folder} is built for {manifest.target}; a library is for builds with int8 stages"
                 )
+            if manifest.status == "collapsed" and not options.force:
+                raise GraphfixError(f"{status_warnings(manifest)[0]}. --force deploys it all the same")
+            manifest.check_files(folder, [stage.file for stage in manifest.stages])
             backend, on_npu = manifest.find_backend(), [stage for stage in manifest.stages if stage.has_ports]
-            stages = Stages(folder, manifest.stages, backend)
-            graphs = {stage.name: read_stage(folder, stage) for stage in on_npu}
-            archives = {stage.name: (folder / stage.file).with_suffix(".tar") for stage in on_npu}
+            stages, warnings = Stages(folder, manifest.stages, backend), status_warnings(manifest)
+            graphs, modules = {stage.name: read_stage(folder, stage) for stage in on_npu}, {}
+            for stage in on_npu:
+                if module := _module(folder, manifest, stage, graphs[stage.name], warnings):
+                    modules[stage.name] = module
+                    refuse_miscompiled(folder, manifest, stage, driver_release(module.network_bytes))
+                elif not options.force:  # With no compiled stage, a forced library cannot reach a board.
+                    remedy = ", or give --force for a library with only the desktop runner"
+                    refuse_miscompiled(folder, manifest, stage, manifest.options.get("driver"), remedy)
+                warnings += backend.unsafe_forms(stage_path(folder, stage))
+            runner, preprocess = Build(folder, manifest, stages), preprocess_for(folder, manifest, options.preprocess)
+            if options.sample:
+                feeds = read_input(options.sample, runner.inputs, preprocess)
+            else:
+                feeds = sample_to_ship(folder, manifest, stages)
             return cls(
                 manifest,
-                Build(folder, manifest, stages),
+                checksum(folder / FILE_NAME) if manifest.sha256 else None,
+                runner,
+                preprocess,
                 {s.name: load(stage_path(folder, s)) for s in manifest.stages if not s.has_ports},
                 graphs,
-                {name: read_module(path, graphs[name]) for name, path in archives.items() if path.is_file()},
-                [text for stage in on_npu for text in backend.unsafe_forms(stage_path(folder, stage))],
+                modules,
+                warnings,
+                stored_sample(folder, manifest),
+                feeds,
                 stages,
-                load_arrays(folder / "sample_input.npz"),
             )
 
-    def run_sample(self) -> Sample:
-        values, ports = checked_feeds(self.runner.inputs, self._inputs), {}
-        for stage in self.manifest.stages:
-            if stage.has_ports:
-                ports[stage.name] = self._stages.run_ports(stage, values)
-                values |= from_runs(stage, ports[stage.name])
-            else:
-                values |= self._stages.run(stage, values)
-        return Sample(values, ports)
+    @property
+    def driver(self) -> str | None:
+        """The driver stack that compiled it. The bytes alone do not tell some releases apart."""
+        if not self.modules:
+            return None
+        read = driver_release(next(iter(self.modules.values())).network_bytes)
+        recorded = (self.manifest.compiled_by or {}).get("driver")
+        return recorded if recorded and read and recorded in read else read
+
+
+def _module(
+    folder: Path, manifest: Manifest, stage: StageEntry, graph: Graph, warnings: list[str]
+) -> PackedModule | None:
+    """The stage's compiled network, which must be of this very stage."""
+    source = folder / stage.file
+    path, bare = source.with_suffix(".tar"), source.with_suffix(BARE_SUFFIX)
+    if not path.is_file():
+        return None
+    manifest.check_files(folder, [path.name])
+    module = read_module(path, graph)
+    if module.stamp:
+        is_foreign = module.stamp != stamp_of(source, manifest.find_backend().settings)
+    else:
+        is_foreign = bare.name in manifest.files and bare.is_file() and bare.read_bytes() != module.network_bytes
+    if is_foreign:
+        raise GraphfixError(f"by its checksum, {path} is from another build; run `graphfix compile` again")
+    if not module.stamp and path.name not in manifest.files:
+        warnings.append(f"{path} was compiled by hand, so no checksum shows that it is of this build's {source.name}")
+    return module

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from graphfix.artifact import Build
-from graphfix.config.options import Options
-from graphfix.data.samples import read_samples
+from graphfix.data.preprocess import UNKNOWN
+from graphfix.data.samples import holds_arrays, read_samples
+from graphfix.driver.meaning import Meaning
 from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError, TooMuchLost
 from graphfix.evaluate.labels.discover import find_labels
-from graphfix.evaluate.options import EvalOptions
-from graphfix.evaluate.predictor import Predictor, Runner
+from graphfix.evaluate.predictor import Runner
 from graphfix.evaluate.scoring import Score, evaluate
 from graphfix.evaluate.tallies import joint_count
 from graphfix.ir.runtime import Session
@@ -22,37 +22,48 @@ WITHOUT_LABELS = _PREDICTIONS, _OUTPUTS = "the source's predictions", "the sourc
 
 
 class AccuracyCheck:
-    def __init__(self, source: Source, options: Options, data: Path | None, scoring: EvalOptions) -> None:
-        """Looks at `data` at once, so that a mistake in it shows before the build and not after."""
-        self._source, self._data, self._scoring = source, data, scoring
-        self._preprocess, self._max_drop = options.preprocess, options.max_drop
-        self._source_score: Score | None = None
-        if data is not None:
-            predictor = Predictor(Session(source.runnable()), options.preprocess, scoring)
-            if not find_labels(data, predictor.task, joint_count(predictor.blank_prediction)):
-                read_samples(data, predictor.runner.inputs, options.preprocess, 1)
+    def __init__(self, source: Source, meaning: Meaning, data: Path | None, max_drop: float | None) -> None:
+        """Scores the source on labels at once, so that a mistake in them shows before the build and not after."""
+        self._source, self._meaning, self._data, self._max_drop = source, meaning, data, max_drop
+        self._on_labels: Score | None = None
+        self._exported: float | None = None
+        if data is None:
+            return
+        if source.preprocess is None and not holds_arrays(data):
+            raise GraphfixError(f"--data: {UNKNOWN}")
+        predictor = meaning.predictor(source.runnable())
+        if not find_labels(data, predictor.task, joint_count(predictor.blank_prediction)):
+            read_samples(data, predictor.runner.inputs, meaning.preprocess, 1)
+            return
+        (self._on_labels,) = self._score(data, predictor.runner)
+        as_trained = self._on_labels
+        if (exported := source.narrowed_before_resizing()) is not None:
+            (as_trained,) = self._score(data, Session(exported))
+            self._exported = as_trained.points
+        if as_trained.doubt:
+            labels, why = as_trained.labels, as_trained.doubt
+            raise GraphfixError(f"--data: the source model fails on the {labels}, so they can judge no build: {why}")
 
     def measure(self, build: Build, agreement: Mapping[str, float]) -> Accuracy | None:
         """None if there is neither `--data` nor `--max-drop`."""
         limit, held_back = self._max_drop, len(self._source.samples.check)
         if self._data is not None:
-            source, built = self._score(build, self._data)
+            if self._on_labels:
+                source, (built,) = self._on_labels, self._score(self._data, build)
+            else:
+                source, built = self._score(self._data, Session(self._source.runnable()), build)
             against = f"the {source.labels}" if source.labels else _PREDICTIONS
             others = {name: (source.metrics[name], built.metrics[name]) for name in list(source.metrics)[1:]}
-            return Accuracy(source.headline, source.points, built.points, source.images, against, limit, others)
+            metric, images = source.headline, source.images
+            return Accuracy(metric, source.points, built.points, images, against, limit, others, self._exported)
         if limit is None:
             return None
         if not agreement:
             raise GraphfixError("--max-drop cannot be checked: no output could be compared with the source's")
         return Accuracy("agreement", 100.0, 100 * min(agreement.values()), held_back, _OUTPUTS, limit)
 
-    def _score(self, build: Build, data: Path) -> tuple[Score, Score]:
-        """Against labels, the source is scored only once."""
-        known = self._source_score if self._source_score and self._source_score.labels else None
-        runners: list[Runner] = [build] if known else [Session(self._source.runnable()), build]
-        scores = evaluate(runners, data, self._preprocess, self._scoring)
-        self._source_score = known or scores[0]
-        return self._source_score, scores[-1]
+    def _score(self, data: Path, *runners: Runner) -> list[Score]:
+        return evaluate(runners, data, self._meaning.preprocess, self._meaning.scoring)
 
 
 def enforce(accuracy: Accuracy | None) -> None:

@@ -15,6 +15,7 @@ from typing import Any
 
 import onnx
 
+from graphfix.config.board_times import BoardTimes
 from graphfix.config.options import Options, was_chosen
 from graphfix.config.plan import Plan
 from graphfix.data.preprocess import Preprocess
@@ -22,8 +23,20 @@ from graphfix.data.samples import Calibration
 from graphfix.driver.source import Source
 from graphfix.passes.base import Pass
 from graphfix.targets.base import Target
+from graphfix.train.labelled import Labelled
 
-NO_EFFECT_ON_TRAINING = ("recover", "max_drop", "dump_after", "sdk", "tvmc", "tvmc_timeout", "host", "optimize", "jobs")
+NO_EFFECT_ON_TRAINING = (
+    "recover",
+    "max_drop",
+    "dump_after",
+    "sdk",
+    "tvmc",
+    "tvmc_timeout",
+    "host",
+    "optimize",
+    "jobs",
+    "pictures",
+)
 
 _FIELDS_OF_VERSION_1: dict[type, str] = {
     Options: "target driver tops ple_ratio sram macs silu resize attention gates align cut input_shapes passes skip "
@@ -34,23 +47,26 @@ _FIELDS_OF_VERSION_1: dict[type, str] = {
 }
 
 
-def checkpoint_path(output: Path, source: Source, options: Options, labels: str | None = None) -> Path:
-    """Only the options that are set count, so that a new one leaves the name as it was.
+def checkpoint_paths(output: Path, source: Source, options: Options, labelled: Labelled | None = None) -> list[Path]:
+    """The name to save under, and then the one that commit d487a1f gave, which rests on only a few of the samples.
 
-    A release that changes a default must also look under the name that the old default gives.
+    Only the options that are set count, so that a new one leaves the name as it was. A release that changes a default
+    must also look under the name that the old default gives.
     """
     chosen = {name: value for name, value in _set_fields(options).items() if name not in NO_EFFECT_ON_TRAINING}
     if not options.has_budget:  # They then change only the report.
         chosen = {name: value for name, value in chosen.items() if name not in ("clock", "board_times")}
-    if labels is not None:
-        chosen["labels"] = labels
+    if labelled is not None:
+        chosen["labels"] = labelled.images_digest
     if options.optimize != "none":
         chosen["search"] = [options.optimize, options.max_drop]
-    text = json.dumps([chosen, len(source.samples.fit)], sort_keys=True, default=_plain)
-    beside, folder = _path(output, source.model, text, source.samples), output.resolve()
+    data = source.drawn
+    text = json.dumps([chosen, len(data.fit)], sort_keys=True, default=_plain)
+    contents = data.digest() + (labelled.truths_digest if labelled else "")
+    paths, folder = [_path(output, source.model, each, data) for each in (text + contents, text)], output.resolve()
     # What lies beside a mount point, such as a container's volume, may not outlive the run.
     is_cut_off = os.path.ismount(folder) or (folder.is_dir() and not os.access(folder.parent, os.W_OK))
-    return folder / beside.name if is_cut_off else beside
+    return [folder / path.name for path in paths] if is_cut_off else paths
 
 
 def version_1_path(output: Path, source: Source, options: Options) -> Path:
@@ -58,7 +74,7 @@ def version_1_path(output: Path, source: Source, options: Options) -> Path:
     if not was_chosen(options.silu):
         options = replace(options, silu=Options.silu)
     values = ", ".join(_spelt(getattr(options, name)) for name in _FIELDS_OF_VERSION_1[Options].split())
-    return _path(output, source.normalized, f"['0.1.0', [{values}], {len(source.samples.fit)}]", source.samples)
+    return _path(output, source.normalized, f"['0.1.0', [{values}], {len(source.drawn.fit)}]", source.drawn)
 
 
 def _path(output: Path, model: onnx.ModelProto, settings: str, data: Calibration) -> Path:
@@ -91,6 +107,8 @@ def _plain(value: Any) -> object:
         return [value.name, value.description]
     if isinstance(value, Pass):
         return [value.name, _set_fields(value) if is_dataclass(value) else vars(value)]
+    if isinstance(value, BoardTimes):
+        return dict(value.step_ms)
     if isinstance(value, Mapping):
         return dict(value)
     if hasattr(value, "tolist"):

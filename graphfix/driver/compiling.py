@@ -9,18 +9,22 @@ from dataclasses import replace
 from pathlib import Path
 
 from graphfix.artifact.compilers import compiler_for
+from graphfix.artifact.fitness import refuse_miscompiled, status_warnings
 from graphfix.artifact.layers import layer_of, stored_source_layers
 from graphfix.artifact.manifest import FILE_NAME, Manifest
 from graphfix.artifact.reader import opened, stage_path
-from graphfix.artifact.staging import staged
+from graphfix.artifact.staging import COMPILED_SUFFIXES, staged
 from graphfix.backends.base import Backend, Compilation, StageError, Toolchain
 from graphfix.backends.child_process import command_line
-from graphfix.backends.ethos_n.sdk import BARE_SUFFIX
+from graphfix.backends.ethos_n import SdkBackend
+from graphfix.backends.ethos_n.sdk import BARE_SUFFIX, Sdk, sdk_folder
 from graphfix.config.options import Options
 from graphfix.driver.advice import BOARD_STEP, board_step
+from graphfix.driver.record import compiled_by
 from graphfix.errors import GraphfixError
 from graphfix.quantize.scheme import Scheme
 from graphfix.report.amend import amend
+from graphfix.report.model import JSON_NAME, PAGE_NAME
 
 
 def compile_stages(
@@ -74,8 +78,8 @@ def command_to_compile(build: Path, output: Path, tools: Toolchain) -> str:
 
 def compile_again(
     build: Path, output: Path, tvmc: str | None, timeout: float, sdk: str | None = None
-) -> list[Compilation]:
-    """Works on a copy, so that a failure changes nothing."""
+) -> tuple[list[Compilation], list[str]]:
+    """The steps, and warnings. Works on a copy, so that a failure changes nothing."""
     if not timeout > 0:
         raise GraphfixError("--tvmc-timeout must be more than 0")
     with opened(build):
@@ -87,18 +91,31 @@ def compile_again(
         tools = Toolchain(tvmc, timeout, stored.get("host", Options.host), stored.get("driver", Options.driver), sdk)
         backend = compiler_for(manifest, tools)
         backend.check(Scheme(), tools)
+        entries = [entry for entry in manifest.stages if entry.device != "cpu"]
+        if isinstance(backend, SdkBackend) and (folder := sdk_folder(sdk)):  # Its release is known beforehand.
+            for entry in entries:
+                refuse_miscompiled(staging.files, manifest, entry, Sdk.at(folder).release)
         steps = compile_stages(staging.files, manifest, backend, output, tools, stored_source_layers(staging.files))
         if problem := failure(steps) or next((step.detail for step in steps if step.status != "compiled"), None):
             raise GraphfixError(f"{problem}; {build} is unchanged")
-        amend(staging.files, steps, BOARD_STEP, board_step(steps, output, backend))
-        compiled = replace(manifest, backend={"name": backend.name, "settings": dict(backend.settings)})
+        for entry, step in zip(entries, steps, strict=True):
+            refuse_miscompiled(staging.files, manifest, entry, step.driver)
+        advice = None if manifest.status == "collapsed" else board_step(steps, output, backend)
+        amend(staging.files, steps, BOARD_STEP, advice)
+        used = {"name": backend.name, "settings": dict(backend.settings)}
+        compiled = replace(manifest, backend=used, compiled_by=compiled_by(steps))
         staging.publish(compiled, only_over=manifest if output.resolve() == build.resolve() else None)
-    return steps
+    return steps, [*dict.fromkeys(text for step in steps for text in step.warnings), *status_warnings(manifest)]
 
 
 def _copy(build: Path, manifest: Manifest, folder: Path) -> None:
     for stage in manifest.stages:
         stage_path(build, stage)
+    # A changed file must not get a new checksum. The compiler's are made again, and the reports are only for reading.
+    exempt = (*COMPILED_SUFFIXES, BARE_SUFFIX, JSON_NAME, PAGE_NAME)
+    needed = (".npy", *(stage.file for stage in manifest.stages))
+    names = [n for n in manifest.files if not n.endswith(exempt) and (n.endswith(needed) or (build / n).exists())]
+    manifest.check_files(build, names)
     for name in {*manifest.files, *(stage.file for stage in manifest.stages)} - {FILE_NAME}:
         if (build / name).is_file() and not name.endswith(BARE_SUFFIX):  # Only one of the two compilers leaves it.
             shutil.copyfile(build / name, folder / name)

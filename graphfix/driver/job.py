@@ -4,13 +4,15 @@ from __future__ import annotations
 
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any
 
 from graphfix.backends.base import Toolchain
+from graphfix.data.inputs import Feeds
 from graphfix.data.quality import Problem
 from graphfix.driver.accuracy import AccuracyCheck
 from graphfix.driver.draft import Progress
+from graphfix.driver.meaning import Meaning
 from graphfix.driver.source import Source
-from graphfix.evaluate.options import EvalOptions
 from graphfix.train.labelled import Labelled
 
 
@@ -22,8 +24,12 @@ class Job:
     """The files that must not be overwritten."""
     tools: Toolchain
     accuracy: AccuracyCheck
-    scoring: EvalOptions
+    meaning: Meaning
+    asked: dict[str, Any]
+    """As the manifest records it."""
     progress: Progress
     problems: list[Problem]
     """With the calibration data."""
-    labelled: Labelled | None = None
+    labelled: Labelled | None
+    sample: Feeds | None
+    """The one that the user named for the build to ship."""

@@ -9,17 +9,21 @@ from pathlib import Path
 
 from graphfix.artifact import writer
 from graphfix.artifact.layers import source_layers
+from graphfix.artifact.sample import read_input
 from graphfix.artifact.staging import check_destination, staged
 from graphfix.backends.base import Toolchain
 from graphfix.backends.cpu.library import compiling_aside
 from graphfix.config import plan
 from graphfix.config.options import Options
 from graphfix.data.quality import Problem
-from graphfix.driver import reporting, steps
+from graphfix.data.value_ranges import check_flags, value_ranges
+from graphfix.driver import record, reporting, steps
 from graphfix.driver.accuracy import AccuracyCheck, enforce
 from graphfix.driver.compiling import command_to_compile, compile_stages, failure
 from graphfix.driver.draft import WARNING, Draft, Progress
 from graphfix.driver.job import Job
+from graphfix.driver.meaning import find_meaning
+from graphfix.driver.profiling import for_a_search
 from graphfix.driver.recovery import Recoverer, recovering
 from graphfix.driver.search.budget import BudgetSearch, OverBudget
 from graphfix.driver.search.speed import searched_plans
@@ -31,6 +35,7 @@ from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.suitability import data_problems
 from graphfix.ir.cores import using_jobs
 from graphfix.ir.files import ModelSource
+from graphfix.ir.runtime import input_specs
 from graphfix.report.assemble import describe_nodes
 from graphfix.report.model import Report, Search
 from graphfix.targets import get_target, settled_options
@@ -45,11 +50,14 @@ def compile(
     calib: str | os.PathLike[str] | None = None,
     data: str | os.PathLike[str] | None = None,
     labels: str | os.PathLike[str] | None = None,
+    sample: str | os.PathLike[str] | None = None,
     scoring: EvalOptions | None = None,
     progress: Progress = lambda label, done: None,
 ) -> Report:
     """Do all that `graphfix run` does. Check the report's `status`: a collapsed model is still written."""
-    options, scoring = settled_options(options or Options()), scoring or EvalOptions()
+    options, scoring = options or Options(), scoring or EvalOptions()
+    asked = record.as_asked(options, scoring, calib=calib, data=data, labels=labels, sample=sample)
+    options = settled_options(options)
     target = get_target(options, for_a_build=True)
     if (options.optimize == "speed" or options.has_budget) and target.cost_model is None:
         needs = "--max-cycles and --max-ms need" if options.has_budget else "--optimize speed needs"
@@ -64,28 +72,37 @@ def compile(
         options.tvmc, options.tvmc_timeout, options.host, options.driver, os.fspath(options.sdk or "") or None
     )
     target.backend.check(steps.scheme_of(options), tools)
-    inputs = [Path(path) for path in (source, calib, data, labels) if isinstance(path, str | os.PathLike)]
+    inputs = [Path(path) for path in (source, calib, data, labels, sample) if isinstance(path, str | os.PathLike)]
     check_destination(Path(output), inputs)
+    for path in (Path(each) for each in (data, labels, sample) if each is not None):
+        if not path.exists():  # Before any calibration data is read.
+            raise GraphfixError(f"There is no file or folder {path}.")
     with using_jobs(options.jobs):
         progress("reading the model", 0.0)
         model = Source(source, options, calib, scoring)
-        accuracy = AccuracyCheck(model, options, None if data is None else Path(data), scoring)
-        labelled = None
-        if labels is not None:
-            labelled = read_labels(
-                Path(labels), None if data is None else Path(data), model, options.preprocess, scoring
-            )
         problems = _check_data(model, options, scoring, progress)
-        job = Job(model, Path(output), inputs, tools, accuracy, scoring, progress, problems, labelled)
+        named = None if sample is None else read_input(Path(sample), input_specs(model.normalized), model.preprocess)
+        meaning = find_meaning(model, scoring, is_narrowed=bool(options.classes))
+        scored = None if data is None else Path(data)
+        accuracy = AccuracyCheck(model, meaning, scored, options.max_drop)
+        labelled = None if labels is None else read_labels(Path(labels), scored, model, meaning)
+        if options.has_budget or options.optimize != "none":
+            options = for_a_search(options, model, target)
+        job = Job(model, Path(output), inputs, tools, accuracy, meaning, asked, progress, problems, labelled, named)
         if options.recover is None:
             return _first_within_max_drop(job, options, None)
         return recovering(job, options, lambda recoverer: _first_within_max_drop(job, options, recoverer))
 
 
 def _check_data(source: Source, options: Options, scoring: EvalOptions, progress: Progress) -> list[Problem]:
-    if source.samples.origin == "generated":
+    data, inputs = source.drawn, input_specs(source.normalized)
+    if data.origin == "generated":
         return []
-    problems = data_problems(source.runnable(), source.samples.fit, options.preprocess, scoring)
+    if data.origin == "arrays" and source.preprocess:
+        check_flags(source.preprocess, inputs, value_ranges(source.samples.used, inputs))
+    # With fewer classes or at another size it finds less, whatever the preprocessing.
+    as_trained = (source.before_resizing if data.origin == "images" else None) or source.unnarrowed()
+    problems = data_problems(as_trained, data.fit, options.preprocess, scoring)
     for problem in problems:
         progress(f"{WARNING}{problem.text}", 0.05)
     return problems
@@ -109,8 +126,9 @@ def _build(
                 budget.check(reporting.timing_of(draft))
             if recoverer is not None:
                 draft = recoverer.recovered(draft)
-            written = steps.written(draft, folder, job.progress)
+            written = steps.written(draft, job.meaning, folder, job.progress)
             measured = _measure(job, draft, written)
+            steps.write_samples(draft, written, job.sample)
             job.progress("compiling", 0.95)
             libraries = coming.result()
 
@@ -121,16 +139,17 @@ def _build(
             if recoverer is None:  # Training is not thrown away for the vendor's other estimate.
                 budget.check(reporting.timing_of(draft, compiles))
             report = replace(report, frontier=budget.frontier())
-        reporting.write_reports(report, draft, written, job.scoring)
+        report = reporting.write_reports(report, draft, written, job.meaning.reading)
+        manifest = record.completed(written.manifest, job, draft, report)
         if options.plan is not None:
             (folder / plan.FILE_NAME).write_text(options.choices.to_json(), "utf-8")
         if problem := failure(compiles):
-            kept = staging.set_aside(written.manifest)
+            kept = staging.set_aside(manifest)
             raise GraphfixError(
                 f"{problem}; the finished files are in {kept}, and any earlier build is unchanged. "
                 f"To run only the compile again: {command_to_compile(kept, job.output, job.tools)}"
             )
-        staging.publish(written.manifest)
+        staging.publish(manifest)
     if recoverer is not None:
         recoverer.remove_checkpoints()
     return report
@@ -140,9 +159,8 @@ def _measure(job: Job, draft: Draft, written: steps.Written) -> reporting.Measur
     job.progress("measuring accuracy", 0.88)
     accuracy = job.accuracy.measure(written.build, written.agreement)
     enforce(accuracy)
-    return reporting.Measured(
-        accuracy, judge(draft, written.build, written.agreement, accuracy, job.problems, job.scoring)
-    )
+    judgement = judge(draft, written.build, written.agreement, accuracy, job.problems, job.meaning)
+    return reporting.Measured(accuracy, judgement)
 
 
 def _within_budget(job: Job, options: Options, recoverer: Recoverer | None) -> Report:

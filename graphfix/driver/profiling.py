@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import os
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
+from graphfix.config.board_times import BoardTimes
 from graphfix.config.options import USUAL_CLOCK, Options
 from graphfix.data.scratch import scratch_folder
 from graphfix.driver.source import Source
@@ -38,15 +39,27 @@ def timing(
     staged: Staged,
     target: Target,
     options: Options,
-    cycles: Mapping[str, float] | None = None,
+    networks: Mapping[str, Network] | None = None,
+    by_vendor: Mapping[str, float] | None = None,
     clock: float | None = None,
 ) -> Timing:
-    """`cycles` are those of each NPU stage, if they are known better than from its float network."""
-    cycles = cycles or cycles_by_stage(staged.npu_stages, target)
-    times = options.board_times if isinstance(options.board_times, Mapping) else {}
-    board = Board(clock or float(options.clock or USUAL_CLOCK), times)
+    """`networks` are the NPU stages once quantized, and `by_vendor` their compiler's estimate of the cycles."""
+    modelled = cycles_by_stage(networks or staged.npu_stages, target) if target.cost_model else {}
+    cycles, board = by_vendor or modelled, Board(clock or float(options.clock or USUAL_CLOCK))
+    if isinstance(times := options.board_times, BoardTimes):
+        timed = times.estimated_cycles
+        board = Board(board.clock, times.step_ms, {n: each / timed for n, each in modelled.items()} if timed else None)
     frame = frame_time(staged.network.inputs, delivery(staged, target).stages, cycles, board)
     return Timing(sum(cycles.values()), board.clock, frame)
+
+
+def for_a_search(options: Options, source: Source, target: Target) -> Options:
+    """Board times that do not say which build they are of are taken for those of the build with no search."""
+    times = options.board_times
+    if not isinstance(times, BoardTimes) or times.estimated_cycles:
+        return options
+    cycles = cycles_by_stage(into_stages(source.rewrite(target), target).npu_stages, target)
+    return replace(options, board_times=replace(times, estimated_cycles=sum(cycles.values())))
 
 
 @dataclass(frozen=True)
@@ -72,7 +85,7 @@ def estimate(given: ModelSource, options: Options, calib: str | os.PathLike[str]
     if not on_npu:
         raise GraphfixError(f"no part of this model can go to the {target.accelerator}; `graphfix lint` says why")
     stages = [describe_stage(stage, target) for stage in delivery(staged, target).stages]
-    frame = timing(staged, target, options, cycles_by_stage(on_npu, target)).frame if target.cost_model else None
+    frame = timing(staged, target, options, on_npu).frame if target.cost_model else None
     return Estimate(target.description, stages, profile(staged.network, on_npu, target), frame)
 
 

@@ -11,7 +11,7 @@ from graphfix.config.budget import Budget
 from graphfix.config.options import Options
 from graphfix.config.plan import Plan
 from graphfix.driver import steps, stored_draft
-from graphfix.driver.checkpoint_names import checkpoint_path, version_1_path
+from graphfix.driver.checkpoint_names import checkpoint_paths, version_1_path
 from graphfix.driver.draft import Draft
 from graphfix.driver.float_phase import Pause
 from graphfix.driver.job import Job
@@ -26,6 +26,7 @@ from graphfix.targets.base import Target
 from graphfix.targets.first_release import as_first_released
 
 if TYPE_CHECKING:
+    from graphfix.train.checkpoint import TrainingState
     from graphfix.train.task import Result, Trained
     from graphfix.train.workers import Workers
 
@@ -60,14 +61,14 @@ class Recoverer:
         is_searched = options.has_budget or options.optimize != "none"
         is_long = self._budget.amount >= (_FEWEST_STEPS if self._budget.counts_steps else _FEWEST_SECONDS)
         self._may_pause = is_long and not is_searched
-        self._paths = [checkpoint_path(job.output, job.source, options, job.labelled.digest if job.labelled else None)]
-        self._checkpoint = Checkpoint.read(self._paths[0], workers)
+        self._paths = checkpoint_paths(job.output, job.source, options, job.labelled)
+        self._checkpoint = next(filter(None, (Checkpoint.read(path, workers) for path in self._paths)), None)
         self._stored = None
         if self._checkpoint is not None:
             try:
                 self._stored = stored_draft.from_bytes(self._checkpoint.network)
             except Exception as error:  # ZIP, JSON, ONNX and NumPy each have their own.
-                raise damaged(self._paths[0]) from error
+                raise damaged(self._checkpoint.path) from error
 
     def earlier_search(self) -> tuple[Plan, Search] | None:
         """What chose the network that was being trained."""
@@ -80,7 +81,8 @@ class Recoverer:
         from graphfix.train.checkpoint import Checkpoint
 
         job, source = self._job, self._job.source
-        if options.toolchain is None and job.labelled is None:  # Version 1 knew only upstream TVM, and no labels.
+        may_be_version_1 = options.toolchain is None and job.labelled is None  # It knew only upstream TVM.
+        if may_be_version_1:
             self._paths.append(version_1_path(job.output, source, options))
         stored = self._stored
         if stored is not None and not stored.is_paused:
@@ -88,9 +90,10 @@ class Recoverer:
             _take_over(verifier, stored, options)
             draft = Draft(source, options, target, verifier, stored.staged, stored.integer)
             return replace(draft, recovery=stored.recovery, teacher=stored.teacher)
-        if stored is None and self._paths[1:]:
+        if stored is None and may_be_version_1:
             self._checkpoint = Checkpoint.read(self._paths[-1], self._workers)
             if self._checkpoint is not None:
+                source.samples = source.drawn  # Its network is made again, from the very same samples.
                 return steps.rewritten(source, options, as_first_released(target), folder, job.progress)
         if stored is None and not self._may_pause:
             return steps.rewritten(source, options, target, folder, job.progress)
@@ -166,12 +169,18 @@ class Recoverer:
         )
         network = stored_draft.to_bytes(draft, is_paused=is_paused)
         checkpoint, self._checkpoint = self._checkpoint, None
+
+        def save(state: TrainingState) -> None:
+            Checkpoint(self._paths[0], state, network).save()
+            if checkpoint is not None and checkpoint.path != self._paths[0]:  # Other data could match its name.
+                checkpoint.path.unlink(missing_ok=True)
+
         return distil(
             task,
             self._workers,
             budget,
             checkpoint,
-            lambda state: Checkpoint(self._paths[0], state, network).save(),
+            save,
             lambda label, done: job.progress(label, span[0] + span[1] * done),
         )
 

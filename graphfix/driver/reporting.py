@@ -12,10 +12,10 @@ from graphfix.config.messages import counted
 from graphfix.driver.advice import board_step, suggest
 from graphfix.driver.draft import Draft
 from graphfix.driver.job import Job
-from graphfix.driver.profiling import Timing, cycles_by_stage, timing
+from graphfix.driver.profiling import Timing, timing
 from graphfix.driver.steps import Written
 from graphfix.driver.verdict import Judgement
-from graphfix.evaluate.options import EvalOptions
+from graphfix.evaluate.reading import Reading
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import parameter_count
 from graphfix.ir.stage import runs_of
@@ -26,7 +26,7 @@ from graphfix.report.faults import layers_at_fault
 from graphfix.report.layers import layer_errors
 from graphfix.report.model import JSON_NAME, PAGE_NAME, Accuracy, CalibrationReport, Report, Size
 from graphfix.report.page.blocks import find_blocks
-from graphfix.report.page.previews import previews
+from graphfix.report.page.previews import Previews, previews
 from graphfix.report.page.render import render
 from graphfix.report.profile import profile
 from graphfix.targets import ignored_flags
@@ -50,6 +50,8 @@ def describe(job: Job, draft: Draft, written: Written, measured: Measured, compi
     by_vendor = [
         n * step.estimates["cycles"] for n, step in zip(runs, compiles, strict=False) if "cycles" in step.estimates
     ]
+    refused = job.asked.get("decoder") and job.meaning.reading.decoder is None
+    warnings = [*(problem.text for problem in job.problems), *judgement.warnings, *_warnings(draft, compiles)]
     report = Report(
         source=written.manifest.source["name"],
         target=target.description,
@@ -60,12 +62,12 @@ def describe(job: Job, draft: Draft, written: Written, measured: Measured, compi
         passes=passes,
         stages=stages,
         compiles=compiles,
-        warnings=[*(problem.text for problem in job.problems), *judgement.warnings, *_warnings(draft, compiles)],
+        warnings=[*warnings, *([f"--decoder was not used. {job.meaning.reading.reason}"] if refused else [])],
         suggestions=[],
         nodes=nodes,
         recovery=draft.recovery,
         accuracy=measured.accuracy,
-        layers=layer_errors(folder, written.stages, staged.network, draft.integer, draft.verifier.samples[0]),
+        layers=layer_errors(written.manifest, written.stages, staged.network, draft.integer, draft.verifier.samples[0]),
         accelerator=target.accelerator,
         estimated_cycles=sum(by_vendor) if by_vendor else estimate.estimated_cycles,
         profile=estimate,
@@ -75,6 +77,7 @@ def describe(job: Job, draft: Draft, written: Written, measured: Measured, compi
         verdict=judgement.verdict,
         layers_at_fault=layers_at_fault(draft.integer.values(), staged.network.provenance),
         frame=found.frame if (found := timing_of(draft, compiles)) else None,
+        no_decoder=job.meaning.reading.reason or None if any(spec.layout for spec in written.build.inputs) else None,
         arm_estimate=arm_cycles(map(vars, compiles), map(vars, estimate.layers)),
     )
     advice = suggest(draft.options, report, judgement, is_data_unfit=any(each.voids_check for each in job.problems))
@@ -89,28 +92,26 @@ def timing_of(draft: Draft, compiles: Sequence[Compilation] = ()) -> Timing | No
     estimates = [step.estimates for step in compiles[: len(networks)]]
     by_vendor = [own.get("cycles") or own.get("arm_cycles") or 0 for own in estimates]
     if by_vendor and all(by_vendor):
-        return timing(
-            draft.staged,
-            target,
-            draft.options,
-            {name: runs_of(networks[name]) * cycles for name, cycles in zip(networks, by_vendor, strict=True)},
-            estimates[0].get("clock_hz"),
-        )
-    return timing(draft.staged, target, draft.options, cycles_by_stage(networks, target)) if target.cost_model else None
+        cycles = {name: runs_of(networks[name]) * each for name, each in zip(networks, by_vendor, strict=True)}
+        return timing(draft.staged, target, draft.options, networks, cycles, estimates[0].get("clock_hz"))
+    return timing(draft.staged, target, draft.options, networks) if target.cost_model else None
 
 
-def write_reports(report: Report, draft: Draft, written: Written, scoring: EvalOptions) -> None:
-    folder = written.folder
-    verifier, from_images = draft.verifier, draft.source.samples.origin != "arrays"
-    shown = previews(verifier.examples, written.build, scoring, from_images=from_images, is_partial=verifier.is_partial)
+def write_reports(report: Report, draft: Draft, written: Written, reading: Reading) -> Report:
+    """Returns the report as it was written."""
+    folder, verifier, shown = written.folder, draft.verifier, Previews()
+    if draft.options.pictures:
+        shown = previews(verifier.examples, written.build, reading, is_partial=verifier.is_partial)
+    if draft.source.samples.origin != "generated":
+        report = replace(report, pictures=sum(each.picture is not None for each in shown.samples))
     (folder / JSON_NAME).write_text(report.to_json(), "utf-8")
     (folder / PAGE_NAME).write_text(render(report, find_blocks(draft.delivery.stages), shown), "utf-8")
+    return report
 
 
 def _calibration(draft: Draft) -> CalibrationReport:
-    data = draft.source.samples
-    preprocessing = None if data.origin == "arrays" else draft.options.preprocess.describe()
-    return CalibrationReport(data.origin, len(data.fit), len(data.check), preprocessing)
+    data, preprocess = draft.source.samples, draft.source.preprocess
+    return CalibrationReport(data.origin, len(data.fit), len(data.check), preprocess.describe() if preprocess else None)
 
 
 def _warnings(draft: Draft, compiles: list[Compilation]) -> list[str]:

@@ -2,18 +2,19 @@
 
 from __future__ import annotations
 
-import hashlib
-from dataclasses import asdict, dataclass, fields, replace
-from importlib.metadata import version
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from graphfix.artifact import Build, packed, writer
 from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.reader import Stages
-from graphfix.backends.ports import StageEntry, tensor_entries
+from graphfix.artifact.sample import generated_sample
 from graphfix.config.options import Options
+from graphfix.data.inputs import Feeds
 from graphfix.driver.draft import Draft, Progress
 from graphfix.driver.dumps import dumping
+from graphfix.driver.meaning import Meaning
+from graphfix.driver.record import new_manifest
 from graphfix.driver.source import Source
 from graphfix.driver.verification import Verifier
 from graphfix.errors import GraphfixError
@@ -23,7 +24,7 @@ from graphfix.partition.rewriting import AfterPass, Rewritten, Staged, into_stag
 from graphfix.quantize.scheme import Scheme
 from graphfix.targets.base import Target
 
-_NOT_IN_THE_MANIFESTS_OPTIONS = ("sdk", "tvmc", "tvmc_timeout", "jobs", "preprocess", "board_times")
+_MEASURED = 8
 
 
 @dataclass(frozen=True)
@@ -79,7 +80,7 @@ def quantized(draft: Draft, progress: Progress) -> Draft:
     return replace(draft, integer=integer)
 
 
-def written(draft: Draft, folder: Path, progress: Progress) -> Written:
+def written(draft: Draft, meaning: Meaning, folder: Path, progress: Progress) -> Written:
     progress("writing and verifying", 0.85)
     network, verifier, backend = draft.staged.network, draft.verifier, draft.target.backend
     parts = draft.delivery
@@ -87,39 +88,19 @@ def written(draft: Draft, folder: Path, progress: Progress) -> Written:
     weights = [each for stage in files for each in stage.weights]
     if draft.options.weight_bits < 8 and weights:
         packed.write_packed(folder / packed.FILE_NAME, weights)
-    manifest = _manifest(draft, [stage.entry for stage in files])
-    stages, is_opaque = Stages(folder, manifest.stages, backend), any(map(is_custom, network.nodes))
-    writer.write_samples(folder, manifest, stages, verifier.samples[0], has_custom_head=is_opaque)
+    manifest = new_manifest(draft, meaning, [stage.entry for stage in files])
+    stages = Stages(folder, manifest.stages, backend)
     build = Build(folder, manifest, stages)
     return Written(folder, manifest, stages, build, verifier.final_agreement(build.run, reference))
 
 
-def _manifest(draft: Draft, stages: list[StageEntry]) -> Manifest:
-    """With no files listed yet."""
-    source, options, whole, backend = draft.source, draft.options, draft.staged.network, draft.target.backend
-    if source.path is None:
-        name, content = "<model in memory>", source.model.SerializeToString(deterministic=True)
-    else:
-        name, content = source.path.name, source.path.read_bytes()
-    return Manifest(
-        graphfix_version=version("graphfix"),
-        source={"name": name, "sha256": hashlib.sha256(content).hexdigest()},
-        target=str(options.target),
-        backend={"name": backend.name, "settings": dict(backend.settings)},
-        options=_recorded(options),
-        preprocessing=asdict(options.preprocess),
-        metadata={entry.key: entry.value for entry in whole.provenance.header.metadata_props},
-        inputs=tensor_entries(whole.inputs),
-        outputs=tensor_entries(whole.outputs),
-        stages=stages,
-        files=[],
-    )
-
-
-def _recorded(options: Options) -> dict[str, object]:
-    names = [each.name for each in fields(options) if each.name not in _NOT_IN_THE_MANIFESTS_OPTIONS]
-    as_text = {"target": str(options.target), "passes": list(map(str, options.passes))}
-    return {name: getattr(options, name) for name in names} | as_text
+def write_samples(draft: Draft, files: Written, named: Feeds | None) -> None:
+    """Of the calibration data, only means and ranges go into the build."""
+    folder, manifest, stages, data = files.folder, files.manifest, files.stages, draft.source.samples.fit[:_MEASURED]
+    feeds = named or generated_sample(manifest, stages, list(data))
+    is_opaque = any(map(is_custom, draft.staged.network.nodes))
+    writer.write_samples(folder, manifest, stages, feeds, has_custom_head=is_opaque)
+    writer.write_measurements(folder, manifest, stages, draft.target.backend, data)
 
 
 def _nothing_for(target: Target, staged: Staged) -> GraphfixError:

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import hashlib
-from collections.abc import Mapping
+import json
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -11,31 +13,33 @@ import numpy as np
 
 from graphfix.data.images import find_files, prepare, read_image, warp
 from graphfix.data.inputs import Feeds, image_tensor
-from graphfix.data.preprocess import ImageTransform, Preprocess
+from graphfix.data.preprocess import UNKNOWN, ImageTransform
+from graphfix.driver.meaning import Meaning
 from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError
-from graphfix.evaluate.labels.dataset import ClassKey, Example
+from graphfix.evaluate.labels.dataset import ClassKey, Example, TrueObject
 from graphfix.evaluate.labels.discover import find_labels
 from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictions import Objects
 from graphfix.evaluate.predictor import Predictor
 from graphfix.evaluate.tables import DECODERS, add_decoder
 from graphfix.evaluate.tallies import joint_count
-from graphfix.evaluate.with_labels import class_numbers_of
+from graphfix.evaluate.with_labels import NothingToScore, class_numbers_of, score_with_labels
 from graphfix.ir.builder import Builder
 from graphfix.ir.network import Network, upstream
-from graphfix.ir.runtime import Session, zero_feeds
+from graphfix.ir.runtime import zero_feeds
 from graphfix.train.labelled import Labelled, Truth
 
 _ZOOMS, _SHIFT = (0.75, 1.3), 0.1
+_CHECKED = 64
 _LEAST_SEEN = 0.4
 """An object with less of its box left in the picture is neither a hit nor a miss."""
 
 
-def read_labels(
-    path: Path, data: Path | None, source: Source, preprocess: Preprocess, scoring: EvalOptions
-) -> Labelled:
-    predictor = Predictor(Session(source.runnable()), preprocess, scoring)
+def read_labels(path: Path, data: Path | None, source: Source, meaning: Meaning) -> Labelled:
+    if source.preprocess is None:
+        raise GraphfixError(f"--labels: {UNKNOWN}")
+    predictor, scoring = meaning.predictor(source.runnable()), meaning.scoring
     joints, decoder = joint_count(predictor.blank_prediction), _decoder(source.network(), predictor)
     dataset = find_labels(path, predictor.task, joints)
     if not dataset or len(dataset.examples) < 2:
@@ -51,11 +55,25 @@ def read_labels(
                 "A score on images that were trained on would flatter the build"
             )
     numbers = class_numbers_of(predictor, dataset, scoring)[0]
+    # Training is what a model that merely scores low needs, so only the classes' order is checked.
+    with suppress(NothingToScore):
+        if why := score_with_labels(predictor, dataset, examples[:_CHECKED], scoring, lambda: None).other_order:
+            raise GraphfixError(f"--labels: they would teach the model wrong classes, since {why}")
 
     def read(index: int, rng: np.random.Generator | None) -> tuple[Feeds, Truth]:
         return _sample(examples[index], numbers, predictor, rng)
 
-    return Labelled(len(examples), read, decoder, hashlib.sha256("".join(contents).encode()).hexdigest())
+    images_digest = hashlib.sha256("".join(contents).encode()).hexdigest()
+    return Labelled(len(examples), read, decoder, images_digest, _truths_digest(examples, numbers, scoring))
+
+
+def _truths_digest(examples: Sequence[Example], numbers: Mapping[ClassKey, int], scoring: EvalOptions) -> str:
+    def plain(each: TrueObject) -> list[object]:
+        points = None if each.keypoints is None else each.keypoints.tolist()
+        return [numbers.get(each.label), each.box.tolist(), each.ignored, points]
+
+    truths = [[None if e.label is None else numbers[e.label], *map(plain, e.objects)] for e in examples]
+    return hashlib.sha256(json.dumps([truths, scoring.decoder, scoring.anchors, scoring.xy_scale]).encode()).hexdigest()
 
 
 def _digest(image: Path) -> str:

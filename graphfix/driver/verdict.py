@@ -2,25 +2,27 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import onnx
 
 from graphfix.artifact import Build
 from graphfix.config.messages import counted
 from graphfix.data.quality import Problem
-from graphfix.data.samples import unseen
+from graphfix.data.samples import Calibration, image_files, unseen
 from graphfix.driver.accuracy import WITHOUT_LABELS
 from graphfix.driver.draft import Draft
+from graphfix.driver.meaning import Meaning
 from graphfix.driver.verification import comparable_outputs
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.agreement import COLLAPSED, DEGRADED
 from graphfix.evaluate.channels import Channel, needs_more, worst_channel
-from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictions import NoTaskMetric
 from graphfix.evaluate.predictor import Predictor
-from graphfix.evaluate.retention import Retention, retention
-from graphfix.ir.nodes import is_custom, macs
-from graphfix.ir.runtime import Session
+from graphfix.evaluate.retention import Retention, retention, retention_on_pictures
+from graphfix.ir.nodes import macs
+from graphfix.ir.runtime import input_specs
 from graphfix.report.model import Accuracy, Status, Verdict
 
 KEEPS_ENOUGH = 0.85
@@ -43,34 +45,33 @@ def judge(
     agreement: dict[str, float],
     accuracy: Accuracy | None,
     problems: Sequence[Problem],
-    scoring: EvalOptions,
+    meaning: Meaning,
 ) -> Judgement:
     """The worst of what each measure says."""
     if not agreement:
         return Judgement("unmeasured", Verdict("no output could be compared with the source's"), None, [])
-    kept, channel, warnings = None, None, []
-    if draft.source.samples.origin != "generated":  # Those hold nothing to find.
+    data, kept, of_exported, channel, warnings = draft.source.samples, None, None, None, []
+    if data.origin != "generated":  # Those hold nothing to find.
         try:
-            kept = _retention(draft, build, scoring)
+            if len(unseen(data)) > 1:
+                kept, of_exported = _retentions(draft, build, meaning)
         except NoTaskMetric:
             pass
         except GraphfixError as error:
             warnings.append(f"the share that is kept could not be estimated. {error}")
-        if kept is None or not kept.metric.endswith("AP"):
+        # In one picture, most of a known task's classes or joints have nothing to show.
+        is_one_scene = len(unseen(data)) < 2 and meaning.reading.decoder is not None
+        if not is_one_scene and (kept is None or not kept.metric.endswith("AP")):
             channel = _worst_channel(draft, build)
 
-    worst, findings, statuses = min(agreement.values()), [], set[Status]()
-    is_labelled = accuracy is not None and accuracy.source > 0 and accuracy.against not in WITHOUT_LABELS
-    if kept is not None:
-        findings.append(_describe(kept))
-        statuses.add(_status(kept.share, KEEPS_ENOUGH))
-    if accuracy is not None and is_labelled:
-        findings.append(
-            f"on the labels it keeps {accuracy.build / accuracy.source:.0%} of the source's {accuracy.metric}"
-        )
-        statuses.add(_status(accuracy.build / accuracy.source, KEEPS_ENOUGH))
+    labelled = accuracy if accuracy and accuracy.source > 0 and accuracy.against not in WITHOUT_LABELS else None
+    exported = draft.source.before_resizing
+    whose = "source's" if exported is None else "resized source's"
+    shares = list(_shares(kept, of_exported, labelled, whose, f"source's at {_size(exported)}, as exported"))
+    worst, findings = min(agreement.values()), [text for text, _ in shares]
+    statuses = {_status(share, KEEPS_ENOUGH) for _, share in shares}
     if worst < DEGRADED or not findings:
-        findings.append(f"its outputs have an agreement of {worst:.3f} with the source's")
+        findings.append(f"its outputs have an agreement of {worst:.3f} with the {whose}")
         statuses.add(_status(worst, DEGRADED))
     if channel is not None and channel.is_lost:
         findings.append(
@@ -79,8 +80,10 @@ def judge(
         statuses.add("degraded")
     elif channel is not None and kept is None:
         findings.append(f"the worst channel has {channel.agreement:.3f}")
-    if any(problem.voids_check for problem in problems):
-        findings.append("but the calibration data or its preprocessing is unfit to judge by; see the warnings")
+    if exported is not None and of_exported is None and labelled is None:
+        findings.append("what the resizing itself costs was not measured")
+    if why := _why_unmeasured(data, labelled, problems):
+        findings.append(f"but {why}")
         statuses.add("unmeasured")
 
     order: tuple[Status, ...] = ("collapsed", "degraded", "unmeasured")
@@ -89,29 +92,60 @@ def judge(
         verdict = Verdict(text, images=len(draft.verifier.samples), channel_agreement=channel_agreement)
     else:
         verdict = Verdict(text, kept.metric, kept.share, kept.margin, kept.images, channel_agreement)
+        verdict = replace(verdict, kept_of_exported=of_exported.share if of_exported else None)
     lost = channel if channel and channel.is_lost else None
     return Judgement(next((each for each in order if each in statuses), "ok"), verdict, lost, warnings)
+
+
+def _shares(
+    kept: Retention | None, of_exported: Retention | None, labelled: Accuracy | None, whose: str, exported: str
+) -> Iterator[tuple[str, float]]:
+    """What is kept, by estimate and on labels: in words, and the lower share where the source was resized."""
+    if kept is not None:
+        also = "" if of_exported is None else f", and about {of_exported.share:.0%} of the {exported}"
+        text = f"keeps about {kept.share:.0%} of the {whose} {kept.metric}{also} ({_basis(kept, of_exported)})"
+        yield text, min(each.share for each in (kept, of_exported) if each)
+    if labelled is not None:
+        shares = [labelled.build / points for points in (labelled.source, labelled.exported) if points]
+        also = f", and {shares[1]:.0%} of the {exported}" if shares[1:] else ""
+        yield f"on the labels it keeps {shares[0]:.0%} of the {whose} {labelled.metric}{also}", min(shares)
+
+
+def _why_unmeasured(data: Calibration, labelled: Accuracy | None, problems: Sequence[Problem]) -> str | None:
+    if any(problem.voids_check for problem in problems):
+        return "the calibration data or its preprocessing is unfit to judge by; see the warnings"
+    if labelled is not None and labelled.images > 1:
+        return None
+    if data.origin == "generated":
+        return "generated images cannot show what it loses"
+    return "one held-back sample cannot show what it loses" if len(unseen(data)) < 2 else None
 
 
 def _status(share: float, enough: float) -> Status:
     return "collapsed" if share < COLLAPSED else "degraded" if share < enough else "ok"
 
 
-def _describe(kept: Retention) -> str:
-    margin = "" if kept.margin is None else f"give or take {counted(max(round(100 * kept.margin), 1), 'point')}, "
-    return (
-        f"keeps about {kept.share:.0%} of the source's {kept.metric} "
-        f"({margin}estimated on {counted(kept.images, 'held-back sample')})"
-    )
+def _basis(kept: Retention, of_exported: Retention | None) -> str:
+    margin = max(each.margin for each in (kept, of_exported) if each)
+    points = counted(max(round(100 * margin), 1), "point")
+    return f"give or take {points}, estimated on {counted(kept.images, 'held-back sample')}"
 
 
-def _retention(draft: Draft, build: Build, scoring: EvalOptions) -> Retention | None:
-    nodes, preprocess = draft.source.network().nodes, draft.options.preprocess
-    if any(map(is_custom, nodes)):
-        return None
-    source = Predictor(Session(draft.source.runnable()), preprocess, scoring)
+def _size(model: onnx.ModelProto | None) -> str:
+    """Height by width, as in `--input-shape`."""
+    return next((f"{s.size[1]}x{s.size[0]}" for s in input_specs(model) if s.layout), "") if model else ""
+
+
+def _retentions(draft: Draft, build: Build, meaning: Meaning) -> tuple[Retention | None, Retention | None]:
+    """Against the source, and if that was resized, against the model as it was exported."""
+    data, nodes = draft.source.samples, draft.source.network().nodes
+    source = meaning.predictor(draft.source.runnable())
+    built = Predictor(build, meaning.preprocess, meaning.scoring, source)
     runs = min(max(round(_MACS / max(sum(map(macs, nodes)), 1)), _RUNS[0]), _RUNS[1])
-    return retention(source, Predictor(build, preprocess, scoring, source), unseen(draft.source.samples), runs)
+    kept, paths = retention(source, built, unseen(data), runs), image_files(data.check) + image_files(data.spare)
+    if not (kept and paths and len(build.inputs) == 1) or (exported := draft.source.narrowed_before_resizing()) is None:
+        return kept, None
+    return kept, retention_on_pictures(meaning.predictor(exported), built, paths, runs)
 
 
 def _worst_channel(draft: Draft, build: Build) -> Channel | None:

@@ -12,7 +12,8 @@ from graphfix.config.messages import suggestion
 from graphfix.errors import GraphfixError
 from graphfix.evaluate import distances, yolo
 from graphfix.evaluate.decoders import recognise
-from graphfix.evaluate.labels.names import SOURCE_CLASSES, SOURCE_NAMES, names_in_metadata, plain_name, read_names
+from graphfix.evaluate.evidence import check_class_scores
+from graphfix.evaluate.labels.names import SOURCE_CLASSES, SOURCE_NAMES, as_metadata, model_names, plain_name
 from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictions import ModelInfo, channels_first
 from graphfix.ir.convert import from_onnx, to_onnx
@@ -40,17 +41,16 @@ def with_only_classes(model: onnx.ModelProto, chosen: Sequence[str | int], optio
     """`model` is normalized. The classes that stay keep their order, and are numbered from 0."""
     session = Session(model)
     outputs = session.run(zero_feeds(session.inputs))
-    names = read_names(options.names) if options.names else names_in_metadata(session.metadata)
     try:
-        size = next((spec.size for spec in session.inputs if spec.layout), None)
-        if size is None:
+        image = next((spec for spec in session.inputs if spec.layout), None)
+        if image is None:
             raise GraphfixError("it has no image input")
-        classes = _class_of_each_element(
-            list(outputs.values()), ModelInfo(size, session.metadata, options.anchors), options
-        )
+        info = ModelInfo(image.size, session.metadata, options.anchors, batch=image.shape[0])
+        classes = _class_of_each_element(list(outputs.values()), info, options)
     except (GraphfixError, ValueError) as error:
         raise GraphfixError(f"--classes cannot narrow this model: {error}") from error
     count = max(int(each.max()) for each in classes) + 1
+    names = model_names(session.metadata, options.names, count)
     kept, network = class_numbers(chosen, names, count), from_onnx(model)
     try:
         remove_elements(
@@ -63,7 +63,7 @@ def with_only_classes(model: onnx.ModelProto, chosen: Sequence[str | int], optio
     metadata = {SOURCE_NAMES: json.dumps(all_names if names else count, ensure_ascii=False), **session.metadata}
     metadata[SOURCE_CLASSES] = json.dumps([earlier[number] for number in kept])
     if names:
-        metadata["names"] = json.dumps({str(new): all_names[old] for new, old in enumerate(kept)}, ensure_ascii=False)
+        metadata["names"] = as_metadata({new: all_names[old] for new, old in enumerate(kept)})
     onnx.helper.set_model_props(narrowed, metadata)
     return narrowed
 
@@ -74,7 +74,9 @@ def _class_of_each_element(outputs: list[np.ndarray], model: ModelInfo, options:
     if decoder in _FIRST_SCORE:
         rows = yolo.anchor_rows(marks[0], model.size)
         joints, numbers = yolo.keypoint_shape(rows.shape[1], model) if decoder == "yolo-pose" else (0, 0)
-        columns = [rows[:, _FIRST_SCORE[decoder] : rows.shape[1] - joints * numbers]]
+        scores = slice(_FIRST_SCORE[decoder], rows.shape[1] - joints * numbers)
+        check_class_scores(yolo.anchor_rows(outputs[0], model.size)[:, scores])
+        columns = [rows[:, scores]]
     elif decoder == "yolov3":
         anchors = len(model.anchors) // (2 * len(marks)) or 3
         grids = [np.split(channels_first(each, model.size), anchors) for each in marks]
@@ -85,7 +87,7 @@ def _class_of_each_element(outputs: list[np.ndarray], model: ModelInfo, options:
             np.moveaxis(channels_first(each, model.size), 0, -1)
             if each.ndim == 4
             else distances.cell_rows(each, model.size)
-            for each in (marks[scores] for scores, _ in levels)
+            for each in (marks[at] for at, _ in levels)
         ]
     else:
         advice = "; export it without TopK or NMS" if decoder == "end-to-end" else ""

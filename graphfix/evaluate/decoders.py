@@ -86,7 +86,9 @@ def recognise(outputs: Sequence[np.ndarray], model: ModelInfo) -> str:
     first = outputs[0]
     axes = [length for length in first.shape[1:] if length > 1]
     shapes = ", ".join(str(list(output.shape)) for output in outputs)
-    if len(outputs) > 1:
+    if first.ndim == 2 and len(first) != model.batch:
+        pass  # Its rows are not images.
+    elif len(outputs) > 1:
         if all(output.ndim == 4 for output in outputs):
             depths = {len(channels_first(output, model.size)) for output in outputs}
             if len(depths) == 1 and min(depths) >= 18 and min(depths) % 3 == 0:

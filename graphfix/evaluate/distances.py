@@ -19,7 +19,7 @@ _USUAL_BINS = (8, 16, 17)
 def distances(outputs: Sequence[np.ndarray], model: ModelInfo) -> Objects:
     """Two outputs for each stride, or two for all strides, in any order."""
     boxes, scores = [], []
-    for level_scores, sides in _levels(outputs, model.size):
+    for level_scores, sides in levels(outputs, model.size):
         corners = _corners(sides, model.size)
         boxes.append(np.concatenate([(corners[:, :2] + corners[:, 2:]) / 2, corners[:, 2:] - corners[:, :2]], 1))
         scores.append(level_scores if are_scores(level_scores, slack=0.1) else expit(level_scores))
@@ -28,16 +28,16 @@ def distances(outputs: Sequence[np.ndarray], model: ModelInfo) -> Objects:
 
 def fits(outputs: Sequence[np.ndarray], model: ModelInfo) -> bool:
     try:
-        levels = _levels(outputs, model.size)
+        pairs = levels(outputs, model.size)
     except ValueError:
         return False
     # Any two feature maps have such shapes by chance, but not the low scores of a picture with nothing in it.
-    is_empty = all(np.median(scores) < (0.1 if are_scores(scores, slack=0.1) else -2) for scores, _ in levels)
-    is_usual = all(sides.shape[1] // 4 in (1, *_USUAL_BINS) for _, sides in levels)
-    return is_empty and is_usual and len({(scores.shape[1], sides.shape[1]) for scores, sides in levels}) == 1
+    is_empty = all(np.median(scores) < (0.1 if are_scores(scores, slack=0.1) else -2) for scores, _ in pairs)
+    is_usual = all(sides.shape[1] // 4 in (1, *_USUAL_BINS) for _, sides in pairs)
+    return is_empty and is_usual and len({(scores.shape[1], sides.shape[1]) for scores, sides in pairs}) == 1
 
 
-def _levels(outputs: Sequence[np.ndarray], size: tuple[int, int]) -> list[tuple[np.ndarray, np.ndarray]]:
+def levels(outputs: Sequence[np.ndarray], size: tuple[int, int]) -> list[tuple[np.ndarray, np.ndarray]]:
     """The scores and the distances of each stride, with a row for each cell."""
     tables = [cell_rows(output, size) for output in outputs]
     return [(tables[scores], tables[sides]) for scores, sides in pair_levels(tables)]
@@ -48,15 +48,15 @@ def pair_levels(tables: Sequence[np.ndarray]) -> list[tuple[int, int]]:
     by_cells = defaultdict(list)
     for index, table in enumerate(tables):
         by_cells[len(table)].append(index)
-    levels = []
+    pairs = []
     for pair in by_cells.values():
         if len(pair) != 2:
             raise ValueError("it needs two outputs for each stride")
         scores, sides = sorted(pair, key=lambda index: _looks_like_distances(tables[index]))
         if tables[sides].shape[1] % 4:
             raise ValueError("it needs distances for four sides")
-        levels.append((scores, sides))
-    return levels
+        pairs.append((scores, sides))
+    return pairs
 
 
 def cell_rows(output: np.ndarray, size: tuple[int, int]) -> np.ndarray:

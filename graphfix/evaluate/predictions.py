@@ -22,6 +22,7 @@ class ModelInfo:
     metadata: Mapping[str, str]
     anchors: tuple[float, ...] = ()
     xy_scale: tuple[float, ...] = (1.0,)
+    batch: int = 1
 
 
 @dataclass(frozen=True)

@@ -11,9 +11,11 @@ from graphfix.data.images import prepare, warp
 from graphfix.data.inputs import Feeds, InputSpec, image_tensor
 from graphfix.data.preprocess import ImageTransform, Preprocess
 from graphfix.errors import GraphfixError
-from graphfix.evaluate.decoders import named_decoder, recognise
+from graphfix.evaluate import evidence
+from graphfix.evaluate.decoders import BUILT_IN, named_decoder, recognise
 from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictions import (
+    ClassScores,
     DepthMap,
     Joints,
     ModelInfo,
@@ -23,6 +25,7 @@ from graphfix.evaluate.predictions import (
     points_in_picture,
     task_of,
 )
+from graphfix.evaluate.reading import Reading
 
 PERSON_PADDING = 1.25
 
@@ -46,7 +49,10 @@ class Predictor:
         if not images:
             raise NoTaskMetric("The model has no image input, so it has no task metric.")
         self.input = images[0]
-        self.info = ModelInfo(self.input.size, runner.metadata, options.anchors, options.xy_scale)
+        self._stored: Reading | None = getattr(runner, "reading", None)
+        grids = self._stored if self._stored and not options.anchors else options
+        self.info = ModelInfo(self.input.size, runner.metadata, grids.anchors, grids.xy_scale, self.input.shape[0])
+        self._is_named = options.decoder is not None
         outputs = self._outputs({spec.name: np.zeros(spec.shape, spec.dtype) for spec in runner.inputs})
         self.output_shapes: list[tuple[int, ...]] = [output.shape for output in outputs]
         # A damaged build must be read as its source is, whatever its values now suggest.
@@ -54,10 +60,38 @@ class Predictor:
             self.decoder_name: str = source.decoder_name
             self.info = replace(self.info, metadata={**source.info.metadata, **runner.metadata})
         else:
-            self.decoder_name = options.decoder or recognise(outputs, self.info)
+            self.decoder_name = options.decoder or self._stored_decoder(options) or recognise(outputs, self.info)
         self._decoder = named_decoder(self.decoder_name)
         self.blank_prediction = self._decode(outputs)
         self.task = task_of(self.blank_prediction)
+
+    def _stored_decoder(self, options: EvalOptions) -> str | None:
+        """Only a built-in one, since a build may come from anyone and must not make graphfix import a module."""
+        stored = self._stored
+        if stored and stored.decoder is None and not options.anchors:
+            raise NoTaskMetric(stored.reason)
+        return stored.decoder if stored and stored.decoder in BUILT_IN else None
+
+    def check(self, samples: Sequence[Feeds]) -> None:
+        """Raises NoTaskMetric unless the values bear the decoder out. A build knows that from its source's."""
+        name, stored = self.decoder_name, self._stored
+        if stored and name == stored.decoder:
+            return
+        why = stored.objections.get(name) if stored else None
+        if why is None:
+            runs = list(map(self._outputs, samples[: evidence.SAMPLES]))
+            why = evidence.objection(name, runs, self.info, is_named=self._is_named) if runs else ""
+        if why:
+            raise NoTaskMetric(f"The values of outputs {self._shapes} do not bear out the decoder {name}: {why}.")
+
+    @property
+    def _shapes(self) -> str:
+        return ", ".join(str(list(shape)) for shape in self.output_shapes)
+
+    @property
+    def class_count(self) -> int | None:
+        blank = self.blank_prediction
+        return len(blank.scores) if isinstance(blank, ClassScores) else getattr(blank, "class_count", None)
 
     def on_feeds(self, feeds: Feeds) -> Prediction:
         return self._decode(self._outputs(feeds))
@@ -93,19 +127,37 @@ class Predictor:
         )
 
     def _outputs(self, feeds: Feeds) -> list[np.ndarray]:
-        # NaN would otherwise sort as the best score, or be left out of a mean.
-        outputs = (np.array(output, np.float32, ndmin=1) for output in self.runner.run(feeds).values())
-        return [np.nan_to_num(output, copy=False, posinf=1e9, neginf=-1e9) for output in outputs]
+        return _finite_outputs(self.runner, feeds)
 
     def _decode(self, outputs: list[np.ndarray]) -> Prediction:
         try:
             prediction = self._decoder(outputs, self.info)
         except (ValueError, IndexError, TypeError) as error:
-            shapes = ", ".join(str(list(shape)) for shape in self.output_shapes)
-            raise GraphfixError(f"Decoder {self.decoder_name} cannot read outputs {shapes}: {error}") from error
+            raise GraphfixError(f"Decoder {self.decoder_name} cannot read outputs {self._shapes}: {error}") from error
         if not isinstance(prediction, Prediction):
             raise GraphfixError(
                 f"Decoder {self.decoder_name} returned a {type(prediction).__name__}, "
                 "not Objects, Joints, ClassScores or DepthMap."
             )
         return prediction
+
+
+def find_reading(source: Runner, samples: Sequence[Feeds], options: EvalOptions) -> Reading:
+    """`source` is the float model, and `samples` are its calibration data."""
+    objections = {}
+    try:
+        if image := next((spec for spec in source.inputs if spec.layout), None):
+            runs = [_finite_outputs(source, feeds) for feeds in samples[: evidence.SAMPLES]]
+            model = ModelInfo(image.size, source.metadata, batch=image.shape[0])
+            objections = {name: evidence.objection(name, runs, model, is_named=True) for name in evidence.CHECKED}
+        predictor = Predictor(source, Preprocess(), options)
+        predictor.check(samples)
+    except Exception as error:  # A user's decoder can raise anything, and a build can do without one.
+        return Reading(None, str(error), options.anchors, options.xy_scale, objections)
+    return Reading(predictor.decoder_name, "", options.anchors, options.xy_scale, objections)
+
+
+def _finite_outputs(runner: Runner, feeds: Feeds) -> list[np.ndarray]:
+    """NaN would otherwise sort as the best score, or be left out of a mean."""
+    outputs = (np.array(output, np.float32, ndmin=1) for output in runner.run(feeds).values())
+    return [np.nan_to_num(output, copy=False, posinf=1e9, neginf=-1e9) for output in outputs]

@@ -10,19 +10,22 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
 from scipy.special import stdtrit
 
+from graphfix.data.images import read_image, warp
 from graphfix.data.inputs import Feeds
 from graphfix.data.preprocess import ImageTransform
 from graphfix.data.views import random_placement, viewed
 from graphfix.evaluate.confidence import probabilities
 from graphfix.evaluate.labels.dataset import TrueObject
 from graphfix.evaluate.object_metrics import Matches
-from graphfix.evaluate.predictions import ClassScores, DepthMap, Joints, Objects, Prediction
+from graphfix.evaluate.predictions import ClassScores, DepthMap, Joints, Objects, Prediction, points_in_picture
 from graphfix.evaluate.predictor import Predictor
 from graphfix.evaluate.tallies import DepthTally, joint_count
 from graphfix.evaluate.without_labels import MIN_CONFIDENCE, as_truth, comparable
@@ -41,9 +44,16 @@ _Score = Callable[[np.ndarray], float]
 class Retention:
     metric: str
     share: float
-    margin: float | None
-    """Half the width of a 95% interval, from resampling the images. None for a single image."""
+    margin: float
+    """Half the width of a 95% interval, from resampling the images."""
     images: int
+
+
+@dataclass(frozen=True)
+class _Sample:
+    size: tuple[int, int]
+    predict: Callable[[Predictor, ImageTransform], Prediction]
+    """On the view that has the sample at this place."""
 
 
 @dataclass(frozen=True)
@@ -56,13 +66,49 @@ class _Case:
 
 
 def retention(source: Predictor, build: Predictor, samples: Sequence[Feeds], runs: int) -> Retention | None:
-    """The build is run at most `runs` times: on several views of each sample, if there are few.
+    """From two or more samples. The build is run at most `runs` times: on several views of each, if there are few.
 
     None if the source finds too little in them to go by.
     """
-    samples = samples[:runs]
-    views = 1 if source.task == "depth" else min(runs // len(samples), _MOST_VIEWS)
-    cases = [case for at, feeds in enumerate(samples) for case in _cases(source, build, feeds, views, seed=at)]
+    return _retention(source, build, (_tensors(feeds, source) for feeds in samples), len(samples), runs)
+
+
+def retention_on_pictures(source: Predictor, build: Predictor, paths: Sequence[Path], runs: int) -> Retention | None:
+    """The same, for models whose inputs differ in size."""
+    return _retention(source, build, map(_picture, paths), len(paths), runs)
+
+
+def _tensors(feeds: Feeds, source: Predictor) -> _Sample:
+    images = [spec for spec in source.runner.inputs if spec.layout]
+
+    @cache
+    def view(placement: ImageTransform) -> Feeds:
+        return feeds | {s.name: viewed(feeds[s.name], s, placement) for s in images if placement != _AS_IT_IS}
+
+    return _Sample(source.input.size, lambda predictor, placement: predictor.on_feeds(view(placement)))
+
+
+def _picture(path: Path) -> _Sample:
+    picture = read_image(path)
+    size = picture.shape[1], picture.shape[0]
+
+    def predict(predictor: Predictor, placement: ImageTransform) -> Prediction:
+        found = predictor.on_picture(warp(picture, placement, size))
+        if isinstance(found, Joints):
+            return Joints(
+                points_in_picture(found.keypoints, predictor.preprocess.placement(size, predictor.input.size))
+            )
+        return found
+
+    return _Sample(size, predict)
+
+
+def _retention(
+    source: Predictor, build: Predictor, samples: Iterator[_Sample], count: int, runs: int
+) -> Retention | None:
+    count = min(count, runs)
+    views = 1 if source.task == "depth" else min(runs // count, _MOST_VIEWS)
+    cases = [case for at, each in enumerate(islice(samples, count)) for case in _cases(source, build, each, views, at)]
     scores = {"classification": _class_scores, "depth": _depth_scores}.get(source.task, _object_scores)(cases)
     if scores is None or not scores[0](np.ones(len(cases))):
         return None
@@ -71,24 +117,20 @@ def retention(source: Predictor, build: Predictor, samples: Sequence[Feeds], run
         whole, kept = (score(np.repeat(weights, views)) for score in scores)
         return kept / whole if whole else np.nan
 
-    count = len(samples)
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLINGS)
     # Student's t, because a handful of images understates its own spread.
-    margin = float(stdtrit(count - 1, 0.975) * np.nanstd(list(map(share, draws)))) if count > 1 else None
+    margin = float(stdtrit(count - 1, 0.975) * np.nanstd(list(map(share, draws))))
     return Retention(_METRICS[source.task], min(share(np.ones(count)), 1.0), margin, count)
 
 
-def _cases(source: Predictor, build: Predictor, feeds: Feeds, count: int, seed: int) -> Iterator[_Case]:
+def _cases(source: Predictor, build: Predictor, sample: _Sample, count: int, seed: int) -> Iterator[_Case]:
     """Each view is labelled by the next."""
-    rng, image = np.random.default_rng(seed), source.input
-    placements = [_AS_IT_IS, *(random_placement(image.size, rng) for _ in range(count))]
-    views = [feeds]
-    for placement in placements[1:]:
-        views.append(feeds | {s.name: viewed(feeds[s.name], s, placement) for s in source.runner.inputs if s.layout})
+    rng = np.random.default_rng(seed)
+    placements = [_AS_IT_IS, *(random_placement(sample.size, rng) for _ in range(count))]
 
     def predictions(predictor: Predictor) -> Iterator[Objects | ClassScores | DepthMap]:
-        for view, placement in zip(views, placements, strict=True):
-            yield _in_sample(predictor.on_feeds(view), placement, image.size)
+        for placement in placements:
+            yield _in_sample(sample.predict(predictor, placement), placement, sample.size)
 
     if source.task == "depth":  # Its metric forgives small differences as it is.
         wanted = next(predictions(source))

@@ -2,15 +2,16 @@
 
 import itertools
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from graphfix.data.images import read_image
 from graphfix.data.inputs import Feeds
-from graphfix.data.preprocess import Preprocess
+from graphfix.data.preprocess import UNKNOWN, Preprocess
 from graphfix.data.quality import LOOKED_AT
-from graphfix.data.samples import LazyFeeds, image_feeds, read_samples
+from graphfix.data.samples import LazyFeeds, holds_arrays, image_feeds, read_samples
 from graphfix.errors import GraphfixError
+from graphfix.evaluate.label_doubts import failure
 from graphfix.evaluate.labels.discover import find_labels
 from graphfix.evaluate.labels.names import SOURCE_CLASSES
 from graphfix.evaluate.options import EvalOptions
@@ -33,6 +34,8 @@ class Score:
     # Which labels were used. None means the first model's predictions.
     labels: str | None
     notes: tuple[str, ...] = ()
+    # Why the model fails on these labels, if it does.
+    doubt: str | None = None
 
     @property
     def headline(self) -> str:
@@ -46,24 +49,30 @@ class Score:
 def evaluate(
     runners: Sequence[Runner],
     data: Path | Sequence[Feeds],
-    preprocess: Preprocess | Sequence[Preprocess] = Preprocess(),  # noqa: B008
+    preprocess: Preprocess | Sequence[Preprocess | None] | None = Preprocess(),  # noqa: B008
     options: EvalOptions = EvalOptions(),  # noqa: B008
     progress: Callable[[int, int], None] = lambda done, total: None,
     *,
     look: Callable[[Sequence[Feeds]], None] = lambda samples: None,
 ) -> list[Score]:
-    """One score for each runner. `preprocess` is for all of them, or one each.
+    """One score for each runner. `preprocess` is for all of them, or one each; None is unknown, and takes no images.
 
     `data` is a label file, a folder, or ready feeds. Where it has no labels, the first runner is the
     source model and its predictions stand in for them. Raises NoTaskMetric if outputs cannot be decoded.
     `look` gets some of the first runner's samples before any is scored.
     """
-    settings = [preprocess] * len(runners) if isinstance(preprocess, Preprocess) else preprocess
+    given = preprocess if isinstance(preprocess, Sequence) else [preprocess] * len(runners)
+    if None in given and isinstance(data, Path) and data.exists() and not holds_arrays(data):
+        raise GraphfixError(UNKNOWN)
+    settings = [each or Preprocess() for each in given]
     source = Predictor(runners[0], settings[0], options)
     others = [Predictor(*pair, options, source) for pair in zip(runners[1:], settings[1:], strict=True)]
     predictors = [source, *others]
     if len(tasks := {predictor.task for predictor in predictors}) > 1:
         raise GraphfixError(f"The models have different tasks: {' and '.join(sorted(tasks))}.")
+    for other in others:  # A build keeps the names that its source was given.
+        if other.output_shapes == source.output_shapes and "names" in other.info.metadata:
+            source.info = replace(source.info, metadata={"names": other.info.metadata["names"], **source.info.metadata})
 
     dataset = None
     if isinstance(data, Path):
@@ -72,12 +81,15 @@ def evaluate(
         examples = [dataset.examples[at] for at in _spread(len(dataset.examples), options.limit)]
         if len(source.runner.inputs) == 1:
             some = [examples[at].image for at in _spread(len(examples), LOOKED_AT)]
-            look(image_feeds(list(filter(_is_readable, some)), source.runner.inputs, source.preprocess))
+            samples: Sequence[Feeds] = image_feeds(list(filter(_is_readable, some)), source.runner.inputs, settings[0])
+            look(samples)
+            source.check(samples)
         advance = _counter(progress, len(examples) * len(predictors))
         scores = []
         for predictor in predictors:
-            metrics, images, notes = score_with_labels(predictor, dataset, examples, options, advance)
-            scores.append(Score(source.task, predictor.decoder_name, metrics, images, dataset.origin, tuple(notes)))
+            got = score_with_labels(predictor, dataset, examples, options, advance)
+            name, doubt = predictor.decoder_name, got.other_order or failure(got.metrics)
+            scores.append(Score(source.task, name, got.metrics, got.images, dataset.origin, tuple(got.notes), doubt))
         return scores
 
     if isinstance(data, Path):
@@ -94,6 +106,7 @@ def evaluate(
     if len(set(settings)) > 1:
         raise GraphfixError("With no labels, every model needs the same preprocessing.")
     look(samples)
+    source.check(samples)
     agreement = score_without_labels(predictors, samples, _counter(progress, len(samples) * len(predictors)))
     return [Score(source.task, source.decoder_name, each, len(samples), None, tuple(notes)) for each in agreement]
 

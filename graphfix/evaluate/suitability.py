@@ -1,7 +1,8 @@
 """Whether samples, as they are prepared, suit the source model, and if not, which usual preprocessing does.
 
 Confidence alone cannot tell: fed pixels that are 255 times too large, a detector is sure of hundreds of boxes.
-So the first layer is read too. Training leaves the deviation of its outputs near 1, for the inputs it was trained on.
+Two things can. Training leaves the deviation of the first layer's outputs near 1, for the inputs it was trained on.
+And what the model rightly finds, it finds again in a mirror.
 """
 
 from __future__ import annotations
@@ -13,44 +14,41 @@ import numpy as np
 import onnx
 
 from graphfix.data.inputs import Feeds
-from graphfix.data.preprocess import Preprocess
+from graphfix.data.preprocess import USUAL_SCALINGS, Preprocess
 from graphfix.data.quality import LOOKED_AT, Problem, sample_problems
 from graphfix.data.samples import LazyFeeds, image_feeds, image_files
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.confidence import confidence
+from graphfix.evaluate.mirroring import found_again, mirrored
 from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictions import NoTaskMetric
 from graphfix.evaluate.predictor import Predictor
 from graphfix.evaluate.without_labels import MIN_CONFIDENCE
-from graphfix.ir.runtime import Session
+from graphfix.ir.runtime import Session, zero_feeds
 
-USUAL_SCALINGS = (
-    Preprocess(),
-    Preprocess(scale=1),
-    Preprocess(mean=(0.485, 0.456, 0.406), std=(0.229, 0.224, 0.225)),
-    Preprocess(mean=(0.5,), std=(0.5,)),
-)
 _USUAL_SPREAD = (1 / 16, 16)
 """Halfway, by ratio, from 1 to an error of 255 times."""
 _TRIED_ON = 6
 _PLAIN_GAIN, _STANDARD_ERRORS = 0.1, 3
-_RESCALING = ("BatchNormalization", "InstanceNormalization", "Add", "Sub", "Mul", "Div")
+_RESCALING = ("BatchNormalization", "InstanceNormalization", "Add", "Sub", "Mul", "Div", "Cast")
 
 
 def data_problems(
     model: onnx.ModelProto, samples: Sequence[Feeds], preprocess: Preprocess, options: EvalOptions
 ) -> list[Problem]:
-    """`model` is the source, with fixed input shapes."""
+    """`model` is the source, with fixed input shapes. Images are prepared anew, at its own size."""
     problems = sample_problems(samples)
     try:
         probe = _Probe(model, preprocess, options)
     except GraphfixError:  # A custom operator. Any other cause is reported by the step that it stops.
         return problems
     samples = samples[:LOOKED_AT]
+    if paths := image_files(samples):
+        samples = image_feeds(paths, probe.inputs, preprocess)
     # On blank or dark pictures some other scaling always looks better, and is not the cure.
     if not any(problem.voids_check for problem in problems) and (better := _better(probe, samples, preprocess)):
         return [*problems, better]
-    if probe.finds_objects and not any(probe.trial([feeds]).confidence >= MIN_CONFIDENCE for feeds in samples):
+    if probe.finds_objects and not any(probe.confidence(feeds) >= MIN_CONFIDENCE for feeds in samples):
         text = (
             f"the source model finds nothing in the {len(samples)} samples looked at, so they cannot show what a build "
             "loses. Check the preprocessing, or use pictures of what it was trained to find"
@@ -63,16 +61,22 @@ def data_problems(
 class _Trial:
     spread: float
     """Of the first layer's outputs: the median channel's deviation."""
-    confidences: np.ndarray
-    """Of each sample's best finding. Empty without a task."""
+    confidence: float
+    """The mean of each sample's best finding. Zero without a task."""
+    consistencies: np.ndarray
+    """How much more each sample shares with its own mirror image than with another's. Empty if it was not measured."""
 
     @property
     def is_in_range(self) -> bool:
-        return _USUAL_SPREAD[0] <= self.spread <= _USUAL_SPREAD[1]
+        return _is_usual(self.spread)
 
     @property
-    def confidence(self) -> float:
-        return float(self.confidences.mean()) if self.confidences.size else 0.0
+    def consistency(self) -> float:
+        return float(self.consistencies.mean()) if self.consistencies.size else 0.0
+
+
+def _is_usual(spread: float) -> bool:
+    return _USUAL_SPREAD[0] <= spread <= _USUAL_SPREAD[1]
 
 
 class _Probe:
@@ -86,9 +90,11 @@ class _Probe:
         self._predictor: Predictor | None
         try:
             self._predictor = Predictor(self, preprocess, options)
+            self._predictor.check([zero_feeds(self.inputs)])  # Not on the samples, which are in doubt.
         except NoTaskMetric:
             self._predictor = None
-        self.finds_objects = self._predictor is not None and self._predictor.task in ("detection", "keypoints")
+        task = self._predictor.task if self._predictor else None
+        self.finds_objects, self.has_findings = task in ("detection", "keypoints"), task not in (None, "depth")
 
     def run(self, feeds: Feeds) -> dict[str, np.ndarray]:
         values = self._session.run(feeds)
@@ -96,34 +102,52 @@ class _Probe:
             self._spread = float(np.median(maps.std((0, 2, 3), np.float32)))
         return {name: values[name] for name in self._outputs}
 
+    def confidence(self, feeds: Feeds) -> float:
+        assert self._predictor is not None
+        return confidence(self._predictor.on_feeds(feeds)) or 0.0
+
     def trial(self, samples: Sequence[Feeds]) -> _Trial:
-        spreads, confidences = [], []
+        predictor, spreads, plain, mirrors = self._predictor if self.has_findings else None, [], [], []
         for feeds in samples:
-            if self._predictor is None:
+            if predictor is None:
                 self.run(feeds)
-            elif (found := confidence(self._predictor.on_feeds(feeds))) is not None:
-                confidences.append(found)
+            else:
+                plain.append(predictor.on_feeds(feeds))
             spreads.append(self._spread)
-        return _Trial(float(np.median(spreads)), np.array(confidences))
+        spread = float(np.median(spreads))
+        if predictor is None:
+            return _Trial(spread, 0.0, np.empty(0))
+        if _is_usual(spread):  # Otherwise the first layer has settled it.
+            mirrors = [predictor.on_feeds({s.name: mirrored(f[s.name], s) for s in self.inputs}) for f in samples]
+        size = predictor.input.size
+        # A model that says the same of every picture agrees with any mirror.
+        shared = [
+            found_again(plain[at], mirror, size) - found_again(plain[at], mirrors[at - 1], size)
+            for at, mirror in enumerate(mirrors)
+        ]
+        return _Trial(spread, float(np.mean([confidence(each) or 0 for each in plain])), np.array(shared))
 
 
 def _first_layer(graph: onnx.GraphProto) -> str | None:
     """The first convolution's result, after any normalization."""
-    name, computed = None, {value.name for value in graph.input}
+    name, is_integer, computed = None, False, {value.name for value in graph.input}
     for node in graph.node:
         variables = computed.intersection(node.input)
         if variables:
             computed.update(node.output)
-            if (name is None and node.op_type == "Conv") or (variables == {name} and node.op_type in _RESCALING):
-                name = node.output[0]
-    return name
+            if name is None and node.op_type in ("Conv", "ConvInteger"):
+                name, is_integer = node.output[0], node.op_type == "ConvInteger"
+            elif name in variables and node.op_type in _RESCALING and (is_integer or len(variables) == 1):
+                # An integer result is multiplied once by a scale, which may be computed too.
+                name, is_integer = node.output[0], is_integer and node.op_type != "Mul"
+    return None if is_integer else name
 
 
 def _better(probe: _Probe, samples: Sequence[Feeds], given: Preprocess) -> Problem | None:
     if not all(spec.layout and np.dtype(spec.dtype).kind == "f" for spec in probe.inputs):
         return None
     now = probe.trial(samples[:_TRIED_ON])
-    if now.is_in_range and not (now.confidences.size and now.confidence < 1 - _PLAIN_GAIN):
+    if now.is_in_range and not (probe.has_findings and now.consistency < 1 - _PLAIN_GAIN):
         return None
     others = _other_scalings(probe, samples, given, now)
     trials = {remedy: probe.trial(other[:_TRIED_ON]) for remedy, other in others.items()}
@@ -131,27 +155,28 @@ def _better(probe: _Probe, samples: Sequence[Feeds], given: Preprocess) -> Probl
     if not trials:
         return None
     # Of those that do about as well, the first is the most usual.
-    top = max(trial.confidence for trial in trials.values())
-    remedy = next(remedy for remedy, trial in trials.items() if trial.confidence >= top - _PLAIN_GAIN / 4)
+    top = max(trial.consistency for trial in trials.values())
+    remedy = next(remedy for remedy, trial in trials.items() if trial.consistency >= top - _PLAIN_GAIN)
     if not now.is_in_range:
-        has_task = bool(now.confidences.size)
-        if has_task and trials[remedy].confidence < MIN_CONFIDENCE:
+        if probe.has_findings and trials[remedy].confidence < MIN_CONFIDENCE:
             return None
         how = f"{now.spread:.0f} times larger" if now.spread > 1 else f"{1 / max(now.spread, 1e-6):.0f} times smaller"
         return Problem(
             f"the preprocessing looks wrong: the source's first layer gives values about {how} than is usual. {remedy}",
-            voids_check=has_task,
+            voids_check=True,
         )
-    if trials[remedy].confidence < now.confidence + _PLAIN_GAIN / 2 or len(samples) <= _TRIED_ON + 2:
+    if trials[remedy].consistency < now.consistency + _PLAIN_GAIN / 2 or len(samples) <= _TRIED_ON + 2:
         return None
     # The best of several is flattered by its luck, so it must win again on other samples.
     before, after = probe.trial(samples[_TRIED_ON:]), probe.trial(others[remedy][_TRIED_ON:])
-    gains = after.confidences - before.confidences
+    if not (before.is_in_range and after.is_in_range):
+        return None
+    gains = after.consistencies - before.consistencies
     if gains.mean() < max(_PLAIN_GAIN, _STANDARD_ERRORS * gains.std(ddof=1) / np.sqrt(len(gains))):
         return None
     return Problem(
-        f"the preprocessing looks wrong: with another, the source's confidence rises from {before.confidence:.2f} "
-        f"to {after.confidence:.2f}. {remedy}",
+        f"the preprocessing looks wrong: with another, the source's agreement with itself on mirrored images rises "
+        f"from {before.consistency:.2f} to {after.consistency:.2f}. {remedy}",
         voids_check=True,
     )
 

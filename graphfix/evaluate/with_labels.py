@@ -1,20 +1,40 @@
 """Score one model on labelled images."""
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
 from graphfix.data.images import read_image
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.class_choice import class_numbers
+from graphfix.evaluate.label_doubts import Confusion
 from graphfix.evaluate.labels.dataset import ClassKey, Dataset, Example, TrueObject
 from graphfix.evaluate.labels.depth_maps import read_depth
-from graphfix.evaluate.labels.names import match_classes, names_in_metadata, read_names, source_classes
+from graphfix.evaluate.labels.names import (
+    check_name_count,
+    match_classes,
+    names_in_metadata,
+    read_names,
+    source_classes,
+)
 from graphfix.evaluate.options import EvalOptions
-from graphfix.evaluate.predictions import ClassScores, Joints, Objects
+from graphfix.evaluate.predictions import Joints, Objects
 from graphfix.evaluate.predictor import Predictor
 from graphfix.evaluate.tallies import tally_for
+
+
+class NothingToScore(GraphfixError):
+    """The examples hold no label for the model's task."""
+
+
+@dataclass(frozen=True)
+class LabelledScore:
+    metrics: dict[str, float]
+    images: int
+    notes: list[str]
+    other_order: str | None
+    """What shows that the labels' classes are not numbered as the model's."""
 
 
 def score_with_labels(
@@ -23,13 +43,12 @@ def score_with_labels(
     examples: Sequence[Example],
     options: EvalOptions,
     advance: Callable[[], None],
-) -> tuple[dict[str, float], int, list[str]]:
-    """The metrics, how many images they cover, and notes."""
+) -> LabelledScore:
     if len(predictor.runner.inputs) > 1:
         raise GraphfixError("A model with several inputs cannot be fed from labelled images. Use a .npz file.")
     numbers, notes = class_numbers_of(predictor, dataset, options)
     tally = tally_for(predictor.blank_prediction, dataset.joint_names)
-    skipped = []
+    skipped, confusion = [], Confusion()
     for example in examples:
         advance()
         try:
@@ -43,17 +62,19 @@ def score_with_labels(
             if depth.shape != (height, width):
                 raise GraphfixError(f"{example.depth} is not {width}x{height}, the size of {example.image}.")
             tally.add(depth, predictor.on_picture(picture))
-        elif example.label is not None:
-            tally.add(numbers[example.label], predictor.on_picture(picture))
-        else:
-            wanted = [each for each in example.objects_in(width, height) if each.label in numbers]
-            truth = [replace(each, label=numbers[each.label]) for each in wanted]
-            top_down = isinstance(predictor.blank_prediction, Joints)
-            tally.add(truth, _each_person(predictor, picture, truth) if top_down else predictor.on_picture(picture))
+            continue
+        wanted = [each for each in example.objects_in(width, height) if each.label in numbers]
+        objects = [replace(each, label=numbers[each.label]) for each in wanted]
+        truth = objects if example.label is None else numbers[example.label]
+        top_down = isinstance(predictor.blank_prediction, Joints)
+        prediction = _each_person(predictor, picture, objects) if top_down else predictor.on_picture(picture)
+        tally.add(truth, prediction)
+        confusion.add(truth, prediction)
     if not (metrics := tally.metrics()):
         cause = skipped[0] if len(skipped) == len(examples) else f"The model's task is {predictor.task}."
-        raise GraphfixError(f"The {dataset.origin} give nothing to score in {len(examples)} images. {cause}")
-    return metrics, len(examples) - len(skipped), [*dataset.notes, *notes, *skipped]
+        raise NothingToScore(f"The {dataset.origin} give nothing to score in {len(examples)} images. {cause}")
+    other_order = confusion.other_order(names_in_metadata(predictor.info.metadata))
+    return LabelledScore(metrics, len(examples) - len(skipped), [*dataset.notes, *notes, *skipped], other_order)
 
 
 def class_numbers_of(
@@ -62,16 +83,10 @@ def class_numbers_of(
     blank = predictor.blank_prediction
     if isinstance(blank, Joints):
         return {each.label: 0 for example in dataset.examples for each in example.objects}, []
-    count = len(blank.scores) if isinstance(blank, ClassScores) else getattr(blank, "class_count", None)
-    numbers, names, count = source_classes(predictor.info.metadata) or (
-        None,
-        names_in_metadata(predictor.info.metadata),
-        count,
-    )
+    metadata = predictor.info.metadata
+    numbers, names, count = source_classes(metadata) or (None, names_in_metadata(metadata), predictor.class_count)
     names = read_names(options.names) if options.names else names
-    if count and names and max(names) != count - 1:
-        where = options.names or "The model's metadata"
-        raise GraphfixError(f"{where} names {len(names)} classes, but the model has {count}. Check --names.")
+    check_name_count(names, options.names, count)
     matched, notes = match_classes(dataset, names, count)
     if numbers is None and not options.classes:
         return matched, notes

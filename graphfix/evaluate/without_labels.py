@@ -49,7 +49,7 @@ def comparable(prediction: Prediction, size: tuple[int, int]) -> Objects | Class
     if isinstance(prediction, Joints):
         return prediction.as_objects((0, 0, *size))
     if isinstance(prediction, DepthMap) and prediction.kind == "inverse":
-        nearest = max(prediction.values.max(), 1e-9)
+        nearest = max(np.nanmax(prediction.values), 1e-9)
         return DepthMap(1 / (prediction.values / nearest).clip(1 / DEPTH_RANGE), "relative")
     return prediction
 

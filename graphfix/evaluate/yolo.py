@@ -121,7 +121,7 @@ def recognise(output: np.ndarray, model: ModelInfo) -> str | None:
         return None
     if numbers > 5 and _has_cell_offsets(rows, model.size):
         return "yolox"
-    return "yolov5" if numbers > 5 and _has_objectness(rows) else "yolov8"
+    return "yolov5" if numbers > 5 and has_objectness(rows) else "yolov8"
 
 
 def _lists_objects(rows: np.ndarray) -> bool:
@@ -139,7 +139,7 @@ def _has_cell_offsets(rows: np.ndarray, size: tuple[int, int]) -> bool:
     return bool(are_small and differ and not follows_grid(rows[:, :2], size))
 
 
-def _has_objectness(rows: np.ndarray) -> bool:
+def has_objectness(rows: np.ndarray) -> bool:
     """Beside an objectness, class scores tell only which class it would be, so they are high at empty cells too."""
     first, best_other = np.median(rows[:, 4]), np.median(rows[:, 5:].max(1))
     return bool(rows[:, 4].min() == 1 or (first < 0.01 and best_other > 0.1))

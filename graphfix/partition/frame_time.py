@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import re
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
@@ -15,6 +17,7 @@ from graphfix.ir.stage import Stage, runs_of
 from graphfix.targets import host
 
 _CHOOSES = ("TopK", "NonMaxSuppression", "NonZero")
+_NPU_STEP = re.compile(r"(npu(?:_\d+)?)(?:_image_\d+)?")
 
 
 @dataclass(frozen=True)
@@ -23,6 +26,8 @@ class Board:
     """The NPU's, in Hz."""
     times: Mapping[str, float] = field(default_factory=dict)
     """Milliseconds that were measured, by step."""
+    npu_work: Mapping[str, float] | None = None
+    """Each NPU stage's cycles, as a share of all those of the build that was timed. None if this is that build."""
 
 
 @dataclass(frozen=True)
@@ -56,15 +61,32 @@ def frame_time(
     times = dict(board.times)
     if "objects" in times:
         times["head"] = times.get("head", 0) + times["objects"]
+    on_npu = _npu_times(times, board.npu_work)
+    times = {name: ms for name, ms in times.items() if not _NPU_STEP.fullmatch(name)} | on_npu
     steps = [
-        FrameStep(step.name, "cpu", times[step.name], True) if step.device == "cpu" and step.name in times else step
+        FrameStep(step.name, step.device, times[step.name], True) if step.name in times else step
         for step in _steps(inputs, stages, cycles, board.clock)
+        if not (step.device == "cpu" and step.name.removeprefix("call_") in on_npu)  # The measured time holds it.
     ]
     busy = [sum(step.milliseconds for step in steps if step.device == device) for device in ("npu", "cpu")]
-    assumptions = f"the NPU at {board.clock / 1e6:g} MHz; {host.ASSUMPTIONS}"
+    is_clocked = any(step.device == "npu" and not step.is_measured for step in steps)
+    assumptions = (f"the NPU at {board.clock / 1e6:g} MHz; " if is_clocked else "") + host.ASSUMPTIONS
     if measured := [step.name for step in steps if step.is_measured]:
         assumptions += f"; the board's own times for {', '.join(measured)}"
+    if on_npu and board.npu_work and abs((work := sum(board.npu_work.values())) - 1) > 0.005:
+        assumptions += f", the NPU's scaled by {work:.2f} for this network's cycles"
     return FrameTime(steps, sum(busy), 1e3 / max(*busy, 1e-6), assumptions)
+
+
+def _npu_times(times: Mapping[str, float], work: Mapping[str, float] | None) -> dict[str, float]:
+    """By stage. The library times each image of a batch apart."""
+    by_stage = defaultdict[str, float](float)
+    for name, milliseconds in times.items():
+        if step := _NPU_STEP.fullmatch(name):
+            by_stage[step[1]] += milliseconds
+    if not (by_stage and work):
+        return by_stage
+    return {name: share * sum(by_stage.values()) for name, share in work.items()}
 
 
 def milliseconds_on_each(stage: Network, cycles: float, clock: float) -> tuple[float, float]:

@@ -21,7 +21,7 @@ _PARTS = {"summary.html": "<header>.*?</header>", "files.html": '<section id="fi
 """The parts of the page that speak of compiling. They need nothing but what report.json holds."""
 
 
-def amend(folder: Path, steps: Sequence[Compilation], stale_advice: str, advice: str) -> None:
+def amend(folder: Path, steps: Sequence[Compilation], stale_advice: str, advice: str | None) -> None:
     """`steps` are those of the accelerator's stages. `advice` replaces any that starts with `stale_advice`."""
     if not (folder / JSON_NAME).exists():
         return
@@ -35,7 +35,8 @@ def amend(folder: Path, steps: Sequence[Compilation], stale_advice: str, advice:
         report["arm_estimate"] = asdict(by_arm) if by_arm else None
         report["warnings"] = [text for text in report["warnings"] if text not in stale]
         report["warnings"] += dict.fromkeys(text for step in steps for text in step.warnings)
-        report["suggestions"] = [*(text for text in report["suggestions"] if not text.startswith(stale_advice)), advice]
+        report["suggestions"] = [text for text in report["suggestions"] if not text.startswith(stale_advice)]
+        report["suggestions"] += [advice] if advice else []
         if (folder / PAGE_NAME).exists():
             page = (folder / PAGE_NAME).read_text("utf-8")
             for template, pattern in _PARTS.items():

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import math
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 
-from graphfix.artifact.npz import load_arrays
+from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.reader import Stages
+from graphfix.artifact.sample import before_the_head, trace
 from graphfix.data.inputs import Feeds
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Tensor, kind
@@ -22,17 +22,18 @@ _PIXELS = 512
 
 
 def layer_errors(
-    folder: Path, stages: Stages, whole: Network, integer: Mapping[str, IntegerStage], sample: Feeds
+    manifest: Manifest, stages: Stages, whole: Network, integer: Mapping[str, IntegerStage], sample: Feeds
 ) -> list[LayerError]:
-    """One for each tensor that an NPU stage rounds. `sample` is the one that the folder's inputs were made from."""
+    """One for each tensor that an NPU stage rounds."""
     tensors = whole.tensors()
     rounded = {stem: _rounded_tensors(stage.network, whole) for stem, stage in integer.items()}
     names = [tensor.name for stage in rounded.values() for tensor in stage]
     # All that is kept of the float run is a few pixels, before the int8 run takes its own memory.
     wanted = {name: _pixels(seen[name][:1]) for seen in observe(whole, names, [sample]) for name in names}
-    errors = []
-    for stem in integer:
-        for name, steps in stages.runners[stem].inner_values(load_arrays(folder / f"{stem}_input.npz"), rounded[stem]):
+    errors, ports = [], trace(stages, before_the_head(manifest), sample).ports if integer else {}
+    for stem, entry in ((entry.name, entry) for entry in manifest.stages if entry.name in integer):
+        inputs = {port.port: ports[stem][0][port.port] for port in entry.inputs}
+        for name, steps in stages.runners[stem].inner_values(inputs, rounded[stem]):
             if steps.shape[1:] == tuple(tensors[name].shape[1:]):
                 node, params, exact = tensors[name].inputs[0], integer[stem].qparams[name], wanted[name]
                 total, own = (_relative(exact, params.dequantize(s)) for s in (_pixels(steps), params.quantize(exact)))

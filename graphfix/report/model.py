@@ -102,6 +102,8 @@ class Accuracy:
     max_drop: float | None
     others: dict[str, tuple[float, float]] = field(default_factory=dict)
     """The task's other metrics, in their own units: the source's and the build's."""
+    exported: float | None = None
+    """Where `--input-shape` resized the source, its points at the size that it was exported at."""
 
     @property
     def drop(self) -> float:
@@ -111,7 +113,7 @@ class Accuracy:
         return (
             f"{self.metric} went from {self.source:.2f} to {self.build:.2f} ({-self.drop:+z.2f}) "
             f"on {self.images} samples, against {self.against}"
-        )
+        ) + ("" if self.exported is None else f"; before it was resized, the source had {self.exported:.2f}")
 
 
 @dataclass(frozen=True)
@@ -127,6 +129,8 @@ class Verdict:
     images: int = 0
     channel_agreement: float | None = None
     """Of the output channel that is furthest from the source's, where channels were judged."""
+    kept_of_exported: float | None = None
+    """Where `--input-shape` resized the source, `kept` is of the resized one, and this of the one as exported."""
 
 
 @dataclass(frozen=True)
@@ -237,6 +241,10 @@ class Report:
     arm_estimate: ArmCycles | None = None
     frame: FrameTime | None = None
     frontier: Frontier | None = None
+    no_decoder: str | None = None
+    """Why the outputs of a model with an image input were not decoded."""
+    pictures: int = 0
+    """How many calibration images `report.html` shows."""
 
     def to_json(self) -> str:
         return as_json(asdict(self))

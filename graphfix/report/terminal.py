@@ -41,12 +41,13 @@ def summary(report: Report, folder: str) -> RenderableType:
         "Search": [each.describe() for each in (report.search, report.frontier) if each],
         "Recovery": [report.recovery.describe(), *report.recovery.outlook()] if report.recovery else [],
         "Agreement": [_agreement(report)],
+        "Decoder": [f"none. {report.no_decoder}"] if report.no_decoder else [],
         "Verdict": [report.verdict.text] if report.verdict else [],
         "Accuracy": [report.accuracy.describe()] if report.accuracy else [],
         "Compiled": _compiles(report),
         "Warning": _some(report.warnings),
         "Try next": report.suggestions,
-        "Report": [str(Path(folder, PAGE_NAME))],
+        "Report": [f"{Path(folder, PAGE_NAME)}{_pictures(report)}"],
     }
     for title, lines in sections.items():
         for index, line in enumerate(lines):
@@ -55,6 +56,12 @@ def summary(report: Report, folder: str) -> RenderableType:
     if report.status == "ok" and (report.warnings or not is_compiled(report.stages, report.compiles)):
         style = "bold yellow"
     return Group(table, Text(printable(f"{verdict} {folder}"), style))
+
+
+def _pictures(report: Report) -> str:
+    if not report.pictures:
+        return ""
+    return f", which shows {report.pictures} of your calibration images; --no-pictures leaves them out"
 
 
 def _has_shrunk(size: Size) -> bool:

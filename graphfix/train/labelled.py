@@ -22,7 +22,8 @@ class Labelled:
     """With a generator, the picture is zoomed and moved at random."""
     decoder: Network | None
     """From a detector's outputs to its boxes, scores and any keypoints, with a row for each anchor."""
-    digest: str
+    images_digest: str
+    truths_digest: str
 
     @property
     def held_back(self) -> int:

@@ -8,11 +8,12 @@ import numpy as np
 import pytest
 from support.builds import build
 from support.commands import graphfix
+from support.earlier_builds import as_earlier
 from support.graphs import Net
 from support.miscompiled_nets import CASES, FIRST_RELEASE
 from support.rtvm import rtvm_saves
 
-from graphfix.backends.ethos_n.rtvm import name_outputs
+from graphfix.backends.ethos_n.rtvm import finish_archive
 
 FUNCTION = "tvmgen_default_ethos_n_main_0"
 
@@ -170,7 +171,7 @@ def test_each_compiled_output_gets_a_name_on_its_own_storage(tmp_path):
     with tarfile.open(tmp_path / "npu.tar", "w") as tar:
         for name in ("mod.so", "mod.json"):
             tar.add(tmp_path / name, name)
-    name_outputs(tmp_path / "npu.tar")
+    finish_archive(tmp_path / "npu.tar", {})
     with tarfile.open(tmp_path / "npu.tar") as tar:
         graph, library = json.load(tar.extractfile("mod.json")), tar.extractfile("mod.so").read()
     assert library == b"code"
@@ -195,7 +196,7 @@ def test_the_real_compilers_outputs_are_named_in_the_manifests_order(tvmc, tmp_p
 def test_an_earlier_build_with_a_miscompiled_form_gets_a_warning(name, tmp_path):
     folder = build(CASES[name].model(), tmp_path).folder
     assert "Warning" not in compare(folder, folder / "npu_expected.npz")[1]
-    shutil.copy(FIRST_RELEASE / f"{name}.tflite", folder / "npu.tflite")
+    shutil.copy(FIRST_RELEASE / f"{name}.tflite", as_earlier(folder) / "npu.tflite")
     status, text = compare(folder, folder / "npu_expected.npz")
     (warning,) = (line for line in text.splitlines() if CASES[name].form in line)
     assert (status, f"driver stack {CASES[name].driver}" in warning) == (0, True)

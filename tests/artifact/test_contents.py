@@ -9,8 +9,9 @@ import numpy as np
 import onnx
 import pytest
 from support.builds import build
+from support.earlier_builds import as_earlier
 from support.graphs import Net, op_types, run_onnx
-from support.project import files_in, tiny_classifier
+from support.project import files_in, tiny_classifier, without_report_checksums
 
 import graphfix
 from graphfix.backends.tflite.simulator import Simulator
@@ -67,7 +68,7 @@ def test_manifest_is_enough_to_feed_and_read_a_stage(built):
 
 
 def test_manifest_records_the_source_and_the_options(project):
-    project.run("--silu", "clip", "--bgr")
+    project.command("run", project.model, "-o", project.build, "--silu", "clip", "--bgr")
     manifest = json.loads((project.build / "manifest.json").read_text())
     assert manifest["source"] == {
         "name": "model.onnx",
@@ -82,7 +83,7 @@ def test_open_build_runs_the_delivered_files(project):
     feeds = dict(np.load(project.build / "sample_input.npz"))
     (before,) = graphfix.open_build(project.build).run(feeds).values()
     other = build(tiny_classifier(seed=1), project.folder / "other")
-    (project.build / "npu.tflite").write_bytes(*other.tflites())
+    (as_earlier(project.build) / "npu.tflite").write_bytes(*other.tflites())
     assert not np.allclose(*graphfix.open_build(project.build).run(feeds).values(), before)
 
 
@@ -92,5 +93,5 @@ def test_another_process_writes_the_same_bytes(built, tmp_path):
     program = "import onnx, pathlib, support.builds as b; b.build(onnx.load('model.onnx'), pathlib.Path.cwd())"
     environment = os.environ | {"PYTHONHASHSEED": "7", "PYTHONPATH": str(Path(__file__).parents[1])}
     subprocess.run([sys.executable, "-c", program], cwd=tmp_path, env=environment, check=True)
-    ours, theirs = files_in(built.folder), files_in(tmp_path / "build")
+    ours, theirs = (without_report_checksums(files_in(each)) for each in (built.folder, tmp_path / "build"))
     assert [name for name in ours if ours[name] != theirs[name] and not name.startswith("report.")] == []

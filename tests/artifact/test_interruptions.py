@@ -11,7 +11,7 @@ from unittest import mock
 import pytest
 from support.builds import without_cpu_libraries
 from support.fake_tvmc import NPU_FUNCTION, compiling_to
-from support.project import files_in
+from support.project import files_in, without_report_checksums
 
 import graphfix
 from graphfix.artifact.staging import Staging
@@ -28,7 +28,7 @@ def add_my_files(folder):
 def lasting(folder):
     """Less what a run was still making, and the files that hold a time or a duration."""
     varying = (".npz", ".html", "report.json")
-    files = {name: each for name, each in files_in(folder).items() if ".partial/" not in name}
+    files = {name: each for name, each in without_report_checksums(files_in(folder)).items() if ".partial/" not in name}
     return {name: b"" if name.endswith(varying) else each for name, each in files.items()}
 
 

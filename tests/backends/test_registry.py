@@ -35,12 +35,14 @@ class Zipped(gf.TfliteBackend):
 
 
 def test_a_back_end_writes_and_simulates_its_own_format(tmp_path, monkeypatch):
-    built = build(MODEL, tmp_path / "own", target=replace(gf.base_target("ethos-n78"), backend=Zipped()))
+    built = build(MODEL, tmp_path / "own", count=16, target=replace(gf.base_target("ethos-n78"), backend=Zipped()))
     assert (built.tflites(), built.report.status, len(built.report.layers)) == ([], "ok", 2)
     with pytest.raises(gf.GraphfixError, match=r"npu\.gz needs the back end 'zipped'"):
         gf.open_build(built.folder)
     monkeypatch.setitem(BACKENDS, Zipped.name, Zipped)
-    np.testing.assert_equal(built.run(built.samples[0]), build(MODEL, tmp_path / "usual").run(built.samples[0]))
+    np.testing.assert_equal(
+        built.run(built.samples[0]), build(MODEL, tmp_path / "usual", count=16).run(built.samples[0])
+    )
 
 
 def test_a_tflite_build_opens_without_its_back_end(tmp_path):

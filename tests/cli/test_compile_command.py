@@ -3,8 +3,10 @@ import shlex
 import shutil
 from pathlib import Path
 
+from support.builds import save_samples
 from support.fake_tvmc import NPU_FUNCTION, compiling_to, script
-from support.project import files_in
+from support.graphs import random_feeds
+from support.project import files_in, tiny_classifier
 
 
 def test_the_command_in_a_failure_finishes_the_build(project):
@@ -19,6 +21,7 @@ def test_the_command_in_a_failure_finishes_the_build(project):
 
 
 def test_the_reports_say_when_a_stage_is_compiled(project):
+    save_samples(project.calib, random_feeds(tiny_classifier(), 16))
     _, out, _ = project.run()
     page = (project.build / "report.html").read_text()
     assert "not compiled for the NPU" in page and "0 of 1" in page and 'class="verdict ok"' not in page

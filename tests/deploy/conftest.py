@@ -8,6 +8,7 @@ from support.c_library import Runtime
 import graphfix
 from graphfix.data.images import find_files, read_image
 from graphfix.deploy.project import deploy
+from graphfix.deploy.stored_build import DeployOptions
 
 
 @pytest.fixture(scope="session")
@@ -35,10 +36,11 @@ def pictures(models):
 
 
 class Deployed:
-    def __init__(self, runtime, folder, model, decoding, **options):
+    def __init__(self, runtime, folder, model, decoding, force=False, **options):
         self.built = build(model, folder, **options)
         self.project = folder / "library"
-        self.notes = deploy(self.built.folder, self.project, options=graphfix.EvalOptions(**decoding)).notes
+        chosen = DeployOptions(graphfix.EvalOptions(**decoding), force=force)
+        self.notes = deploy(self.built.folder, self.project, options=chosen).notes
         self.model, self.python = runtime.open(self.project), graphfix.open_build(self.built.folder)
 
     def assert_same_outputs(self, feeds=None, tolerance=1e-5):

@@ -23,7 +23,7 @@ TEXTS = ['"); abort(); //', "a\\", "??/\n#error", "*/ %s %n", "名前 \x017", "$
 
 
 def test_a_build_of_the_first_release(runtime, tmp_path):
-    result = graphfix("deploy", RELEASED, "-o", tmp_path / "library", "--name", "old")
+    result = graphfix("deploy", RELEASED, "-o", tmp_path / "library", "--name", "old", "--force")
     assert (result.status, "gf_old.h" in result.out, "desktop runner ONLY" in result.out) == (0, True, True)
     assert [path.name for path in (tmp_path / "library" / "include").iterdir()] == ["gf_old.h"]
     found = runtime.open(tmp_path / "library").run(dict(np.load(RELEASED / "sample_input.npz"))).outputs()
@@ -58,7 +58,7 @@ def test_names_stay_text(runtime, tmp_path):
 )
 def test_bad_input_is_named_and_nothing_is_written(spoil, flags, words, tmp_path):
     spoil(folder := Path(shutil.copytree(RELEASED, tmp_path / "build")))
-    result = graphfix("deploy", folder, "-o", tmp_path / "library", *flags)
+    result = graphfix("deploy", folder, "-o", tmp_path / "library", "--force", *flags)
     assert (result.status, words in result.err, "Traceback" in result.err) == (2, True, False), result.err
     assert [path.name for path in tmp_path.iterdir()] == ["build"]
 
@@ -126,4 +126,4 @@ def test_a_deploy_that_was_killed_at_any_step_can_be_run_again(exists, tmp_path)
 
 def test_another_folder_is_refused(tmp_path):
     (tmp_path / "notes.txt").write_bytes(b"mine")
-    assert "not an empty folder" in graphfix("deploy", RELEASED, "-o", tmp_path).err
+    assert "not an empty folder" in graphfix("deploy", RELEASED, "-o", tmp_path, "--force").err

@@ -58,7 +58,7 @@ def test_operators_of_fixed_shapes(deployed):
         net.Pad(soft, [0, 0, 1, 2, 0, 0, 2, 1], mode="reflect"),
         net.Identity(rows),
     ]
-    deployed(net.model(*results), cut=[x]).assert_same_outputs(tolerance=1e-4)
+    deployed(net.model(*results), cut=[x], force=True).assert_same_outputs(tolerance=1e-4)
 
 
 def selecting_net():

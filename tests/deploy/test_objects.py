@@ -3,10 +3,11 @@
 import numpy as np
 import onnx
 import pytest
+from support.builds import generated_samples
 from support.graphs import Net
 from support.heads import nms_rows, top_k_rows
 
-from graphfix import EvalOptions
+from graphfix import EvalOptions, Preprocess
 from graphfix.evaluate.anchors import grid
 from graphfix.evaluate.predictor import Predictor
 
@@ -112,9 +113,9 @@ def test_decoders(name, deployed):
     onnx.helper.set_model_props(model, {"kpt_shape": "[3, 2]"} if name == "pose" else {})
     library = deployed(model, decoding)
     assert library.notes["Objects"].endswith(way)
-    predictor = Predictor(library.python, library.python.preprocess, EvalOptions(**decoding))
+    predictor = Predictor(library.python, Preprocess(), EvalOptions(**decoding))
     for feeds in library.built.samples[:3]:
-        expected = predictor.on_feeds(feeds).in_picture(library.python.preprocess.placement(SIZE, SIZE), SIZE)
+        expected = predictor.on_feeds(feeds).in_picture(Preprocess().placement(SIZE, SIZE), SIZE)
         library.model.run(feeds)
         for confidence in (0.001, float(np.median(expected.scores)) - 1e-5):
             found = library.model.objects(confidence, 0.45 if name == "yolov3" else 0.7)
@@ -127,8 +128,9 @@ def test_decoders(name, deployed):
 
 def test_a_pose_network_on_a_crop(deployed):
     net = Net()
-    library = deployed(net.model(net.conv(net.conv(net.input(1, 3, 32, 24), 16, 3, 2), 17)))
-    predictor = Predictor(library.python, library.python.preprocess, EvalOptions())
+    model, flags = net.model(net.conv(net.conv(net.input(1, 3, 32, 24), 16, 3, 2), 17)), Preprocess()
+    library = deployed(model, {"decoder": "heatmaps"}, samples=generated_samples(model, flags), preprocess=flags)
+    predictor = Predictor(library.python, library.python.preprocess, EvalOptions("heatmaps"))
     picture = np.random.default_rng(0).integers(256, size=(90, 70, 3), dtype=np.uint8)
     # At one pixel a pixel, where both sides resample alike. It hangs over the left edge.
     region = np.array([-4, 30, 20, 62])

@@ -7,21 +7,22 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.builds import build
+from support.builds import build, generated_samples
 from support.c_library import as_ppm, call, cmake, parse_objects
 from support.graphs import Net
 
 import graphfix
 from graphfix.deploy.project import deploy
+from graphfix.deploy.stored_build import DeployOptions
 from graphfix.evaluate.predictor import Predictor
 
 PROGRAMS = Path(__file__).with_name("programs")
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "detect_then_pose"
 
 
-def predictor_of(folder):
+def predictor_of(folder, decoder=None):
     opened = graphfix.open_build(folder)
-    return Predictor(opened, opened.preprocess, graphfix.EvalOptions())
+    return Predictor(opened, opened.preprocess, graphfix.EvalOptions(decoder))
 
 
 def test_run_model_prints_what_python_finds(run_model, demo_build, pictures, tmp_path):
@@ -35,9 +36,10 @@ def test_run_model_prints_what_python_finds(run_model, demo_build, pictures, tmp
         np.testing.assert_allclose(found.scores, expected.scores[kept], atol=1e-5)
 
 
-def test_bench_gives_each_step(run_model, pictures, tmp_path):
+def test_bench_gives_each_step(run_model, demo_build, pictures, tmp_path):
     result = json.loads(call(run_model, as_ppm(pictures[0], tmp_path / "image.ppm"), "--bench", 3, "--self-check"))
     assert (result["format"], result["format_version"], result["runner"]) == ("graphfix-bench", 1, "desktop")
+    assert result["estimated_cycles"] == json.loads((demo_build / "report.json").read_bytes())["estimated_cycles"]
     assert [name for name, ms in result["step_ms"].items() if ms > 0] == ["input", "npu", "objects"]
 
 
@@ -93,9 +95,10 @@ def test_aarch64_gives_the_same_results(demo_project, run_model, pictures, tmp_p
 
 def test_two_models_in_one_program(demo_project, demo_build, pictures, tmp_path):
     net = Net()
-    built = build(net.model(net.conv(net.conv(net.input(1, 3, 32, 24), 16, 5, 2), 17)), tmp_path)
+    model, flags = net.model(net.conv(net.conv(net.input(1, 3, 32, 24), 16, 5, 2), 17)), graphfix.Preprocess()
+    built = build(model, tmp_path, generated_samples(model, flags), preprocess=flags)
     deploy(demo_build, tmp_path / "a detector", "detector")
-    deploy(built.folder, tmp_path / "pose", "pose")
+    deploy(built.folder, tmp_path / "pose", "pose", DeployOptions(graphfix.EvalOptions("heatmaps")))
     folder = cmake(EXAMPLE, tmp_path / "out", f"-DDETECTOR={tmp_path / 'a detector'}", f"-DPOSE={tmp_path / 'pose'}")
     errors = []
     for picture in pictures:
@@ -103,6 +106,6 @@ def test_two_models_in_one_program(demo_project, demo_build, pictures, tmp_path)
         seen = predictor_of(demo_build).on_picture(picture)
         np.testing.assert_allclose(found.boxes, seen.boxes[(seen.classes == 0) & (seen.scores > 0.25)], atol=1e-3)
         for index, box in enumerate(found.boxes):
-            expected = predictor_of(built.folder).on_person(picture, box).keypoints[0]
+            expected = predictor_of(built.folder, "heatmaps").on_person(picture, box).keypoints[0]
             errors += np.abs(found.keypoints[index] - expected).max(1).tolist()
     assert len(errors) > 17 and np.median(errors) < 0.05  # Rounding moves some of a random network's peaks.

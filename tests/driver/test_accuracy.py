@@ -1,7 +1,9 @@
 """`--max-drop` and `--data`."""
 
 import json
+import shutil
 
+import numpy as np
 import onnx
 import pytest
 from support.builds import save_samples, without_cpu_libraries
@@ -80,3 +82,22 @@ def test_a_limit_that_is_no_number_of_points_is_refused(run, tiny, limit):
     status, printed, _ = run(*tiny, f"--max-drop={limit}")
     assert status == 2
     assert "from 0 to 100" in printed
+
+
+@pytest.mark.parametrize(
+    ("change", "words"),
+    [
+        (lambda rows: np.column_stack([(rows[:, 0] + 1) % 3, rows[:, 1:]]), "in another order"),
+        (lambda rows: np.column_stack([np.choose(rows[:, 0].astype(int), [1, 0, 2]), rows[:, 1:]]), "in another order"),
+        (lambda rows: rows[:, [0, 2, 1, 4, 3]] * (1, 1, 1, 0.5, 0.5), "boxes in another form"),
+    ],
+    ids=["rotated", "swapped", "other-boxes"],
+)
+def test_labels_on_which_the_source_fails_are_refused(change, words, run, demo, models, tmp_path, capsys):
+    val = shutil.copytree(models / "shapes" / "val", tmp_path / "val")
+    for path in (val / "labels").iterdir():
+        np.savetxt(path, change(np.loadtxt(path, ndmin=2)), "%d %f %f %f %f")
+    status, printed, _ = run(*demo, "--data", val, "--max-drop", 1)
+    assert (status, words in printed, "rewriting" in printed) == (2, True, False)
+    assert main(["eval", str(demo[0]), "--data", str(val)]) == 0
+    assert words in capsys.readouterr().err

@@ -25,13 +25,38 @@ def test_a_frame_is_its_steps_and_the_clock_moves_only_the_npu(tmp_path):
     assert (on("npu", slow), on("cpu", slow)) == pytest.approx((2 * on("npu", usual), on("cpu", usual)))
 
 
-def test_the_boards_times_replace_the_cpus(tmp_path):
-    path, times = saved(tmp_path / "m.onnx", silu, softmax), tmp_path / "bench.json"
-    times.write_text(json.dumps({"format": "graphfix-bench", "format_version": 1, "step_ms": {"input": 7, "npu": 99}}))
-    found = frame(path, "--board-times", times)
-    assert [(step["name"], step["milliseconds"]) for step in found["steps"] if step["is_measured"]] == [("input", 7)]
+def bench(folder, steps, **fields):
+    content = {"format": "graphfix-bench", "format_version": 1, "runner": "driver", "step_ms": steps, **fields}
+    (path := folder / "bench.json").write_text(json.dumps(content))
+    return path
+
+
+def test_the_boards_times_replace_the_estimates(tmp_path):
+    path = saved(tmp_path / "m.onnx", silu, softmax)
+    found = frame(path, "--board-times", times := bench(tmp_path, {"input": 7, "npu": 90, "npu_image_1": 9}))
+    steps = {step["name"]: step["milliseconds"] for step in found["steps"] if step["is_measured"]}
+    assert (steps, "call_npu" in [step["name"] for step in found["steps"]]) == ({"input": 7, "npu": 99}, False)
     times.write_text("[]")
     assert "not what `run_model --bench` prints" in graphfix("profile", path, "--board-times", times).err
+    assert "desktop runner's" in graphfix("profile", path, "--board-times", bench(tmp_path, {}, runner="desktop")).err
+
+
+def test_the_npus_time_carries_over_by_the_cycles(tmp_path):
+    path = saved(tmp_path / "m.onnx", silu, softmax)
+    cycles = graphfix("profile", path, "--json").json["estimated_cycles"]
+    found = frame(path, "--board-times", bench(tmp_path, {"npu": 8}, estimated_cycles=2 * cycles))
+    assert (on("npu", found), "scaled by 0.50" in found["assumptions"]) == (pytest.approx(4, 1e-3), True)
+
+
+def test_a_budget_goes_by_a_board_that_is_slower_than_estimated(tmp_path):
+    model = sandwich(silu, silu, silu, size=48)
+    usual = build(model, tmp_path / "usual").report
+    slow = {"npu": 100 * usual.estimated_cycles / 1e6}
+    loose = build(model, tmp_path / "loose", max_ms=1e4, board_times=slow).report
+    fastest, finest = (loose.frontier.points[at].estimated_ms for at in (0, -1))
+    assert 50 * loose.frontier.points[0].estimated_cycles / 1e6 < fastest < 0.9 * finest
+    tight = build(model, tmp_path / "tight", max_ms=1.05 * fastest, board_times=slow).report
+    assert tight.estimated_cycles < loose.estimated_cycles
 
 
 def test_a_profile_with_data_is_the_builds_own(tmp_path):

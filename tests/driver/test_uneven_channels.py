@@ -75,6 +75,6 @@ def test_a_build_without_gradients_goes_on_and_says_so(tmp_path, monkeypatch):
         raise NoGradients("refused")
 
     monkeypatch.setattr("graphfix.fitting.effects._measure", refuse)
-    report = build(uneven_net("silu", spread=1), tmp_path).report
+    report = build(uneven_net("silu", spread=1), tmp_path, count=16).report
     assert report.status == "ok"
     assert report.warnings[-1] == "the effect of int8 on the outputs was not measured: refused"

@@ -1,6 +1,7 @@
 """A build that does not work is never plain ok, and its messages name the likely cause."""
 
 import json
+import shutil
 
 import numpy as np
 import onnx
@@ -11,6 +12,12 @@ from support.builds import build, without_cpu_libraries
 from support.commands import graphfix as command
 from support.commands import sandwich, softmax
 from support.graphs import Net
+
+from graphfix import EvalOptions, Options, Preprocess
+from graphfix.data.samples import read_samples
+from graphfix.driver.source import Source
+from graphfix.evaluate.suitability import data_problems
+from graphfix.ir.runtime import input_specs
 
 
 @pytest.fixture
@@ -117,3 +124,44 @@ def test_a_mixed_group_of_cpu_nodes_is_named_by_all(tmp_path):
     with without_cpu_libraries():
         out = command("run", tmp_path / "m.onnx", "--calib-count", 4, "-o", tmp_path / "build").out
     assert "2 Sin, 1 Cos" in out
+
+
+@pytest.mark.parametrize("count", [0, 1, 12])
+def test_generated_images_or_one_held_back_sample_measure_nothing(count, models, tmp_path):
+    (calib := tmp_path / "calib").mkdir()
+    for path in sorted((models / "shapes" / "calib").iterdir())[:count]:
+        shutil.copy(path, calib)
+    words = ["run", models / "shapes_detector.onnx", *(["--calib", calib] if count else []), "-o", tmp_path / "build"]
+    with without_cpu_libraries():
+        result = command(*words)
+    report = json.loads((tmp_path / "build" / "report.json").read_text())
+    assert (report["status"], report["verdict"]["kept"], "NOT CHECKED" in result.out) == ("unmeasured", None, True)
+
+
+def test_labels_measure_a_build_with_one_held_back_sample(demo, models, tmp_path):
+    (calib := tmp_path / "calib").mkdir()
+    for path in sorted((models / "shapes" / "calib").iterdir())[:15]:
+        shutil.copy(path, calib)
+    assert demo("--data", models / "shapes" / "val", calib=calib)[0]["status"] == "ok"
+
+
+def test_a_resized_source_is_named_beside_the_exported_one(demo, models):
+    report, _ = demo("--input-shape", "1,3,64,96", "--data", models / "shapes" / "val")
+    verdict, accuracy = report["verdict"], report["accuracy"]
+    assert accuracy["exported"] == pytest.approx(93.6, abs=0.1) and accuracy["source"] < 85
+    assert verdict["kept_of_exported"] == pytest.approx(accuracy["build"] / accuracy["exported"], abs=0.08)
+    assert verdict["kept_of_exported"] < verdict["kept"] - 0.05
+    assert verdict["text"].count("resized source's") == verdict["text"].count("at 128x128, as exported") == 2
+
+
+def test_a_flood_of_confident_boxes_draws_no_advice(demo, models, tmp_path):
+    report, _ = demo("--classes", "square", "--input-shape", "1,3,96,160", "--calib-count", 32)
+    assert report["warnings"] == []
+    source = Source(models / "shapes_detector.onnx", Options(classes="square", input_shapes={"": (1, 3, 96, 160)}))
+    samples, _ = read_samples(models / "shapes" / "calib", input_specs(source.normalized), Preprocess(), 32)
+    assert data_problems(source.runnable(), samples, Preprocess(), EvalOptions()) == []
+
+
+def test_a_scaling_that_the_first_layer_does_not_betray_is_found_by_the_mirror(demo):
+    report, _ = demo("--mean", "0.485,0.456,0.406", "--std", "0.229,0.224,0.225", "--calib-count", 32)
+    assert "mirrored" in report["warnings"][0] and report["warnings"][0].endswith("--scale 1/255 --mean 0 --std 1")

@@ -1,10 +1,12 @@
 """Each form in which exporters write a model goes through the whole pipeline."""
 
+from functools import partial
+
 import numpy as np
 import onnx
 import pytest
 from onnx import TensorProto, helper, numpy_helper
-from support.builds import build
+from support import builds
 from support.graphs import Net, op_types, random_feeds, run_onnx
 
 import graphfix
@@ -18,6 +20,9 @@ def small_net(*shape, opset=17):
     x = net.Relu(net.Conv(net.input(*(shape or (1, 3, 8, 8)), name="image"), net.random(8, 3, 3, 3), pads=[1] * 4))
     pooled = net.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2])
     return net.model(net.Conv(pooled, net.random(4, 8, 1, 1), net.random(4)))
+
+
+build = partial(builds.build, count=16)
 
 
 def assert_all_on_the_npu(built):
@@ -148,7 +153,7 @@ def test_several_inputs_keep_their_order_even_when_one_is_unused(tmp_path):
 def test_dynamic_axes(shape, metadata, given, tmp_path):
     model = small_net(*shape)
     helper.set_model_props(model, metadata)
-    built = build(model, tmp_path, random_feeds(small_net(1, 3, 8, 12), 12), input_shapes=given)
+    built = build(model, tmp_path, random_feeds(small_net(1, 3, 8, 12), 16), input_shapes=given)
     assert built.manifest["inputs"][0]["shape"] == [1, 3, 8, 12]
     assert_all_on_the_npu(built)
 

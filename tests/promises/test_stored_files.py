@@ -10,7 +10,7 @@ from support.commands import graphfix
 
 import graphfix as gf
 from graphfix.backends.tflite.graph import CONVOLUTIONS, Graph
-from graphfix.driver.checkpoint_names import checkpoint_path
+from graphfix.driver.checkpoint_names import checkpoint_paths
 from graphfix.driver.source import Source
 
 
@@ -94,6 +94,6 @@ def test_a_checkpoint_resumes_to_the_weights_that_its_own_release_got(name, word
 def test_the_name_of_a_version_2_checkpoint_stays(released):
     options = gf.Options(tops=4, preprocess=gf.Preprocess(bgr=True), passes=[gf.passes.AlignChannels(32), "default"])
     assert (
-        checkpoint_path(Path("out"), Source("small.onnx", options, "images"), options).name
+        checkpoint_paths(Path("out"), Source("small.onnx", options, "images"), options)[1].name
         == "out.recovery-d9346b404a8d.pt"
     )

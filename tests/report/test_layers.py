@@ -6,6 +6,9 @@ from support.builds import build
 from support.graphs import Net, run_onnx
 from support.random_nets import random_net
 
+from graphfix import Preprocess, open_build
+from graphfix.data.samples import load_samples
+
 
 def two_stages():
     net = Net()
@@ -27,7 +30,7 @@ def test_each_rounded_tensor_of_each_stage_is_measured(built):
 
 
 def test_the_last_error_is_that_of_the_delivered_output(built):
-    feeds = dict(np.load(built.folder / "sample_input.npz"))
+    feeds = load_samples(built.folder.with_name("calib.npz"), open_build(built.folder).inputs, Preprocess()).check[0]
     (wanted,), (got,) = run_onnx(built.source, feeds).values(), built.run(feeds).values()
     assert built.report.layers[-1].error == pytest.approx(np.linalg.norm(wanted - got) / np.linalg.norm(wanted), 0.01)
 

@@ -11,6 +11,7 @@ from PIL import Image
 from graphfix.data.inputs import InputSpec, image_tensor
 from graphfix.data.preprocess import Preprocess
 from graphfix.evaluate.options import EvalOptions
+from graphfix.evaluate.predictor import find_reading
 from graphfix.report.model import CalibrationReport, CheckedSample, Report
 from graphfix.report.page.previews import previews
 from graphfix.report.page.render import render
@@ -24,7 +25,8 @@ def show(source, built=None, spec=IMAGE, tensor=None, preprocess=None, is_partia
     build = SimpleNamespace(inputs=[spec], metadata={"names": "{0: 'cat'}"}, preprocess=preprocess)
     inputs = {"x": np.zeros(spec.shape, spec.dtype) if tensor is None else tensor}
     example = CheckedSample(inputs, {"y": source}, {"y": source if built is None else built})
-    shown = previews([example], build, EvalOptions(**options), from_images=bool(preprocess), is_partial=is_partial)
+    model = SimpleNamespace(inputs=[spec], metadata={}, run=lambda feeds: example.source)
+    shown = previews([example], build, find_reading(model, [inputs], EvalOptions(**options)), is_partial=is_partial)
     assert ("Before and after" in render(EMPTY, [], shown)) == bool(shown.samples)
     return shown
 

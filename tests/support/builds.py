@@ -10,6 +10,8 @@ import onnx
 
 import graphfix
 from graphfix.backends.tflite.graph import Graph
+from graphfix.data.samples import load_samples
+from graphfix.ir.runtime import input_specs
 from support.graphs import random_feeds, run_onnx
 from support.rewriting import relative_error
 
@@ -64,14 +66,19 @@ class Built:
         )
 
 
+def generated_samples(model, preprocess):
+    """Arrays that fit these image flags."""
+    return list(load_samples(None, input_specs(model), preprocess, count=12).fit)
+
+
 def save_samples(path, samples):
     np.savez(path, **{name: np.concatenate([feeds[name] for feeds in samples]) for name in samples[0]})
     return path
 
 
-def build(model, folder, samples=None, path=None, **options):
-    """Into `folder`/build, calibrated on random inputs unless `samples` are given."""
-    samples = samples or random_feeds(model, 12)
+def build(model, folder, samples=None, path=None, count=12, **options):
+    """Into `folder`/build, calibrated on random inputs unless `samples` are given. A verdict takes 16."""
+    samples = samples or random_feeds(model, count)
     folder.mkdir(exist_ok=True)
     calib = save_samples(folder / "calib.npz", samples)
     with without_cpu_libraries():

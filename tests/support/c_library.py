@@ -147,3 +147,7 @@ class Model:
 
     def class_name(self, number):
         return self._library.gf_class_name(self._handle, number)
+
+    def text(self, function):
+        getter = ctypes.CFUNCTYPE(ctypes.c_char_p, _pointer)((f"gf_{function}", self._library))
+        return getter(self._handle).decode()

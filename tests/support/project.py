@@ -1,5 +1,6 @@
 """Runs `graphfix run` in this process, on a tiny model."""
 
+import re
 from dataclasses import astuple
 
 import onnx
@@ -17,6 +18,14 @@ def tiny_classifier(seed=0):
 
 def files_in(folder):
     return {str(path.relative_to(folder)): path.read_bytes() for path in sorted(folder.rglob("*")) if path.is_file()}
+
+
+def without_report_checksums(files):
+    """The reports hold durations."""
+    pattern = rb'"report\.\w+": "\w{64}"'
+    return {
+        name: re.sub(pattern, b"", each) if name.endswith("manifest.json") else each for name, each in files.items()
+    }
 
 
 class Project:

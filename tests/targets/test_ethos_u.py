@@ -90,7 +90,7 @@ def test_without_vela_the_step_is_skipped_with_its_command(tmp_path):
 def test_sram_is_checked_against_velas_figure(tmp_path):
     model = sandwich(relu, size=64)
     (step,) = build(model, tmp_path, target="ethos-u55", sram=1024).report.compiles
-    assert (step.compiler.split()[0], 64 * 1024 < step.estimates["sram_bytes"] <= 1024 * 1024) == ("Vela", True)
+    assert (step.tool.split()[0], 64 * 1024 < step.estimates["sram_bytes"] <= 1024 * 1024) == ("Vela", True)
     with pytest.raises(GraphfixError, match=r"needs \d+ KiB of SRAM, and --sram gives 64;"):
         build(model, tmp_path, target="ethos-u55", sram=64)
     with mock.patch("graphfix.backends.vela.find_spec", return_value=None):

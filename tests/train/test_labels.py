@@ -10,6 +10,7 @@ from support.builds import without_cpu_libraries
 from support.graphs import Net, run_onnx
 
 import graphfix
+from graphfix.data.samples import read_samples
 from graphfix.errors import GraphfixError
 from models.draw_shapes import write_labelled
 
@@ -35,10 +36,31 @@ def test_a_detector_learns_smaller_boxes_from_labels_that_have_them(models, tmp_
     for path in (tmp_path / "train/labels").iterdir():
         np.savetxt(path, np.loadtxt(path, ndmin=2) * (1, 1, 1, 0.8, 0.8), "%d %f %f %f %f")
     demo(models, tmp_path, {"recover": 128}, labels=tmp_path / "train")
-    feeds = dict(np.load(tmp_path / "b/sample_input.npz"))
+    (feeds,), _ = read_samples(
+        models / "shapes/val", graphfix.open_build(tmp_path / "b").inputs, graphfix.Preprocess(), 1
+    )
     (wanted,) = run_onnx(onnx.load(models / "shapes_detector.onnx"), feeds).values()
     (got,), is_found = graphfix.open_build(tmp_path / "b").run(feeds).values(), wanted[0, 4:].max(axis=0) > 0.5
     assert 0.75 < (got[0, 2:4, is_found] / wanted[0, 2:4, is_found]).mean() < 0.96
+
+
+def test_other_labels_of_the_same_images_make_it_another_run(models, tmp_path):
+    write_labelled(tmp_path / "train", 16, 5)
+    for shrunk in (1, 0.9):
+        for path in (tmp_path / "train/labels").iterdir():
+            np.savetxt(path, np.loadtxt(path, ndmin=2) * (1, 1, 1, shrunk, shrunk), "%d %f %f %f %f")
+        with pytest.raises(GraphfixError, match="--max-drop"):
+            demo(models, tmp_path, {"recover": 2, "max_drop": 0}, labels=tmp_path / "train")
+    assert len(list(tmp_path.glob("*.pt"))) == 2
+
+
+def test_labels_in_another_order_are_not_trained_on(models, tmp_path):
+    write_labelled(tmp_path / "train", 32, 5)
+    for path in (tmp_path / "train/labels").iterdir():
+        rows = np.loadtxt(path, ndmin=2)
+        np.savetxt(path, np.column_stack([(rows[:, 0] + 1) % 3, rows[:, 1:]]), "%d %f %f %f %f")
+    with pytest.raises(GraphfixError, match="in another order"):
+        demo(models, tmp_path, {"recover": 2}, labels=tmp_path / "train")
 
 
 def test_a_classifier_learns_them_too(tmp_path):
@@ -76,7 +98,7 @@ def test_keypoints_and_crowds_count_as_they_should():
         net.Identity(net.input(2, width, name=name)) for name, width in (("boxes", 4), ("scores", 1), ("joints", 3))
     ]
     loss = TaskLoss(
-        Labelled(2, None, from_onnx(net.model(*tables)), ""), ["boxes", "scores", "joints"], torch.device("cpu")
+        Labelled(2, None, from_onnx(net.model(*tables)), "", ""), ["boxes", "scores", "joints"], torch.device("cpu")
     )
     boxes, joint = np.array([[0.0, 0, 10, 10], [50, 50, 60, 60]]), np.array([[[5.0, 5, 1]]] * 2)
 

@@ -16,6 +16,8 @@ from support.graphs import Net
 from support.training import residual_net, smooth_samples
 
 import graphfix
+from graphfix.driver.checkpoint_names import checkpoint_paths
+from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError
 
 torch = pytest.importorskip("torch")
@@ -95,6 +97,31 @@ def test_training_that_goes_wrong_leaves_the_build_as_it_was(tmp_path, monkeypat
     assert built.report.recovery.kept_step == 0
     assert "not used" in built.report.recovery.describe()
     assert built.tflites() == damaged.tflites()
+
+
+def resumed_at(folder, samples):
+    return recover(folder, samples=samples, recover=8).report.recovery.resumed_at_step
+
+
+def test_a_change_to_any_sample_makes_it_another_run(tmp_path):
+    path = left_checkpoint(tmp_path)
+    order = np.random.default_rng(0).permutation(len(SAMPLES))
+    changed = list(SAMPLES)
+    changed[order[10]] = {name: 0 * values for name, values in SAMPLES[0].items()}
+    assert (bool(resumed_at(tmp_path, changed)), path.exists()) == (False, True)
+    assert resumed_at(tmp_path, SAMPLES) == 8
+
+
+def test_a_checkpoint_under_its_former_name_is_found_and_then_renamed(tmp_path):
+    path, options = left_checkpoint(tmp_path), graphfix.Options(silu="plain")
+    current, former = checkpoint_paths(tmp_path / "build", Source(MODEL, options, tmp_path / "calib.npz"), options)
+    assert path == current
+    path.rename(former)
+    with pytest.raises(GraphfixError, match="--max-drop"):
+        recover(tmp_path, recover=12, max_drop=0)
+    assert list(tmp_path.glob("*.pt")) == [current]
+    current.rename(former)
+    assert recover(tmp_path, recover=12).report.recovery.resumed_at_step == 12
 
 
 def test_a_time_ends_it(tmp_path):

@@ -13,8 +13,9 @@ import numpy as np
 from graphfix.artifact.compilers import compiler_for
 from graphfix.artifact.layers import stored_source_layers
 from graphfix.artifact.new_folder import new_folder
-from graphfix.artifact.npz import load_arrays, save_arrays
-from graphfix.artifact.reader import opened, read_stage
+from graphfix.artifact.npz import save_arrays
+from graphfix.artifact.reader import Stages, opened, read_stage
+from graphfix.artifact.sample import before_the_head, sample_to_ship, trace
 from graphfix.artifact.selftest import forms, prefixes
 from graphfix.artifact.selftest.kit import FILE_NAME as KIT_INDEX
 from graphfix.artifact.selftest.kit import KitTest, write_index
@@ -26,6 +27,7 @@ from graphfix.backends.ports import PortEntry, StageEntry
 from graphfix.backends.tflite.graph import Graph, Tensor
 from graphfix.backends.tflite.simulator import Simulator
 from graphfix.config.messages import suggestion
+from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
 from graphfix.quantize.scheme import Scheme
 
@@ -75,7 +77,10 @@ def write_kit(
             raise GraphfixError(f"{build} is for Arm's Support Library, so its kit needs --sdk or GRAPHFIX_SDK")
         backend.check(Scheme(), tools)
         sources = stored_source_layers(build)
-        stages = [_read(build, entry, sources) for entry in manifest.stages if entry.device == "npu"]
+        manifest.check_files(build, [entry.file for entry in manifest.stages])
+        runner = Stages(build, manifest.stages, backend)
+        ports = trace(runner, before_the_head(manifest), sample_to_ship(build, manifest, runner)).ports
+        stages = [_read(build, entry, ports[entry.name][0], sources) for entry in manifest.stages if entry.has_ports]
     networks = {"form": [] if options.between else list(_forms(stages)), "prefix": list(_prefixes(stages, options))}
     named = {f"{kind}_{n:03}": each for kind, group in networks.items() for n, each in enumerate(group, 1)}
     results: list[tuple[KitTest, Compilation]] = []
@@ -96,11 +101,8 @@ def write_kit(
     return results
 
 
-def _read(build: Path, entry: StageEntry, sources: Mapping[str, str]) -> _Stage:
+def _read(build: Path, entry: StageEntry, arrays: Feeds, sources: Mapping[str, str]) -> _Stage:
     graph = read_stage(build, entry)
-    arrays = load_arrays(build / f"{entry.name}_input.npz")
-    if {name: list(values.shape) for name, values in arrays.items()} != {p.port: p.shape for p in entry.inputs}:
-        raise GraphfixError(f"the build's {entry.name}_input.npz is not an input of {entry.file}")
     sample = {tensor: arrays[port.port] for tensor, port in zip(graph.inputs, entry.inputs, strict=True)}
     for tensor, port in zip(graph.outputs, entry.outputs, strict=True):
         tensor.name = port.name or tensor.name

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from graphfix.backends.base import Compilation, Toolchain
+from graphfix.backends.ethos_n.variant import DRIVERS
 from graphfix.backends.tflite.backend import TfliteBackend
 from graphfix.config.toolchain import DECONV_BY_CHANNEL, PRODUCT, SILU
 from graphfix.errors import GraphfixError
@@ -15,6 +16,8 @@ from graphfix.ir.nodes import CONVOLUTIONS
 from graphfix.quantize.forms import Int8Forms
 
 if TYPE_CHECKING:
+    import numpy as np
+
     from graphfix.backends.tflite.graph import Graph
     from graphfix.quantize.scheme import Scheme
 
@@ -39,14 +42,26 @@ class EthosNBackend(TfliteBackend):
         return make_safe(graph)
 
     def unsafe_forms(self, file: Path) -> list[str]:
+        return self.miscompiled_by(file, None)
+
+    def miscompiled_by(self, file: Path, release: str | None) -> list[str]:
+        """The forms that a driver stack gets wrong; for None, those that any does."""
         from graphfix.backends.ethos_n.miscompiles import find_miscompiles
         from graphfix.backends.tflite.graph import Graph
 
+        # Every stack after the oldest has the newest one's compiler.
+        driver = release and DRIVERS[0 if release.endswith(DRIVERS[0]) else -1]
         return [
             f"{file.name} has {each.form} ({len(operators)}x, first for {operators[0].outputs[0].name}), which driver "
-            f"stack {each.driver} can miscompile: {each.effect}. Build the model again with this graphfix"
+            f"stack {release or each.driver} can miscompile: {each.effect}. Build the model again with this graphfix"
             for each, operators in find_miscompiles(Graph.read(file.read_bytes(), str(file))).items()
+            if driver in (None, each.driver)
         ]
+
+    def measure_stage(self, file: Path, samples: Iterable[Sequence[np.ndarray]]) -> None:
+        from graphfix.backends.ethos_n.direct import store_product_means
+
+        store_product_means(file, samples)
 
 
 class CompilingBackend(EthosNBackend):

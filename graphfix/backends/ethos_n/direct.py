@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import struct
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
@@ -16,10 +16,11 @@ from graphfix.backends.ethos_n.read_back import Miscompiled, Unreadable, read_ba
 from graphfix.backends.ethos_n.rtvm import read_outputs
 from graphfix.backends.ethos_n.sdk import BARE_SUFFIX, Sdk, sdk_folder
 from graphfix.backends.ethos_n.support_library import Compiled, SupportLibrary
-from graphfix.backends.ethos_n.truncation import with_truncation_offset
-from graphfix.backends.ethos_n.tvm_module import archive
+from graphfix.backends.ethos_n.truncation import product_means, products_of, with_truncation_offset
+from graphfix.backends.ethos_n.tvm_module import archive, stamp_of
 from graphfix.backends.ethos_n.variant import Variant
 from graphfix.backends.tflite.graph import Graph
+from graphfix.data.arrays import NPY_READING
 from graphfix.data.scratch import scratch_folder
 from graphfix.errors import GraphfixError
 
@@ -51,7 +52,7 @@ def compile_stage(source: Path, destination: Path, settings: Mapping[str, str], 
         compiled = SupportLibrary.cached(sdk).compile(graph, variant, work, tools.timeout, debug=dumps_graphs)
         is_read_back = sdk.is_tested and _read_back(source, sdk, graph, compiled, work if dumps_graphs else None)
         estimate = _estimate(work, compiled) if dumps_graphs else None
-        result.write_bytes(archive(graph, compiled, tools.host, work))
+        result.write_bytes(archive(graph, compiled, stamp_of(source, settings), tools.host, work))
     source.with_suffix(BARE_SUFFIX).write_bytes(compiled.content)
     board = "this host" if tools.host == "native" else tools.host
     checked = "and read back" if is_read_back else "but NOT read back"
@@ -61,6 +62,7 @@ def compile_stage(source: Path, destination: Path, settings: Mapping[str, str], 
         f"1 Ethos-N function, for {board}, by the Support Library of driver stack {sdk.release}, {checked}",
         estimates={"arm_cycles": estimate.cycles, "product_cycles": estimate.for_products} if estimate else {},
         driver=sdk.release,
+        tool=f"Support Library {sdk.version_text}",
         warnings=_warnings(sdk, tools.driver, is_read_back, lacks_estimate=dumps_graphs and estimate is None),
         layer_cycles=estimate.layers if estimate else {},
         buffers={
@@ -70,16 +72,35 @@ def compile_stage(source: Path, destination: Path, settings: Mapping[str, str], 
     )
 
 
-def as_compiled(source: Path) -> Graph:
-    """The stage in a build's file, as the library gets it."""
+def store_product_means(source: Path, samples: Iterable[Sequence[np.ndarray]]) -> None:
+    """Beside the stage's file, so that it can be compiled where the calibration data is not."""
     graph = Graph.read(source.read_bytes(), str(source))
-    if all(operator.code != "MUL" for operator in graph.operators):
+    if products_of(graph):
+        np.save(_means_file(source), np.concatenate(product_means(graph, samples), axis=1))
+
+
+def _means_file(source: Path) -> Path:
+    return source.with_name(f"{source.stem}_products.npy")
+
+
+def as_compiled(source: Path) -> Graph:
+    """The stage in a build's file, as the library gets it.
+
+    With no stored means, as in a self-test, they are those of the stage's own sample.
+    """
+    graph = Graph.read(source.read_bytes(), str(source))
+    if not (products := products_of(graph)):
         return graph
+    if (path := _means_file(source)).exists():
+        with NPY_READING:
+            means = np.load(path)
+        ends = np.cumsum([each.outputs[0].shape[-1] for each in products])
+        return with_truncation_offset(graph, np.split(means, ends[:-1], axis=1))
     path = source.with_name(f"{source.stem}_input.npz")
     arrays = read_outputs(path)[0]
     if [(values.shape, values.dtype) for values in arrays.values()] != [(t.shape, np.int8) for t in graph.inputs]:
         raise GraphfixError(f"{path.name} is not an input of {source.name}")
-    return with_truncation_offset(graph, list(arrays.values()))
+    return with_truncation_offset(graph, product_means(graph, [list(arrays.values())]))
 
 
 def _read_back(source: Path, sdk: Sdk, graph: Graph, compiled: Compiled, dumps: Path | None) -> bool:

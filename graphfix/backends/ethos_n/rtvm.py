@@ -7,6 +7,7 @@ import json
 import tarfile
 import zipfile
 import zlib
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -39,18 +40,17 @@ def _array(content: bytes) -> np.ndarray:
     return np.lib.format.read_array(io.BytesIO(content.replace(b"{'descr': '<?1'", b"{'descr': '|i1'", 1)))
 
 
-def name_outputs(archive: Path) -> None:
-    """Edit a compiled .tar so that rtvm saves all of its outputs, as output_0, output_1...
+def finish_archive(archive: Path, stamp: Mapping[str, Any]) -> None:
+    """Edit tvmc's .tar so that its graph ends with `stamp`, and rtvm saves all its outputs, as output_0, output_1...
 
     rtvm finds outputs by the name of their node, so of an NPU function's several it would save only the last.
     """
     with tarfile.open(archive) as tar:
         files = {member.name: (member, stream.read()) for member in tar if (stream := tar.extractfile(member))}
     graph = json.loads(files["mod.json"][1])
-    if len(graph.get("heads", ())) < 2:
-        return
-    add_output_names(graph)
-    files["mod.json"] = files["mod.json"][0], json.dumps(graph, indent=2).encode()
+    if len(graph.get("heads", ())) > 1:
+        add_output_names(graph)
+    files["mod.json"] = files["mod.json"][0], json.dumps({**graph, **stamp}, indent=2).encode()
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as tar:
         for member, content in files.values():

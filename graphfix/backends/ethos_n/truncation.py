@@ -6,7 +6,7 @@ up. So that convolution's bias, in the compiled network only, takes the mean sho
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
 import numpy as np
@@ -19,20 +19,35 @@ _KEEP_A_SHORTFALL = (*POOLS, RESIZE, BILINEAR, "PAD", "MEAN", "QUANTIZE")
 _CHANNELS = 3
 
 
-def with_truncation_offset(graph: Graph, sample: Sequence[np.ndarray]) -> Graph:
-    """`sample` is one input of the stage. It shows how often a product is exact, as it is at zero."""
-    operands = dict.fromkeys(t for each in graph.operators if each.code == "MUL" for t in each.inputs)
-    computed = [tensor for tensor in operands if tensor not in graph.inputs]
-    seen = dict(zip(graph.inputs, sample, strict=True))
-    if computed:
-        exposed = Graph(graph.operators, graph.inputs, computed)
-        seen.update(zip(computed, Simulator(exposed.to_bytes(), "the stage").run(sample), strict=True))
+def product_means(graph: Graph, samples: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
+    """For each product, [3, channels] in real units: its shortfall, and its two operands.
+
+    `samples` are inputs of the stage. They show how often a product is exact, as it is at zero.
+    """
+    products = products_of(graph)
+    computed = list(dict.fromkeys(t for each in products for t in each.inputs if t not in graph.inputs))
+    exposed = Simulator(Graph(graph.operators, graph.inputs, computed).to_bytes(), "the stage") if computed else None
+    means = []
+    for sample in samples:
+        seen = dict(zip([*graph.inputs, *computed], [*sample, *(exposed.run(sample) if exposed else ())], strict=True))
+        means.append([_means(each, *(seen[tensor] for tensor in each.inputs)) for each in products])
+    return [np.mean(each, axis=0) for each in zip(*means, strict=True)]
+
+
+def products_of(graph: Graph) -> list[Operator]:
+    return [operator for operator in graph.operators if operator.code == "MUL"]
+
+
+def with_truncation_offset(graph: Graph, means: Sequence[np.ndarray]) -> Graph:
+    """`means` are those of `product_means`."""
+    coming = iter(means)
     shortfalls = {tensor: np.zeros(tensor.shape[_CHANNELS]) for tensor in graph.readers}
     operators = []
     for operator in graph.operators:
         before = [shortfalls[tensor] for tensor in operator.sources]
         if operator.code == "MUL":
-            shortfalls[operator.outputs[0]] = _of_product(operator, [seen[t] for t in operator.inputs], before)
+            own, left, right = next(coming)
+            shortfalls[operator.outputs[0]] = own + before[0] * right + before[1] * left
         elif operator.code in CONVOLUTIONS and before[0].any():
             lost, source, result = _lost_sums(graph, operator, before[0]), operator.sources[0], operator.outputs[0]
             if source.params.scale == result.params.scale:  # It may only move integers, and round an offset away.
@@ -46,13 +61,12 @@ def with_truncation_offset(graph: Graph, sample: Sequence[np.ndarray]) -> Graph:
     return Graph(operators, graph.inputs, graph.outputs)
 
 
-def _of_product(operator: Operator, operands: Sequence[np.ndarray], before: Sequence[np.ndarray]) -> np.ndarray:
-    """By channel, in real units: its own, and what it passes on from its operands."""
-    result, (left, right) = operator.outputs[0], operands
-    meant = steps_product(operator, left, right) * multiplier_of(operator) + result.zero_point
-    own = (meant - npu_product(operator, left, right)).mean(axis=(0, 1, 2)) * result.params.scale
-    means = [t.params.dequantize(v).mean(axis=(0, 1, 2)) for t, v in zip(operator.inputs, operands, strict=True)]
-    return np.asarray(own + before[0] * means[1] + before[1] * means[0])
+def _means(product: Operator, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    result = product.outputs[0]
+    meant = steps_product(product, left, right) * multiplier_of(product) + result.zero_point
+    operands = [tensor.params.dequantize(steps) for tensor, steps in zip(product.inputs, (left, right), strict=True)]
+    shortfall = (meant - npu_product(product, left, right)) * result.params.scale
+    return np.stack([each.mean(axis=(0, 1, 2), dtype=np.float64) for each in (shortfall, *operands)])
 
 
 def _carried(operator: Operator, before: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -5,11 +5,13 @@ The formats are those of its `ethosn_runtime.cc`, `library_module.cc`, `graph_ex
 
 from __future__ import annotations
 
+import hashlib
 import io
 import json
 import math
 import struct
 import tarfile
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -36,13 +38,23 @@ __tvm_dev_mblob:
 """
 
 
-def archive(graph: Graph, compiled: Compiled, host: str, folder: Path) -> bytes:
+def stamp_of(source: Path, settings: Mapping[str, str]) -> dict[str, Any]:
+    """For the end of mod.json, where TVM stops reading: a checksum of the stage and of the NPU's variant."""
+    digest = hashlib.sha256(source.read_bytes() + json.dumps(dict(settings), sort_keys=True).encode())
+    return {"metadata": {"graphfix_stage_sha256": digest.hexdigest()}}
+
+
+def archive(graph: Graph, compiled: Compiled, stamp: Mapping[str, Any], host: str, folder: Path) -> bytes:
     """A .tar of mod.so, mod.json and mod.params. Works in `folder`."""
     (folder / "blob.bin").write_bytes(_blob(compiled))
     (folder / "mod.s").write_text(_ASSEMBLY, "ascii")
     command = [*cxx_command(host), "-shared", "-nostdlib", "mod.s", "-o", "mod.so"]
     run_child("the C++ compiler", command, folder, _LINK_SECONDS)
-    files = {"mod.so": (folder / "mod.so").read_bytes(), "mod.json": _graph_json(graph), "mod.params": _NO_PARAMETERS}
+    files = {
+        "mod.so": (folder / "mod.so").read_bytes(),
+        "mod.json": _graph_json(graph, stamp),
+        "mod.params": _NO_PARAMETERS,
+    }
     packed = io.BytesIO()
     with tarfile.open(fileobj=packed, mode="w") as tar:
         for name, content in files.items():
@@ -65,7 +77,7 @@ def _blob(compiled: Compiled) -> bytes:
     return _sized(b"".join(parts))
 
 
-def _graph_json(graph: Graph) -> bytes:
+def _graph_json(graph: Graph, stamp: Mapping[str, Any]) -> bytes:
     inputs, outputs = range(len(graph.inputs)), range(len(graph.outputs))
     counts = {"num_inputs": str(len(inputs)), "num_outputs": str(len(outputs))}
     call = {
@@ -88,7 +100,7 @@ def _graph_json(graph: Graph) -> bytes:
         "node_row_ptr": [*range(len(inputs) + 1), len(shapes)],
     }
     add_output_names(content)
-    return json.dumps(content, indent=2).encode()
+    return json.dumps({**content, **stamp}, indent=2).encode()
 
 
 @dataclass(frozen=True)
@@ -104,6 +116,12 @@ class PackedModule:
     output_arguments: list[int]
     input_buffers: list[int]
     output_buffers: list[int]
+    stamp: dict[str, Any]
+    """Empty if it was compiled by hand, or by a release that left none."""
+
+    @property
+    def network_bytes(self) -> bytes:
+        return self.content[self.network.start : self.network.stop]
 
 
 def read_module(path: Path, graph: Graph) -> PackedModule:
@@ -149,4 +167,6 @@ def _unpack(library: bytes, executor: dict[str, Any], graph: Graph) -> PackedMod
         if count != len(tensors) or numbers[count:] != [math.prod(tensors[port].shape) for port in buffers[-1]]:
             raise ValueError("its buffers have other sizes")
         position += 8 + 8 * count
-    return PackedModule(library[start:position], function, range(first - start, last - start), *arguments, *buffers)
+    stamp = {key: value for key, value in executor.items() if key == "metadata"}
+    content, network = library[start:position], range(first - start, last - start)
+    return PackedModule(content, function, network, *arguments, buffers[0], buffers[1], stamp)

@@ -4,18 +4,23 @@ from __future__ import annotations
 
 import json
 import os
+import re
 import shutil
 import tarfile
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from graphfix.backends.base import Compilation, Toolchain
 from graphfix.backends.child_process import command_line, command_words, run_child
 from graphfix.backends.cpu.hosts import AARCH64_COMPILER, AARCH64_TRIPLE
 from graphfix.backends.ethos_n.compiled_network import driver_release, network_in
-from graphfix.backends.ethos_n.rtvm import name_outputs
+from graphfix.backends.ethos_n.rtvm import finish_archive
+from graphfix.backends.ethos_n.tvm_module import stamp_of
 from graphfix.backends.ethos_n.variant import DRIVERS
+from graphfix.data.scratch import scratch_folder
 from graphfix.errors import GraphfixError
 
 
@@ -65,6 +70,7 @@ def compile_stage(source: Path, destination: Path, npu: Mapping[str, str], tools
         return Compilation(
             result.name, "skipped", "this step did not run: no --tvmc or GRAPHFIX_TVMC, and no --sdk", command
         )
+    compiler = _name_and_version(tuple(tvmc), tools.timeout)
     run_child("tvmc", [*tvmc, *tvmc_arguments(source.name, result.name, npu, host)], source.parent, tools.timeout)
     offload = read_offload(result)
     if offload.npu_functions != 1 or offload.cpu_kernels:
@@ -73,10 +79,20 @@ def compile_stage(source: Path, destination: Path, npu: Mapping[str, str], tools
             f"tvmc compiled {source.name} to {offload.npu_functions} NPU functions and {len(offload.cpu_kernels)} "
             f"CPU kernels{kernels}, but the plan was one NPU function; does --driver match its driver stack?"
         )
-    name_outputs(result)
+    finish_archive(result, stamp_of(source, npu))
     board, found = "this host" if host == "native" else host, read_driver(result)
     detail = f"1 Ethos-N function and no CPU kernel, for {board}, by driver stack {found or 'of an unknown release'}"
-    return Compilation(result.name, "compiled", detail, driver=found, warnings=_driver_warnings(tools.driver, found))
+    warnings = _driver_warnings(tools.driver, found)
+    return Compilation(result.name, "compiled", detail, driver=found, warnings=warnings, tool=compiler)
+
+
+@cache
+def _name_and_version(tvmc: tuple[str, ...], timeout: float) -> str:
+    """A vendor's wrapper may not pass `--version` on."""
+    with scratch_folder() as folder, suppress(GraphfixError):
+        if found := re.search(r"^\d\S*$", run_child("tvmc", [*tvmc, "--version"], folder, timeout), re.MULTILINE):
+            return f"tvmc {found[0]}"
+    return "tvmc"
 
 
 def read_driver(archive: Path) -> str | None:

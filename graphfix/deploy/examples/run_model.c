@@ -94,6 +94,9 @@ static void bench(const Job* job, int frames) {
     const double alone = (milliseconds() - start) / frames;
     printf("{\"format\": \"graphfix-bench\", \"format_version\": 1, \"runner\": \"%s\", \"frames\": %d,\n", gf_runner(),
            frames);
+#if MODEL_CYCLES
+    printf(" \"estimated_cycles\": %lld,\n", (long long)MODEL_CYCLES);
+#endif
     printf(" \"step_ms\": {");
     for (int step = 0; step < count; ++step) {
         printf(step ? ",\n  " : "\n  ");

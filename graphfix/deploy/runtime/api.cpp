@@ -157,3 +157,9 @@ const char* gf_class_name(const gf_model* model, int class_id) {
                 return entry.name;
     return nullptr;
 }
+
+const char* gf_source_sha256(const gf_model* model) { return model ? model->definition.source_sha256 : nullptr; }
+
+const char* gf_build_sha256(const gf_model* model) { return model ? model->definition.build_sha256 : nullptr; }
+
+const char* gf_driver_release(const gf_model* model) { return model ? model->definition.driver : nullptr; }

@@ -6,7 +6,7 @@
 namespace graphfix {
 
 // Models that share a program share one copy of the runtime, which must read them all.
-constexpr int kDefinitionVersion = 1;
+constexpr int kDefinitionVersion = 2;
 constexpr int kNone = -1;
 
 template <typename T> struct List {
@@ -165,10 +165,11 @@ struct gf_definition {
     graphfix::Numbers port_bytes;
     graphfix::List<graphfix::Value> values;
     graphfix::List<graphfix::NamedValue> inputs, outputs;
-    graphfix::Image image;      // Its value is kNone unless the model's only input is an image.
+    graphfix::Image image;      // Its value is kNone unless the model takes frames.
     graphfix::Program quantize; // For tensors only, where a frame goes straight to a port.
     graphfix::List<graphfix::Stage> stages;
     graphfix::Program head;
     graphfix::Detector detector;
     graphfix::List<graphfix::ClassName> class_names;
+    const char *source_sha256, *build_sha256, *driver; // As graphfix.h describes them.
 };

@@ -132,6 +132,11 @@ gf_status gf_input(const gf_model* model, int index, gf_tensor* input); /* With 
 int gf_can_detect(const gf_model* model);
 const char* gf_class_name(const gf_model* model, int class_id); /* UTF-8, or null if it has none. */
 
+/* These say where the model came from, or give null if its build does not say. */
+const char* gf_source_sha256(const gf_model* model);  /* Of the ONNX file. */
+const char* gf_build_sha256(const gf_model* model);   /* Of the build's manifest.json, which has those of its files. */
+const char* gf_driver_release(const gf_model* model); /* The driver stack that compiled its NPU stages. */
+
 #ifdef __cplusplus
 }
 #endif

@@ -59,6 +59,8 @@ gf_model::Run& gf_model::begin() {
 
 void gf_model::take_frame(const gf_frame* given) {
     const gf_frame frame = checked(given);
+    if (!frames_ && definition.image.width)
+        fail(GF_ERROR_UNSUPPORTED, "this model was calibrated on arrays; give it tensors, or deploy with image flags");
     if (!frames_)
         fail(GF_ERROR_UNSUPPORTED, "this model's input is not a single image; give it tensors");
     Run& run = begin();

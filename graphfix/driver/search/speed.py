@@ -40,7 +40,7 @@ def _trial(job: Job, options: Options, plan: Plan) -> tuple[str, Trial]:
     target = get_target(options, for_a_build=True)
     with scratch_folder() as folder:
         draft = steps.quantized(steps.rewritten(job.source, options, target, folder, progress), progress)
-        written = steps.written(draft, folder, progress)
+        written = steps.written(draft, job.meaning, folder, progress)
         accuracy = job.accuracy.measure(written.build, written.agreement)
     assert accuracy is not None
     cycles = round(sum(map(target.cost, draft.npu_stages.values())))

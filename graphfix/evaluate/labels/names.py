@@ -46,6 +46,42 @@ def names_in_metadata(metadata: Mapping[str, str]) -> dict[int, str]:
         return {}
 
 
+def as_metadata(names: Mapping[int, str]) -> str:
+    return json.dumps({str(number): name for number, name in names.items()}, ensure_ascii=False)
+
+
+def model_names(metadata: Mapping[str, str], file: Path | None, count: int | None) -> dict[int, str]:
+    """Of a model that is not narrowed, from `--names` or else from its metadata. `count` is its number of classes."""
+    names = read_names(file) if file else names_in_metadata(metadata)
+    check_name_count(names, file, count)
+    return names
+
+
+def check_name_count(names: Mapping[int, str], file: Path | None, count: int | None) -> None:
+    """One too many or too few may shift every name after it."""
+    if count and names and max(names) != count - 1:
+        where = file or "The model's metadata"
+        raise GraphfixError(f"{where} names {len(names)} classes, but the model has {count}. Check --names.")
+
+
+def own_names(metadata: Mapping[str, str], file: Path | None, count: int | None) -> dict[int, str]:
+    """By the numbers that a build's outputs have. A file names the source's classes, or just those that were kept."""
+    stored, narrowed = names_in_metadata(metadata), source_classes(metadata)
+    names = read_names(file) if file else stored
+    if file and narrowed and len(narrowed[0]) != len(names):
+        check_name_count(names, file, narrowed[2])
+        names = {new: names.get(old, str(old)) for new, old in enumerate(narrowed[0])}
+    check_name_count(names, file, count)
+    known = set(map(plain_name, stored.values())) if stored.keys() == names.keys() else set()
+    for number, name in names.items():
+        if plain_name(name) in known and plain_name(name) != plain_name(stored[number]):
+            raise GraphfixError(
+                f"{file} gives {name!r} to the class that the build calls {stored[number]!r}. Leave --names out, or "
+                "build again with it"
+            )
+    return names
+
+
 def source_classes(metadata: Mapping[str, str]) -> tuple[list[int], dict[int, str], int] | None:
     """Of a narrowed model: each class's earlier number, and the earlier names and count."""
     if SOURCE_CLASSES not in metadata:

@@ -10,10 +10,10 @@ import numpy as np
 
 from graphfix.artifact import Build
 from graphfix.data.inputs import InputSpec
-from graphfix.evaluate.decoders import named_decoder, recognise
-from graphfix.evaluate.labels.names import names_in_metadata, read_names
-from graphfix.evaluate.options import EvalOptions
+from graphfix.evaluate.decoders import named_decoder
+from graphfix.evaluate.labels.names import names_in_metadata
 from graphfix.evaluate.predictions import ClassScores, Joints, ModelInfo, Objects, Prediction, channels_first
+from graphfix.evaluate.reading import Reading
 from graphfix.evaluate.without_labels import MIN_CONFIDENCE
 from graphfix.report.model import CheckedSample
 from graphfix.report.page.charts import Axis
@@ -81,34 +81,31 @@ class Previews:
     """How the outputs were read, or why they are shown raw."""
 
 
-def previews(
-    examples: Sequence[CheckedSample], build: Build, options: EvalOptions, *, from_images: bool, is_partial: bool
-) -> Previews:
+def previews(examples: Sequence[CheckedSample], build: Build, reading: Reading, *, is_partial: bool) -> Previews:
     image = next((spec for spec in build.inputs if spec.layout), None)
     decoded: Sequence[View | None] = [None] * len(examples)
     if is_partial:
         note = "These are the tensors before the model's selections and custom operators, where the check stops."
     elif image is None:
         note = "The model has no image input, so its outputs are shown raw."
+    elif reading.decoder is None:
+        note = f"The outputs are shown raw. {reading.reason}"
     else:
         try:
-            decoded, note = _decode(examples, image, build, options)
+            model = ModelInfo(image.size, build.metadata, reading.anchors, reading.xy_scale, image.shape[0])
+            decoded, note = _decode(examples, reading.decoder, model)
         except Exception as error:  # A user's decoder can raise anything, and a picture is not worth a build.
             note = f"The outputs are shown raw. {error}"
-    samples, preprocess = [], build.preprocess if from_images else None
+    samples = []
     for at, (example, view) in enumerate(zip(examples, decoded, strict=True)):
-        picture = input_picture(example.inputs[image.name], image, preprocess) if image else None
+        picture = input_picture(example.inputs[image.name], image, build.preprocess) if image else None
         if views := [view] if view else _raw_views(example, image, 1 if at else _MOST_OUTPUTS):
             samples.append(Preview(picture, views))
     return Previews(samples, image.size if image else (1, 1), note)
 
 
-def _decode(
-    examples: Sequence[CheckedSample], image: InputSpec, build: Build, options: EvalOptions
-) -> tuple[list[View | None], str]:
-    model = ModelInfo(image.size, build.metadata, options.anchors, options.xy_scale)
-    names = read_names(options.names) if options.names else names_in_metadata(build.metadata)
-    decoder = options.decoder or recognise(list(map(_finite, examples[0].source.values())), model)
+def _decode(examples: Sequence[CheckedSample], decoder: str, model: ModelInfo) -> tuple[list[View | None], str]:
+    names = names_in_metadata(model.metadata)
     views: list[View | None] = []
     for example in examples:
         sides = ([_finite(side[name]) for name in example.source] for side in (example.source, example.build))

@@ -92,6 +92,15 @@ def test_the_next_biases_make_up_for_rounding_down(name, tmp_path):
     assert bias(as_compiled(built.folder / "npu.tflite")) < 0.2 * bias(graph)
 
 
+def test_those_biases_follow_the_calibration_data_and_not_the_sample(tmp_path):
+    built = build(direct_net("silu"), tmp_path, toolchain=SDK_25_03, silu="exact")
+    before = as_compiled(built.folder / "npu.tflite").to_bytes()
+    np.savez(built.folder / "npu_input.npz", input_0=0 * np.load(built.folder / "npu_input.npz")["input_0"])
+    assert as_compiled(built.folder / "npu.tflite").to_bytes() == before
+    (built.folder / "npu_products.npy").unlink()  # As in an earlier build, whose sample is calibration data.
+    assert as_compiled(built.folder / "npu.tflite").to_bytes() != before
+
+
 def test_a_fork_that_takes_only_silu_gets_nothing_between_its_two_operators(tmp_path):
     fork = replace(SDK_25_03, route="tvmc", forms=("silu",))
     (graph,) = build(direct_net("split-after-silu"), tmp_path, toolchain=fork).graphs()

@@ -1,0 +1,49 @@
+"""Finds the samples on which a network goes far beyond its usual values.
+
+Some real models reach a hundred times them on one image in a hundred. Such a sample would set the scale of every fit
+and range that saw it, and leave the others a step or two.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from graphfix.data.inputs import Feeds
+from graphfix.ir.network import Network, upstream
+from graphfix.ir.nodes import is_custom, macs
+from graphfix.ir.runtime import observe
+
+_FEWEST = 4
+_TIMES_THE_USUAL = 5
+"""The usual peak is the highest but for a tenth of the samples. Among trained models, others stay under 3 times it."""
+
+
+@dataclass(frozen=True)
+class Outlier:
+    place: int
+    layer: str
+    times_the_usual: float
+
+
+def find_outliers(network: Network, samples: Sequence[Feeds]) -> list[Outlier]:
+    layers = [node for node in network.nodes if macs(node) and node.outputs[0].dtype == np.float32]
+    if len(samples) < _FEWEST or not layers or any(map(is_custom, upstream([node.outputs[0] for node in layers]))):
+        return []
+    names = [node.outputs[0].name for node in layers]
+    peaks = np.array([[_peak(seen[name]) for name in names] for seen in observe(network, names, samples)])
+    usual = np.sort(peaks, axis=0)[-2 - len(peaks) // 10]
+    with np.errstate(invalid="ignore"):
+        ratios = np.nan_to_num(peaks / np.where(usual > 0, usual, np.inf), posinf=np.inf)
+    worst = np.argsort(-ratios.max(axis=1), kind="stable")[: 1 + len(peaks) // 10]
+    return [
+        Outlier(int(at), network.provenance.origin(layers[ratios[at].argmax()]), float(ratios[at].max()))
+        for at in worst
+        if ratios[at].max() > _TIMES_THE_USUAL
+    ]
+
+
+def _peak(values: np.ndarray) -> float:
+    return float(np.nan_to_num(max(values.max(initial=0), -values.min(initial=0)), nan=np.inf, posinf=np.inf))
