@@ -106,7 +106,8 @@ class _Probe:
         assert self._predictor is not None
         return confidence(self._predictor.on_feeds(feeds)) or 0.0
 
-    def trial(self, samples: Sequence[Feeds]) -> _Trial:
+    def trial(self, samples: Sequence[Feeds], to_beat: float = -1.0) -> _Trial:
+        """The mirror images are run only if its consistency could be above `to_beat`."""
         predictor, spreads, plain, mirrors = self._predictor if self.has_findings else None, [], [], []
         for feeds in samples:
             if predictor is None:
@@ -117,7 +118,8 @@ class _Probe:
         spread = float(np.median(spreads))
         if predictor is None:
             return _Trial(spread, 0.0, np.empty(0))
-        if _is_usual(spread):  # Otherwise the first layer has settled it.
+        sureness = float(np.mean([confidence(each) or 0 for each in plain]))
+        if _is_usual(spread) and sureness > to_beat:  # No sample's consistency is above its confidence.
             mirrors = [predictor.on_feeds({s.name: mirrored(f[s.name], s) for s in self.inputs}) for f in samples]
         size = predictor.input.size
         # A model that says the same of every picture agrees with any mirror.
@@ -125,7 +127,7 @@ class _Probe:
             found_again(plain[at], mirror, size) - found_again(plain[at], mirrors[at - 1], size)
             for at, mirror in enumerate(mirrors)
         ]
-        return _Trial(spread, float(np.mean([confidence(each) or 0 for each in plain])), np.array(shared))
+        return _Trial(spread, sureness, np.array(shared))
 
 
 def _first_layer(graph: onnx.GraphProto) -> str | None:
@@ -150,13 +152,16 @@ def _better(probe: _Probe, samples: Sequence[Feeds], given: Preprocess) -> Probl
     if now.is_in_range and not (probe.has_findings and now.consistency < 1 - _PLAIN_GAIN):
         return None
     others = _other_scalings(probe, samples, given, now)
-    trials = {remedy: probe.trial(other[:_TRIED_ON]) for remedy, other in others.items()}
+    trials = {remedy: probe.trial(other[:_TRIED_ON], now.consistency) for remedy, other in others.items()}
     trials = {remedy: trial for remedy, trial in trials.items() if trial.is_in_range}
     if not trials:
         return None
     # Of those that do about as well, the first is the most usual.
-    top = max(trial.consistency for trial in trials.values())
-    remedy = next(remedy for remedy, trial in trials.items() if trial.consistency >= top - _PLAIN_GAIN)
+    least = max(trial.consistency for trial in trials.values()) - _PLAIN_GAIN
+    if now.is_in_range:
+        least = max(least, now.consistency + _PLAIN_GAIN / 2)
+    if (remedy := next((remedy for remedy, trial in trials.items() if trial.consistency >= least), None)) is None:
+        return None
     if not now.is_in_range:
         if probe.has_findings and trials[remedy].confidence < MIN_CONFIDENCE:
             return None
@@ -165,7 +170,7 @@ def _better(probe: _Probe, samples: Sequence[Feeds], given: Preprocess) -> Probl
             f"the preprocessing looks wrong: the source's first layer gives values about {how} than is usual. {remedy}",
             voids_check=True,
         )
-    if trials[remedy].consistency < now.consistency + _PLAIN_GAIN / 2 or len(samples) <= _TRIED_ON + 2:
+    if len(samples) <= _TRIED_ON + 2:
         return None
     # The best of several is flattered by its luck, so it must win again on other samples.
     before, after = probe.trial(samples[_TRIED_ON:]), probe.trial(others[remedy][_TRIED_ON:])

@@ -29,7 +29,11 @@ class Outlier:
 
 
 def find_outliers(network: Network, samples: Sequence[Feeds]) -> list[Outlier]:
-    layers = [node for node in network.nodes if macs(node) and node.outputs[0].dtype == np.float32]
+    # A dynamically quantized layer gives integers, which a Mul then scales.
+    scaled = {"Mul"} if any(node.op == "DynamicQuantizeLinear" for node in network.nodes) else set()
+    layers = [
+        node for node in network.nodes if (macs(node) or node.op in scaled) and node.outputs[0].dtype == np.float32
+    ]
     if len(samples) < _FEWEST or not layers or any(map(is_custom, upstream([node.outputs[0] for node in layers]))):
         return []
     names = [node.outputs[0].name for node in layers]
