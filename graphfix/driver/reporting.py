@@ -29,6 +29,7 @@ from graphfix.report.page.blocks import find_blocks
 from graphfix.report.page.previews import Previews, previews
 from graphfix.report.page.render import render
 from graphfix.report.profile import profile
+from graphfix.report.readiness import as_compiled_by
 from graphfix.targets import ignored_flags
 
 
@@ -54,7 +55,7 @@ def describe(job: Job, draft: Draft, written: Written, measured: Measured, compi
     warnings = [*(problem.text for problem in job.problems), *judgement.warnings, *_warnings(draft, compiles)]
     report = Report(
         source=written.manifest.source["name"],
-        target=target.description,
+        target=as_compiled_by(target.description, compiles[0].driver),
         status=judgement.status,
         agreement=written.agreement,
         npu_mac_share=npu_mac_share(stages),

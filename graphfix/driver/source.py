@@ -75,14 +75,10 @@ class Source:
 
         data, keeps_all = self.drawn, self._options.ranges == "minmax"
         outliers = [] if data.origin == "generated" else find_outliers(self.network(), data.used)
+        fate = "and coarsens every other sample" if keeps_all else "so it was left out; a build clips such inputs"
         warnings = [
-            f"{data.used.name(each.place)} drives layer {each.layer!r} to {each.times_the_usual:.0f} times its usual "
-            + (
-                "peak, and coarsens every other sample"
-                if keeps_all
-                else "peak, so it was left out; a build clips such inputs"
-            )
-            for each in outliers
+            f"{data.used.name(at)} drives layer {layer!r} to {times:.0f} times its usual peak, {fate}"
+            for at, layer, times in outliers
         ]
         if outliers and not keeps_all:
             data = data.without({each.place for each in outliers})
@@ -103,14 +99,14 @@ class Source:
         """Runnable and with all its classes, if `--input-shape` changed an image size that the export states."""
         from graphfix.ir.runtime import input_specs
 
+        if not self._options.input_shapes:
+            return None
         try:
-            model = with_fixed_inputs(self.exported) if self._options.input_shapes else None
+            model = with_fixed_inputs(self.exported)
         except GraphfixError:  # It states none.
             return None
-        sizes = [
-            [s.size for s in input_specs(each) if s.layout] for each in (model or self.normalized, self.normalized)
-        ]
-        return model if sizes[0] != sizes[1] else None
+        before, after = ([s.size for s in input_specs(each) if s.layout] for each in (model, self.normalized))
+        return model if before != after else None
 
     def narrowed_before_resizing(self) -> onnx.ModelProto | None:
         return None if self.before_resizing is None else self._narrowed(self.before_resizing, {})

@@ -102,9 +102,10 @@ def _shares(
 ) -> Iterator[tuple[str, float]]:
     """What is kept, by estimate and on labels: in words, and the lower share where the source was resized."""
     if kept is not None:
-        also = "" if of_exported is None else f", and about {of_exported.share:.0%} of the {exported}"
-        text = f"keeps about {kept.share:.0%} of the {whose} {kept.metric}{also} ({_basis(kept, of_exported)})"
-        yield text, min(each.share for each in (kept, of_exported) if each)
+        also = "" if of_exported is None else f", and roughly {of_exported.share:.0%} of the {exported}"
+        text = f"keeps about {kept.share:.0%} of the {whose} {kept.metric} ({_basis(kept)}){also}"
+        # Across sizes the estimate can be far too low, so it collapses no build, and gives way to labels.
+        yield text, min(kept.share, max(of_exported.share, COLLAPSED)) if of_exported and not labelled else kept.share
     if labelled is not None:
         shares = [labelled.build / points for points in (labelled.source, labelled.exported) if points]
         also = f", and {shares[1]:.0%} of the {exported}" if shares[1:] else ""
@@ -125,9 +126,8 @@ def _status(share: float, enough: float) -> Status:
     return "collapsed" if share < COLLAPSED else "degraded" if share < enough else "ok"
 
 
-def _basis(kept: Retention, of_exported: Retention | None) -> str:
-    margin = max(each.margin for each in (kept, of_exported) if each)
-    points = counted(max(round(100 * margin), 1), "point")
+def _basis(kept: Retention) -> str:
+    points = counted(max(round(100 * kept.margin), 1), "point")
     return f"give or take {points}, estimated on {counted(kept.images, 'held-back sample')}"
 
 

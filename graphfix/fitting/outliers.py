@@ -7,7 +7,7 @@ and range that saw it, and leave the others a step or two.
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 import numpy as np
 
@@ -18,11 +18,11 @@ from graphfix.ir.runtime import observe
 
 _FEWEST = 4
 _TIMES_THE_USUAL = 5
-"""The usual peak is the highest but for a tenth of the samples. Among trained models, others stay under 3 times it."""
+"""The usual peak is the highest but for a tenth of the samples. On ten trained models, no ordinary image went past 4.5
+times even the median."""
 
 
-@dataclass(frozen=True)
-class Outlier:
+class Outlier(NamedTuple):
     place: int
     layer: str
     times_the_usual: float

@@ -16,6 +16,7 @@ from graphfix.errors import GraphfixError
 from graphfix.report.arm_cycles import arm_cycles
 from graphfix.report.model import JSON_NAME, PAGE_NAME, REPORT_VERSION, as_json
 from graphfix.report.page.render import render_part
+from graphfix.report.readiness import as_compiled_by
 
 _PARTS = {"summary.html": "<header>.*?</header>", "files.html": '<section id="files">.*?</section>'}
 """The parts of the page that speak of compiling. They need nothing but what report.json holds."""
@@ -31,6 +32,7 @@ def amend(folder: Path, steps: Sequence[Compilation], stale_advice: str, advice:
             raise GraphfixError(f"{JSON_NAME} has format version {version}; this graphfix reads {REPORT_VERSION}")
         stale = [text for step in report["compiles"][: len(steps)] for text in step.get("warnings", ())]
         report["compiles"][: len(steps)] = map(asdict, steps)
+        report["target"] = as_compiled_by(report["target"], steps[0].driver)
         by_arm = arm_cycles(report["compiles"], (report.get("profile") or {}).get("layers", ()))
         report["arm_estimate"] = asdict(by_arm) if by_arm else None
         report["warnings"] = [text for text in report["warnings"] if text not in stale]

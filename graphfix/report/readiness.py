@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -22,3 +23,11 @@ def is_compiled(stages: Sequence[Any], compiles: Sequence[Any]) -> bool:
 
 def _field(entry: Any, name: str) -> Any:
     return entry[name] if isinstance(entry, Mapping) else getattr(entry, name)
+
+
+def as_compiled_by(target: str, release: str | None) -> str:
+    """A target's description ends in the driver whose rules it follows, which another release may have compiled."""
+    if not (release and (found := re.fullmatch(r"(.*, driver ).*?(\S+)", target))):
+        return target
+    start, rules = found.groups()
+    return start + (rules if release.endswith(rules) else f"{release}, by the rules of {rules}")

@@ -15,6 +15,8 @@ from support.graphs import Net, random_feeds
 from support.miscompiled_nets import CASES, FIRST_RELEASE
 from support.project import files_in
 
+from graphfix.backends.ethos_n.tvm_module import read_module
+
 pytestmark = [
     pytest.mark.usefixtures("in_scratch_folder"),
     pytest.mark.skipif(not shutil.which("c++"), reason="needs a C++ compiler"),
@@ -110,6 +112,17 @@ def test_another_builds_archive_is_refused(other, is_compiled, tmp_path):
     assert (result.status, "by its checksum" in result.err, Path("library").exists()) == (2, True, False)
 
 
+def test_an_earlier_build_knows_its_archive_by_its_bare_network(tmp_path):
+    built = small(tmp_path)
+    archive = whole_archive(built.graphs()[0], as_earlier(built.folder) / "npu.tar")
+    manifest = manifest_of(built.folder)
+    manifest["files"] += ["npu.tar", "npu.ethosn"]
+    (built.folder / "manifest.json").write_text(json.dumps(manifest))
+    for more, status in ((b"", 0), (b"other", 2)):
+        (built.folder / "npu.ethosn").write_bytes(read_module(archive, built.graphs()[0]).network_bytes + more)
+        assert graphfix("deploy", built.folder).status == status
+
+
 def test_an_archive_that_was_compiled_by_hand_draws_a_warning(tmp_path):
     built = small(tmp_path)
     whole_archive(built.graphs()[0], built.folder / "npu.tar")
@@ -132,6 +145,7 @@ def test_the_manifest_and_the_library_name_the_release_that_compiled_them(runtim
     compiled(built, "25.03")
     manifest = manifest_of(built.folder)
     assert manifest["compiled_by"] == {"name": "tvmc 0.18.0", "driver": "25.03"}
+    assert "driver 25.03, by the rules of 23.02" in (built.folder / "report.html").read_text("utf-8")
     assert "compiled by driver stack 25.03" in graphfix("deploy", built.folder).out
     digest = hashlib.sha256((built.folder / "manifest.json").read_bytes()).hexdigest()
     origin = {"source_sha256": manifest["source"]["sha256"], "build_sha256": digest, "driver": "25.03"}
