@@ -1,5 +1,6 @@
 """Arm's real Support Library, for the tests that check what it compiles."""
 
+import struct
 import tempfile
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,6 +9,7 @@ import graphfix
 from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.reader import read_stage
 from graphfix.backends.ethos_n.arm_estimate import read_estimate
+from graphfix.backends.ethos_n.compiled_network import CompiledNetwork
 from graphfix.backends.ethos_n.read_back import read_back
 from graphfix.backends.ethos_n.sdk import Sdk
 from graphfix.backends.ethos_n.support_library import SupportLibrary
@@ -15,6 +17,7 @@ from graphfix.backends.ethos_n.variant import Variant
 
 RELEASES = ("23.02", "25.03")
 _SECONDS = 1800
+_AGENT_BYTES, _MAP_STREAMERS = 48, (0, 5)
 _STRICT = ("-Wall", "-Wextra", "-Wpedantic", "-Wconversion", "-Wshadow", "-Werror")
 
 
@@ -45,7 +48,8 @@ class Driver:
 
     def compile(self, graph, **options):
         with tempfile.TemporaryDirectory() as folder:
-            return self.library.compile(graph, _variant(options), Path(folder), _SECONDS).content
+            content = self.library.compile(graph, _variant(options), Path(folder), _SECONDS).content
+        return content if self.release == "23.02" else _with_zero_padding(content)
 
     def read_back(self, graph, **options):
         """Raises `Miscompiled` unless the compiled network is the one that `graph` means.
@@ -57,6 +61,16 @@ class Driver:
             compiled = self.library.compile(graph, _variant(options), Path(folder), _SECONDS, debug=is_cascading)
             read_back(graph, compiled, Path(folder) if is_cascading else None)
             return read_estimate(Path(folder), compiled.origins).cycles if is_cascading else None
+
+
+def _with_zero_padding(content):
+    """25.03 leaves the two bytes after a map streamer's buffer id as they were on the stack, so they can vary."""
+    content, header = bytearray(content), content.index(CompiledNetwork.read(content).command_stream) + 16
+    first, count = struct.unpack_from("<2I", content, header + 4)
+    for agent in range(header + first, header + first + count * _AGENT_BYTES, _AGENT_BYTES):
+        if content[agent] in _MAP_STREAMERS:
+            content[agent + 6 : agent + 8] = bytes(2)
+    return bytes(content)
 
 
 def _variant(options):
