@@ -52,9 +52,10 @@ def before_the_head(manifest: Manifest) -> list[StageEntry]:
 def generated_sample(manifest: Manifest, stages: Stages, like: Sequence[Feeds]) -> Feeds:
     """Of several, the one whose least varied NPU output varies most, since a flat output would hide a fault."""
 
-    def variety(feeds: Feeds) -> float:
+    def variety(feeds: Feeds) -> list[float]:
         ports = trace(stages, before_the_head(manifest), feeds).ports
-        return min((float(steps.std()) for runs in ports.values() for steps in runs[0].values()), default=0)
+        # Sorted, so that the next decides where one is flat for every input.
+        return sorted(float(steps.std()) for runs in ports.values() for steps in runs[0].values())
 
     inputs = input_specs_of(manifest)
     try:

@@ -72,7 +72,9 @@ def judge(
     statuses = {_status(share, KEEPS_ENOUGH) for _, share in shares}
     if worst < DEGRADED or not findings:
         findings.append(f"its outputs have an agreement of {worst:.3f} with the {whose}")
-        statuses.add(_status(worst, DEGRADED))
+        # The task's own measure knows better: a detector with no NMS may find the same box at another anchor.
+        is_overruled = bool(shares) and not any(problem.voids_check for problem in problems)
+        statuses.add(_status(max(worst, COLLAPSED) if is_overruled else worst, DEGRADED))
     if channel is not None and channel.is_lost:
         findings.append(
             f"channel {channel.index} of {channel.output!r} has an agreement of only {channel.agreement:.2f}"
