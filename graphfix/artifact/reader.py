@@ -24,7 +24,6 @@ from graphfix.ir.runtime import Session, checked_feeds
 def open_build(path: str | os.PathLike[str]) -> Build:
     """Open a folder that `graphfix run` wrote."""
     with opened(Path(path)) as manifest:
-        manifest.check_files(Path(path), [stage.file for stage in manifest.stages])
         return Build(Path(path), manifest)
 
 
@@ -48,7 +47,7 @@ class Build:
     """The delivered files, ready to run: the accelerator's stages simulated, and the CPU's in onnxruntime."""
 
     def __init__(self, folder: Path, manifest: Manifest, stages: Stages | None = None) -> None:
-        self._stages = stages or Stages(folder, manifest.stages, manifest.find_backend())
+        self._stages = stages or Stages.checked(folder, manifest)
         self._manifest = manifest
         self.inputs = input_specs_of(manifest)
         self.metadata: Mapping[str, str] = manifest.metadata
@@ -77,6 +76,12 @@ class Stages:
                 self._sessions[stage.name] = load(path)
             else:
                 self.runners[stage.name] = backend.simulate(path, stage)
+
+    @classmethod
+    def checked(cls, folder: Path, manifest: Manifest) -> Stages:
+        """Those of a stored build, whose files must be as they were written."""
+        manifest.check_files(folder, [stage.file for stage in manifest.stages])
+        return cls(folder, manifest.stages, manifest.find_backend())
 
     def run_ports(self, stage: StageEntry, values: Feeds) -> list[Feeds]:
         """For each run of an NPU stage, its int8 inputs and then its outputs."""

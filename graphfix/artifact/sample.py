@@ -66,9 +66,8 @@ def generated_sample(manifest: Manifest, stages: Stages, like: Sequence[Feeds]) 
         ) from error
 
 
-def sample_to_ship(folder: Path, manifest: Manifest, stages: Stages) -> Feeds:
+def sample_to_ship(manifest: Manifest, stages: Stages, stored: Feeds) -> Feeds:
     """The build's own, unless that is one of its calibration samples."""
-    stored = stored_sample(folder, manifest)
     return generated_sample(manifest, stages, [stored]) if manifest.sample == "calibration" else stored
 
 

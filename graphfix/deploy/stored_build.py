@@ -60,9 +60,8 @@ class StoredBuild:
                 )
             if manifest.status == "collapsed" and not options.force:
                 raise GraphfixError(f"{status_warnings(manifest)[0]}. --force deploys it all the same")
-            manifest.check_files(folder, [stage.file for stage in manifest.stages])
             backend, on_npu = manifest.find_backend(), [stage for stage in manifest.stages if stage.has_ports]
-            stages, warnings = Stages(folder, manifest.stages, backend), status_warnings(manifest)
+            stages, warnings = Stages.checked(folder, manifest), status_warnings(manifest)
             graphs, modules = {stage.name: read_stage(folder, stage) for stage in on_npu}, {}
             for stage in on_npu:
                 if module := _module(folder, manifest, stage, graphs[stage.name], warnings):
@@ -73,10 +72,11 @@ class StoredBuild:
                     refuse_miscompiled(folder, manifest, stage, manifest.options.get("driver"), remedy)
                 warnings += backend.unsafe_forms(stage_path(folder, stage))
             runner, preprocess = Build(folder, manifest, stages), preprocess_for(folder, manifest, options.preprocess)
+            own_sample = stored_sample(folder, manifest)
             if options.sample:
                 feeds = read_input(options.sample, runner.inputs, preprocess)
             else:
-                feeds = sample_to_ship(folder, manifest, stages)
+                feeds = sample_to_ship(manifest, stages, own_sample)
             return cls(
                 manifest,
                 checksum(folder / FILE_NAME) if manifest.sha256 else None,
@@ -86,7 +86,7 @@ class StoredBuild:
                 graphs,
                 modules,
                 warnings,
-                stored_sample(folder, manifest),
+                own_sample,
                 feeds,
                 stages,
             )

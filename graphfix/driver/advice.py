@@ -55,10 +55,10 @@ def _for_accuracy(options: Options, report: Report, judgement: Judgement) -> Ite
             f"scale with values up to {channel.largest:.3g}: give it a convolution and an output of its own{cut}"
         )
         return
-    is_unsure = verdict.kept is not None and abs(verdict.kept - KEEPS_ENOUGH) < (verdict.margin or 0)
     if judgement.status == "unmeasured" and report.calibration.held_back < 2:
         yield "more calibration samples, so that several can be held back to judge the build by"
         return
+    is_unsure = verdict.kept is not None and abs(verdict.kept - KEEPS_ENOUGH) < (verdict.margin or 0)
     if is_unsure and verdict.images < _FEW_SAMPLES // 2 and report.accuracy is None:
         yield "--data with labelled images, or more images than --calib-count: the estimate is too rough to go by"
     if judgement.status == "ok" and (verdict.kept or worst) >= _NEARLY_ALL:

@@ -51,8 +51,10 @@ def describe(job: Job, draft: Draft, written: Written, measured: Measured, compi
     by_vendor = [
         n * step.estimates["cycles"] for n, step in zip(runs, compiles, strict=False) if "cycles" in step.estimates
     ]
-    refused = job.asked.get("decoder") and job.meaning.reading.decoder is None
+    reading, takes_images = job.meaning.reading, any(spec.layout for spec in written.build.inputs)
     warnings = [*(problem.text for problem in job.problems), *judgement.warnings, *_warnings(draft, compiles)]
+    if job.asked.get("decoder") and reading.decoder is None:
+        warnings.append(f"--decoder was not used. {reading.reason}")
     report = Report(
         source=written.manifest.source["name"],
         target=as_compiled_by(target.description, compiles[0].driver),
@@ -63,7 +65,7 @@ def describe(job: Job, draft: Draft, written: Written, measured: Measured, compi
         passes=passes,
         stages=stages,
         compiles=compiles,
-        warnings=[*warnings, *([f"--decoder was not used. {job.meaning.reading.reason}"] if refused else [])],
+        warnings=warnings,
         suggestions=[],
         nodes=nodes,
         recovery=draft.recovery,
@@ -78,7 +80,7 @@ def describe(job: Job, draft: Draft, written: Written, measured: Measured, compi
         verdict=judgement.verdict,
         layers_at_fault=layers_at_fault(draft.integer.values(), staged.network.provenance),
         frame=found.frame if (found := timing_of(draft, compiles)) else None,
-        no_decoder=job.meaning.reading.reason or None if any(spec.layout for spec in written.build.inputs) else None,
+        no_decoder=reading.reason if takes_images and reading.reason else None,
         arm_estimate=arm_cycles(map(vars, compiles), map(vars, estimate.layers)),
     )
     advice = suggest(draft.options, report, judgement, is_data_unfit=any(each.voids_check for each in job.problems))

@@ -79,10 +79,19 @@ class Predictor:
             return
         why = stored.objections.get(name) if stored else None
         if why is None:
-            runs = list(map(self._outputs, samples[: evidence.SAMPLES]))
-            why = evidence.objection(name, runs, self.info, is_named=self._is_named) if runs else ""
-        if why:
-            raise NoTaskMetric(f"The values of outputs {self._shapes} do not bear out the decoder {name}: {why}.")
+            self.check_outputs(list(map(self._outputs, samples[: evidence.SAMPLES])))
+        elif why:
+            raise self._not_borne_out(why)
+
+    def check_outputs(self, runs: Sequence[evidence.Outputs]) -> None:
+        """The same, on outputs that are at hand."""
+        if runs and (why := evidence.objection(self.decoder_name, runs, self.info, is_named=self._is_named)):
+            raise self._not_borne_out(why)
+
+    def _not_borne_out(self, why: str) -> NoTaskMetric:
+        return NoTaskMetric(
+            f"The values of outputs {self._shapes} do not bear out the decoder {self.decoder_name}: {why}."
+        )
 
     @property
     def _shapes(self) -> str:
@@ -144,14 +153,14 @@ class Predictor:
 
 def find_reading(source: Runner, samples: Sequence[Feeds], options: EvalOptions) -> Reading:
     """`source` is the float model, and `samples` are its calibration data."""
-    objections = {}
+    objections, runs = {}, []
     try:
         if image := next((spec for spec in source.inputs if spec.layout), None):
             runs = [_finite_outputs(source, feeds) for feeds in samples[: evidence.SAMPLES]]
             model = ModelInfo(image.size, source.metadata, batch=image.shape[0])
             objections = {name: evidence.objection(name, runs, model, is_named=True) for name in evidence.CHECKED}
         predictor = Predictor(source, Preprocess(), options)
-        predictor.check(samples)
+        predictor.check_outputs(runs)
     except Exception as error:  # A user's decoder can raise anything, and a build can do without one.
         return Reading(None, str(error), options.anchors, options.xy_scale, objections)
     return Reading(predictor.decoder_name, "", options.anchors, options.xy_scale, objections)

@@ -15,7 +15,7 @@ from graphfix.artifact.layers import stored_source_layers
 from graphfix.artifact.new_folder import new_folder
 from graphfix.artifact.npz import save_arrays
 from graphfix.artifact.reader import Stages, opened, read_stage
-from graphfix.artifact.sample import before_the_head, sample_to_ship, trace
+from graphfix.artifact.sample import before_the_head, sample_to_ship, stored_sample, trace
 from graphfix.artifact.selftest import forms, prefixes
 from graphfix.artifact.selftest.kit import FILE_NAME as KIT_INDEX
 from graphfix.artifact.selftest.kit import KitTest, write_index
@@ -77,9 +77,9 @@ def write_kit(
             raise GraphfixError(f"{build} is for Arm's Support Library, so its kit needs --sdk or GRAPHFIX_SDK")
         backend.check(Scheme(), tools)
         sources = stored_source_layers(build)
-        manifest.check_files(build, [entry.file for entry in manifest.stages])
-        runner = Stages(build, manifest.stages, backend)
-        ports = trace(runner, before_the_head(manifest), sample_to_ship(build, manifest, runner)).ports
+        runner = Stages.checked(build, manifest)
+        feeds = sample_to_ship(manifest, runner, stored_sample(build, manifest))
+        ports = trace(runner, before_the_head(manifest), feeds).ports
         stages = [_read(build, entry, ports[entry.name][0], sources) for entry in manifest.stages if entry.has_ports]
     networks = {"form": [] if options.between else list(_forms(stages)), "prefix": list(_prefixes(stages, options))}
     named = {f"{kind}_{n:03}": each for kind, group in networks.items() for n, each in enumerate(group, 1)}
