@@ -1,9 +1,10 @@
 """Checks that Arm's compilers keep the meaning of builds, or of seeded random networks.
 
-    python benchmarks/compiled_networks.py [BUILD...] [--random 200] [--moving 200] [--mutate] [--release 23.02]
+    python benchmarks/compiled_networks.py [BUILD...] [--random 300] [--moving 200] [--striped 500] [--mutate]
 
-It needs Arm's Support Library of each release, named as for the tests. Every compiled network is read back. With
---mutate, each is also compiled again for every mutation. Nothing runs on an NPU.
+It needs Arm's Support Library of each release, named as for the tests. Build those with assertions on, to have Arm's
+own checks too. The random networks go through every variant in turn. Every compiled network is read back, and with
+--mutate each is also compiled again for every mutation. Nothing runs on an NPU.
 """
 
 import argparse
@@ -11,70 +12,71 @@ import os
 import sys
 import tempfile
 from collections import Counter
+from functools import partial
 from pathlib import Path
 
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
-from support.arm import RELEASES, Driver, releases_for, sdk_variable, stages_of
+from support.arm import RELEASES, Driver, options_in_turn, releases_for, sdk_variable, stages_of
 from support.builds import build
 from support.moving_nets import moving_net
 from support.mutations import lost_mutations
-from support.random_nets import options_for, random_net
+from support.random_nets import random_net
+from support.striped_nets import striped_net
 
 from graphfix import GraphfixError
+from graphfix.backends.ethos_n.relowering import compiled_somehow
 
-
-def exported_net(seed):
-    return random_net(seed, exported_forms=True)
+KINDS = {"random": partial(random_net, exported_forms=True), "moving": moving_net, "striped": striped_net}
 
 
 def builds(args, scratch):
     yield from ((str(folder), folder) for folder in args.builds)
-    for make, count in ((exported_net, args.random), (moving_net, args.moving)):
-        for seed in range(args.first, args.first + count):
-            options = options_for(seed) | ({"driver": args.driver} if args.driver else {})
-            yield f"{make.__name__}({seed})", build(make(seed), scratch, **options).folder
+    for kind, make in KINDS.items():
+        for seed in range(args.first, args.first + getattr(args, kind)):
+            yield f"{kind} {seed}", build(make(seed), scratch, count=3, pictures=False, **options_in_turn(seed)).folder
 
 
-def problems(folder, drivers, mutate, counts):
+def check(folder, drivers, mutate, counts):
+    """Yields what went wrong."""
     graphs, options = stages_of(folder)
     chosen = [driver for driver in drivers if driver.release in releases_for(options["driver"])]
     for graph in graphs:
         for driver in chosen:
             try:
-                driver.read_back(graph, **options)
+                _, relowered = compiled_somehow(graph, partial(driver.read_back, **options))
             except GraphfixError as error:
                 yield f"{driver.release}: {error}"
                 return
+            counts.update(["compiles"] + ["compiles that needed another lowering"] * bool(relowered))
+            for tensor, how in relowered.items():
+                print(f"  {driver.release}: {tensor} {how}")
         if mutate:
             lost, outcomes = lost_mutations(graph, chosen, **options)
-            counts.update(outcomes)
+            counts.update({f"mutations {name}": count for name, count in outcomes.items()})
             yield from lost
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__.partition("\n")[0])
     parser.add_argument("builds", nargs="*", type=Path, metavar="BUILD")
-    parser.add_argument("--random", type=int, default=0, metavar="N", help="this many random networks")
-    parser.add_argument("--moving", type=int, default=0, metavar="N", help="this many that mostly move data")
+    for kind, what in zip(KINDS, ("with every form", "that mostly move data", "with large maps"), strict=True):
+        parser.add_argument(f"--{kind}", type=int, default=0, metavar="N", help=f"this many networks {what}")
     parser.add_argument("--first", type=int, default=0, help="the first seed")
-    parser.add_argument("--driver", choices=RELEASES, help="build them for this one (default: each in turn)")
-    parser.add_argument("--release", choices=RELEASES, help="compile with this one alone")
     parser.add_argument("--mutate", action="store_true")
-    args = parser.parse_args()
-    releases, verdicts, counts = [args.release] if args.release else RELEASES, [], Counter()
-    if unset := [name for name in map(sdk_variable, releases) if name not in os.environ]:
+    args, verdicts, counts = parser.parse_args(), [], Counter()
+    if unset := [name for name in map(sdk_variable, RELEASES) if name not in os.environ]:
         parser.error(f"set {' and '.join(unset)}")
     with tempfile.TemporaryDirectory() as scratch:
         drivers = [
             Driver.build(release, Path(os.environ[sdk_variable(release)]), Path(tempfile.mkdtemp(dir=scratch)))
-            for release in releases
+            for release in RELEASES
         ]
         for label, folder in builds(args, Path(scratch)):
-            found = list(problems(folder, drivers, args.mutate, counts))
+            found = list(check(folder, drivers, args.mutate, counts))
             verdicts.append(not found)
             print(f"{label}: {'; '.join(found) or 'agrees'}", flush=True)
-    print(f"{sum(verdicts)} of {len(verdicts)} agree" + (f"; mutations: {dict(counts)}" if args.mutate else ""))
+    print(f"{sum(verdicts)} of {len(verdicts)} agree; {dict(counts)}")
     return int(not all(verdicts))
 
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import math
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -13,6 +12,7 @@ import numpy as np
 from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.npz import load_arrays
 from graphfix.artifact.reader import Stages, opened, stage_path
+from graphfix.artifact.tolerance import Difference, GivenSteps, measured_tolerances
 from graphfix.backends.ethos_n.rtvm import read_outputs
 from graphfix.backends.ports import PortEntry, StageEntry, from_runs
 from graphfix.data.inputs import Feeds
@@ -21,24 +21,11 @@ from graphfix.evaluate.agreement import agreement
 
 
 @dataclass(frozen=True)
-class Tolerance:
-    """In int8 steps, for each output."""
-
-    mean_steps: float
-    max_steps: float
-
-    def __post_init__(self) -> None:
-        for name, steps in vars(self).items():
-            if not 0 <= steps < math.inf:
-                raise GraphfixError(f"--{name.replace('_', '-')} must be 0 or more, not {steps:g}")
-
-
-@dataclass(frozen=True)
 class PortCheck:
     stage: str
     port: PortEntry
-    mean_steps: float
-    max_steps: int
+    difference: Difference
+    tolerance: Difference
     equal_share: float
     passed: bool
     is_blank: bool
@@ -58,13 +45,13 @@ class Comparison:
     """Of those with the expected ones."""
 
 
-def compare(folder: Path, files: Sequence[Path], tolerance: Tolerance) -> Comparison:
+def compare(folder: Path, files: Sequence[Path], given: GivenSteps) -> Comparison:
     """Each file holds the outputs of one NPU stage, run on that stage's sample input."""
     with opened(folder) as manifest:
-        return _compare(folder, manifest, files, tolerance)
+        return _compare(folder, manifest, files, given)
 
 
-def _compare(folder: Path, manifest: Manifest, files: Sequence[Path], tolerance: Tolerance) -> Comparison:
+def _compare(folder: Path, manifest: Manifest, files: Sequence[Path], given: GivenSteps) -> Comparison:
     result = Comparison()
     stages = [stage for stage in manifest.stages if stage.has_ports]
     if not stages:
@@ -73,13 +60,15 @@ def _compare(folder: Path, manifest: Manifest, files: Sequence[Path], tolerance:
     manifest.check_files(folder, [*(stage.file for stage in manifest.stages), *samples])
     backend = manifest.find_backend()
     result.warnings = [text for stage in stages for text in backend.unsafe_forms(stage_path(folder, stage))]
-    returned: dict[str, Feeds] = {}
+    runner, returned = Stages(folder, manifest.stages, backend), dict[str, Feeds]()
     for path in files:
         arrays, runs = read_outputs(path)
         stage = _stage_of(path, arrays, stages)
         if stage.name in returned:
             raise GraphfixError(f"{path} is a second file for stage {stage.name}; give one for each NPU stage")
-        result.ports += check_ports(folder, stage.name, stage.outputs, path, arrays, tolerance)
+        sample = stored_ports(folder, stage)
+        tolerances = map(given.over, measured_tolerances(runner.runners[stage.name], stage, sample))
+        result.ports += check_ports(stage, sample, list(tolerances), path, arrays)
         returned[stage.name] = by_port = _by_port(arrays, stage.outputs)
         if runs > 1:
             result.notes.append(f"{path} holds {runs} runs, because rtvm appends to its output; the last is checked")
@@ -91,7 +80,7 @@ def _compare(folder: Path, manifest: Manifest, files: Sequence[Path], tolerance:
     if others := [stage.name for stage in stages if stage.name not in returned]:
         result.notes.append(f"not checked, and simulated instead, because no file was given: {', '.join(others)}")
     if not result.missing:
-        _finish_on_the_cpu(result, folder, manifest, returned)
+        _finish_on_the_cpu(result, folder, manifest, runner, returned)
     return result
 
 
@@ -129,23 +118,32 @@ def _mismatch(arrays: Feeds, outputs: Sequence[PortEntry]) -> str | None:
     return None
 
 
+def stored_ports(folder: Path, stage: StageEntry) -> Feeds:
+    """Its sample input, and the outputs expected for that."""
+    ports: Feeds = {}
+    for role, side in (("input", stage.inputs), ("expected", stage.outputs)):
+        arrays = load_arrays(path := folder / f"{stage.name}_{role}.npz")
+        if problem := _mismatch(arrays, side):
+            raise GraphfixError(f"{path} is damaged: {problem}")
+        ports |= arrays
+    return ports
+
+
 def check_ports(
-    folder: Path, stem: str, outputs: Sequence[PortEntry], path: Path, arrays: Feeds, tolerance: Tolerance
+    stage: StageEntry, wanted: Feeds, tolerances: Sequence[Difference], path: Path, arrays: Feeds
 ) -> list[PortCheck]:
-    """Of the `arrays` read from `path`, against `folder`'s expected outputs for the network called `stem`."""
-    if problem := _mismatch(arrays, outputs):
-        raise GraphfixError(f"{path} is not the output of {stem}.tar: {problem}")
-    got, wanted = _by_port(arrays, outputs), load_arrays(folder / f"{stem}_expected.npz")
-    if problem := _mismatch(wanted, outputs):
-        raise GraphfixError(f"{folder / stem}_expected.npz is damaged: {problem}")
-    checks = []
-    for port in (port for port in outputs if port.port in got):
-        steps = np.abs(got[port.port].astype(np.int16) - wanted[port.port])
-        mean, largest = float(steps.mean()), int(steps.max())
-        # An output of little range could be within any tolerance without having been computed at all.
-        is_blank = _is_flat(got[port.port]) and not _is_flat(wanted[port.port]) and largest > 1
-        passed = mean <= tolerance.mean_steps and largest <= tolerance.max_steps and not is_blank
-        checks.append(PortCheck(stem, port, mean, largest, float(np.mean(steps == 0)), passed, is_blank))
+    """Of the `arrays` read from `path`."""
+    if problem := _mismatch(arrays, stage.outputs):
+        raise GraphfixError(f"{path} is not the output of {stage.name}.tar: {problem}")
+    by_port, checks = _by_port(arrays, stage.outputs), []
+    for port, tolerance in zip(stage.outputs, tolerances, strict=True):
+        if (got := by_port.get(port.port)) is not None:
+            expected = wanted[port.port]
+            difference, equal_share = Difference.between(got, expected), float(np.mean(got == expected))
+            # An output of little range could be within any tolerance without having been computed at all.
+            is_blank = _is_flat(got) and not _is_flat(expected) and difference.most > 1
+            passed = difference.is_within(tolerance) and not is_blank
+            checks.append(PortCheck(stage.name, port, difference, tolerance, equal_share, passed, is_blank))
     return checks
 
 
@@ -153,11 +151,13 @@ def _is_flat(values: np.ndarray) -> bool:
     return bool(values.min() == values.max())
 
 
-def _finish_on_the_cpu(result: Comparison, folder: Path, manifest: Manifest, returned: dict[str, Feeds]) -> None:
+def _finish_on_the_cpu(
+    result: Comparison, folder: Path, manifest: Manifest, runner: Stages, returned: dict[str, Feeds]
+) -> None:
     if "expected_output.npz" not in manifest.files:
         result.notes.append("the CPU head was skipped: it has custom operators, which onnxruntime cannot run")
         return
-    runner, values = Stages(folder, manifest.stages, manifest.find_backend()), load_arrays(folder / "sample_input.npz")
+    values = load_arrays(folder / "sample_input.npz")
     for stage in manifest.stages:
         if on_board := returned.get(stage.name):  # The board ran the first image of a batch.
             values |= from_runs(stage, [on_board, *(runner.run_ports(stage, values)[1:] if stage.runs > 1 else ())])

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
-from functools import cache
 from pathlib import Path
 
 import numpy as np
@@ -14,7 +13,7 @@ from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.npz import save_arrays
 from graphfix.artifact.reader import Stages
 from graphfix.backends.base import Backend, MeasuresStages, WrittenStage
-from graphfix.backends.ports import PortEntry, StageEntry, tensor_entries
+from graphfix.backends.ports import PortEntry, StageEntry, tensor_entries, to_runs
 from graphfix.data.inputs import Feeds
 from graphfix.ir.byte_inputs import ByteInput
 from graphfix.ir.convert import to_onnx
@@ -94,19 +93,15 @@ def write_samples(folder: Path, manifest: Manifest, stages: Stages, feeds: Feeds
         save_arrays(folder / "expected_output.npz", {entry.name: seen.values[entry.name] for entry in manifest.outputs})
 
 
-def write_measurements(
-    folder: Path, manifest: Manifest, stages: Stages, backend: Backend, samples: Sequence[Feeds]
-) -> None:
-    """What the back end's compiler needs of the calibration data."""
+def write_measurements(folder: Path, manifest: Manifest, backend: Backend, samples: Sequence[Feeds]) -> None:
+    """What the back end needs of the calibration data. Stage by stage, since simulating one needs it too."""
 
-    @cache
-    def ports() -> list[dict[str, list[Feeds]]]:
-        return [sample.trace(stages, sample.before_the_head(manifest), feeds).ports for feeds in samples]
+    def inputs(index: int, stage: StageEntry) -> Iterator[list[np.ndarray]]:
+        earlier = Stages(folder, manifest.stages[:index], backend)
+        for feeds in samples:
+            runs = to_runs(stage, sample.trace(earlier, manifest.stages[:index], feeds).values)
+            yield from ([run[port.port] for port in stage.inputs] for run in runs)
 
-    def inputs(stage: StageEntry) -> Iterator[list[np.ndarray]]:
-        for seen in ports():
-            yield from ([run[port.port] for port in stage.inputs] for run in seen[stage.name])
-
-    if isinstance(backend, MeasuresStages):
-        for stage in (stage for stage in manifest.stages if stage.has_ports):
-            backend.measure_stage(folder / stage.file, inputs(stage))
+    for index, stage in enumerate(manifest.stages):
+        if stage.has_ports and isinstance(backend, MeasuresStages):
+            backend.measure_stage(folder / stage.file, inputs(index, stage))

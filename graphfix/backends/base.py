@@ -59,6 +59,10 @@ class StageError(GraphfixError):
         self.tensor = tensor
 
 
+class CompilerFault(StageError):
+    """The compiler took each operator, and then failed or made another network."""
+
+
 @dataclass(frozen=True)
 class Compilation:
     """What became of one compile. A step that did not run says why."""
@@ -79,6 +83,8 @@ class Compilation:
     """Under "inputs" and "outputs", the ports in the order of the bare compiled network's buffers."""
     tool: str | None = None
     """The compiler's name and version."""
+    relowered: dict[str, str] = field(default_factory=dict)
+    """How each layer on which the compiler failed was written instead. Its keys are as for `layer_cycles`."""
 
 
 @dataclass(frozen=True)
@@ -141,7 +147,8 @@ class Backend(Protocol):
     def as_onnx(self, reference: Network) -> onnx.ModelProto:
         """The ONNX file of a network that runs wholly on the accelerator."""
 
-    def simulate(self, file: Path, entry: StageEntry) -> StageRunner: ...
+    def simulate(self, file: Path, entry: StageEntry) -> StageRunner:
+        """With the accelerator's own arithmetic, as far as that is known."""
 
     def compile(self, file: Path, destination: Path, tools: Toolchain) -> Compilation:
         """Write the result beside `file`. The files will be moved to `destination`, which a command should name."""

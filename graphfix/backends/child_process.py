@@ -23,14 +23,21 @@ _NATIVE_TRACE = re.compile(r"^Stack trace:\n(?:[ \t].*\n?)*", re.MULTILINE)
 _POLL_SECONDS = 0.2
 
 
-def run_child(label: str, command: Sequence[str], folder: Path, timeout: float, stop: Event | None = None) -> str:
+def run_child(
+    label: str,
+    command: Sequence[str],
+    folder: Path,
+    timeout: float,
+    stop: Event | None = None,
+    variables: Mapping[str, str] | None = None,
+) -> str:
     """Its standard output. Any failure is one error that ends with the child's last words.
 
     Ctrl-C reaches only the main thread, which sets `stop` to end a child that another thread runs.
     """
     with scratch_folder() as temporary:
         # Without the first, TVM tries to download tuning logs.
-        environment = os.environ | {"TOPHUB_LOCATION": "NONE", "TMPDIR": str(temporary)}
+        environment = os.environ | {"TOPHUB_LOCATION": "NONE", "TMPDIR": str(temporary), **(variables or {})}
         try:
             child = subprocess.Popen(
                 command,

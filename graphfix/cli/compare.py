@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -11,10 +12,12 @@ from graphfix.cli.printing import say
 from graphfix.errors import GraphfixError
 
 if TYPE_CHECKING:
-    from graphfix.artifact.compare import Comparison, PortCheck, Tolerance
+    from graphfix.artifact.compare import Comparison, PortCheck
     from graphfix.artifact.selftest.check import TestResult
+    from graphfix.artifact.tolerance import GivenSteps
 
 DIFFERS = 1
+_HEADING = "Differences from the simulation in int8 steps, each with its tolerance in brackets:"
 
 
 def add_parser(subparsers: Any) -> None:
@@ -34,22 +37,24 @@ def add_parser(subparsers: Any) -> None:
         metavar="NPZ",
         help="rtvm's output: one file for each NPU stage, or a kit's folder of results",
     )
-    for flag, default, what in (("--mean-steps", 6, "mean"), ("--max-steps", 32, "largest")):
-        meaning = f"the {what} difference allowed in an output, in int8 steps (default: {default})"
-        parser.add_argument(flag, type=float, default=default, metavar="N", help=meaning)
+    for flag, what, instead in (("--mean-steps", "mean", "means"), ("--max-steps", "largest", "99th percentile")):
+        meaning = (
+            f"the {what} difference allowed, in int8 steps (default: a limit on each output's {instead}, as measured)"
+        )
+        parser.add_argument(flag, type=float, metavar="N", help=meaning)
     parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="save the model's outputs as .npz")
     parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> int:
-    from graphfix.artifact.compare import Tolerance
     from graphfix.artifact.selftest.kit import is_kit
+    from graphfix.artifact.tolerance import GivenSteps
 
-    tolerance = Tolerance(args.mean_steps, args.max_steps)
-    return _compare_kit(args, tolerance) if is_kit(args.build) else _compare_build(args, tolerance)
+    given = GivenSteps(args.mean_steps, args.max_steps)
+    return _compare_kit(args, given) if is_kit(args.build) else _compare_build(args, given)
 
 
-def _compare_build(args: argparse.Namespace, tolerance: Tolerance) -> int:
+def _compare_build(args: argparse.Namespace, given: GivenSteps) -> int:
     from graphfix.artifact.compare import compare
     from graphfix.artifact.npz import check_npz_name, save_arrays
     from graphfix.artifact.reader import files_of
@@ -58,8 +63,8 @@ def _compare_build(args: argparse.Namespace, tolerance: Tolerance) -> int:
     if args.output:
         refuse_overwriting(args.output, *args.files, *files_of(args.build))
         check_npz_name(args.output)
-    result = compare(args.build, args.files, tolerance)
-    say(f"Tolerance for each output, in int8 steps: {args.mean_steps:g} on average, {args.max_steps:g} at most")
+    result = compare(args.build, args.files, given)
+    say(_HEADING)
     for line in _lines(result):
         say(line)
     if args.output and result.outputs:
@@ -88,9 +93,12 @@ def _lines(result: Comparison) -> Iterator[str]:
 
 
 def _port_line(check: PortCheck) -> str:
+    found, most = check.difference, check.tolerance
+    largest = f"most {found.most:g}" + (f" ({most.most:g})" if math.isfinite(most.most) else "")
     return (
         f"  {'ok  ' if check.passed else 'FAIL'} {check.stage} {check.port.port} {check.port.shape}: "
-        f"mean {check.mean_steps:.2f}, most {check.max_steps}, {check.equal_share:.1%} equal"
+        f"mean {found.mean:.2f} ({most.mean:g}), signed mean {found.signed_mean:+.2f} ({most.signed_mean:g}), "
+        f"99th percentile {found.percentile:g} ({most.percentile:g}), {largest}, {check.equal_share:.1%} equal"
     )
 
 
@@ -103,16 +111,13 @@ def _blank_notes(checks: Sequence[PortCheck]) -> Iterator[str]:
         )
 
 
-def _compare_kit(args: argparse.Namespace, tolerance: Tolerance) -> int:
-    from graphfix.artifact.selftest.check import FORM_STEPS, check_kit
+def _compare_kit(args: argparse.Namespace, given: GivenSteps) -> int:
+    from graphfix.artifact.selftest.check import check_kit
 
     if args.output:
         raise GraphfixError("-o saves a model's outputs, and a self-test kit has none")
-    outcomes = check_kit(args.build, args.files, tolerance)
-    say(
-        f"Tolerance in int8 steps: {FORM_STEPS} for a form; "
-        f"{tolerance.mean_steps:g} on average and {tolerance.max_steps:g} at most for a prefix"
-    )
+    outcomes = check_kit(args.build, args.files, given)
+    say(_HEADING)
     for line in _kit_lines(outcomes):
         say(line)
     if any(each.differs for each in outcomes):
@@ -129,7 +134,7 @@ def _kit_lines(outcomes: Sequence[TestResult]) -> Iterator[str]:
 
     for each in outcomes:
         if each.ports:
-            worst = max(each.ports, key=lambda check: (not check.passed, check.max_steps))
+            worst = max(each.ports, key=lambda check: (not check.passed, check.difference.most))
             yield f"{_port_line(worst)}; {each.test.subject}"
         else:
             yield f"  none {each.test.name}: no result; {each.test.subject}"

@@ -7,6 +7,7 @@ import atexit
 import gc
 import sys
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -17,6 +18,7 @@ from graphfix.config.messages import printable
 from graphfix.errors import GraphfixError
 from graphfix.linting import text as lint_text
 from graphfix.linting.finding import SEVERITIES, Finding, is_at_least
+from graphfix.linting.stages import SUFFIX as STAGE_SUFFIX
 
 if TYPE_CHECKING:
     from graphfix.config.options import Options
@@ -33,7 +35,9 @@ def add_parser(subparsers: Any) -> None:
         description="Find what would keep a model off the NPU. Exits 1 on findings, and 2 if it could not check.",
         epilog="example: graphfix lint model.onnx --target ethos-n78",
     )
-    parser.add_argument("files", nargs="+", metavar="FILE", help="ONNX files, or folders to search for them")
+    parser.add_argument(
+        "files", nargs="+", metavar="FILE", help="ONNX files, folders to search for them, or Ethos-N builds"
+    )
     parser.add_argument("--format", choices=("text", "json", "sarif", "github"), default="text", help="default: text")
     parser.add_argument(
         "--fail-on",
@@ -88,8 +92,8 @@ def _lint_files(args: argparse.Namespace) -> int:
 
     options, files = option_flags.checked_options_from(args), _expand(args.files)
     rules = all_rules(get_target(options))
-    suppress = {word: [node for w, node in args.suppress if w == word] for word, _ in args.suppress or ()}
-    selection = Selection.of(rules, args.select or (), args.ignore or (), suppress)
+    accepted = {word: [node for w, node in args.suppress if w == word] for word, _ in args.suppress or ()}
+    selection = Selection.of(rules, args.select or (), args.ignore or (), accepted)
     if args.output and not (args.fix and len(files) == 1):
         raise GraphfixError("--output names the model that --fix writes, for one FILE; redirect the report with >")
     if args.update_baseline and not args.baseline:
@@ -106,7 +110,7 @@ def _lint_files(args: argparse.Namespace) -> int:
             findings = lint(file, options)
             kept = list(filter(selection.keeps, findings))
             found += kept
-            if args.fix:
+            if args.fix and not file.lower().endswith(STAGE_SUFFIX):
                 unwanted = {f.fix for f in findings if f.fix} - {f.fix for f in kept}
                 fixing = replace(options, skip=[*options.skip, *unwanted])
                 _fix(Path(file), args.output or Path(file).with_suffix(_FIXED), fixing, files)
@@ -158,6 +162,9 @@ def _expand(names: Sequence[str]) -> list[str]:
         if not Path(name).is_dir():
             files.append(name)
             continue
+        if stages := _ethos_n_stages(Path(name)):
+            files += stages
+            continue
         inside = (path for path in sorted(Path(name).rglob("*")) if not path.name.endswith(_FIXED))
         models = [
             str(path)
@@ -170,6 +177,20 @@ def _expand(names: Sequence[str]) -> list[str]:
             raise GraphfixError(f"there is no .onnx file in {name}")
         files += models
     return list(dict.fromkeys(files))
+
+
+def _ethos_n_stages(folder: Path) -> list[str]:
+    """If the folder is such a build. Its ONNX files are results, and not models to lint."""
+    if not any(folder.glob(f"*{STAGE_SUFFIX}")):
+        return []
+    from graphfix.artifact.manifest import Manifest
+    from graphfix.backends.ethos_n import EthosNBackend
+
+    with suppress(GraphfixError):
+        manifest = Manifest.read(folder)
+        if isinstance(manifest.find_backend(), EthosNBackend):
+            return [str(folder / stage.file) for stage in manifest.stages if stage.has_ports]
+    return []
 
 
 def _suppression(text: str) -> tuple[str, str]:

@@ -109,12 +109,29 @@ class Compiled:
 
 
 @dataclass(frozen=True)
+class Tolerance:
+    mean: float
+    signed_mean: float
+    percentile: float
+
+
+@dataclass(frozen=True)
+class Board:
+    tops: int = 0
+    ple_ratio: int = 0
+    sram_bytes: int = 0
+    stream_major: int = 0
+    stream_minor: int = 0
+
+
+@dataclass(frozen=True)
 class Stage:
     name: str
     before: list[Program]
     inputs: list[int]
     outputs: list[int]
     samples: list[int]
+    tolerances: list[Tolerance]
     compiled: Compiled
     layers: list[Layer]
 
@@ -181,3 +198,4 @@ class Definition:
     source_sha256: str
     build_sha256: str
     driver: str
+    board: Board

@@ -1,4 +1,4 @@
-"""Describes an int8 stage to the desktop runner. Elementwise operators become tables of what LiteRT gives."""
+"""Describes an int8 stage to the desktop runner. Elementwise operators become tables of what the simulator gives."""
 
 from __future__ import annotations
 
@@ -8,8 +8,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphfix.backends.ethos_n.kernels import AVERAGES, division_shift
+from graphfix.backends.ethos_n.simulator import on_the_npu
 from graphfix.backends.tflite.graph import BILINEAR, CONVOLUTIONS, POOLS, RESIZE, Graph, Operator, Tensor
-from graphfix.backends.tflite.simulator import Simulator
+from graphfix.backends.tflite.simulator import Arithmetic, in_litert
 from graphfix.deploy.definition import CONSTANTS, PORT, WORKSPACE, Code, Layer, Map, Taps
 from graphfix.deploy.model_file import Arrays
 from graphfix.deploy.workspace import pack
@@ -33,20 +35,28 @@ _WHOLE_WEIGHT = 2048
 _PASTE = Code("Kind::Paste")
 
 
-def desktop_layers(graph: Graph, ports: Mapping[Tensor, int], arrays: Arrays) -> tuple[list[Layer], int]:
+def desktop_layers(
+    graph: Graph, ports: Mapping[Tensor, int], arrays: Arrays, arithmetic: Arithmetic = in_litert
+) -> tuple[list[Layer], int]:
     """The layers, and the size of their workspace. `ports` gives the buffer of each input and output."""
     operators = [operator for operator in graph.operators if operator.code != "PAD"]  # Its reader pads.
     sizes = {t: math.prod(t.shape) for operator in operators for t in operator.outputs if t not in ports}
     offsets, size = pack(sizes, [[graph.image_of(each), *each.sources, *each.outputs] for each in operators])
-    writer = _Writer(graph, ports, offsets, arrays)
+    writer = _Writer(graph, ports, offsets, arrays, arithmetic)
     return [layer for operator in operators for layer in writer.layers(operator)], size
 
 
 class _Writer:
     def __init__(
-        self, graph: Graph, ports: Mapping[Tensor, int], offsets: Mapping[Tensor, int], arrays: Arrays
+        self,
+        graph: Graph,
+        ports: Mapping[Tensor, int],
+        offsets: Mapping[Tensor, int],
+        arrays: Arrays,
+        arithmetic: Arithmetic,
     ) -> None:
         self._graph, self._ports, self._offsets, self._arrays = graph, ports, offsets, arrays
+        self._arithmetic = arithmetic
 
     def _map(self, tensor: Tensor) -> Map:
         batch, height, width, channels = (1,) * (4 - len(tensor.shape)) + tensor.shape
@@ -65,7 +75,7 @@ class _Writer:
         elif code in _ELEMENTWISE:
             operands = [tensor for tensor in operator.inputs if tensor.values.size != 1]
             kind = _PASTE if len(operands) == 1 else Code("Kind::Combine")
-            table = self._arrays.add(_table(operator))
+            table = self._arrays.add(_table(operator, self._arithmetic))
             yield Layer(kind, list(map(self._map, operands)), result, arrays=[table], shift=[0, 0, 0])
         elif code in (RESIZE, BILINEAR):
             sides = (source.height, result.height), (source.width, result.width)
@@ -91,6 +101,9 @@ class _Writer:
         else:
             window = self._graph.window(operator)
             taps = list(map(Taps, window.kernel, window.strides, window.dilations, window.pads))
+        if code in AVERAGES and self._arithmetic is on_the_npu:
+            shift = [division_shift(operator)]
+            return Layer(Code("Kind::AveragePool"), [source], result, taps[0], taps[1], low, high, shift=shift)
         if code in POOLS:
             kind = Code("Kind::MaxPool" if code == "MAX_POOL_2D" else "Kind::AveragePool")
             return Layer(kind, [source], result, taps[0], taps[1], low, high)
@@ -114,7 +127,7 @@ class _Writer:
         return Layer(kind, [source], result, taps[0], taps[1], low, high, arrays)
 
 
-def _table(operator: Operator) -> np.ndarray:
+def _table(operator: Operator, arithmetic: Arithmetic) -> np.ndarray:
     """The result for every byte, or every pair of bytes. An operand that is one number stays in the operator."""
     count = sum(tensor.values.size != 1 for tensor in operator.inputs)
     grids = [grid.reshape(1, 1, -1, _BYTES.size) for grid in np.meshgrid(*[_BYTES] * count, indexing="ij")]
@@ -122,7 +135,7 @@ def _table(operator: Operator) -> np.ndarray:
     alone = replace(
         operator, inputs=operands, outputs=[Tensor.computed("table", grids[0].shape, operator.outputs[0].params)]
     )
-    return Simulator(Graph([alone], alone.sources, alone.outputs).to_bytes(), operator.code).run(grids)[0]
+    return arithmetic(Graph([alone], alone.sources, alone.outputs), operator.code)(grids)[0]
 
 
 def _resize_taps(operator: Operator, before: int, after: int) -> np.ndarray:

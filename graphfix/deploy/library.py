@@ -8,6 +8,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphfix.artifact.sample import trace
+from graphfix.artifact.tolerance import measured_tolerances
 from graphfix.data.inputs import Feeds
 from graphfix.data.preprocess import NOT_GIVEN, UNKNOWN
 from graphfix.deploy import compiled, model_file
@@ -22,6 +23,7 @@ from graphfix.deploy.definition import (
     Image,
     NamedValue,
     Stage,
+    Tolerance,
 )
 from graphfix.deploy.desktop import desktop_layers
 from graphfix.deploy.formulas import NotByAnchor
@@ -130,6 +132,7 @@ class _Maker:
             source_sha256=manifest.source.get("sha256") or NULL,
             build_sha256=build.sha256 or NULL,
             driver=build.driver or NULL,
+            board=compiled.board_of(build),
         )
         functions = sparse.functions if sparse else {}
         return Library(definition, content, kernels.objects.files, planner.kernels, functions, self._notes)
@@ -195,11 +198,13 @@ class _Maker:
         ports = zip(
             [*graph.inputs, *graph.outputs], map(planner.port_index, [*call.inputs, *call.outputs]), strict=True
         )
-        layers, size = desktop_layers(graph, dict(ports), self._desktop)
+        layers, size = desktop_layers(graph, dict(ports), self._desktop, self._build.arithmetic)
         self._desktop_bytes = max(self._desktop_bytes, size)
         samples = list(map(self._samples.add, self._sample.ports[name][call.run].values()))
         network = compiled.stored(module, inputs, outputs, self._compiled) if module else Compiled()
-        return Stage(step_name(name, call.run), before, inputs, outputs, samples, network, layers)
+        measured = measured_tolerances(self._build.stages.runners[name], call.entry, self._sample.ports[name][call.run])
+        tolerances = [Tolerance(each.mean, each.signed_mean, each.percentile) for each in measured]
+        return Stage(step_name(name, call.run), before, inputs, outputs, samples, tolerances, network, layers)
 
 
 def _programs(network: Network, goals: list[list[Tensor]]) -> list[list[Segment]]:

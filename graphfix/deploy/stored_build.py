@@ -10,13 +10,16 @@ import onnx
 from graphfix.artifact.fitness import refuse_miscompiled, status_warnings
 from graphfix.artifact.image_flags import preprocess_for
 from graphfix.artifact.manifest import FILE_NAME, Manifest, checksum
-from graphfix.artifact.reader import Build, Stages, opened, read_stage, stage_path
+from graphfix.artifact.reader import Build, Stages, opened, stage_path
 from graphfix.artifact.sample import read_input, sample_to_ship, stored_sample
 from graphfix.backends.ethos_n.compiled_network import driver_release
+from graphfix.backends.ethos_n.read_back import Miscompiled
 from graphfix.backends.ethos_n.sdk import BARE_SUFFIX
 from graphfix.backends.ethos_n.tvm_module import PackedModule, read_module, stamp_of
 from graphfix.backends.ports import StageEntry
+from graphfix.backends.tflite.backend import TfliteBackend
 from graphfix.backends.tflite.graph import Graph
+from graphfix.backends.tflite.simulator import Arithmetic
 from graphfix.data.inputs import Feeds
 from graphfix.data.preprocess import NOT_GIVEN, Preprocess
 from graphfix.errors import GraphfixError
@@ -43,6 +46,8 @@ class StoredBuild:
     preprocess: Preprocess | None
     cpu_stages: dict[str, onnx.ModelProto]
     npu_stages: dict[str, Graph]
+    """As the NPU gets them."""
+    arithmetic: Arithmetic
     modules: dict[str, PackedModule]
     """Of the stages that were compiled for an Ethos-N."""
     warnings: list[str]
@@ -62,9 +67,10 @@ class StoredBuild:
                 raise GraphfixError(f"{status_warnings(manifest)[0]}. --force deploys it all the same")
             backend, on_npu = manifest.find_backend(), [stage for stage in manifest.stages if stage.has_ports]
             stages, warnings = Stages.checked(folder, manifest), status_warnings(manifest)
-            graphs, modules = {stage.name: read_stage(folder, stage) for stage in on_npu}, {}
+            int8 = backend if isinstance(backend, TfliteBackend) else TfliteBackend()
+            graphs, modules = {stage.name: int8.as_compiled(stage_path(folder, stage)) for stage in on_npu}, {}
             for stage in on_npu:
-                if module := _module(folder, manifest, stage, graphs[stage.name], warnings):
+                if module := _module(folder, manifest, stage, graphs[stage.name], warnings, options.force):
                     modules[stage.name] = module
                     refuse_miscompiled(folder, manifest, stage, driver_release(module.network_bytes))
                 elif not options.force:  # With no compiled stage, a forced library cannot reach a board.
@@ -84,6 +90,7 @@ class StoredBuild:
                 preprocess,
                 {s.name: load(stage_path(folder, s)) for s in manifest.stages if not s.has_ports},
                 graphs,
+                int8.arithmetic,
                 modules,
                 warnings,
                 own_sample,
@@ -102,7 +109,7 @@ class StoredBuild:
 
 
 def _module(
-    folder: Path, manifest: Manifest, stage: StageEntry, graph: Graph, warnings: list[str]
+    folder: Path, manifest: Manifest, stage: StageEntry, graph: Graph, warnings: list[str], force: bool
 ) -> PackedModule | None:
     """The stage's compiled network, which must be of this very stage."""
     source = folder / stage.file
@@ -117,6 +124,16 @@ def _module(
         is_foreign = bare.name in manifest.files and bare.is_file() and bare.read_bytes() != module.network_bytes
     if is_foreign:
         raise GraphfixError(f"by its checksum, {path} is from another build; run `graphfix compile` again")
-    if not module.stamp and path.name not in manifest.files:
-        warnings.append(f"{path} was compiled by hand, so no checksum shows that it is of this build's {source.name}")
+    if module.stamp or path.name in manifest.files:
+        return module
+    try:
+        if not module.was_read_back(graph, manifest.find_backend().settings, source.name):
+            warnings.append(
+                f"{path} was compiled by hand, so no checksum shows that it is of this build's {source.name}"
+            )
+    except Miscompiled as error:
+        problem = f"{path} was compiled by hand, and is not this build's stage: {error}"
+        if not force:
+            raise GraphfixError(f"{problem}; run `graphfix compile`, or give --force") from error
+        warnings.append(problem)
     return module

@@ -42,7 +42,13 @@ def compile_stages(
             step, by_layer = backend.compile(file, destination, tools), Counter[str]()
             for tensor, cycles in step.layer_cycles.items():
                 by_layer[layer_of(tensor, entry, sources)] += cycles
-            steps.append(replace(step, layer_cycles=dict(by_layer)))
+            relowered = {layer_of(tensor, entry, sources): how for tensor, how in step.relowered.items()}
+            notes = [
+                f"the compiler failed at layer {layer!r}, so that was compiled {how}; the results are the same"
+                for layer, how in relowered.items()
+            ]
+            warnings = [*step.warnings, *notes]
+            steps.append(replace(step, layer_cycles=dict(by_layer), relowered=relowered, warnings=warnings))
     except GraphfixError as error:
         problem = str(error)
         if isinstance(error, StageError) and error.tensor:

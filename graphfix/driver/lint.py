@@ -9,12 +9,14 @@ from typing import Any
 
 import onnx
 
+from graphfix.backends.ethos_n import EthosNBackend
 from graphfix.config.options import Options, flag
 from graphfix.config.toolchain import PRODUCT
 from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError
 from graphfix.fitting.activations import KEEP
 from graphfix.ir.files import ModelSource
+from graphfix.linting import stages
 from graphfix.linting.diagnose import Switches, diagnose
 from graphfix.linting.finding import Finding
 from graphfix.linting.model_rules import all_rules
@@ -44,6 +46,7 @@ def lint(
 ) -> list[Finding]:
     """What would keep parts of a model off the NPU, in the order of its nodes. Needs no data and runs no model.
 
+    In an Ethos-N build's .tflite file, it finds the forms that Arm's compilers get wrong.
     `target` replaces that of `options`.
     `select` and `ignore` take codes, their starts, or rule names. `suppress` maps those to node name patterns.
     """
@@ -52,6 +55,10 @@ def lint(
     chosen = get_target(options)
     selection = Selection.of(all_rules(chosen), select, ignore, suppress or {})
     file = None if isinstance(source, onnx.ModelProto) else os.fspath(source)
+    if file and file.lower().endswith(stages.SUFFIX):
+        if not isinstance(chosen.backend, EthosNBackend):
+            raise GraphfixError(f"{file}: lint takes a build's {stages.SUFFIX} file only for an Ethos-N")
+        return list(filter(selection.keeps, stages.stage_findings(file)))
     model = Source(source, options)
     try:
         findings = diagnose(model.normalized, file, chosen, options.cut, _switches(options))

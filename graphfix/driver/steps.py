@@ -8,7 +8,7 @@ from pathlib import Path
 from graphfix.artifact import Build, packed, writer
 from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.reader import Stages
-from graphfix.artifact.sample import generated_sample
+from graphfix.artifact.sample import before_the_head, generated_sample, trace
 from graphfix.config.options import Options
 from graphfix.data.inputs import Feeds
 from graphfix.driver.draft import Draft, Progress
@@ -24,7 +24,7 @@ from graphfix.partition.rewriting import AfterPass, Rewritten, Staged, into_stag
 from graphfix.quantize.scheme import Scheme
 from graphfix.targets.base import Target
 
-_MEASURED = 8
+_FOR_THE_SAMPLE, _MEASURED = 8, 16
 
 
 @dataclass(frozen=True)
@@ -89,18 +89,28 @@ def written(draft: Draft, meaning: Meaning, folder: Path, progress: Progress) ->
     if draft.options.weight_bits < 8 and weights:
         packed.write_packed(folder / packed.FILE_NAME, weights)
     manifest = new_manifest(draft, meaning, [stage.entry for stage in files])
+    writer.write_measurements(folder, manifest, backend, draft.source.samples.fit[:_MEASURED])
     stages = Stages(folder, manifest.stages, backend)
     build = Build(folder, manifest, stages)
-    return Written(folder, manifest, stages, build, verifier.final_agreement(build.run, reference))
+
+    def run_npu(feeds: Feeds) -> Feeds:
+        values = trace(stages, before_the_head(manifest), feeds).values
+        return {p.name: values[p.name] for s in manifest.stages if s.has_ports for p in s.outputs if p.name}
+
+    return Written(folder, manifest, stages, build, verifier.final_agreement(build.run, run_npu, reference))
 
 
 def write_samples(draft: Draft, files: Written, named: Feeds | None) -> None:
     """Of the calibration data, only means and ranges go into the build."""
-    folder, manifest, stages, data = files.folder, files.manifest, files.stages, draft.source.samples.fit[:_MEASURED]
+    folder, manifest, stages, data = (
+        files.folder,
+        files.manifest,
+        files.stages,
+        draft.source.samples.fit[:_FOR_THE_SAMPLE],
+    )
     feeds = named or generated_sample(manifest, stages, list(data))
     is_opaque = any(map(is_custom, draft.staged.network.nodes))
     writer.write_samples(folder, manifest, stages, feeds, has_custom_head=is_opaque)
-    writer.write_measurements(folder, manifest, stages, draft.target.backend, data)
 
 
 def _nothing_for(target: Target, staged: Staged) -> GraphfixError:

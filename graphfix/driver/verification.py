@@ -10,7 +10,7 @@ from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.agreement import agreement, largest_relative_error
 from graphfix.ir.convert import to_onnx
-from graphfix.ir.network import Network
+from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Node, is_custom, kind, producer, variables
 from graphfix.ir.runtime import Session
 from graphfix.ir.scores import holds_scores
@@ -21,6 +21,7 @@ from graphfix.report.model import CheckedSample, PassReport
 EXACT_TOLERANCE = 1e-3
 """Of an output's largest value. Float rounding stays far below it, and a wrong rewrite far above."""
 _EXAMPLES = 3
+_Run = Callable[[Feeds], Feeds]
 _SELECTIONS = ("TopK", "NonMaxSuppression", "NonZero", "ArgMax", "ArgMin")
 
 
@@ -92,14 +93,25 @@ class Verifier:
         if self.is_partial and self._latest.keys() != self.expected[0].keys():
             self.expected = comparable_outputs(whole(), self.samples)
 
-    def final_agreement(self, run_build: Callable[[Feeds], Feeds], quantized: Network) -> dict[str, float]:
-        samples = self.samples
-        self.results = comparable_outputs(quantized, samples) if self.is_partial else list(map(run_build, samples))
+    def final_agreement(self, run_build: _Run, run_npu: _Run, quantized: Network) -> dict[str, float]:
+        """`run_npu` gives the outputs of the simulated stages, from which a partial comparison goes on."""
+        if self.is_partial:
+            self.results = _from_npu_outputs(quantized, [feeds | run_npu(feeds) for feeds in self.samples])
+        else:
+            self.results = list(map(run_build, self.samples))
         return self._agreement(self.expected, self.results)
 
     @property
     def examples(self) -> list[CheckedSample]:
         return list(map(CheckedSample, self.samples, self.expected, self.results[:_EXAMPLES]))
+
+
+def _from_npu_outputs(quantized: Network, known: Sequence[Feeds]) -> list[Feeds]:
+    part = comparable_part(quantized) or quantized
+    missing = [tensor for tensor in part.outputs if tensor.name not in known[0]]
+    rest = part.extract(upstream(missing, frozenset(known[0])), missing)
+    found = comparable_outputs(rest, [{tensor.name: values[tensor.name] for tensor in rest.inputs} for values in known])
+    return [{t.name: (values | more)[t.name] for t in part.outputs} for values, more in zip(known, found, strict=True)]
 
 
 def comparable_outputs(

@@ -32,8 +32,11 @@ class Finding:
     """Those of its nodes, and of the nodes that they leave in an NPU stage too small to keep."""
     fix: str | None
     """The pass that mends it."""
-    placement: Literal["mended", "cpu", "input", "head"]
-    """With the options given: a pass rewrites it, or the CPU runs it amid the network, before it or after it."""
+    placement: Literal["mended", "cpu", "input", "head", "npu"]
+    """With the options given: a pass rewrites it, or the CPU runs it amid the network, before it or after it.
+
+    "npu" is for a finding in a written stage.
+    """
     related: tuple[str, ...] = ()
     """The other refused nodes of the same activation or attention block."""
 

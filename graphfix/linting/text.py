@@ -9,7 +9,11 @@ from graphfix.config.messages import counted, printable
 from graphfix.linting.finding import SEVERITIES, Finding
 
 _NAMES_SHOWN = 3
-_PLACES = {"head": "lies in the CPU head", "input": "converts the input, before the NPU starts"}
+_PLACES = {
+    "npu": "build the model again",
+    "head": "lies in the CPU head",
+    "input": "converts the input, before the NPU starts",
+}
 _GITHUB_LEVELS = {"error": "error", "warning": "warning", "note": "notice"}
 
 

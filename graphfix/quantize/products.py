@@ -23,6 +23,8 @@ from graphfix.quantize.ranges import Range
 
 _GATE_STEPS = 128
 _SIGMOID_IS_FLAT = 6.3
+_SIGMOID_WRAPS = 88.5
+"""Just beyond it the kernel changes sign, unless a copy before it clips."""
 _WORTH_A_PASS = 1.2
 """How much coarser a centred input's steps may be."""
 _SLACK = 2.5
@@ -83,7 +85,8 @@ def _centred_input(
     low, high = _range_of(signal, ranges)
     is_private = len(consumers(signal)) == 2 and not network.is_output(signal)
     low = max(low, -_SIGMOID_IS_FLAT) if is_private else low
-    conv, centred = Convolution.of(producer(signal)), _centred(low, high)
+    high = min(high, _SIGMOID_WRAPS) if at_any_cost else high
+    conv, centred = Convolution.of(producer(signal)), _centred(max(low, -_SIGMOID_WRAPS + 1), high)
     is_cheap = centred.scale * INT8_STEPS <= _WORTH_A_PASS * (high - low) and is_private
     return centred if at_any_cost or (is_cheap and conv is not None and not conv.only_copies) else None
 

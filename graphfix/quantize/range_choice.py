@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import defaultdict
 from collections.abc import Callable, Container, Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -28,6 +29,9 @@ from graphfix.quantize.sharing import is_clipped_at_once, keeps_qparams
 _SURE_LOGIT = 9.2
 """Its sigmoid is within 0.0001 of 1."""
 _LEAST_TAIL_WEIGHT_AT_EDGES = 10.0
+_ROUNDING_DOWN = 1.5
+"""A product is rounded down. With its mean made up for, that still harms this many times more than usual rounding."""
+_MOST_ROUNDINGS = 32.0
 
 
 def tensors_to_observe(network: Network, *, means_rescale: bool = False) -> list[str]:
@@ -81,15 +85,24 @@ def choose_ranges(
     tensors, given = whole.tensors(), {tensor.name for tensor in [*whole.inputs, *stages[0].inputs]}
     names = [name for name in ranges if name in effects and name not in given and scheme.ranges == "percentile"]
     matters = {name: range_that_matters(whole, tensors[name]) for name in names}
+    roundings = dict.fromkeys(names, 1.0)
+    if scheme.forms.products_wrap:
+        roundings |= {
+            n: r for stage in stages for n, r in _with_their_products(stage, ranges, effects).items() if n in roundings
+        }
     for name in names:
         if name in edges:
             tail_weight = max(effects[name].tail_weight, _LEAST_TAIL_WEIGHT_AT_EDGES)
             ends = [*ranges[name], *distributions[name].range_by_effect(tail_weight, matters[name])]
             ranges[name] = max(min(ends), matters[name][0]), min(max(ends), matters[name][1])
         else:
-            ranges[name] = distributions[name].range_by_effect(effects[name].tail_weight, matters[name])
+            ranges[name] = distributions[name].range_by_effect(
+                effects[name].tail_weight, matters[name], roundings[name]
+            )
     noises = {name: effects[name].of_rounding(np.ptp(ranges[name]) / INT8_STEPS).sum() for name in names}
-    noises = {name: noise * _parts_sharing_its_scale(whole, tensors[name]) for name, noise in noises.items()}
+    noises = {
+        name: noise * roundings[name] * _parts_sharing_its_scale(whole, tensors[name]) for name, noise in noises.items()
+    }
     sample_count = len(next(iter(distributions.values())).extremes)
     for name, factor in headroom(noises, whole, sample_count).items():
         ranges[name] = max(ranges[name][0] * factor, matters[name][0]), min(ranges[name][1] * factor, matters[name][1])
@@ -99,6 +112,23 @@ def choose_ranges(
             ranges |= {name: distributions[name].range("minmax") for name in gates if name in distributions}
         ranges |= {name: distributions[name].range("mse", n) for name, n in scheme.rectified_levels(stage).items()}
     return ranges
+
+
+def _with_their_products(
+    stage: Network, ranges: Mapping[str, Range], effects: Mapping[str, Effect]
+) -> dict[str, float]:
+    """A product must hold all that its signal can be, so the signal's range sets the product's step too.
+
+    For each signal, the effect of both roundings over that of its own.
+    """
+    tied: dict[str, float] = defaultdict(float)
+    for node in filter(is_product, reversed(stage.nodes)):
+        (signal, gate), result = signal_and_gate(node), node.outputs[0].name
+        own = _ROUNDING_DOWN * effects[result].weights.sum() if result in effects else 0.0
+        widest = max(map(abs, ranges.get(before_spreading(gate).name, (0.0, 1.0))))
+        tied[signal.name] += (own + tied[result]) * widest**2
+    own_effects = {name: effects[name].weights.sum() for name in tied if name in effects}
+    return {name: min(1 + tied[name] / own, _MOST_ROUNDINGS) for name, own in own_effects.items() if own > 0}
 
 
 def _parts_sharing_its_scale(network: Network, tensor: Tensor) -> float:

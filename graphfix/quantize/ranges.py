@@ -79,10 +79,11 @@ class Distribution:
         low, high = _least_error(self.values, self.counts, ends, steps) if method == "mse" else self._percentile(ends)
         return max(low, -self._limit), min(high, self._limit)
 
-    def range_by_effect(self, tail_weight: float, matters: Range) -> Range:
+    def range_by_effect(self, tail_weight: float, matters: Range, roundings: float = 1.0) -> Range:
         """Where clipping and rounding together harm the outputs least. Values beyond `matters` may be clipped freely.
 
         It leaves room for other inputs: the more, the fewer the samples and the more their largest peaks differ.
+        `roundings` is the effect of all the rounding that this range decides, over that of the tensor's own.
         """
         peaks = np.abs(self.extremes.clip(*matters)).max(axis=1)
         if not peaks.any():
@@ -97,7 +98,7 @@ class Distribution:
         values = np.outer(np.exp(_EXCESSES * excess), np.append(self.values, self.extremes)).ravel()
         counts = np.outer(_SHARES, np.append(self.counts, np.full(self.extremes.size, _COUNT_OF_AN_EXTREME))).ravel()
         values = values.clip(max(matters[0], -limit), min(matters[1], limit))
-        return _least_error(values, counts, _ends(values), INT8_STEPS, tail_weight + _LEAST_TAIL_WEIGHT)
+        return _least_error(values, counts, _ends(values), INT8_STEPS, (tail_weight + _LEAST_TAIL_WEIGHT) / roundings)
 
     @property
     def _limit(self) -> float:

@@ -91,9 +91,32 @@ def test_arms_driver_library(release, sdk_of, tmp_path):
     for index, port in enumerate(order["outputs"]):
         np.load(built.folder / "npu_expected.npz")[port].tofile(tmp_path / f"output_{index}.bin")
     result = attempt(*command, "--bench", "5", "--save", "result", **options)
-    assert (result.returncode, result.stderr.split()) == (0, [b"buffer"] * 8)  # Four ports, for each of two runs.
+    assert (result.returncode, result.stderr.split()) == (0, [b"allocator", *[b"buffer"] * 8])  # Four ports, twice.
     assert (tmp_path / "network.bin").read_bytes() == (built.folder / "npu.ethosn").read_bytes()
     for index, port in enumerate(order["inputs"]):
         assert (tmp_path / f"input_{index}.bin").read_bytes() == np.load(built.folder / "npu_input.npz")[port].tobytes()
     for index, values in enumerate(np.load(built.folder / "expected_output.npz").values()):
         assert (tmp_path / f"result{index}.bin").read_bytes() == values.tobytes()
+    _check_board_and_queue(tmp_path, lambda: attempt(*command, **options), (3, 1) if release == "23.02" else (8, 0))
+
+
+def _capabilities(tmp_path, version=7, stream=(8, 0, 8, 0), kib=2048, engines=8, ogs=4, igs=2, lanes=2):
+    words = [version, 108, *stream, 1024 * kib, engines, ogs, igs, *[0] * 16, lanes]
+    np.array(words, np.uint32).tofile(tmp_path / "capabilities.bin")
+
+
+def _check_board_and_queue(tmp_path, run_model, stream):
+    _capabilities(tmp_path, stream=stream * 2)
+    assert run_model().returncode == 0
+    for other, message in [
+        ({"stream": (stream[0] + 1, 0) * 2}, b"the release differs"),
+        ({"engines": 4, "igs": 4, "kib": 1024}, b"with --tops 4 --ple-ratio 2 --sram 1024"),
+        ({"kib": 1024}, b"the variant differs"),
+    ]:
+        _capabilities(tmp_path, **{"stream": stream * 2} | other)
+        assert message in run_model().stderr
+    _capabilities(tmp_path, version=99, engines=1)  # Of a layout that is not known.
+    (tmp_path / "states.txt").write_text("0 0 0")
+    assert run_model().returncode == 0
+    (tmp_path / "states.txt").write_text("0 1")
+    assert b"did not finish stage npu within 60 s" in run_model().stderr

@@ -13,7 +13,8 @@ from graphfix.backends.ethos_n.compiled_network import CompiledNetwork
 from graphfix.backends.ethos_n.read_back import read_back
 from graphfix.backends.ethos_n.sdk import Sdk
 from graphfix.backends.ethos_n.support_library import SupportLibrary
-from graphfix.backends.ethos_n.variant import Variant
+from graphfix.backends.ethos_n.variant import CASCADING_PARTS, Variant
+from support.direct_forms import SDK_25_03
 
 RELEASES = ("23.02", "25.03")
 _SECONDS = 1800
@@ -28,6 +29,13 @@ def sdk_variable(release):
 def releases_for(driver):
     """Those on which a build for `--driver` must be right."""
     return RELEASES[RELEASES.index(driver) :]
+
+
+def options_in_turn(seed):
+    """Every variant that both stacks have, for tvmc with either and for the library itself."""
+    tops, ratio = CASCADING_PARTS[seed // 6 % len(CASCADING_PARTS)]
+    routes = [{"driver": "23.02"}, {"toolchain": SDK_25_03, "silu": "exact"}, {"driver": "25.03", "resize": "keep"}]
+    return {"tops": tops, "ple_ratio": ratio} | routes[seed // 2 % 3]
 
 
 def stages_of(folder):
@@ -59,7 +67,7 @@ class Driver:
         with tempfile.TemporaryDirectory() as folder:
             is_cascading = self.release != "23.02"
             compiled = self.library.compile(graph, _variant(options), Path(folder), _SECONDS, debug=is_cascading)
-            read_back(graph, compiled, Path(folder) if is_cascading else None)
+            read_back(graph, compiled.content, compiled.input_ports, compiled.output_ports, _variant(options))
             return read_estimate(Path(folder), compiled.origins).cycles if is_cascading else None
 
 

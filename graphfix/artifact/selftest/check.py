@@ -3,16 +3,25 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
-from graphfix.artifact.compare import PortCheck, Tolerance, check_ports
-from graphfix.artifact.selftest.kit import KitTest, read_index
+from graphfix.artifact.compare import PortCheck, check_ports, stored_ports
+from graphfix.artifact.reader import stage_path
+from graphfix.artifact.selftest.kit import KitTest, ports_of, read_index
+from graphfix.artifact.tolerance import Difference, GivenSteps, measured_tolerances
+from graphfix.backends.ethos_n import EthosNBackend
 from graphfix.backends.ethos_n.rtvm import read_outputs
+from graphfix.backends.ethos_n.shapes import BLOCK_SIDE, may_be_winograd
+from graphfix.backends.ports import StageEntry
+from graphfix.backends.tflite.graph import Graph
 from graphfix.errors import GraphfixError
 
-FORM_STEPS = 2
-"""A form rounds once or twice, and the NPU may round each time the other way."""
+_FORM_STEPS = 2
+"""A form rounds once or twice, and the NPU may round each time the other way. Arm allows Winograd's method as much."""
+_WIDE_WINOGRAD_STEPS = 3
+_FORM_BIAS = 1.5
+"""Two roundings that both go down, with room for chance."""
 
 
 @dataclass(frozen=True)
@@ -26,19 +35,35 @@ class TestResult:
         return not all(check.passed for check in self.ports)
 
 
-def check_kit(kit: Path, results: Sequence[Path], tolerance: Tolerance) -> list[TestResult]:
-    """`results` are files named after the tests, or folders of such. `tolerance` is for the prefixes."""
+def check_kit(kit: Path, results: Sequence[Path], given: GivenSteps) -> list[TestResult]:
+    """`results` are files named after the tests, or folders of such. `given` is for the prefixes."""
     tests = read_index(kit)
     files = _by_test(results, [test.name for test in tests])
     outcomes = []
     for test in tests:
         ports = []
         if test.name in files:
-            allowed = Tolerance(FORM_STEPS, FORM_STEPS) if test.kind == "form" else tolerance
-            arrays, _ = read_outputs(files[test.name])
-            ports = check_ports(kit, test.name, test.outputs, files[test.name], arrays, allowed)
+            ports = _check(kit, test, files[test.name], given)
         outcomes.append(TestResult(test, ports))
     return outcomes
+
+
+def _check(kit: Path, test: KitTest, result: Path, given: GivenSteps) -> list[PortCheck]:
+    stage, backend = StageEntry(test.name, "npu", f"{test.name}.tflite", [], test.outputs), EthosNBackend()
+    graph = backend.as_compiled(file := stage_path(kit, stage))
+    stage = replace(stage, inputs=ports_of("input", graph.inputs))
+    sample = stored_ports(kit, stage)
+    if test.kind == "form":
+        tolerances = [Difference(_FORM_STEPS, _FORM_BIAS, _form_steps(graph), _form_steps(graph))] * len(test.outputs)
+    else:
+        tolerances = list(map(given.over, measured_tolerances(backend.simulate(file, stage), stage, sample)))
+    return check_ports(stage, sample, tolerances, result, read_outputs(result)[0])
+
+
+def _form_steps(graph: Graph) -> int:
+    windows = [graph.window(each) for each in graph.operators if each.code == "CONV_2D"]
+    is_wide = any(may_be_winograd(each, is_depthwise=False) and max(each.kernel) > BLOCK_SIDE for each in windows)
+    return _WIDE_WINOGRAD_STEPS if is_wide else _FORM_STEPS
 
 
 def first_difference(outcomes: Sequence[TestResult], kind: str) -> TestResult | None:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import json
 import re
+from collections.abc import Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Literal
 
 from graphfix.backends.ports import PortEntry
+from graphfix.backends.tflite.graph import Tensor
 from graphfix.errors import GraphfixError
 
 FILE_NAME = "kit.json"
@@ -27,6 +29,13 @@ class KitTest:
     layers: list[str]
     """The source layers that a prefix holds, in running order."""
     outputs: list[PortEntry]
+
+
+def ports_of(stem: str, tensors: Sequence[Tensor]) -> list[PortEntry]:
+    return [
+        PortEntry(None, f"{stem}_{index}", list(tensor.shape), "NHWC", tensor.params.scale, tensor.zero_point)
+        for index, tensor in enumerate(tensors)
+    ]
 
 
 def is_kit(folder: Path) -> bool:

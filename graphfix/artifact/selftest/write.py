@@ -18,12 +18,13 @@ from graphfix.artifact.reader import Stages, opened, read_stage
 from graphfix.artifact.sample import before_the_head, sample_to_ship, stored_sample, trace
 from graphfix.artifact.selftest import forms, prefixes
 from graphfix.artifact.selftest.kit import FILE_NAME as KIT_INDEX
-from graphfix.artifact.selftest.kit import KitTest, write_index
+from graphfix.artifact.selftest.kit import KitTest, ports_of, write_index
 from graphfix.artifact.selftest.scripts import write_scripts
 from graphfix.backends.base import Compilation, Toolchain
 from graphfix.backends.ethos_n import CompilingBackend, SdkBackend
 from graphfix.backends.ethos_n.sdk import sdk_folder
-from graphfix.backends.ports import PortEntry, StageEntry
+from graphfix.backends.ports import StageEntry
+from graphfix.backends.tflite.backend import TfliteBackend
 from graphfix.backends.tflite.graph import Graph, Tensor
 from graphfix.backends.tflite.simulator import Simulator
 from graphfix.config.messages import suggestion
@@ -73,6 +74,7 @@ def write_kit(
         host = options.host or manifest.options["host"]
         tools = Toolchain(options.tvmc, options.tvmc_timeout, host, manifest.options["driver"], options.sdk)
         backend = compiler_for(manifest, tools)
+        assert isinstance(backend, CompilingBackend)
         if isinstance(backend, SdkBackend) and sdk_folder(options.sdk) is None:
             raise GraphfixError(f"{build} is for Arm's Support Library, so its kit needs --sdk or GRAPHFIX_SDK")
         backend.check(Scheme(), tools)
@@ -87,7 +89,7 @@ def write_kit(
     with new_folder(output, "kit", KIT_INDEX) as folder:
         for name, network in named.items():
             progress(f"test {len(results) + 1} of {len(named)}", len(results) / len(named))
-            test, source = _write_test(folder, name, network), folder / f"{name}.tflite"
+            test = _write_test(source := folder / f"{name}.tflite", network, backend)
             try:
                 step = backend.compile(source, output, tools)
             except GraphfixError as error:
@@ -159,15 +161,13 @@ def _between(layers: Sequence[prefixes.Layer], first: str, last: str) -> Sequenc
     return layers[start : end + 1]
 
 
-def _write_test(folder: Path, name: str, network: _Network) -> KitTest:
-    content = network.graph.to_bytes()
-    expected = Simulator(content, name).run(network.inputs)
-    (folder / f"{name}.tflite").write_bytes(content)
-    for role, stem, arrays in (("input", "input", network.inputs), ("expected", "output", expected)):
+def _write_test(file: Path, network: _Network, backend: TfliteBackend) -> KitTest:
+    def save(role: str, stem: str, arrays: Sequence[np.ndarray]) -> None:
         by_port = {f"{stem}_{index}": np.ascontiguousarray(values) for index, values in enumerate(arrays)}
-        save_arrays(folder / f"{name}_{role}.npz", by_port)
-    ports = [
-        PortEntry(None, f"output_{index}", list(tensor.shape), "NHWC", tensor.params.scale, tensor.zero_point)
-        for index, tensor in enumerate(network.graph.outputs)
-    ]
-    return KitTest(name, network.kind, network.subject, network.stage, network.layers, ports)
+        save_arrays(file.with_name(f"{file.stem}_{role}.npz"), by_port)
+
+    file.write_bytes(network.graph.to_bytes())
+    save("input", "input", network.inputs)  # What the NPU gets of a product depends on it.
+    save("expected", "output", backend.arithmetic(backend.as_compiled(file), file.stem)(network.inputs))
+    ports = ports_of("output", network.graph.outputs)
+    return KitTest(file.stem, network.kind, network.subject, network.stage, network.layers, ports)

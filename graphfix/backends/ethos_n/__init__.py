@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING, ClassVar, Self
 
 from graphfix.backends.base import Compilation, Toolchain
-from graphfix.backends.ethos_n.variant import DRIVERS
+from graphfix.backends.ethos_n.variant import DRIVERS, Variant
 from graphfix.backends.tflite.backend import TfliteBackend
 from graphfix.config.toolchain import DECONV_BY_CHANNEL, PRODUCT, SILU
 from graphfix.errors import GraphfixError
@@ -19,6 +19,7 @@ if TYPE_CHECKING:
     import numpy as np
 
     from graphfix.backends.tflite.graph import Graph
+    from graphfix.backends.tflite.simulator import Arithmetic
     from graphfix.quantize.scheme import Scheme
 
 TVM_KEEPS_A_FUNCTION_WITH = (*CONVOLUTIONS, "MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Sigmoid")
@@ -36,10 +37,16 @@ class EthosNBackend(TfliteBackend):
 
     forms: Int8Forms = TVM_FORMS
 
+    @property
+    def arithmetic(self) -> Arithmetic:
+        from graphfix.backends.ethos_n.simulator import on_the_npu
+
+        return on_the_npu
+
     def safe_forms(self, graph: Graph) -> Graph:
         from graphfix.backends.ethos_n.safe_forms import make_safe
 
-        return make_safe(graph)
+        return make_safe(graph, Variant.from_settings(self.settings) if "tops" in self.settings else None)
 
     def unsafe_forms(self, file: Path) -> list[str]:
         return self.miscompiled_by(file, None)
@@ -53,13 +60,14 @@ class EthosNBackend(TfliteBackend):
         driver = release and DRIVERS[0 if release.endswith(DRIVERS[0]) else -1]
         return [
             f"{file.name} has {each.form} ({len(operators)}x, first for {operators[0].outputs[0].name}), which driver "
-            f"stack {release or each.driver} can miscompile: {each.effect}. Build the model again with this graphfix"
+            f"stack {release or ' or '.join(each.drivers)} can miscompile: {each.effect}. "
+            "Build the model again with this graphfix"
             for each, operators in find_miscompiles(Graph.read(file.read_bytes(), str(file))).items()
-            if driver in (None, each.driver)
+            if driver in (None, *each.drivers)
         ]
 
     def measure_stage(self, file: Path, samples: Iterable[Sequence[np.ndarray]]) -> None:
-        from graphfix.backends.ethos_n.direct import store_product_means
+        from graphfix.backends.ethos_n.truncation import store_product_means
 
         store_product_means(file, samples)
 
@@ -114,6 +122,11 @@ class SdkBackend(CompilingBackend):
         from graphfix.backends.ethos_n.direct import check_tools
 
         check_tools(tools)
+
+    def as_compiled(self, file: Path) -> Graph:
+        from graphfix.backends.ethos_n.truncation import with_stored_offsets
+
+        return with_stored_offsets(file)
 
     def compile(self, file: Path, destination: Path, tools: Toolchain) -> Compilation:
         from graphfix.backends.ethos_n.direct import compile_stage

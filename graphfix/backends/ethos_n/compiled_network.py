@@ -23,7 +23,7 @@ class Buffer:
 class CompiledNetwork:
     constants: dict[int, bytes]
     """Weights and constant operands, by buffer id."""
-    command_stream: bytes
+    for_firmware: dict[int, bytes]
     inputs: list[Buffer]
     outputs: list[Buffer]
     intermediates: list[Buffer]
@@ -35,9 +35,13 @@ class CompiledNetwork:
         for_dma, for_firmware = _sized(stream), _sized(stream)
         tables = [_buffers(stream, has_names=major > 1) for _ in range(5)]
         inputs, outputs, firmware_buffers, dma_buffers, intermediates = tables
-        commands = next(buffer for buffer in firmware_buffers if buffer.id == 0)
+        firmware = {buffer.id: _slice(for_firmware, buffer) for buffer in firmware_buffers}
         constants = {buffer.id: _slice(for_dma, buffer) for buffer in dma_buffers}
-        return cls(constants, _slice(for_firmware, commands), inputs, outputs, intermediates)
+        return cls(constants, firmware, inputs, outputs, intermediates)
+
+    @property
+    def command_stream(self) -> bytes:
+        return self.for_firmware[0]
 
 
 def network_in(module: bytes) -> bytes | None:
@@ -50,7 +54,13 @@ def network_in(module: bytes) -> bytes | None:
 
 
 def driver_release(network: bytes) -> str | None:
-    """The driver stack that compiled a serialized network. It reads only what every release writes alike."""
+    """The driver stack that compiled a serialized network."""
+    version = command_stream_version(network)
+    return version and _RELEASES.get(version, "of command stream {}.{}".format(*version))
+
+
+def command_stream_version(network: bytes) -> tuple[int, int] | None:
+    """It reads only what every release writes alike."""
     stream = io.BytesIO(network)
     try:
         _numbers(stream, 4)
@@ -59,7 +69,7 @@ def driver_release(network: bytes) -> str | None:
         major, minor = struct.unpack_from("<2I", for_firmware, for_firmware.index(b"ENCS") + 4)
     except (struct.error, ValueError):
         return None
-    return _RELEASES.get((major, minor), f"of command stream {major}.{minor}")
+    return major, minor
 
 
 def _numbers(stream: io.BytesIO, count: int) -> tuple[int, ...]:

@@ -13,9 +13,11 @@ _ONE = 64
 """A copy's weight, in steps. A power of two is exact in the NPU's fixed-point rescaling."""
 
 
-def copy(source: Tensor, result: Tensor, activation: str | None = None, *, added_steps: int = 0) -> Operator:
-    """Requantizes `source` as `result`, after adding a number of its own steps."""
-    channels, scale = source.shape[3], np.float32(1 / _ONE)
+def copy(
+    source: Tensor, result: Tensor, activation: str | None = None, *, added_steps: int = 0, factor: float = 1.0
+) -> Operator:
+    """Requantizes `source` as `result`, after adding a number of its own steps and multiplying by `factor`."""
+    channels, scale = source.shape[3], np.float32(factor / _ONE)
     weights = Tensor.constant(np.full((1, 1, 1, channels), _ONE, np.int8), [scale], name=result.name)
     bias = Tensor.constant(np.full(channels, added_steps * _ONE, np.int32), [scale * source.scales[0]])
     fused = getattr(schema.ActivationFunctionType, activation or "NONE")

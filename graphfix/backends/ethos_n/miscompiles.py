@@ -9,8 +9,12 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
+from graphfix.backends.ethos_n.ranges import rescaling_wraps, sigmoid_wraps
+from graphfix.backends.ethos_n.shapes import ends_in_a_part_of_a_cell, outgrows_a_wide_kernel, strides_a_wide_kernel
+from graphfix.backends.ethos_n.variant import DRIVERS
 from graphfix.backends.tflite.graph import ACTIVATIONS, CONVOLUTIONS, Graph, Operator, Tensor
 
+_DEFAULT, _CASCADING = DRIVERS[:1], DRIVERS[1:]
 _BRICK_GROUP = (1, 8, 8, 16)
 """The block in which the NPU's own layout, NHWCB, stores a feature map."""
 
@@ -18,7 +22,7 @@ _BRICK_GROUP = (1, 8, 8, 16)
 @dataclass(frozen=True)
 class Miscompile:
     form: str
-    driver: str
+    drivers: tuple[str, ...]
     effect: str
     is_at: Callable[[Graph, Operator], bool]
 
@@ -90,6 +94,23 @@ def _is_clip_before_a_convolution(graph: Graph, operator: Operator) -> bool:
     return any(graph.image_of(reader) is operator.outputs[0] for reader in convolutions)
 
 
+def is_wide_and_growing(graph: Graph, operator: Operator) -> bool:
+    if operator.code not in ("CONV_2D", "DEPTHWISE_CONV_2D"):
+        return False
+    return outgrows_a_wide_kernel(graph.window(operator), is_depthwise=operator.code == "DEPTHWISE_CONV_2D")
+
+
+def _is_wide_and_strided(graph: Graph, operator: Operator) -> bool:
+    return operator.code == "DEPTHWISE_CONV_2D" and strides_a_wide_kernel(graph.window(operator))
+
+
+def _ends_in_a_part_of_a_cell(graph: Graph, operator: Operator) -> bool:
+    if operator.code not in ("CONCATENATION", "SPLIT_V") or operator.axis != 3:
+        return False
+    parts = operator.inputs if operator.code == "CONCATENATION" else operator.outputs
+    return ends_in_a_part_of_a_cell([part.shape[3] for part in parts])
+
+
 def _is_second_requantize(graph: Graph, operator: Operator) -> bool:
     # Optimization.cpp moves a requantize ahead of a concatenation or a reshape, then keeps only the last of a row.
     makers = _makers(graph, operator.sources[0], ("CONCATENATION", "RESHAPE"))
@@ -111,35 +132,65 @@ def _is_concatenation_across_another(graph: Graph, operator: Operator) -> bool:
 
 
 MISCOMPILES = (
-    Miscompile("a scalar ADD that moves the zero point", "25.03", "the move is dropped", _is_move),
+    Miscompile("a scalar ADD that moves the zero point", _CASCADING, "the move is dropped", _is_move),
     Miscompile(
         "a zero-point move or an identity QUANTIZE on a later part of a split",
-        "25.03",
+        _CASCADING,
         "it reads the first part",
         _is_skipped_after_a_split,
     ),
     Miscompile(
         "a later part of a split that is read twice, or split again",
-        "25.03",
+        _CASCADING,
         "the part's offset is added twice",
         _has_a_shared_later_part,
     ),
     Miscompile(
         "a clip on its own or after an ADD, then a dense convolution",
-        "25.03",
+        _CASCADING,
         "the clip is dropped, and the weights are scrambled",
         _is_clip_before_a_convolution,
     ),
-    Miscompile("a QUANTIZE that clips, then another", "23.02", "the clip is dropped", _is_second_requantize),
+    Miscompile(
+        "a LOGISTIC whose input can pass 88.7, or a TANH whose input can pass 44.4",
+        _CASCADING,
+        "the kernel's exponent changes sign",
+        lambda graph, operator: sigmoid_wraps(operator),
+    ),
+    Miscompile(
+        "a wide kernel whose output is larger than its input",
+        _CASCADING,
+        "a negative size goes into an unsigned register",
+        is_wide_and_growing,
+    ),
+    Miscompile(
+        "a depthwise kernel with a side above 7, at stride 2",
+        _CASCADING,
+        "the MAC engine is put in a mode that has no stride",
+        _is_wide_and_strided,
+    ),
+    Miscompile(
+        "a CONCATENATION or a split whose last part ends 1 to 15 channels into a block of 32",
+        _CASCADING,
+        "compressed cells are written with one depth and read with another",
+        _ends_in_a_part_of_a_cell,
+    ),
+    Miscompile(
+        "an ADD or a LEAKY_RELU whose result has steps over 64 times finer than an operand's",
+        DRIVERS,
+        "the rescaled operand wraps around",
+        lambda graph, operator: rescaling_wraps(operator),
+    ),
+    Miscompile("a QUANTIZE that clips, then another", _DEFAULT, "the clip is dropped", _is_second_requantize),
     Miscompile(
         "a zero-point move after a split into parts that are not multiples of 8",
-        "23.02",
+        _DEFAULT,
         "the buffer is written in one layout and read in another",
         _is_move_after_an_unaligned_split,
     ),
     Miscompile(
         "a CONCATENATION that feeds one on another axis",
-        "23.02",
+        _DEFAULT,
         "the two are merged, and write past the buffer",
         _is_concatenation_across_another,
     ),

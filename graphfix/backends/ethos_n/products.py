@@ -1,24 +1,21 @@
-"""Arm's kernel for a product of two tensors, and the scales at which it is right.
+"""Keeps each product of two tensors at scales at which Arm's kernel for it does not wrap around.
 
-It is `firmware/ple/src/Multiplication.cpp` in driver stack 25.03. Unlike TFLite's MUL, it keeps only 16 bits of the
-integers' product, shifts that without regard to its sign, rounds down, and keeps the low byte without saturating. The
-quantizer chooses scales at which nothing overflows. Here every product is checked on all that can reach it, and one
-that could still overflow gets copies around it. `truncation.py` makes up for the rounding.
+The quantizer chooses such scales. Here every product is checked on all that can reach it, and one that could still
+overflow gets copies around it. `truncation.py` makes up for the kernel's rounding down.
 """
 
 from __future__ import annotations
 
-import math
 from dataclasses import replace
 
 import numpy as np
 
+from graphfix.backends.ethos_n import kernels
 from graphfix.backends.ethos_n.copies import copy, twin
 from graphfix.backends.tflite.graph import RESIZE, Graph, Operator, Tensor
 from graphfix.ir.quant_params import INT8_MAX, INT8_MIN, INT8_STEPS, QuantParams
 
 _LEVELS = np.arange(INT8_MIN, INT8_MAX + 1)
-_MULTIPLIER_BITS = 15
 _HALF_RANGE = 128
 _SIGMOID_SLACK = 2
 """Steps by which the NPU's sigmoid, an approximation, is allowed to differ from the true one."""
@@ -26,31 +23,16 @@ _SIGMOID_SLACK = 2
 _Bounds = tuple[np.ndarray, np.ndarray]
 
 
-def multiplier_of(operator: Operator) -> float:
-    left, right = (tensor.params.scale for tensor in operator.inputs)
-    return float(np.float32(left) * np.float32(right)) / operator.outputs[0].params.scale
-
-
-def npu_product(operator: Operator, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    """What the kernel makes of these integers."""
-    fraction, exponent = math.frexp(multiplier_of(operator))
-    scaled = steps_product(operator, left, right).astype(np.int16).astype(np.int64) * int(
-        fraction * 2**_MULTIPLIER_BITS
-    )
-    shifted = np.minimum(scaled % 2**32 >> max(_MULTIPLIER_BITS - exponent, 0), 2**16 - 1)
-    return (shifted + operator.outputs[0].zero_point).astype(np.int8)
-
-
-def steps_product(operator: Operator, left: np.ndarray, right: np.ndarray) -> np.ndarray:
-    first, second = operator.inputs
-    return (left.astype(np.int32) - first.zero_point) * (right.astype(np.int32) - second.zero_point)
+def true_product(operator: Operator, left: np.ndarray, right: np.ndarray) -> np.ndarray:
+    """In the result's integers, before any rounding."""
+    steps = np.multiply(*map(kernels.steps_of, operator.inputs, (left, right)))
+    return np.asarray(steps * kernels.rescale_factors(operator)[0] + operator.outputs[0].zero_point)
 
 
 def can_wrap(graph: Graph, operator: Operator) -> bool:
     """Whether the kernel is more than its rounding away from the true product, for any values that can reach it."""
     left, right = _reachable(graph, operator)
-    meant = steps_product(operator, left, right) * multiplier_of(operator) + operator.outputs[0].zero_point
-    return bool(np.abs(npu_product(operator, left, right) - meant).max() > 1.5)
+    return bool(np.abs(kernels.product(operator, left, right) - true_product(operator, left, right)).max() > 1.5)
 
 
 def without_wrapping(graph: Graph) -> Graph:
@@ -64,7 +46,7 @@ def without_wrapping(graph: Graph) -> Graph:
 def _with_copies(operator: Operator) -> list[Operator]:
     """One centres an operand, so that the integers' product has 16 bits. One saturates the result."""
     (left, right), result, before = operator.inputs, operator.outputs[0], []
-    if _farthest(left) * _farthest(right) >= 2**15:
+    if kernels.farthest_step(left) * kernels.farthest_step(right) >= 2**15:
         params = QuantParams(max(right.params.high / _HALF_RANGE, -right.params.low / INT8_MAX), -1)
         centred = Tensor.computed(f"{result.name}/centred", right.shape, params)
         before, right = [copy(right, centred)], centred
@@ -73,10 +55,6 @@ def _with_copies(operator: Operator) -> list[Operator]:
     whole = twin(result, "product")
     whole.scales, whole.zero_point = np.array([scale], np.float32), INT8_MIN + 1 + round(-corners.min() / scale)
     return [*before, replace(operator, inputs=[left, right], outputs=[whole]), copy(whole, result)]
-
-
-def _farthest(tensor: Tensor) -> int:
-    return max(INT8_MAX - tensor.zero_point, tensor.zero_point - INT8_MIN)
 
 
 def _reachable(graph: Graph, operator: Operator) -> _Bounds:

@@ -7,10 +7,10 @@ its own, a concatenation. `miscompiles.py` lists how that goes wrong. They never
 What remains, and why it is safe:
 
 - CONV_2D and DEPTHWISE_CONV_2D, with a PAD before and an activation fused: one pass of the MAC engine, which has its
-  own zero points and clamp.
+  own zero points and clamp. A wide kernel's output is no larger than its input.
 - TRANSPOSE_CONV, DEPTH_TO_SPACE and a resize: the same pass, upsampling.
 - LEAKY_RELU, LOGISTIC, TANH, pools, MEAN, and ADD of two different whole tensors: one kernel of the layer engine,
-  which is never merged with another.
+  which is never merged with another. `ranges.py` keeps each from wrapping around.
 - CONCATENATION, SPLIT_V and RESHAPE, with no rescaling: addresses only. No concatenation feeds one on another axis,
   and only the first part of a split has several readers.
 - QUANTIZE that changes nothing, of an input or of a resize: 25.03 skips it, which is right after an operator with
@@ -21,26 +21,33 @@ What remains, and why it is safe:
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import partial
 
 from ai_edge_litert import schema_py_generated as schema
 
 from graphfix.backends.ethos_n.copies import copy, twin
+from graphfix.backends.ethos_n.miscompiles import is_wide_and_growing
+from graphfix.backends.ethos_n.padding import padded_beforehand
 from graphfix.backends.ethos_n.products import without_wrapping
+from graphfix.backends.ethos_n.ranges import within_range
 from graphfix.backends.ethos_n.split_parts import without_shared_parts
+from graphfix.backends.ethos_n.variant import Variant
 from graphfix.backends.tflite.graph import ACTIVATIONS, BILINEAR, CONVOLUTIONS, RESIZE, Graph, Operator, Tensor
 
 _STATES_ITS_QPARAMS = (*CONVOLUTIONS, "PAD", "ADD", "MUL", "QUANTIZE", "LEAKY_RELU", "LOGISTIC", "TANH")
 """The operators from which TVM learns the scale of the tensor that they read."""
 
 
-def make_safe(graph: Graph) -> Graph:
-    """The same results, but for ties in rounding."""
+def make_safe(graph: Graph, variant: Variant | None = None) -> Graph:
+    """The same results, but for rounding."""
     graph, operators = with_unread_parts_as_outputs(graph), []
     for operator in graph.operators:
         for plain in _with_copies_as_arithmetic(operator):
-            operators += _with_copies_as_operands(graph, plain)
+            operators += [each for step in _with_copies_as_operands(graph, plain) for each in within_range(step)]
     graph = without_wrapping(Graph(operators, graph.inputs, graph.outputs))
-    return with_qparams_stated(without_shared_parts(graph))
+    # The rules leave none of these, but a checkpoint of an earlier release may hold one.
+    graph = padded_beforehand(graph, partial(is_wide_and_growing, graph))
+    return with_qparams_stated(without_shared_parts(graph, variant))
 
 
 def with_unread_parts_as_outputs(graph: Graph) -> Graph:

@@ -9,11 +9,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
-from graphfix.backends.base import StageError
+from graphfix.backends.base import CompilerFault, StageError
 from graphfix.backends.child_process import run_child
 from graphfix.backends.cpu.hosts import cxx_command
 from graphfix.backends.ethos_n.netlist import to_netlist
 from graphfix.backends.ethos_n.sdk import Sdk
+from graphfix.backends.ethos_n.stripe_config import stripe_config
 from graphfix.backends.ethos_n.variant import Variant
 from graphfix.backends.tflite.graph import Graph, Operator, Tensor
 from graphfix.data.full_disk import DiskFull, cache_folder, named_if_full
@@ -96,12 +97,15 @@ class SupportLibrary:
         part = f"Ethos-N78_{variant.tops}TOPS_{variant.ple_ratio}PLE_RATIO"
         command = [str(self.client), part, str(variant.sram_bytes), "netlist.txt", "constants.bin", "network.bin"]
         try:
-            answer = run_child(_LABEL, [*command, "."] if debug else command, folder, timeout)
+            with stripe_config(variant) as variables:
+                answer = run_child(_LABEL, [*command, "."] if debug else command, folder, timeout, variables=variables)
         except GraphfixError as error:
             if refusal := re.search(r": line (\d+) \((\w+)[^)]*\): (.*)", str(error)):
                 origin = netlist.origins[int(refusal[1]) - 1]
                 tensor = origin.outputs[0] if isinstance(origin, Operator) else origin
                 raise StageError(f"{_LABEL} refuses a {refusal[2]}: {refusal[3]}", tensor.name) from error
+            if re.search("cannot compile the network|crashed with SIG(ABRT|SEGV|FPE)", str(error)):
+                raise CompilerFault(str(error)) from error
             raise
 
         def numbers(start: str) -> list[int]:

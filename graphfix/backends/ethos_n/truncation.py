@@ -8,15 +8,48 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
-from graphfix.backends.ethos_n.products import multiplier_of, npu_product, steps_product
+from graphfix.backends.ethos_n import kernels
+from graphfix.backends.ethos_n.products import true_product
+from graphfix.backends.ethos_n.rtvm import read_outputs
 from graphfix.backends.tflite.graph import BILINEAR, CONVOLUTIONS, POOLS, RESIZE, Graph, Operator
 from graphfix.backends.tflite.simulator import Simulator
+from graphfix.data.arrays import NPY_READING
+from graphfix.errors import GraphfixError
 
 _KEEP_A_SHORTFALL = (*POOLS, RESIZE, BILINEAR, "PAD", "MEAN", "QUANTIZE")
 _CHANNELS = 3
+
+
+def store_product_means(source: Path, samples: Iterable[Sequence[np.ndarray]]) -> None:
+    """Beside the stage's file, so that it can be compiled where the calibration data is not."""
+    graph = Graph.read(source.read_bytes(), str(source))
+    if products_of(graph):
+        np.save(_means_file(source), np.concatenate(product_means(graph, samples), axis=1))
+
+
+def _means_file(source: Path) -> Path:
+    return source.with_name(f"{source.stem}_products.npy")
+
+
+def with_stored_offsets(source: Path) -> Graph:
+    """The stage in a build's file. With no stored means, as in a self-test, they are those of its own sample."""
+    graph = Graph.read(source.read_bytes(), str(source))
+    if not (products := products_of(graph)):
+        return graph
+    if (path := _means_file(source)).exists():
+        with NPY_READING:
+            means = np.load(path)
+        ends = np.cumsum([each.outputs[0].shape[-1] for each in products])
+        return with_truncation_offset(graph, np.split(means, ends[:-1], axis=1))
+    path = source.with_name(f"{source.stem}_input.npz")
+    arrays = read_outputs(path)[0]
+    if [(values.shape, values.dtype) for values in arrays.values()] != [(t.shape, np.int8) for t in graph.inputs]:
+        raise GraphfixError(f"{path.name} is not an input of {source.name}")
+    return with_truncation_offset(graph, product_means(graph, [list(arrays.values())]))
 
 
 def product_means(graph: Graph, samples: Iterable[Sequence[np.ndarray]]) -> list[np.ndarray]:
@@ -63,9 +96,9 @@ def with_truncation_offset(graph: Graph, means: Sequence[np.ndarray]) -> Graph:
 
 def _means(product: Operator, left: np.ndarray, right: np.ndarray) -> np.ndarray:
     result = product.outputs[0]
-    meant = steps_product(product, left, right) * multiplier_of(product) + result.zero_point
+    meant = true_product(product, left, right)
     operands = [tensor.params.dequantize(steps) for tensor, steps in zip(product.inputs, (left, right), strict=True)]
-    shortfall = (meant - npu_product(product, left, right)) * result.params.scale
+    shortfall = (meant - kernels.product(product, left, right)) * result.params.scale
     return np.stack([each.mean(axis=(0, 1, 2), dtype=np.float64) for each in (shortfall, *operands)])
 
 

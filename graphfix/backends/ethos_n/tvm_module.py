@@ -18,8 +18,10 @@ from typing import Any
 
 from graphfix.backends.child_process import run_child
 from graphfix.backends.cpu.hosts import cxx_command
+from graphfix.backends.ethos_n.read_back import was_read_back
 from graphfix.backends.ethos_n.rtvm import add_output_names
 from graphfix.backends.ethos_n.support_library import Compiled
+from graphfix.backends.ethos_n.variant import Variant
 from graphfix.backends.tflite.graph import Graph
 from graphfix.errors import GraphfixError
 
@@ -122,6 +124,11 @@ class PackedModule:
     @property
     def network_bytes(self) -> bytes:
         return self.content[self.network.start : self.network.stop]
+
+    def was_read_back(self, graph: Graph, settings: Mapping[str, str], name: str) -> bool:
+        """Raises `Miscompiled` if it is not this stage, for that NPU."""
+        variant = Variant.from_settings(settings)
+        return was_read_back(graph, self.network_bytes, self.input_buffers, self.output_buffers, variant, name)
 
 
 def read_module(path: Path, graph: Graph) -> PackedModule:

@@ -13,13 +13,16 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from graphfix.backends.base import Compilation, Toolchain
+from graphfix.backends.base import Compilation, CompilerFault, Toolchain
 from graphfix.backends.child_process import command_line, command_words, run_child
 from graphfix.backends.cpu.hosts import AARCH64_COMPILER, AARCH64_TRIPLE
 from graphfix.backends.ethos_n.compiled_network import driver_release, network_in
+from graphfix.backends.ethos_n.relowering import compiled_somehow
 from graphfix.backends.ethos_n.rtvm import finish_archive
-from graphfix.backends.ethos_n.tvm_module import stamp_of
-from graphfix.backends.ethos_n.variant import DRIVERS
+from graphfix.backends.ethos_n.stripe_config import stripe_config
+from graphfix.backends.ethos_n.tvm_module import read_module, stamp_of
+from graphfix.backends.ethos_n.variant import DRIVERS, Variant
+from graphfix.backends.tflite.graph import Graph
 from graphfix.data.scratch import scratch_folder
 from graphfix.errors import GraphfixError
 
@@ -66,12 +69,44 @@ def compile_stage(source: Path, destination: Path, npu: Mapping[str, str], tools
     result, tvmc, host = source.with_suffix(".tar"), find_tvmc(tools.tvmc), tools.host
     if tvmc is None:
         arguments = tvmc_arguments(str(destination / source.name), str(destination / result.name), npu, host)
-        command = command_line(["tvmc", *arguments], {"TOPHUB_LOCATION": "NONE"})
+        by_hand = command_line(["tvmc", *arguments], {"TOPHUB_LOCATION": "NONE"})
         return Compilation(
-            result.name, "skipped", "this step did not run: no --tvmc or GRAPHFIX_TVMC, and no --sdk", command
+            result.name, "skipped", "this step did not run: no --tvmc or GRAPHFIX_TVMC, and no --sdk", by_hand
         )
     compiler = _name_and_version(tuple(tvmc), tools.timeout)
-    run_child("tvmc", [*tvmc, *tvmc_arguments(source.name, result.name, npu, host)], source.parent, tools.timeout)
+    command = [*tvmc, *tvmc_arguments(source.name, result.name, npu, host)]
+    graph = Graph.read(source.read_bytes(), str(source))
+
+    def compile_graph(written: Graph) -> bool:
+        if written is graph:
+            return _compile(command, source, graph, npu, tools.timeout)
+        with scratch_folder() as folder:
+            (folder / source.name).write_bytes(written.to_bytes())
+            is_read = _compile(command, folder / source.name, written, npu, tools.timeout)
+            shutil.copyfile(folder / result.name, result)
+        return is_read
+
+    is_read_back, relowered = compiled_somehow(graph, compile_graph)
+    finish_archive(result, stamp_of(source, npu))
+    board, found = "this host" if host == "native" else host, read_driver(result)
+    detail = f"1 Ethos-N function and no CPU kernel, for {board}, by driver stack {found or 'of an unknown release'}"
+    detail += ", and read back" if is_read_back else ", but NOT read back"
+    warnings = _driver_warnings(tools.driver, found)
+    return Compilation(
+        result.name, "compiled", detail, driver=found, warnings=warnings, tool=compiler, relowered=relowered
+    )
+
+
+def _compile(command: list[str], source: Path, graph: Graph, npu: Mapping[str, str], timeout: float) -> bool:
+    """Whether the result could be read back."""
+    try:
+        with stripe_config(Variant.from_settings(npu)) as variables:
+            run_child("tvmc", command, source.parent, timeout, variables=variables)
+    except GraphfixError as error:
+        if "Ethos-N compiler failed to compile network" in str(error):
+            raise CompilerFault(str(error)) from error
+        raise
+    result = source.with_suffix(".tar")
     offload = read_offload(result)
     if offload.npu_functions != 1 or offload.cpu_kernels:
         kernels = f" ({', '.join(offload.cpu_kernels[:3])})" if offload.cpu_kernels else ""
@@ -79,11 +114,11 @@ def compile_stage(source: Path, destination: Path, npu: Mapping[str, str], tools
             f"tvmc compiled {source.name} to {offload.npu_functions} NPU functions and {len(offload.cpu_kernels)} "
             f"CPU kernels{kernels}, but the plan was one NPU function; does --driver match its driver stack?"
         )
-    finish_archive(result, stamp_of(source, npu))
-    board, found = "this host" if host == "native" else host, read_driver(result)
-    detail = f"1 Ethos-N function and no CPU kernel, for {board}, by driver stack {found or 'of an unknown release'}"
-    warnings = _driver_warnings(tools.driver, found)
-    return Compilation(result.name, "compiled", detail, driver=found, warnings=warnings, tool=compiler)
+    try:
+        module = read_module(result, graph)
+    except GraphfixError:  # A vendor's fork may pack it in another way.
+        return False
+    return module.was_read_back(graph, npu, source.name)
 
 
 @cache

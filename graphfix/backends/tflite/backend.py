@@ -16,6 +16,7 @@ if TYPE_CHECKING:  # Lint makes back ends too, so the methods import what is slo
 
     from graphfix.backends.ports import StageEntry
     from graphfix.backends.tflite.graph import Graph
+    from graphfix.backends.tflite.simulator import Arithmetic
     from graphfix.data.inputs import Feeds
     from graphfix.ir.network import Network
     from graphfix.quantize.scheme import Scheme
@@ -66,7 +67,19 @@ class TfliteBackend:
     def simulate(self, file: Path, entry: StageEntry) -> StageRunner:
         from graphfix.backends.tflite.stage_file import TfliteRunner
 
-        return TfliteRunner(file, entry)
+        return TfliteRunner(file.read_bytes(), self.as_compiled(file), entry, self.arithmetic)
+
+    def as_compiled(self, file: Path) -> Graph:
+        """The stage in a build's file, as the NPU gets it."""
+        from graphfix.backends.tflite.graph import Graph
+
+        return Graph.read(file.read_bytes(), str(file))
+
+    @property
+    def arithmetic(self) -> Arithmetic:
+        from graphfix.backends.tflite.simulator import in_litert
+
+        return in_litert
 
     def compile(self, file: Path, destination: Path, tools: Toolchain) -> Compilation:
         return not_compiled(file)

@@ -29,7 +29,8 @@ class TfliteFile:
     """Tensors are known by their index."""
 
     def __init__(self) -> None:
-        self._graph = schema.SubGraphT(tensors=[], operators=[], name="main")
+        self._graphs: list[Any] = []
+        self._graph = _new_graph()
         self._buffers = [schema.BufferT()]
         self._codes: dict[str, int] = {}
 
@@ -63,24 +64,41 @@ class TfliteFile:
             operator.builtinOptions = getattr(schema, f"{options}OptionsT")(**fields)
         self._graph.operators.append(operator)
 
-    def finish(self, inputs: Sequence[int], outputs: Sequence[int]) -> bytes:
+    def end_graph(self, inputs: Sequence[int], outputs: Sequence[int]) -> None:
         """Inputs and outputs get plain numbered names, which survive every tool down to `rtvm`."""
         for stem, tensors in (("input", inputs), ("output", outputs)):
             for number, index in enumerate(tensors):
                 self._graph.tensors[index].name = f"{stem}_{number}"
         self._graph.inputs, self._graph.outputs = list(inputs), list(outputs)
+        self._graphs.append(self._graph)
+        self._graph = _new_graph()
+
+    def finish(self, *, with_signatures: bool = False) -> bytes:
+        """A signature lets LiteRT run a graph other than the first. Each is named by its graph's number."""
         codes = []
         for name in self._codes:
             code = getattr(schema.BuiltinOperator, name)
             codes.append(schema.OperatorCodeT(min(code, _OLDEST_CODE_LIMIT), None, _INT8_VERSIONS.get(name, 2), code))
         builder = flatbuffers.Builder()
-        builder.Finish(schema.ModelT(3, codes, [self._graph], "graphfix", self._buffers).Pack(builder), b"TFL3")
+        model = schema.ModelT(3, codes, self._graphs, "graphfix", self._buffers)
+        if with_signatures:
+            model.signatureDefs = [_signature(number, graph) for number, graph in enumerate(self._graphs)]
+        builder.Finish(model.Pack(builder), b"TFL3")
         return bytes(builder.Output())
 
     def _tensor(self, name: str, shape: Sequence[int], dtype: str, buffer: int, quantization: Any) -> int:
         index = len(self._graph.tensors)
         self._graph.tensors.append(schema.TensorT(list(shape), _TYPES[dtype], buffer, f"{index}:{name}", quantization))
         return index
+
+
+def _new_graph() -> Any:
+    return schema.SubGraphT(tensors=[], operators=[], name="main")
+
+
+def _signature(number: int, graph: Any) -> Any:
+    ends = ([schema.TensorMapT(graph.tensors[i].name, i) for i in side] for side in (graph.inputs, graph.outputs))
+    return schema.SignatureDefT(*ends, signatureKey=str(number), subgraphIndex=number)
 
 
 def _quantization(scales: Sequence[float] | np.ndarray, zero_point: int, axis: int) -> Any:

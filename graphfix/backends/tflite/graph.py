@@ -140,6 +140,10 @@ class Graph:
 
     def to_bytes(self) -> bytes:
         file = TfliteFile()
+        self.add_to(file)
+        return file.finish()
+
+    def add_to(self, file: TfliteFile) -> None:
         indices: dict[Tensor, int] = {}
 
         def index(tensor: Tensor) -> int:
@@ -157,7 +161,7 @@ class Graph:
             else:
                 table = type(operator.options).__name__.removesuffix("OptionsT")
                 file.operator(operator.code, *ends, table, **vars(operator.options))
-        return file.finish(inputs, list(map(index, self.outputs)))
+        file.end_graph(inputs, list(map(index, self.outputs)))
 
     def part(self, outputs: Sequence[Tensor], given: Sequence[Tensor] = ()) -> Graph:
         """What computes `outputs` from the graph's inputs and the `given` tensors. It has the inputs that it needs."""

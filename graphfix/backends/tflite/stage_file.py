@@ -11,7 +11,8 @@ from graphfix.backends.base import StoredWeights, WrittenStage
 from graphfix.backends.ports import PortEntry, StageEntry
 from graphfix.backends.tflite import graph as tflite
 from graphfix.backends.tflite.graph import CONVOLUTIONS, Graph, rotation_of
-from graphfix.backends.tflite.simulator import Simulator
+from graphfix.backends.tflite.nudging import nudged
+from graphfix.backends.tflite.simulator import Arithmetic, Simulator
 from graphfix.backends.tflite.writer import nhwc_tensors
 from graphfix.data.inputs import Feeds
 from graphfix.ir.network import Network
@@ -20,6 +21,8 @@ from graphfix.ir.stage import runs_of
 from graphfix.ir.windows import TO_NCHW
 from graphfix.quantize.qdq import to_qdq
 from graphfix.quantize.stage import IntegerStage
+
+_NUDGED_RUNS = 3
 
 
 def write_stage(name: str, stage: IntegerStage, graph: Graph, folder: Path) -> WrittenStage:
@@ -51,17 +54,25 @@ def _stored_weights(graph: Graph, stage: IntegerStage) -> Iterator[StoredWeights
 
 
 class TfliteRunner:
-    def __init__(self, file: Path, entry: StageEntry) -> None:
-        self._content, self._entry = file.read_bytes(), entry
-        self._simulator = Simulator(self._content, str(file))
+    def __init__(self, content: bytes, graph: Graph, entry: StageEntry, arithmetic: Arithmetic) -> None:
+        """`content` is the file's, and `graph` what the NPU gets of it."""
+        self._content, self._graph, self._arithmetic, self._entry = content, graph, arithmetic, entry
+        self._run = arithmetic(graph, entry.file)
 
     def run(self, inputs: Feeds) -> Feeds:
-        results = self._simulator.run([inputs[port.port] for port in self._entry.inputs])
+        results = self._run([inputs[port.port] for port in self._entry.inputs])
         return {port.port: result for port, result in zip(self._entry.outputs, results, strict=True)}
+
+    def other_right_results(self, inputs: Feeds) -> Iterator[list[np.ndarray]]:
+        """The outputs of the file in LiteRT, and of the NPU's arithmetic with some roundings changed."""
+        arrays, label = [inputs[port.port] for port in self._entry.inputs], self._entry.file
+        yield Simulator(self._content, label).run(arrays)
+        for seed in range(_NUDGED_RUNS):
+            yield self._arithmetic(nudged(self._graph, seed), label)(arrays)
 
     def inner_values(self, inputs: Feeds, tensors: Sequence[Tensor]) -> Iterator[tuple[str, np.ndarray]]:
         """They are made outputs, since LiteRT keeps inner tensors only with kernels that round differently."""
-        graph, entry = Graph.read(self._content), self._entry
+        graph, entry = self._graph, self._entry
         ports = {port.port: port.name for port in entry.outputs if port.onnx_layout == "NCHW"}
         stored = {ports.get(tensor.name) or rotation_of(tensor)[0]: tensor for tensor in graph.producers}
         found = {}
@@ -72,7 +83,7 @@ class TfliteRunner:
             if name in stored:
                 found[tensor.name] = stored[name]
         exposed = Graph(graph.operators, graph.inputs, list(dict.fromkeys([*found.values(), *graph.outputs])))
-        results = Simulator(exposed.to_bytes(), entry.file).run([inputs[port.port] for port in entry.inputs])
+        results = self._arithmetic(exposed, entry.file)([inputs[port.port] for port in entry.inputs])
         by_tensor = dict(zip(exposed.outputs, results, strict=True))
         for name, kept in found.items():
             yield name, np.roll(by_tensor[kept].transpose(TO_NCHW), rotation_of(kept)[1], axis=1)

@@ -6,7 +6,7 @@
 namespace graphfix {
 
 // Models that share a program share one copy of the runtime, which must read them all.
-constexpr int kDefinitionVersion = 2;
+constexpr int kDefinitionVersion = 3;
 constexpr int kNone = -1;
 
 template <typename T> struct List {
@@ -106,11 +106,22 @@ struct Compiled {
     Numbers input_buffers, output_buffers; // For the Driver Library.
 };
 
+// How far a healthy NPU's output may be from the sample's, in int8 steps.
+struct Tolerance {
+    float mean, signed_mean, percentile;
+};
+
+// The Ethos-N78 that the stages were compiled for, and the version of their commands.
+struct Board {
+    int tops, ple_ratio, sram_bytes, stream_major, stream_minor;
+};
+
 struct Stage {
     const char* name;
     List<Program> before; // The CPU's work that fills its inputs.
     Numbers inputs, outputs;
-    Numbers samples; // For each input and then each output, an offset in that part of the file.
+    Numbers samples;            // For each input and then each output, an offset in that part of the file.
+    List<Tolerance> tolerances; // For each output.
     Compiled compiled;
     List<Layer> layers;
 };
@@ -172,4 +183,5 @@ struct gf_definition {
     graphfix::Detector detector;
     graphfix::List<graphfix::ClassName> class_names;
     const char *source_sha256, *build_sha256, *driver; // As graphfix.h describes them.
+    graphfix::Board board;
 };

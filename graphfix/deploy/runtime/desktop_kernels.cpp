@@ -120,6 +120,12 @@ void depthwise(const Operands& operands, int32_t* __restrict sums) {
     }
 }
 
+static int32_t average(int32_t sum, int count, const Numbers& shift) {
+    if (!shift.count)
+        return (sum > 0 ? sum + count / 2 : sum - count / 2) / count;
+    return int32_t((sum + count / 2) * ((int64_t{1} << shift[0]) / count + 1) >> shift[0]);
+}
+
 void pool(const Operands& operands, int32_t* __restrict sums) {
     const Layer& layer = operands.layer;
     const bool is_max = layer.kind == Kind::MaxPool;
@@ -136,7 +142,7 @@ void pool(const Operands& operands, int32_t* __restrict sums) {
         int8_t* result = operands.output + pixel_at(layer.output, 0, pixel);
         for (int channel = 0; channel < channels; ++channel) {
             const int32_t sum = sums[channel];
-            const int32_t value = is_max ? sum : (sum > 0 ? sum + count / 2 : sum - count / 2) / count;
+            const int32_t value = is_max ? sum : average(sum, count, layer.shift);
             result[channel] = int8_t(std::clamp(value, layer.low, layer.high));
         }
     }

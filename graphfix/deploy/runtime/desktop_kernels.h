@@ -1,4 +1,4 @@
-// int8 operators on the CPU, which round as LiteRT's do.
+// int8 operators on the CPU, which round as the simulator's do.
 #pragma once
 
 #include "definition.h"
@@ -32,7 +32,7 @@ class Convolution {
 
 // The same, with weights [rows, columns, channels]. `sums` has room for a pixel.
 void depthwise(const Operands& operands, int32_t* sums);
-// Reads the taps and the clamp.
+// Reads the taps and the clamp. With a shift, an average divides as the Ethos-N's does.
 void pool(const Operands& operands, int32_t* sums);
 // Arrays: for each row and then each column, int32 triples of two sources and the second's weight in 2048ths.
 void resize(const Operands& operands);

@@ -1,6 +1,8 @@
 // The NPU through Arm's Driver Library, from stack 23.02 on. The CPU reads and writes the NPU's own buffers.
+#include "board.h"
 #include "npu.h"
 
+#include <ethosn_driver_library/Network.hpp>
 #include <ethosn_driver_library/ProcMemAllocator.hpp>
 
 #include <cerrno>
@@ -49,17 +51,29 @@ class DriverBuffer : public NpuBuffer {
     uint8_t* mapped_ = nullptr;
 };
 
-void wait_for(arm::Inference& inference, const char* stage) {
-    pollfd watched{inference.GetFileDescriptor(), POLLIN, 0};
-    int ready;
-    do
-        ready = poll(&watched, 1, 1000 * kTimeoutSeconds);
-    while (ready < 0 && errno == EINTR);
-    if (ready == 0)
+// With an SMMU, the kernel keys allocators by thread, and resets the NPU between inferences of two. It is never
+// destroyed, so that a model can be closed at any time.
+arm::ProcMemAllocator& process_allocator() {
+    static auto* const allocator = new arm::ProcMemAllocator();
+    return *allocator;
+}
+
+// Closing an inference that is still queued makes the kernel follow a null pointer. So the time limit is only for one
+// that runs, whose closing resets the NPU, and one whose state is not known stays open.
+void finish(arm::Inference* inference, const char* stage) {
+    pollfd watched{inference->GetFileDescriptor(), POLLIN, 0};
+    auto result = arm::InferenceResult::Scheduled;
+    while (result == arm::InferenceResult::Scheduled) {
+        int ready;
+        do
+            ready = poll(&watched, 1, 1000 * kTimeoutSeconds);
+        while (ready < 0 && errno == EINTR);
+        if (ready < 0 || read(watched.fd, &result, sizeof result) != ssize_t(sizeof result))
+            fail(GF_ERROR_NPU, "cannot wait for stage %s: %s", stage, std::strerror(errno));
+    }
+    delete inference;
+    if (result == arm::InferenceResult::Running)
         fail(GF_ERROR_NPU, "the NPU did not finish stage %s within %d s", stage, kTimeoutSeconds);
-    arm::InferenceResult result;
-    if (ready < 0 || read(watched.fd, &result, sizeof result) != ssize_t(sizeof result))
-        fail(GF_ERROR_NPU, "cannot wait for stage %s: %s", stage, std::strerror(errno));
     if (result != arm::InferenceResult::Completed)
         fail(GF_ERROR_NPU, "the NPU failed on stage %s, with status %d", stage, int(result));
 }
@@ -68,14 +82,14 @@ class DriverNpu : public Npu {
   public:
     DriverNpu(const gf_definition& definition, const Memory& content) : definition_(definition) {
         for (const Stage& stage : definition.stages) {
-            networks_.push_back(
-                allocator_.CreateNetwork(content.at<char>(stage.compiled.network), stage.compiled.network_bytes));
+            networks_.push_back(process_allocator().CreateNetwork(content.at<char>(stage.compiled.network),
+                                                                  stage.compiled.network_bytes));
             buffers_.reserve(size_t(stage.inputs.count + stage.outputs.count));
         }
     }
 
     std::unique_ptr<NpuBuffer> make_buffer(size_t bytes) override {
-        return std::make_unique<DriverBuffer>(create_buffer(allocator_, uint32_t(bytes), 0));
+        return std::make_unique<DriverBuffer>(create_buffer(process_allocator(), uint32_t(bytes), 0));
     }
 
     void run(int index, const Ports& ports) override {
@@ -85,14 +99,13 @@ class DriverNpu : public Npu {
         for (const Numbers& side : {inputs, outputs})
             for (int64_t value : side)
                 buffers_.push_back(static_cast<DriverBuffer&>(*ports[definition_.values[value].offset]).for_npu());
-        const std::unique_ptr<arm::Inference> inference(networks_[size_t(index)].ScheduleInference(
-            buffers_.data(), uint32_t(inputs.count), buffers_.data() + inputs.count, uint32_t(outputs.count)));
-        wait_for(*inference, stage.name);
+        finish(networks_[size_t(index)].ScheduleInference(buffers_.data(), uint32_t(inputs.count),
+                                                          buffers_.data() + inputs.count, uint32_t(outputs.count)),
+               stage.name);
     }
 
   private:
     const gf_definition& definition_;
-    arm::ProcMemAllocator allocator_;
     std::vector<arm::Network> networks_;
     std::vector<arm::Buffer*> buffers_;
 };
@@ -104,6 +117,7 @@ const char* const kRunner = "driver";
 std::unique_ptr<Npu> open_npu(const gf_definition& definition, const ModelFile& file) {
     for (const Stage& stage : definition.stages)
         compiled(stage);
+    check_board(definition, arm::GetFirmwareAndHardwareCapabilities());
     return std::make_unique<DriverNpu>(definition, file.read(definition.compiled));
 }
 

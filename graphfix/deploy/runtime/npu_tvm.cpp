@@ -1,11 +1,27 @@
 // The NPU through TVM 0.18's runtime. It gets the Ethos-N module of mod.so as bytes, so one file serves any CPU.
+#include "board.h"
 #include "npu.h"
 
 #include <dmlc/memory_io.h>
 #include <tvm/runtime/c_runtime_api.h>
 
+// Arm's Driver Library comes with TVM's runtime, if that was built for a board.
+namespace ethosn::driver_library {
+[[gnu::weak]] std::vector<char> GetFirmwareAndHardwareCapabilities();
+}
+
 namespace graphfix {
 namespace {
+
+// Empty with no NPU to ask. TVM then fails or skips by itself.
+std::vector<char> capabilities() {
+    const auto ask = ethosn::driver_library::GetFirmwareAndHardwareCapabilities;
+    try {
+        return ask ? ask() : std::vector<char>();
+    } catch (const std::exception&) {
+        return {};
+    }
+}
 
 void check(int result, const char* action) {
     if (result != 0)
@@ -80,6 +96,7 @@ class TvmNpu : public Npu {
 const char* const kRunner = "tvm";
 
 std::unique_ptr<Npu> open_npu(const gf_definition& definition, const ModelFile& file) {
+    check_board(definition, capabilities());
     return std::make_unique<TvmNpu>(definition, file.read(definition.compiled));
 }
 

@@ -1,15 +1,16 @@
-// Checks the NPU against the build's simulation, with the default tolerances of `graphfix compare`.
+// Checks the NPU against the build's simulation, as `graphfix compare` does.
 #pragma once
 
 #include "values.h"
 
 #include <algorithm>
+#include <cmath>
 #include <cstdlib>
 #include <cstring>
 
 namespace graphfix {
 
-constexpr int kMeanSteps = 6, kMaxSteps = 32;
+constexpr int kPercentile = 99;
 
 // As far as can be from the right byte, so that an output which nothing writes cannot pass.
 inline int8_t unlike(int8_t expected) { return int8_t(expected ^ -128); }
@@ -17,24 +18,31 @@ inline int8_t unlike(int8_t expected) { return int8_t(expected ^ -128); }
 inline void check_output(const Stage& stage, int index, const Tensor& output, const int8_t* expected) {
     const int8_t* found = output.as<int8_t>();
     const size_t count = output.bytes();
-    size_t untouched = 0, total = 0;
-    int largest = 0;
+    size_t untouched = 0, counts[256] = {};
+    int64_t total = 0, signed_total = 0;
     for (size_t at = 0; at < count; ++at) {
-        const int difference = std::abs(found[at] - expected[at]);
+        const int difference = found[at] - expected[at];
         untouched += found[at] == unlike(expected[at]);
-        total += size_t(difference);
-        largest = std::max(largest, difference);
+        total += std::abs(difference);
+        signed_total += difference;
+        ++counts[std::abs(difference)];
     }
     if (untouched == count)
         fail(GF_ERROR_SELF_CHECK,
              "stage %s did not write its output %d: the runtime skipped the NPU, as TVM's does if it was built "
              "without USE_ETHOSN_HW",
              stage.name, index);
-    if (total > kMeanSteps * count || largest > kMaxSteps)
+    int percentile = 0;
+    for (size_t within = counts[0]; 100 * within < kPercentile * count;)
+        within += counts[++percentile];
+    const float mean = float(total) / float(count), signed_mean = float(signed_total) / float(count);
+    const Tolerance& most = stage.tolerances[index];
+    if (mean > most.mean || std::abs(signed_mean) > most.signed_mean || float(percentile) > most.percentile)
         fail(GF_ERROR_SELF_CHECK,
-             "output %d of stage %s differs from the simulation by %.1f steps on average and %d at most, where %d and "
-             "%d are allowed; `graphfix selftest` can find the layer",
-             index, stage.name, double(total) / double(count), largest, kMeanSteps, kMaxSteps);
+             "output %d of stage %s differs from the simulation by %.1f steps on average, %+.1f with their signs, and "
+             "%d at the 99th percentile, where %.1f, %.1f and %.0f are allowed; `graphfix selftest` can find the layer",
+             index, stage.name, double(mean), double(signed_mean), percentile, double(most.mean),
+             double(most.signed_mean), double(most.percentile));
 }
 
 inline void check_stages(const gf_definition& definition, const Memory& samples, Npu& npu, Values& values) {

@@ -129,10 +129,11 @@ class _Lowering:
         window = conv.window(image)
         for kernel in self._kernels(conv, image):
             candidate = Window(window.size, kernel, conv.strides)
-            for pads in sorted(candidate.standard_pads(), key=lambda pads: pads != conv.pads):
+            extended = pads_of(*((conv.pads[a], window.tight_pads[a + 2] + kernel[a] - conv.kernel[a]) for a in (0, 1)))
+            for pads in [*sorted(candidate.standard_pads(), key=lambda pads: pads != conv.pads), extended]:
                 before = [pads[axis] - conv.pads[axis] for axis in (0, 1)]
                 margins = [(b, kernel[axis] - conv.kernel[axis] - b) for axis, b in enumerate(before)]
-                fits = min(map(min, margins)) >= 0 and replace(candidate, pads=pads).output == window.output
+                fits = min(*pads, *map(min, margins)) >= 0 and replace(candidate, pads=pads).output == window.output
                 if fits and self._takes(conv, image, kernel, pads):
                     return replace(conv, weights=np.pad(conv.weights, ((0, 0), (0, 0), *margins)), pads=pads)
         return None
@@ -158,10 +159,15 @@ class _Lowering:
         if max(pads) > 0 and not reach:
             raise Declined("its padding needs a depthwise convolution, which the target refuses")
         top, left, bottom, right = pads
-        # A 2x2 kernel padded on every side is the one form whose output is larger than its input.
+        if max(top + bottom, left + right) > 0 and not self._takes(copy, image, (2, 2), (1, 1, 1, 1)):
+            for most in range(min(max(pads), 2 * reach), 0, -1):
+                added = pads_of(*(np.clip(pads[axis::2], 0, most).tolist() for axis in (0, 1)))
+                if step := self._grown(replace(copy, pads=added), image):
+                    rest = pads_of(*(np.subtract(pads, added)[axis::2].tolist() for axis in (0, 1)))
+                    return self._reframe(step.apply(self.build, image), rest)
+            raise Declined("its padding needs a convolution that grows the image, which the target refuses")
+        # With SAME padding, a 2x2 kernel padded on every side is the one form whose output is larger than its input.
         while max(top + bottom, left + right) > 0:
-            if not self._takes(copy, image, (2, 2), (1, 1, 1, 1)):
-                raise Declined("its padding needs a padded 2x2 convolution, which the target refuses")
             down, across = int(top > 0), int(left > 0)
             kernel = np.zeros((2, 2))
             kernel[1 - down, 1 - across] = 1

@@ -21,15 +21,29 @@ class PadConcatChannels(Pass):
     """Pad every part of a channel Concat or Split to a multiple of `multiple` channels, or more if the target asks.
 
     The producers' weights grow by zero filters and the consumers' by zero columns, through activations,
-    adds, pools and depthwise convolutions. Inputs and outputs keep their shapes.
+    adds, pools and depthwise convolutions. Inputs and outputs keep their shapes. With
+    `only_where_refused`, it pads only the last part, of those that the target refuses.
     """
 
     name = "pad-concat-channels"
     fidelity = Fidelity.EXACT
     multiple: int = 16
+    only_where_refused: bool = False
 
     def apply(self, context: Context) -> None:
-        _pad(context, _parts(context), self._multiple_taken(context))
+        if not self.only_where_refused:
+            return _pad(context, _parts(context), self._multiple_taken(context))
+        for _ in range(_MOST_TIMES):  # The new channels reach other nodes, whose parts may then be refused.
+            last_parts = {node.name: (node, tensor) for node, tensor in _parts(context)}.values()
+            refused = [
+                (node, part)
+                for node, part in last_parts
+                if part.shape[1] % self.multiple and not context.is_supported(node)
+            ]
+            if not refused:
+                break
+            _pad(context, refused, self.multiple)
+            context.network.tidy()
 
     def _multiple_taken(self, context: Context) -> int:
         trials = Trials(context.network, context.broken_rules)

@@ -78,7 +78,7 @@ def _passes(options: Options, variant: Variant) -> list[Pass]:
         passes.LowerGroups(),
         passes.LowerConv(limits.KERNEL_SIZES, limits.WIDEST_STRIDED_KERNEL),
         passes.AlignChannels(options.align) if options.align else None,
-        None if variant.is_cascading else passes.PadConcatChannels(limits.CHANNEL_MULTIPLE),
+        passes.PadConcatChannels(limits.CHANNEL_MULTIPLE, only_where_refused=variant.is_cascading),
         # Again, since the lowerings above made convolutions that can take in what was left.
         passes.FoldAffine(),
         # Last, so that no pass moves a gate's arithmetic to where it is large.

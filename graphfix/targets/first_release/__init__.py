@@ -31,6 +31,7 @@ _LATER_PASSES = (
     *(FoldStemIfFaster, passes.FoldResidual, passes.LiftToImages, passes.UnrollBatch, passes.SpellOut),
     *(passes.LowerConstants, passes.LowerLinear, passes.LowerMovement),
 )
+_LATER_RULES = ("EN206", "EN207", "EN208", "EN307", "EN404")
 _LATER_METHODS: dict[type, dict[str, object]] = {
     passes.AttentionToConv: {"_least_predictable": -math.inf, "with_mean": False, "_most_samples": 200},
     passes.SiluToLeakyRelu: {"_by_effect": False},
@@ -44,11 +45,10 @@ _LATER_METHODS: dict[type, dict[str, object]] = {
 
 def as_first_released(target: Target) -> Target:
     limits = base_target("ethos-n78", Options(toolchain=ToolchainProfile("tvmc", "23.02")))
+    limits = replace(limits, rules=[rule for rule in limits.rules if rule.code not in _LATER_RULES])
 
     def as_then(steps: Sequence[Pass]) -> list[Pass]:
-        return [
-            _WithLimits(_earlier_form(step), limits, timed) for step in steps if not isinstance(step, _LATER_PASSES)
-        ]
+        return [_WithLimits(_earlier_form(step), limits, timed) for step in steps if not _is_later(step)]
 
     backend = target.backend
     if isinstance(backend, TfliteBackend):
@@ -59,11 +59,15 @@ def as_first_released(target: Target) -> Target:
     if isinstance(target.cost_model, partial) and target.cost_model.func is estimate:  # Separable layers go by it.
         overheads = Overheads(for_work=0, for_dram=0, for_any_pass=1600, deconv_factor=3)
         timed = replace(target, cost_model=partial(target.cost_model, overheads=overheads))
-    prepare, rules = list(target.prepare), [_as_it_was(rule) for rule in target.rules]
+    prepare, rules = list(target.prepare), [_as_it_was(rule) for rule in target.rules if rule.code not in _LATER_RULES]
     if target.name == "jetson-tx2":
         prepare = [each for s in prepare for each in ([passes.UnalignCorners()] * (s.name == "lower-resize") + [s])]
     earlier = replace(target, prepare=as_then(prepare), passes=as_then(target.passes), rules=rules, backend=backend)
     return replace(earlier, clock=None, keeps_tail_exact=False)
+
+
+def _is_later(step: Pass) -> bool:
+    return isinstance(step, _LATER_PASSES) or (isinstance(step, passes.PadConcatChannels) and step.only_where_refused)
 
 
 def _as_it_was(rule: Rule) -> Rule:

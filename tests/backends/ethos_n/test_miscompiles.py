@@ -1,11 +1,12 @@
-"""Each form that Arm's compilers get wrong: as the first release wrote it, and as it is written now."""
+"""Each form that Arm's compilers get wrong: as an earlier release wrote it, and as it is written now."""
 
 import pytest
 from support.arm import RELEASES
 from support.builds import build
-from support.miscompiled_nets import CASES, FIRST_RELEASE
+from support.miscompiled_nets import CASES
 from support.mutations import lost_mutations
 
+from graphfix import cli
 from graphfix.backends.ethos_n.miscompiles import MISCOMPILES, find_miscompiles
 from graphfix.backends.ethos_n.read_back import Miscompiled
 from graphfix.backends.tflite.graph import Graph
@@ -14,14 +15,14 @@ each_case = pytest.mark.parametrize("name", CASES)
 
 
 def as_first_written(name):
-    return Graph.read((FIRST_RELEASE / f"{name}.tflite").read_bytes())
+    return Graph.read(CASES[name].stored(name).read_bytes())
 
 
 @each_case
 def test_the_old_form_is_found(name):
     case = CASES[name]
     assert any(
-        case.form in each.form and each.driver == case.driver for each in find_miscompiles(as_first_written(name))
+        case.form in each.form and case.driver in each.drivers for each in find_miscompiles(as_first_written(name))
     )
 
 
@@ -31,13 +32,20 @@ def test_every_form_has_a_case():
 
 @each_case
 def test_it_is_no_longer_written(name, tmp_path):
-    built = build(CASES[name].model(), tmp_path)
+    built = build(CASES[name].model(), tmp_path, **CASES[name].options)
     assert [find_miscompiles(graph) for graph in built.graphs()] == [{}]
-    assert built.error() < 0.06 or name == "move_after_a_crop"  # That one has a SiLU.
+    # One has a SiLU replaced, and one is the small difference of two rounded values.
+    assert built.error() < 0.06 or name in ("move_after_a_crop", "nearly_cancelling_sum")
+
+
+@each_case
+def test_lint_names_the_old_form(name, capsys):
+    assert cli.main(["lint", str(CASES[name].stored(name))]) == 1
+    assert CASES[name].form in capsys.readouterr().out
 
 
 @pytest.mark.ethos_n
-@each_case
+@pytest.mark.parametrize("name", [name for name in CASES if name != "nearly_cancelling_sum"])  # Its bytes are right.
 def test_the_read_back_fails_on_the_old_form(name, driver_for):
     with pytest.raises(Miscompiled):
         driver_for(CASES[name].driver).read_back(as_first_written(name))
@@ -59,11 +67,12 @@ def test_a_mutation_of_the_old_form_is_lost(name, lost, driver_for):
 
 
 @pytest.mark.ethos_n
-@pytest.mark.parametrize("release", RELEASES)
-@each_case
+@pytest.mark.parametrize(
+    ("name", "release"), [(name, each) for name, case in CASES.items() for each in RELEASES[bool(case.options) :]]
+)
 def test_both_checks_pass_on_the_new_form(name, release, driver_for, tmp_path):
     driver = driver_for(release)
-    (graph,) = build(CASES[name].model(), tmp_path).graphs()
+    (graph,) = build(CASES[name].model(), tmp_path, **CASES[name].options).graphs()
     driver.read_back(graph)
     lost, counts = lost_mutations(graph, [driver])
     assert lost == []

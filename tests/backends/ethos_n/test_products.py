@@ -7,10 +7,11 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from support.builds import build
 from support.direct_forms import PRODUCTS, SDK_25_03, direct_net
-from support.npu_products import WithNpuProducts
 
-from graphfix.backends.ethos_n.direct import as_compiled
-from graphfix.backends.ethos_n.products import can_wrap, npu_product, without_wrapping
+from graphfix.backends.ethos_n import kernels
+from graphfix.backends.ethos_n.products import can_wrap, without_wrapping
+from graphfix.backends.ethos_n.simulator import on_the_npu
+from graphfix.backends.ethos_n.truncation import with_stored_offsets
 from graphfix.backends.tflite.graph import Graph, Operator, Tensor
 from graphfix.backends.tflite.simulator import Simulator
 from graphfix.ir.quant_params import QuantParams
@@ -44,7 +45,7 @@ def in_litert(graph, inputs):
 )
 def test_how_the_kernel_differs_from_tflite(fault, scales, operands, kernel, meant):
     graph = product(*scales)
-    assert npu_product(graph.operators[0], *map(np.array, operands)) == kernel, fault
+    assert kernels.product(graph.operators[0], *map(np.array, operands)) == kernel, fault
     assert in_litert(graph, every_pair())[0, operands[1] + 128, operands[0] + 128, 0] == meant
 
 
@@ -55,7 +56,7 @@ def test_copies_make_any_scales_right(seed):
     graph = product((a, za), (b, zb), (a * b * rng.uniform(100, 3000), rng.integers(-128, 128)))
     safe = without_wrapping(graph)
     assert not any(can_wrap(safe, operator) for operator in safe.operators if operator.code == "MUL")
-    got = WithNpuProducts(safe).run(every_pair())[0]
+    got = on_the_npu(safe)(every_pair())[0]
     assert np.abs(got - in_litert(safe, every_pair())).max() <= 3
     assert np.abs(got - in_litert(graph, every_pair())).max() <= 6
 
@@ -70,7 +71,7 @@ def test_no_input_makes_a_built_product_wrap(name, options, tmp_path):
     for operator in products:
         exposed = Graph(graph.operators, graph.inputs, [*operator.inputs, operator.outputs[0]])
         left, right, meant = Simulator(exposed.to_bytes(), name).run(extreme)
-        assert np.abs(npu_product(operator, left, right).astype(int) - meant).max() <= 1
+        assert np.abs(kernels.product(operator, left, right).astype(int) - meant).max() <= 1
 
 
 @pytest.mark.parametrize("name", PRODUCTS[:9])
@@ -86,19 +87,19 @@ def test_the_next_biases_make_up_for_rounding_down(name, tmp_path):
     inputs = [graph.inputs[0].params.quantize(built.samples[5]["input0"]).transpose(0, 2, 3, 1)]
 
     def bias(stage):
-        errors = WithNpuProducts(stage).run(inputs)[0] - in_litert(graph, inputs)
+        errors = on_the_npu(stage)(inputs)[0] - in_litert(graph, inputs)
         return np.sqrt(np.mean(errors.mean(axis=(0, 1, 2)) ** 2))
 
-    assert bias(as_compiled(built.folder / "npu.tflite")) < 0.2 * bias(graph)
+    assert bias(with_stored_offsets(built.folder / "npu.tflite")) < 0.2 * bias(graph)
 
 
 def test_those_biases_follow_the_calibration_data_and_not_the_sample(tmp_path):
     built = build(direct_net("silu"), tmp_path, toolchain=SDK_25_03, silu="exact")
-    before = as_compiled(built.folder / "npu.tflite").to_bytes()
+    before = with_stored_offsets(built.folder / "npu.tflite").to_bytes()
     np.savez(built.folder / "npu_input.npz", input_0=0 * np.load(built.folder / "npu_input.npz")["input_0"])
-    assert as_compiled(built.folder / "npu.tflite").to_bytes() == before
+    assert with_stored_offsets(built.folder / "npu.tflite").to_bytes() == before
     (built.folder / "npu_products.npy").unlink()  # As in an earlier build, whose sample is calibration data.
-    assert as_compiled(built.folder / "npu.tflite").to_bytes() != before
+    assert with_stored_offsets(built.folder / "npu.tflite").to_bytes() != before
 
 
 def test_a_fork_that_takes_only_silu_gets_nothing_between_its_two_operators(tmp_path):

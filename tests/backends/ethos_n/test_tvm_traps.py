@@ -24,7 +24,8 @@ def chain(*steps):
         outputs = [file.activation("y", [1, 4, 4, 16], params) for _ in range(fields.pop("outputs", 1))]
         file.operator(name, inputs, outputs, **fields)
         last = outputs[0]
-    return file.finish([first], [last])
+    file.end_graph([first], [last])
+    return file.finish()
 
 
 RELABELLING = ("ADD", {"second": "scalar", "params": MOVED})

@@ -1,10 +1,15 @@
 // Stands in for Arm's Driver Library, behind its real headers. An inference saves its input buffers as input_N.bin,
 // and fills its output buffers from output_N.bin. It aborts where the real one would see stale caches.
+// The board's capabilities are in capabilities.bin. If states.txt is there, each of its numbers is what an inference
+// says after one more wait has timed out. Closing one that was last seen queued aborts too.
+#include <ethosn_driver_library/Network.hpp>
 #include <ethosn_driver_library/ProcMemAllocator.hpp>
 
 #include <cstdio>
 #include <cstdlib>
 #include <fstream>
+#include <iterator>
+#include <poll.h>
 #include <unistd.h>
 
 namespace ethosn::driver_library {
@@ -36,9 +41,18 @@ class Inference::InferenceImpl {
 
 namespace {
 bool is_scheduling = false;
+std::vector<InferenceResult> states;
+size_t waits = 0;
+} // namespace
+
+extern "C" int poll(pollfd*, nfds_t, int) { return ++waits >= states.size(); }
+
+std::vector<char> GetFirmwareAndHardwareCapabilities() {
+    std::ifstream file("capabilities.bin", std::ios::binary);
+    return {std::istreambuf_iterator<char>(file), {}};
 }
 
-ProcMemAllocator::ProcMemAllocator() : m_AllocatorFd(-1), m_isProtected(false) {}
+ProcMemAllocator::ProcMemAllocator() : m_AllocatorFd(-1), m_isProtected(false) { std::fputs("allocator\n", stderr); }
 ProcMemAllocator::~ProcMemAllocator() = default;
 
 Buffer ProcMemAllocator::CreateBuffer(uint32_t size FORMAT) {
@@ -80,15 +94,25 @@ Inference* Network::ScheduleInference(Buffer* const inputs[], uint32_t input_cou
                  .read(reinterpret_cast<char*>(outputs[index]->Map()), outputs[index]->GetSize()))
             result = InferenceResult::Error;
     is_scheduling = false;
+    states.clear();
+    waits = 0;
+    std::ifstream earlier("states.txt");
+    for (int state; earlier >> state;)
+        states.push_back(InferenceResult(state));
+    states.push_back(result);
     int ends[2];
-    if (pipe(ends) != 0 || write(ends[1], &result, sizeof result) < 0)
+    if (pipe(ends) != 0 || write(ends[1], states.data(), states.size() * sizeof result) < 0)
         std::abort();
     close(ends[1]);
     return new Inference(ends[0]);
 }
 
 Inference::Inference(int descriptor) : IMPL(new InferenceImpl{descriptor}) {}
-Inference::~Inference() { close(IMPL->descriptor); }
+Inference::~Inference() {
+    if (states[waits - 1] == InferenceResult::Scheduled)
+        std::abort();
+    close(IMPL->descriptor);
+}
 int Inference::GetFileDescriptor() CONST_GETTER { return IMPL->descriptor; }
 
 } // namespace ethosn::driver_library

@@ -56,7 +56,7 @@ def test_the_lowering_follows_the_rule(name):
 def test_where_no_form_is_left_the_pass_says_so():
     target = narrowed(("Conv",), lambda node: kernel(node) == 2)
     result = plan(sandwich(lambda net, x: net.conv(x, 32, 3, pads=3)), target=target).assert_exact()
-    assert "needs a padded 2x2 convolution" in result.declined
+    assert "needs a convolution that grows the image" in result.declined
 
 
 def test_a_chip_without_the_alignment_splits_a_grouped_convolution_further():

@@ -1,36 +1,57 @@
-"""Reads a compiled Ethos-N network back, and compares it with the TFLite stage that it was made from.
+"""Reads the bytes of a compiled Ethos-N network back, and compares them with the TFLite stage that they were made from.
 
-Every value of every tensor gets a label of its own. `meaning` says which step of the NPU must read which labels, and
-with what settings. `command_stream` (driver 23.02) and `op_graph` (25.03) replay the compiled passes on labels in
-`memory`. So a wrong source, offset or layout shows as labels that no step reads, however the compiler moved the data.
-
-Of the compressed weights, only the first filter's bias, multiplier and zero point are read. Mutations cover the rest.
+Every value of every tensor gets a label of its own. `meaning` says which step of the NPU must read which labels, with
+what weights and settings. `default` (driver 23.02) and `cascading` (25.03) replay the commands on labels. So a wrong
+source, offset or layout shows as labels that no step reads, however the compiler moved the data.
 """
 
 from __future__ import annotations
 
-from pathlib import Path
+import struct
+from collections.abc import Sequence
 
 from graphfix.backends.base import StageError
-from graphfix.backends.ethos_n.read_back import command_stream, op_graph
-from graphfix.backends.ethos_n.read_back.meaning import Meaning, Miscompiled, Unreadable
-from graphfix.backends.ethos_n.support_library import Compiled
+from graphfix.backends.ethos_n.compiled_network import CompiledNetwork, command_stream_version, driver_release
+from graphfix.backends.ethos_n.read_back.cascading import replay as cascading
+from graphfix.backends.ethos_n.read_back.default import replay as default
+from graphfix.backends.ethos_n.read_back.errors import Miscompiled, Unreadable
+from graphfix.backends.ethos_n.read_back.meaning import Meaning
+from graphfix.backends.ethos_n.variant import Variant
 from graphfix.backends.tflite.graph import Graph
 
-__all__ = ["Miscompiled", "Unreadable", "read_back"]
+__all__ = ["Miscompiled", "Unreadable", "read_back", "was_read_back"]
+
+_REPLAYS = {(3, 1): default.replay, (8, 0): cascading.replay}
 
 
-def read_back(graph: Graph, compiled: Compiled, dumps: Path | None) -> None:
-    """Raises `Miscompiled` or `Unreadable`. `dumps` is where the cascading compiler left its graphs, or else None."""
+def read_back(
+    graph: Graph, content: bytes, input_ports: Sequence[int], output_ports: Sequence[int], variant: Variant
+) -> None:
+    """Raises `Miscompiled` or `Unreadable`. The ports say which of the stage's each compiled input and output is."""
+    try:
+        network, replay = CompiledNetwork.read(content), _REPLAYS[command_stream_version(content) or (0, 0)]
+    except (LookupError, ValueError, struct.error) as error:
+        raise Unreadable from error
     meaning = Meaning(graph)
     try:
-        if dumps is None:
-            command_stream.replay(meaning, compiled)
-        else:
-            op_graph.replay(meaning, compiled, dumps)
+        replay(meaning, network, input_ports, output_ports, variant)
     except StageError as error:
         error.tensor = error.tensor or meaning.last_matched
         raise
-    except (LookupError, ValueError, AttributeError) as error:  # Such as a buffer that no step has written.
-        problem = f"it has a step that cannot be followed ({type(error).__name__}: {error})"
+    except (LookupError, ValueError, struct.error) as error:  # Such as a buffer that the network does not have.
+        problem = f"it has a command that cannot be followed ({type(error).__name__}: {error})"
         raise Miscompiled(problem, meaning.last_matched) from error
+
+
+def was_read_back(
+    graph: Graph, content: bytes, input_ports: Sequence[int], output_ports: Sequence[int], variant: Variant, name: str
+) -> bool:
+    """False if it cannot be read. `name` is that of the stage's file, for the error."""
+    try:
+        read_back(graph, content, input_ports, output_ports, variant)
+    except Miscompiled as error:
+        message = f"driver stack {driver_release(content)} compiled {name} to another network: {error}"
+        raise Miscompiled(message, error.tensor) from error
+    except Unreadable:
+        return False
+    return True

@@ -9,8 +9,8 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphfix.backends.ethos_n.compiled_network import CompiledNetwork
-from graphfix.backends.ethos_n.read_back.meaning import UNWRITTEN, Meaning, Miscompiled
-from graphfix.backends.ethos_n.read_back.steps import Shape
+from graphfix.backends.ethos_n.read_back.errors import Miscompiled
+from graphfix.backends.ethos_n.read_back.labels import UNWRITTEN, Shape, of_constants
 
 _CELLS = {"NHWC": (1, 1, 1, 1), "NHWCB": (1, 8, 8, 16), "FCAF_DEEP": (1, 8, 8, 32), "FCAF_WIDE": (1, 8, 16, 16)}
 """The blocks in which each layout is read and written."""
@@ -39,19 +39,21 @@ class Access:
 
 
 class Memory:
-    def __init__(self, network: CompiledNetwork, meaning: Meaning, input_ports: Sequence[int]) -> None:
-        self._network, self._meaning = network, meaning
+    def __init__(self, network: CompiledNetwork, inputs: Sequence[np.ndarray]) -> None:
+        self._network = network
         self._held: dict[int, tuple[str, str | None, np.ndarray]] = {}
         self._places = {buffer.id: buffer for buffer in network.intermediates}
         self._sizes = {buffer.id: buffer.size for buffer in [*network.intermediates, *network.outputs]}
-        for buffer, port in zip(network.inputs, input_ports, strict=True):
-            self._held[buffer.id] = ("NHWC", None, meaning.inputs[port])
-        for number, content in network.constants.items():
-            for values, labels in meaning.constants.items():
-                if content.startswith(values):
-                    self._held[number] = ("NHWC", None, labels)
+        for buffer, labels in zip(network.inputs, inputs, strict=True):
+            self._held[buffer.id] = ("NHWC", None, labels)
 
     def load(self, access: Access) -> np.ndarray:
+        if content := self._network.constants.get(access.buffer):
+            self._held[access.buffer] = (
+                "NHWC",
+                None,
+                of_constants(np.frombuffer(content, np.int8, math.prod(access.whole))),
+            )
         if access.buffer not in self._held:
             raise Miscompiled(f"buffer {access.buffer} is read before it is written, or after its memory is reused")
         return self._view(access)[access.box()]
@@ -67,13 +69,8 @@ class Memory:
         view[access.box(whole_cells=True)] = UNWRITTEN
         view[access.box()] = labels
 
-    def check_outputs(self, output_ports: Sequence[int]) -> None:
-        if sorted(output_ports) != list(range(len(self._meaning.outputs))):
-            raise Miscompiled(f"the compiled outputs are the stage's {output_ports}")
-        for buffer, port in zip(self._network.outputs, output_ports, strict=True):
-            meant = self._meaning.outputs[port]
-            if not np.array_equal(self.load(Access(buffer.id, "NHWC", meant.shape, (0,) * 4, meant.shape)), meant):
-                raise Miscompiled(f"output {port} holds the wrong values", self._meaning.output_names[port])
+    def output(self, place: int, shape: Shape) -> np.ndarray:
+        return self.load(Access(self._network.outputs[place].id, "NHWC", shape, (0,) * 4, shape))
 
     def _view(self, access: Access) -> np.ndarray:
         layout, key, labels = self._held[access.buffer]

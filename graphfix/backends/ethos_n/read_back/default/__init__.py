@@ -1,0 +1,1 @@
+"""The output of driver 23.02's default compiler: one command for each pass."""

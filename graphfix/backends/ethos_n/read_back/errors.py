@@ -1,0 +1,13 @@
+"""The two ways in which a read-back fails."""
+
+from __future__ import annotations
+
+from graphfix.backends.base import CompilerFault
+
+
+class Unreadable(Exception):
+    """The network is not in a form that Arm's own library writes, so nothing could be compared."""
+
+
+class Miscompiled(CompilerFault):
+    """The compiled network is not the stage."""

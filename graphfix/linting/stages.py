@@ -1,0 +1,50 @@
+"""Finds, in a stage that an earlier graphfix wrote, the forms that Arm's compilers get wrong."""
+
+from __future__ import annotations
+
+from pathlib import Path
+
+from graphfix.errors import GraphfixError
+from graphfix.linting.finding import Finding
+from graphfix.targets.base import Rule
+
+SUFFIX = ".tflite"
+MISCOMPILED_FORM = Rule(
+    code="EN501",
+    name="miscompiled-form",
+    origin="driver",
+    summary=(
+        "A stage of an earlier build has a form that one of Arm's compilers turns into another network, with no "
+        "error. Lint checks a build's folder or its .tflite file for these. Build the model again."
+    ),
+    check=lambda node: None,  # It is about a written stage, not a node.
+)
+
+
+def stage_findings(file: str) -> list[Finding]:
+    from graphfix.backends.ethos_n.miscompiles import find_miscompiles
+    from graphfix.backends.tflite.graph import Graph
+
+    try:
+        graph = Graph.read(Path(file).read_bytes(), file)
+    except OSError as error:
+        raise GraphfixError(f"cannot read {file}: {error.strerror}") from error
+    return [
+        Finding(
+            file=file,
+            code=MISCOMPILED_FORM.code,
+            rule=MISCOMPILED_FORM.name,
+            severity="error",
+            origin=MISCOMPILED_FORM.origin,
+            node=operator.outputs[0].name,
+            op=operator.code,
+            message=f"driver stack {' or '.join(each.drivers)} can miscompile {each.form}: {each.effect}",
+            seen=each.form,
+            limit=f"none, since {each.effect}",
+            macs=0,
+            fix=None,
+            placement="npu",
+        )
+        for each, operators in find_miscompiles(graph).items()
+        for operator in operators
+    ]
