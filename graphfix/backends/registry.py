@@ -49,6 +49,11 @@ def stored_backend(
     raise GraphfixError(f"{files[0]} needs the back end {record.get('name')!r}; install the plug-in that has it")
 
 
+def tflite_reader(backend: Backend) -> TfliteBackend:
+    """What reads and simulates its TFLite files, which a plug-in may write with a class of its own."""
+    return backend if isinstance(backend, TfliteBackend) else TfliteBackend()
+
+
 @dataclass(frozen=True)
 class BackendFields:
     """The four fields by which a `Target` can name its back end."""

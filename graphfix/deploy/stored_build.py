@@ -17,7 +17,7 @@ from graphfix.backends.ethos_n.read_back import Miscompiled
 from graphfix.backends.ethos_n.sdk import BARE_SUFFIX
 from graphfix.backends.ethos_n.tvm_module import PackedModule, read_module, stamp_of
 from graphfix.backends.ports import StageEntry
-from graphfix.backends.tflite.backend import TfliteBackend
+from graphfix.backends.registry import tflite_reader
 from graphfix.backends.tflite.graph import Graph
 from graphfix.backends.tflite.simulator import Arithmetic
 from graphfix.data.inputs import Feeds
@@ -67,7 +67,7 @@ class StoredBuild:
                 raise GraphfixError(f"{status_warnings(manifest)[0]}. --force deploys it all the same")
             backend, on_npu = manifest.find_backend(), [stage for stage in manifest.stages if stage.has_ports]
             stages, warnings = Stages.checked(folder, manifest), status_warnings(manifest)
-            int8 = backend if isinstance(backend, TfliteBackend) else TfliteBackend()
+            int8 = tflite_reader(backend)
             graphs, modules = {stage.name: int8.as_compiled(stage_path(folder, stage)) for stage in on_npu}, {}
             for stage in on_npu:
                 if module := _module(folder, manifest, stage, graphs[stage.name], warnings, options.force):

@@ -3,6 +3,7 @@
 import json
 import shutil
 import tarfile
+from unittest import mock
 
 import numpy as np
 import pytest
@@ -10,7 +11,7 @@ from support.builds import build
 from support.commands import graphfix
 from support.earlier_builds import as_earlier
 from support.graphs import Net
-from support.miscompiled_nets import CASES, FIRST_RELEASE
+from support.miscompiled_nets import CASES
 from support.rtvm import rtvm_saves
 
 from graphfix.backends.ethos_n.rtvm import finish_archive
@@ -56,26 +57,27 @@ def test_the_expected_output_matches_and_gives_the_expected_result(forked, tmp_p
         dict(np.load(board))
     status, text = compare(forked, board, "-o", tmp_path / "out.npz")
     assert status == 0
-    assert "6 on average, 32 at most" in text
+    assert text.count("100.0% equal") == 2
     np.testing.assert_equal(dict(np.load(tmp_path / "out.npz")), dict(np.load(forked / "expected_output.npz")))
     assert compare(forked, forked / "npu_expected.npz")[0] == 0
 
 
 def test_the_head_runs_on_the_boards_values(forked, tmp_path):
-    board = rtvm_saves(tmp_path / "board.npz", {name: shifted(v, 2) for name, v in expected(forked).items()})
+    board = rtvm_saves(tmp_path / "board.npz", {name: shifted(v, 1) for name, v in expected(forked).items()})
     assert compare(forked, board, "-o", tmp_path / "out.npz")[0] == 0
     (got,), (wanted,) = np.load(tmp_path / "out.npz").values(), np.load(forked / "expected_output.npz").values()
     assert 0 < np.abs(got - wanted).mean() < 0.2 * wanted.std()
-    assert compare(forked, board, "--mean-steps", 1.5)[0] == compare(forked, board, "--max-steps", 1)[0] == 1
+    assert compare(forked, board, "--mean-steps", 0.5)[0] == compare(forked, board, "--max-steps", 0)[0] == 1
 
 
-def test_one_wild_value_fails(forked, tmp_path):
+@pytest.mark.parametrize(("count", "flags"), [(3, []), (1, ["--max-steps", 32])])
+def test_wild_values_fail_beyond_one_in_a_hundred_or_a_given_limit(forked, tmp_path, count, flags):
     arrays = expected(forked)
-    arrays["output_1"][0, 0, 0, 0] ^= -128
-    status, text = compare(forked, rtvm_saves(tmp_path / "board.npz", arrays))
+    arrays["output_1"][0, 0, 0, :count] ^= -128
+    status, text = compare(forked, rtvm_saves(tmp_path / "board.npz", arrays), *flags)
     assert status == 1
     assert "ok   npu output_0" in text
-    assert "FAIL npu output_1 [1, 8, 8, 4]: mean 0.50, most 128" in text
+    assert f"FAIL npu output_1 [1, 8, 8, 4]: mean {count / 2:.2f}" in text
 
 
 def test_an_output_that_was_never_computed_fails_at_any_tolerance(forked, tmp_path):
@@ -194,9 +196,11 @@ def test_the_real_compilers_outputs_are_named_in_the_manifests_order(tvmc, tmp_p
 
 @pytest.mark.parametrize("name", CASES)
 def test_an_earlier_build_with_a_miscompiled_form_gets_a_warning(name, tmp_path):
-    folder = build(CASES[name].model(), tmp_path).folder
+    folder = build(CASES[name].model(), tmp_path, **CASES[name].options).folder
     assert "Warning" not in compare(folder, folder / "npu_expected.npz")[1]
-    shutil.copy(FIRST_RELEASE / f"{name}.tflite", as_earlier(folder) / "npu.tflite")
+    with mock.patch("graphfix.targets.ethos_n.compiler_rules", return_value=[]):  # For the stored file's ports.
+        folder = build(CASES[name].model(), tmp_path / "earlier", **CASES[name].options).folder
+    shutil.copy(CASES[name].stored(name), as_earlier(folder) / "npu.tflite")
     status, text = compare(folder, folder / "npu_expected.npz")
     (warning,) = (line for line in text.splitlines() if CASES[name].form in line)
-    assert (status, f"driver stack {CASES[name].driver}" in warning) == (0, True)
+    assert (status, f"{CASES[name].driver} can miscompile" in warning) == (0, True)

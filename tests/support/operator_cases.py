@@ -2,8 +2,10 @@
 
 import numpy as np
 
+from graphfix.backends.ethos_n.variant import Variant
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.normalize import normalize
+from graphfix.targets.ethos_n.compiler_rules import compiler_rules
 from support.graphs import Net
 
 
@@ -23,5 +25,8 @@ def network_of(case):
 
 
 def driver_refusals(target, network):
+    """By the rules for the driver's support queries, which know nothing of its compiler's faults."""
     (node,) = network.nodes
-    return [f"{rule.code}: {violation}" for rule, violation in target.violations(node) if rule.origin == "driver"]
+    faults = {rule.code for rule in compiler_rules(Variant.of("25.03", 8, 2, None))}
+    found = [(rule, violation) for rule, violation in target.violations(node) if rule.code not in faults]
+    return [f"{rule.code}: {violation}" for rule, violation in found if rule.origin == "driver"]

@@ -24,7 +24,6 @@ from graphfix.backends.base import Compilation, Toolchain
 from graphfix.backends.ethos_n import CompilingBackend, SdkBackend
 from graphfix.backends.ethos_n.sdk import sdk_folder
 from graphfix.backends.ports import StageEntry
-from graphfix.backends.tflite.backend import TfliteBackend
 from graphfix.backends.tflite.graph import Graph, Tensor
 from graphfix.backends.tflite.simulator import Simulator
 from graphfix.config.messages import suggestion
@@ -161,7 +160,7 @@ def _between(layers: Sequence[prefixes.Layer], first: str, last: str) -> Sequenc
     return layers[start : end + 1]
 
 
-def _write_test(file: Path, network: _Network, backend: TfliteBackend) -> KitTest:
+def _write_test(file: Path, network: _Network, backend: CompilingBackend) -> KitTest:
     def save(role: str, stem: str, arrays: Sequence[np.ndarray]) -> None:
         by_port = {f"{stem}_{index}": np.ascontiguousarray(values) for index, values in enumerate(arrays)}
         save_arrays(file.with_name(f"{file.stem}_{role}.npz"), by_port)

@@ -23,6 +23,7 @@ _PARTS = {
 CASCADING_PARTS = ((1, 4), (4, 2), (4, 4), (8, 2))
 """Those for which stack 25.03 has kernels, in the order of the kernels' ids."""
 _BANK_KIB = (32, 48, 56, 64, 80, 96, 112, 128, 256)
+_TVM_DEFAULTS = {"tops": 1, "ple_ratio": 2, "sram_size": 0}
 
 
 @dataclass(frozen=True)
@@ -61,10 +62,10 @@ class Variant:
 
     @classmethod
     def from_settings(cls, settings: Mapping[str, str], driver: str = DRIVERS[0]) -> Variant:
-        """Those of a back end, which are tvmc's."""
+        """Those of a back end, which are tvmc's, and have its defaults."""
         try:
-            tops, ratio, sram = int(settings["tops"]), int(settings["ple_ratio"]), int(settings.get("sram_size", 0))
-        except (KeyError, ValueError) as error:
+            tops, ratio, sram = (int(settings.get(name, usual)) for name, usual in _TVM_DEFAULTS.items())
+        except ValueError as error:
             raise GraphfixError(f"the back end's settings {dict(settings)} name no Ethos-N78") from error
         return cls.of(driver, tops, ratio, sram // 1024 or None)
 

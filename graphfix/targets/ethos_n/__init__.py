@@ -13,6 +13,7 @@ from graphfix.passes.base import Pass
 from graphfix.targets import common
 from graphfix.targets.base import Target
 from graphfix.targets.ethos_n import driver_rules as limits
+from graphfix.targets.ethos_n.compiler_rules import compiler_rules
 from graphfix.targets.ethos_n.cost import estimate
 from graphfix.targets.ethos_n.driver_rules import driver_rules, operator_rule
 from graphfix.targets.ethos_n.route_rules import route_rules
@@ -35,6 +36,7 @@ def ethos_n78(options: Options) -> Target:
             FEATURE_MAPS,
             CONSTANT_PARAMETERS,
             *driver_rules(variant, spreads_gates=options.gates == "npu"),
+            *compiler_rules(variant),
             *route_rules(profile),
             *EXPORT_RULES,
         ],

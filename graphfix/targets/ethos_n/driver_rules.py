@@ -5,12 +5,6 @@ from __future__ import annotations
 from collections.abc import Collection
 from functools import partial
 
-from graphfix.backends.ethos_n.shapes import (
-    ends_in_a_part_of_a_cell,
-    needs_a_stripe_too_many,
-    outgrows_a_wide_kernel,
-    strides_a_wide_kernel,
-)
 from graphfix.backends.ethos_n.variant import Variant
 from graphfix.ir.gates import is_product
 from graphfix.ir.nodes import Node, axis_of, kind, parameter, variables
@@ -25,8 +19,8 @@ WIDEST_STRIDED_KERNEL = 7
 WIDEST_3X3_POOL_INPUT = 417
 CHANNEL_MULTIPLE = 16
 _WIDEST_PAD = 7
-_BRICK = (8, 8, 16)
-_PLE_CODE_BYTES = 4096
+BRICK = (8, 8, 16)
+PLE_CODE_BYTES = 4096
 
 _OPERATORS = (
     *("Conv", "ConvTranspose", "Add", "Mul", "Relu", "Clip", "LeakyRelu", "Sigmoid", "Tanh", "Identity"),
@@ -40,7 +34,7 @@ def _one_of(values: tuple[int, ...]) -> str:
     return f"{', '.join(map(str, values[:-1]))} or {values[-1]}"
 
 
-def _pads_text(window: Window) -> str:
+def pads_text(window: Window) -> str:
     return (
         f"pads {','.join(map(str, window.pads))} with kernel {shape_text(window.kernel)} on {shape_text(window.size)}"
     )
@@ -55,14 +49,14 @@ def _operator(variant: Variant, forms: Collection[str], node: Node) -> Violation
 
 
 def _depth(variant: Variant, node: Node) -> Violation | None:
-    deepest = variant.sram_bytes // (_BRICK[0] * _BRICK[1])
+    deepest = variant.sram_bytes // (BRICK[0] * BRICK[1])
     for tensor in [*variables(node), *node.outputs]:
         if tensor.name and tensor.shape[3] > 1 and tensor.shape[1] > deepest:
             return Violation(f"{tensor.shape[1]} channels", f"at most {deepest} with this SRAM")
     return None
 
 
-def _is_depthwise(node: Node) -> bool:
+def is_depthwise(node: Node) -> bool:
     return node.op == "Conv" and node.attrs.get("group", 1) > 1
 
 
@@ -70,7 +64,7 @@ def _kernel(node: Node) -> Violation | None:
     kernel = Window.of(node).kernel
     if not set(kernel) <= set(KERNEL_SIZES):
         return Violation(f"kernel {shape_text(kernel)}", f"sides of {_one_of(KERNEL_SIZES)}")
-    if _is_depthwise(node) and kernel[0] != kernel[1]:
+    if is_depthwise(node) and kernel[0] != kernel[1]:
         return Violation(f"depthwise kernel {shape_text(kernel)}", "a square one")
     return None
 
@@ -82,9 +76,9 @@ def _stride(node: Node) -> Violation | None:
         return None if window.strides == (2, 2) else Violation(seen, "2x2")
     if window.strides not in ((1, 1), (2, 2)):
         return Violation(seen, "1x1 or 2x2")
-    if window.strides == (2, 2) and _is_depthwise(node) and window.kernel == (1, 1):
+    if window.strides == (2, 2) and is_depthwise(node) and window.kernel == (1, 1):
         return Violation(f"{seen} with a depthwise 1x1 kernel", "a larger kernel")
-    if window.strides == (2, 2) and not _is_depthwise(node) and max(window.kernel) > WIDEST_STRIDED_KERNEL:
+    if window.strides == (2, 2) and not is_depthwise(node) and max(window.kernel) > WIDEST_STRIDED_KERNEL:
         return Violation(f"{seen} with kernel {shape_text(window.kernel)}", f"sides up to {WIDEST_STRIDED_KERNEL}")
     return None
 
@@ -92,36 +86,17 @@ def _stride(node: Node) -> Violation | None:
 def _padding(variant: Variant, node: Node) -> Violation | None:
     window = Window.of(node)
     if node.op == "ConvTranspose" and window.pads == NO_PADS and max(window.kernel) > WIDEST_STRIDED_KERNEL:
-        return Violation(_pads_text(window), f"SAME padding for a side above {WIDEST_STRIDED_KERNEL}")
+        return Violation(pads_text(window), f"SAME padding for a side above {WIDEST_STRIDED_KERNEL}")
     if window.pads in window.standard_pads():
         return None
     if not variant.is_cascading:
-        return Violation(_pads_text(window), "no padding, or a SAME form")
+        return Violation(pads_text(window), "no padding, or a SAME form")
     fits = min(window.pads) >= 0 and max(window.pads) <= _WIDEST_PAD
-    return None if fits else Violation(_pads_text(window), f"at most {_WIDEST_PAD} a side")
+    return None if fits else Violation(pads_text(window), f"at most {_WIDEST_PAD} a side")
 
 
-def _wide_growth(node: Node) -> Violation | None:
-    window = Window.of(node)
-    if outgrows_a_wide_kernel(window, is_depthwise=_is_depthwise(node)):
-        return Violation(_pads_text(window), "an output no larger than the input, with this kernel")
-    return None
-
-
-def _wide_stride(node: Node) -> Violation | None:
-    window = Window.of(node)
-    if _is_depthwise(node) and strides_a_wide_kernel(window):  # A dense one breaks the driver's own rule.
-        return Violation(f"stride 2 with kernel {shape_text(window.kernel)}", f"sides up to {WIDEST_STRIDED_KERNEL}")
-    return None
-
-
-def _leading_padding(variant: Variant, node: Node) -> Violation | None:
-    window = Window.of(node)
-    if not variant.is_cascading and window.output != window.size:  # Driver 23.02 has no other way to grow an image.
-        return None
-    if needs_a_stripe_too_many(window):
-        return Violation(_pads_text(window), "a kernel that also reads below and to the right")
-    return None
+def takes_window(variant: Variant, node: Node) -> bool:
+    return not (_kernel(node) or _stride(node) or _padding(variant, node))
 
 
 def _dilation(node: Node) -> Violation | None:
@@ -134,15 +109,6 @@ def _alignment(variant: Variant, node: Node) -> Violation | None:
     if variant.is_cascading or axis_of(node) != 1 or all(count % CHANNEL_MULTIPLE == 0 for count in counts):
         return None
     return Violation(f"parts of {', '.join(map(str, counts))} channels", f"multiples of {CHANNEL_MULTIPLE}")
-
-
-def _last_part(variant: Variant, node: Node) -> Violation | None:
-    counts = [tensor.shape[1] for tensor in (node.inputs if node.op == "Concat" else node.outputs)]
-    if variant.is_cascading and axis_of(node) == 1 and ends_in_a_part_of_a_cell(counts):
-        return Violation(
-            f"parts of {', '.join(map(str, counts))} channels", f"a last one of a multiple of {CHANNEL_MULTIPLE}"
-        )
-    return None
 
 
 def _broadcast(node: Node) -> Violation | None:
@@ -159,7 +125,7 @@ def _leaky_slope(node: Node) -> Violation | None:
 
 def _max_pool(variant: Variant, node: Node) -> Violation | None:
     window = Window.of(node)
-    seen = f"stride {shape_text(window.strides)}, {_pads_text(window)}"
+    seen = f"stride {shape_text(window.strides)}, {pads_text(window)}"
     if len(node.outputs) > 1:
         return Violation("an output of indices", "values only")
     if any(size < side for size, side in zip(window.size, window.kernel, strict=True)):
@@ -186,21 +152,9 @@ def _stride_one_limit(variant: Variant, window: Window) -> str | None:
     is_same = window.pads in window.standard_pads()[1:]
     if not ((window.pads == NO_PADS and max(window.kernel) <= 9) or (is_same and max(window.kernel) <= 17)):
         return "no padding with sides up to 9, or SAME padding with sides up to 17"
-    largest = (variant.sram_bytes - _PLE_CODE_BYTES) // 2 // (_BRICK[1] * _BRICK[2]) // _BRICK[1] * _BRICK[1]
+    largest = (variant.sram_bytes - PLE_CODE_BYTES) // 2 // (BRICK[1] * BRICK[2]) // BRICK[1] * BRICK[1]
     if any(side > 1 and size > largest for side, size in zip(window.kernel, window.size, strict=True)):
         return f"a height and width of at most {largest}"
-    return None
-
-
-def _shallow_pool(variant: Variant, node: Node) -> Violation | None:
-    """StandalonePlePart.cpp has no plan that cuts such a map into rows."""
-    window = Window.of(node)
-    if not variant.is_cascading or window.strides != (1, 1) or window.kernel[1] == 1:
-        return None
-    height, width = (-(-size // _BRICK[0]) * _BRICK[0] for size in window.size)
-    room = variant.sram_bytes - _PLE_CODE_BYTES * variant.sram_banks
-    if node.inputs[0].shape[1] <= _BRICK[2] and 2 * height * width * _BRICK[2] > room:
-        return Violation(f"a map of {shape_text(window.size)}", "one that fits the SRAM twice, or more channels")
     return None
 
 
@@ -212,12 +166,12 @@ def _average_pool(variant: Variant, node: Node) -> Violation | None:
             if window.size in ((7, 7), (8, 8))
             else Violation(f"a mean over {shape_text(window.size)}", "7x7 or 8x8")
         )
-    seen = f"stride {shape_text(window.strides)}, {_pads_text(window)}"
+    seen = f"stride {shape_text(window.strides)}, {pads_text(window)}"
     if (window.kernel, window.strides, window.pads) != ((3, 3), (1, 1), (1, 1, 1, 1)):
         return Violation(seen, "3x3 with stride 1 and pads of 1, or a whole 7x7 or 8x8 image")
-    height, width = (-(-size // _BRICK[0]) * _BRICK[0] for size in window.size)
+    height, width = (-(-size // BRICK[0]) * BRICK[0] for size in window.size)
     stripes = 2 if node.inputs[0].shape[1] > variant.sram_banks else 1
-    if stripes * 2 * height * width + _PLE_CODE_BYTES > variant.sram_bytes // variant.sram_banks:
+    if stripes * 2 * height * width + PLE_CODE_BYTES > variant.sram_bytes // variant.sram_banks:
         return Violation(seen, "an image whose planes fit one SRAM bank")
     return None
 
@@ -279,14 +233,6 @@ def driver_rules(variant: Variant, *, spreads_gates: bool = False) -> list[Rule]
               f"Driver 23.02 takes no padding or a SAME form. Driver 25.03 takes up to {_WIDEST_PAD} a side."),
         _rule("EN205", "dilation", (*_CONVOLUTIONS, "MaxPool", "AveragePool"), _dilation, "lower-conv",
               "The NPU has no dilation."),
-        _rule("EN206", "wide-kernel-growth", ("Conv",), _wide_growth, "lower-conv",
-              "Driver 25.03 miscompiles a convolution whose output is larger than its input, if its kernel is wide: "
-              "a side above 3 if it is dense at stride 1, or else above 7."),
-        _rule("EN207", "leading-padding", ("Conv",), partial(_leading_padding, variant), "lower-conv",
-              "Driver 25.03 can fail to compile a kernel that pads at the top or left and reads nothing beyond the "
-              "pixel: any at stride 1, and a side of 1 at stride 2."),
-        _rule("EN208", "wide-kernel-stride", ("Conv",), _wide_stride, "lower-conv",
-              "Driver 25.03 miscompiles a depthwise kernel with a side above 7 at stride 2."),
         _rule("EN301", "max-pool", ("MaxPool",), partial(_max_pool, variant), "lower-max-pool",
               "Max pools are 1x1, 2x2 or 3x3 at stride 2, ending exactly at the edge. Driver 25.03 adds stride 1."),
         _rule("EN302", "average-pool", ("AveragePool", "GlobalAveragePool"), partial(_average_pool, variant),
@@ -297,8 +243,6 @@ def driver_rules(variant: Variant, *, spreads_gates: bool = False) -> list[Rule]
               "DepthToSpace has blocks of 2, in DCR order."),
         _rule("EN305", "pad-amount", ("Pad",), _standalone_pad, "fold-pad",
               f"Driver 25.03 pads height and width with up to {_WIDEST_PAD} zeros a side."),
-        _rule("EN307", "shallow-max-pool", ("MaxPool",), partial(_shallow_pool, variant), "lower-max-pool",
-              "Driver 25.03 cannot compile a max pool at stride 1 on up to 16 channels, unless it fits the SRAM."),
         _rule("EN401", "unaligned-channels", ("Concat", "Split"), partial(_alignment, variant), "pad-concat-channels",
               f"With driver 23.02, each part of a Concat or Split has a multiple of {CHANNEL_MULTIPLE} channels."),
         _rule("EN402", "broadcast", ("Add", "Mul"), _broadcast, "spread-gates" if spreads_gates else "static-gates",
@@ -306,7 +250,4 @@ def driver_rules(variant: Variant, *, spreads_gates: bool = False) -> list[Rule]
               "Two computed operands have the same shape; squeeze-excite breaks this."),
         _rule("EN403", "leaky-slope", ("LeakyRelu",), _leaky_slope, "lower-piecewise-linear",
               "A LeakyRelu's slope lies strictly between 0 and 1."),
-        _rule("EN404", "last-part-channels", ("Concat", "Split"), partial(_last_part, variant), "pad-concat-channels",
-              "Driver 25.03 can miscompile a Concat or Split whose last part ends 1 to 15 channels into a block of 32, "
-              "where the others, padded to multiples of 16, are such blocks."),
     ]  # fmt: skip

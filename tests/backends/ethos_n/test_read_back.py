@@ -78,7 +78,7 @@ def test_zero_points_are_compared(name):
     for tensor in ("inputs", "outputs"):
         recording = Recording.named(name)
         getattr(recording.graph, tensor)[-1].zero_point ^= 1
-        with pytest.raises(Miscompiled, match="zero[ _]point"):
+        with pytest.raises(Miscompiled, match=r"zero[ _]point"):
             recording.read_back()
 
 

@@ -14,7 +14,9 @@ from graphfix.backends.ethos_n.safe_forms import make_safe, with_unread_parts_as
 
 
 def plain_and_safe(model, folder, **options):
-    with mock.patch("graphfix.backends.ethos_n.safe_forms.make_safe", with_unread_parts_as_outputs):
+    with mock.patch(
+        "graphfix.backends.ethos_n.safe_forms.make_safe", lambda graph, _: with_unread_parts_as_outputs(graph)
+    ):
         (plain,) = build(model, folder, **options).graphs()
     return plain, make_safe(plain)
 
