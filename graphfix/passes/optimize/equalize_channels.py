@@ -15,6 +15,7 @@ from graphfix.ir.quant_params import outlier_limit
 from graphfix.passes.base import Context, Fidelity, Pass
 from graphfix.passes.optimize.gain_classes import GainClasses, apply_gains, constant_factor, makes_any_gain, small_gate
 from graphfix.passes.optimize.gated_activations import open_gates
+from graphfix.passes.optimize.weak_channels import narrowings
 
 _SAMPLES, _MACS = (24, 512), 1e11
 """As many samples are used as these MACs allow, within that range."""
@@ -59,6 +60,7 @@ class EqualizeChannels(Pass):
             return
         gains = _equalizing(context, classes, free)
         gains = np.minimum(gains, np.maximum(gains / self.slack, 1))
+        gains *= narrowings(network, classes, gains)
         _cancel_factors(network, classes, gains)
         if self.fills_gates:
             _fill_gates(context, classes, gains)

@@ -1,3 +1,5 @@
+from unittest import mock
+
 import numpy as np
 import pytest
 from onnx.numpy_helper import to_array
@@ -47,3 +49,20 @@ def test_slack_leaves_narrow_channels_narrower():
         return (after / before).max()
 
     assert widest_gain(1) == pytest.approx(8 * widest_gain(8), rel=1e-3)
+
+
+def one_filter_after(weights):
+    net = Net()
+    x = net.Relu(net.conv(net.input(1, 8, 16, 16), len(weights)))
+    return net.model(net.Conv(x, np.asarray(weights, np.float32).reshape(1, -1, 1, 1)))
+
+
+def test_channels_whose_weights_would_round_to_nothing_are_narrowed():
+    def rounded_away(model):
+        (weights,) = (each for each in map(to_array, model.graph.initializer) if each.shape == (1, 16, 1, 1))
+        return np.sum(np.abs(weights) < np.abs(weights).max() / 254)
+
+    result = equalized(one_filter_after([1.0, *[0.002] * 15]))
+    assert (rounded_away(result.source), rounded_away(result.model)) == (15, 0)
+    with mock.patch("graphfix.passes.optimize.equalize_channels.narrowings", return_value=1.0):
+        assert rounded_away(equalized(result.source).model) > 10
