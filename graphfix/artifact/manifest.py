@@ -105,7 +105,8 @@ class Manifest:
                 raise GraphfixError(f"by its checksum, {folder / name} is damaged, or is from another build; {remedy}")
 
     def find_backend(self) -> Backend:
-        return stored_backend(self.backend, self.stages, self.target, self.options)
+        release = (self.compiled_by or {}).get("driver") or self.options.get("driver")
+        return stored_backend(self.backend, self.stages, self.target, self.options, release)
 
     def _check(self) -> None:
         if self.preprocess:

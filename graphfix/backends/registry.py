@@ -35,13 +35,18 @@ def named_backend(name: str | None, settings: Mapping[str, str]) -> Backend | No
 
 
 def stored_backend(
-    record: Mapping[str, Any], stages: Sequence[StageEntry], target: str, options: Mapping[str, Any]
+    record: Mapping[str, Any],
+    stages: Sequence[StageEntry],
+    target: str,
+    options: Mapping[str, Any],
+    release: str | None,
 ) -> Backend:
     """The one that wrote a build, from its manifest. Without that one, TFLite and ONNX files still run."""
     if not record and target == "ethos-n78":  # Commit 059acab recorded none.
-        return TvmcBackend.for_part(options.get("tops", 8), options.get("ple_ratio", 2), options.get("sram"))
+        part = TvmcBackend.for_part(options.get("tops", 8), options.get("ple_ratio", 2), options.get("sram"))
+        return replace(part, release=release)
     if backend := named_backend(record.get("name"), record.get("settings", {})):
-        return backend
+        return replace(backend, release=release) if isinstance(backend, EthosNBackend) else backend
     files = [stage.file for stage in stages if stage.device != "cpu"]
     for suffix, kind in ((".tflite", TfliteBackend), (".onnx", Float16Backend)):
         if all(file.endswith(suffix) for file in files):

@@ -28,6 +28,11 @@ TVM_FORMS = Int8Forms(scalar_operands=False, means_rescale=False)
 """TVM gets a constant Mul or Add wrong in several ways, and the NPU's mean keeps its input's scale."""
 
 
+def _compiler_of(release: str | None) -> str | None:
+    """Every stack after the oldest has the newest one's compiler."""
+    return DRIVERS[0 if release.endswith(DRIVERS[0]) else -1] if release else None
+
+
 @dataclass(frozen=True)
 class EthosNBackend(TfliteBackend):
     """Writes only the forms that TVM 0.18 and Arm's compilers translate rightly, and compiles nothing."""
@@ -36,12 +41,14 @@ class EthosNBackend(TfliteBackend):
     traits = replace(TfliteBackend.traits, stage_needs=TVM_KEEPS_A_FUNCTION_WITH)
 
     forms: Int8Forms = TVM_FORMS
+    release: str | None = None
+    """The driver stack that a stored build is for."""
 
     @property
     def arithmetic(self) -> Arithmetic:
-        from graphfix.backends.ethos_n.simulator import on_the_npu
+        from graphfix.backends.ethos_n.simulator import NpuArithmetic
 
-        return on_the_npu
+        return NpuArithmetic(clamps_sigmoids=_compiler_of(self.release) == DRIVERS[0])
 
     def safe_forms(self, graph: Graph) -> Graph:
         from graphfix.backends.ethos_n.safe_forms import make_safe
@@ -56,14 +63,12 @@ class EthosNBackend(TfliteBackend):
         from graphfix.backends.ethos_n.miscompiles import find_miscompiles
         from graphfix.backends.tflite.graph import Graph
 
-        # Every stack after the oldest has the newest one's compiler.
-        driver = release and DRIVERS[0 if release.endswith(DRIVERS[0]) else -1]
         return [
             f"{file.name} has {each.form} ({len(operators)}x, first for {operators[0].outputs[0].name}), which driver "
             f"stack {release or ' or '.join(each.drivers)} can miscompile: {each.effect}. "
             "Build the model again with this graphfix"
             for each, operators in find_miscompiles(Graph.read(file.read_bytes(), str(file))).items()
-            if driver in (None, *each.drivers)
+            if _compiler_of(release) in (None, *each.drivers)
         ]
 
     def measure_stage(self, file: Path, samples: Iterable[Sequence[np.ndarray]]) -> None:

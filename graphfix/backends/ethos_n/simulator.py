@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from functools import partial
 
 import numpy as np
@@ -26,12 +27,20 @@ def has_own_kernel(operator: Operator) -> bool:
     return operator.code in kernels.ELEMENTWISE or operator.code in kernels.AVERAGES
 
 
-def on_the_npu(graph: Graph, label: str = "the stage") -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
-    return _Simulator(graph, label).run
+@dataclass(frozen=True)
+class NpuArithmetic:
+    clamps_sigmoids: bool = False
+    """As stack 23.02 does with an input beyond the kernel's reach. Only earlier builds have one."""
+
+    def __call__(self, graph: Graph, label: str = "the stage") -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
+        return _Simulator(graph, label, self.clamps_sigmoids).run
+
+
+on_the_npu = NpuArithmetic()
 
 
 class _Simulator:
-    def __init__(self, graph: Graph, label: str) -> None:
+    def __init__(self, graph: Graph, label: str, clamps_sigmoids: bool) -> None:
         self._graph, depths = graph, dict.fromkeys(graph.inputs, 0)
         rounds: dict[int, list[Operator]] = defaultdict(list)
         """The even ones are LiteRT's."""
@@ -47,10 +56,9 @@ class _Simulator:
             if depth in parts:
                 self._steps.append((parts[depth].inputs, parts[depth].outputs, runs[depth]))
             else:
-                self._steps += [
-                    (each.inputs if each.code in kernels.ELEMENTWISE else each.sources, each.outputs, _kernel(each))
-                    for each in rounds[depth]
-                ]
+                for each in rounds[depth]:
+                    operands = each.inputs if each.code in kernels.ELEMENTWISE else each.sources
+                    self._steps.append((operands, each.outputs, _kernel(each, clamps_sigmoids)))
         self._last_uses = {tensor: index for index, (sources, _, _) in enumerate(self._steps) for tensor in sources}
 
     def run(self, inputs: Sequence[np.ndarray]) -> list[np.ndarray]:
@@ -71,10 +79,17 @@ def _part(graph: Graph, operators: list[Operator]) -> Graph:
     return Graph(operators, list(inputs), outputs)
 
 
-def _kernel(operator: Operator) -> _Run:
+def _kernel(operator: Operator, clamps_sigmoids: bool) -> _Run:
     if operator.code in kernels.AVERAGES:
         return lambda inputs: [kernels.average(operator, inputs[0])]
-    table = kernels.results(operator, *np.meshgrid(*[_BYTES] * len(operator.inputs), indexing="ij", sparse=True))
+    values = _BYTES
+    if clamps_sigmoids and kernels.ELEMENTWISE[operator.code] is kernels.sigmoid:
+        reach, zero = (
+            int((kernels.SIGMOID_REACH - 1) / kernels.rescale_factors(operator)[0]),
+            operator.inputs[0].zero_point,
+        )
+        values = values.astype(np.int64).clip(zero - reach, zero + reach)
+    table = kernels.results(operator, *np.meshgrid(*[values] * len(operator.inputs), indexing="ij", sparse=True))
     return partial(_look_up, table)
 
 

@@ -5,12 +5,14 @@ import pytest
 from ai_edge_litert import schema_py_generated as schema
 from support.builds import build
 from support.direct_forms import SDK_25_03, direct_net
+from support.miscompiled_nets import CASES
 from support.random_nets import random_net
 
 import graphfix
 from graphfix.backends.ethos_n.ranges import within_range
 from graphfix.backends.ethos_n.simulator import on_the_npu
 from graphfix.backends.ethos_n.truncation import with_stored_offsets
+from graphfix.backends.registry import stored_backend
 from graphfix.backends.tflite.graph import Graph, Operator, Tensor
 from graphfix.backends.tflite.simulator import in_litert
 from graphfix.ir.quant_params import QuantParams
@@ -89,3 +91,14 @@ def test_a_random_stage_is_near_its_file_in_litert(seed, tmp_path):
         inputs = [np.random.default_rng(seed).integers(-40, 40, each.shape, np.int8) for each in graph.inputs]
         for own, meant in zip(on_the_npu(graph)(inputs), in_litert(graph, "")(inputs), strict=True):
             assert np.abs(own.astype(int) - meant).mean() < 1.5
+
+
+@pytest.mark.parametrize(("driver", "is_right"), [("23.02", True), ("25.03", False)])
+def test_an_earlier_builds_large_sigmoid_wraps_only_with_the_stack_that_does_not_clamp(driver, is_right):
+    graph = Graph.read(CASES["large_sigmoid"].stored("large_sigmoid").read_bytes())
+    (sigmoid,) = (operator for operator in graph.operators if operator.code == "LOGISTIC")
+    alone = Graph([sigmoid], sigmoid.inputs, sigmoid.outputs)
+    inputs = [np.resize(np.arange(-128, 128, dtype=np.int8), sigmoid.inputs[0].shape)]
+    backend = stored_backend({"name": "tvm-ethos-n"}, [], "ethos-n78", {}, driver)
+    errors = backend.arithmetic(alone, "")(inputs)[0].astype(int) - in_litert(alone, "")(inputs)[0]
+    assert (np.abs(errors).max() <= 1) == is_right
