@@ -49,7 +49,8 @@ def compile_stage(source: Path, destination: Path, settings: Mapping[str, str], 
     def compile_graph(stage: Graph) -> tuple[Compiled, bool, ArmEstimate | None]:
         with scratch_folder() as work:
             made = library.compile(stage, variant, work, tools.timeout, debug=dumps_graphs)
-            is_read = was_read_back(stage, made.content, made.input_ports, made.output_ports, variant, source.name)
+            ports = made.input_ports, made.output_ports
+            is_read = was_read_back(stage, made.content, *ports, variant, source.name, sdk.release)
             return made, is_read, _estimate(work, made) if dumps_graphs else None
 
     (compiled, is_read_back, estimate), relowered = compiled_somehow(graph, compile_graph)

@@ -15,7 +15,7 @@ from support.direct_forms import direct_net
 from support.graphs import Net
 
 from graphfix import GraphfixError
-from graphfix.backends.ethos_n import netlist, sdk, support_library
+from graphfix.backends.ethos_n import netlist, read_back, sdk, support_library
 from graphfix.backends.ethos_n.compiled_network import network_in
 from graphfix.backends.ethos_n.rtvm import read_outputs
 from models.builders import BUILDERS
@@ -103,11 +103,13 @@ def test_a_mismatch_fails_the_build_and_names_the_layer(fault, release, sdk_of, 
     def with_a_fault(graph):
         found = netlist.to_netlist(graph)
         lines = [line.split() for line in found.lines]
-        words = [words for words in lines if words[0] == "conv"][2]
+        by_kernel = {words[4]: words for words in lines if words[0] == "conv"}
+        if "5" not in by_kernel:  # The part of the network before it, in a search for the layer.
+            return found
         if fault == "zero point":
-            words[3] = str(int(words[3]) + 9)
-        else:  # The second convolution keeps a reader, and the third reads the first.
-            lines[-2][2], words[1] = words[1], str(int(words[1]) - 1)
+            by_kernel["5"][3] = str(int(by_kernel["5"][3]) + 9)
+        else:  # It reads what the second convolution reads.
+            by_kernel["5"][1] = by_kernel["3"][1]
         return replace(found, lines=list(map(" ".join, lines)))
 
     net = Net()
@@ -121,11 +123,16 @@ def test_a_mismatch_fails_the_build_and_names_the_layer(fault, release, sdk_of, 
     assert not list(tmp_path.rglob("*.tar"))
 
 
-def test_an_untested_release_says_what_was_not_checked(sdk_of, tmp_path, monkeypatch):
+@pytest.mark.parametrize("is_known_stream", [True, False])
+def test_an_untested_release_says_what_was_not_checked(is_known_stream, sdk_of, tmp_path, monkeypatch):
     monkeypatch.setitem(sdk._RELEASES, (6, 0, 0), "26.01")
+    if not is_known_stream:
+        monkeypatch.delitem(read_back._REPLAYS, (8, 0))
     report = build(direct_net("silu"), tmp_path, sdk=sdk_of("25.03"), silu="exact").report
     assert (report.compiles[0].status, report.arm_estimate) == ("compiled", None)
-    assert [text for text in report.warnings if "26.01" in text and "not read back" in text and "estimate" in text]
+    (warning,) = [text for text in report.warnings if "26.01" in text]
+    assert "estimate of its cycles was not read" in warning
+    assert ("not read back" in warning, "NOT read back" in report.compiles[0].detail) == (not is_known_stream,) * 2
 
 
 def test_efficientnet_b0_compiles_as_one_stage(sdk_of, tmp_path):

@@ -44,13 +44,19 @@ def read_back(
 
 
 def was_read_back(
-    graph: Graph, content: bytes, input_ports: Sequence[int], output_ports: Sequence[int], variant: Variant, name: str
+    graph: Graph,
+    content: bytes,
+    input_ports: Sequence[int],
+    output_ports: Sequence[int],
+    variant: Variant,
+    name: str,
+    release: str | None = None,
 ) -> bool:
-    """False if it cannot be read. `name` is that of the stage's file, for the error."""
+    """False if it cannot be read. The error has the `name` of the stage's file, and the compiler's `release`."""
     try:
         read_back(graph, content, input_ports, output_ports, variant)
     except Miscompiled as error:
-        message = f"driver stack {driver_release(content)} compiled {name} to another network: {error}"
+        message = f"driver stack {release or driver_release(content)} compiled {name} to another network: {error}"
         raise Miscompiled(message, error.tensor) from error
     except Unreadable:
         return False
