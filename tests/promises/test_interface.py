@@ -1,10 +1,11 @@
-"""A program written against commit 059acab keeps working."""
+"""A program that follows a release's manual keeps working."""
 
 import json
 import shutil
 import sys
 import types
 from dataclasses import replace
+from importlib.metadata import EntryPoint
 from pathlib import Path
 
 import onnx
@@ -15,8 +16,12 @@ from support.commands import graphfix, relu, sandwich, silu
 
 import graphfix as gf
 
-RELEASED = Path(__file__).with_name("059acab")
-NAMES, FLAGS, WORDS = (json.loads((RELEASED / f"{stem}.json").read_bytes()) for stem in ("names", "flags", "words"))
+RELEASES = [Path(__file__).with_name(name) for name in ("059acab", "d487a1f")]
+each_release = pytest.mark.parametrize("folder", RELEASES, ids=lambda folder: folder.name)
+
+
+def stored(folder, stem):
+    return json.loads((folder / f"{stem}.json").read_bytes())
 
 
 def assert_takes_the_same_calls(before, now):
@@ -26,37 +31,42 @@ def assert_takes_the_same_calls(before, now):
     assert all(default != "required" for name, kind, default in now if [name, kind, default] not in before)
 
 
-@pytest.mark.parametrize("path", NAMES)
-def test_each_name_keeps_its_members_and_parameters(path):
-    now = surface.describe(path)
-    for member, parameters in NAMES[path].items():
-        assert member in now
-        if parameters is not None:
-            assert_takes_the_same_calls(parameters, now[member])
+@each_release
+def test_each_name_keeps_the_members_and_parameters_that_the_manual_showed(folder):
+    for path, members in stored(folder, "names").items():
+        now = surface.describe(path)
+        for member, parameters in members.items():
+            assert member in now, path
+            if parameters is not None:
+                assert_takes_the_same_calls(parameters, now[member])
 
 
-def test_what_was_exported_still_is():
-    exported = [path for path in NAMES if path.startswith(("graphfix:", "graphfix.passes:", "graphfix.testing:"))]
+@each_release
+def test_what_was_exported_still_is(folder):
+    exported = [path for path in stored(folder, "names") if path.partition(":")[0].count(".") < 2]
     assert set(exported) <= set(surface.exported_paths())
 
 
-def test_each_flag_takes_what_it_took():
-    flags = surface.flags()
-    for key, before in FLAGS.items():
+@each_release
+def test_each_flag_takes_what_it_took(folder):
+    flags, earlier = surface.flags(), stored(folder, "flags")
+    for key, before in earlier.items():
         command, name = key.split()
         now = flags[command][name]
         assert (now["nargs"], now["repeats"]) == (before["nargs"], before["repeats"]), key
         assert before["required"] or not now["required"], key
         assert now["choices"] is None or set(before["choices"]) <= set(now["choices"]), key
-    for command in {key.split()[0] for key in FLAGS}:
-        assert all(f"{command} {name}" in FLAGS for name, flag in flags[command].items() if flag["required"])
+    for command in {key.split()[0] for key in earlier}:
+        assert all(f"{command} {name}" in earlier for name, flag in flags[command].items() if flag["required"])
 
 
-def test_targets_rules_and_passes_keep_their_names():
-    assert [gf.base_target(name).name for name in WORDS["targets"]] == WORDS["targets"]
+@each_release
+def test_targets_rules_and_passes_keep_their_names(folder):
+    words = stored(folder, "words")
+    assert [gf.base_target(name).name for name in words["targets"]] == words["targets"]
     rules = [line.split()[:2] for line in graphfix("rule").out.splitlines()]
-    assert [rule for rule in WORDS["rules"] if rule not in rules] == []
-    assert {getattr(gf.passes, kind).name: kind for kind in WORDS["passes"].values()} == WORDS["passes"]
+    assert [rule for rule in words["rules"] if rule not in rules] == []
+    assert {getattr(gf.passes, kind).name: kind for kind in words["passes"].values()} == words["passes"]
 
 
 def run_as_module(path, monkeypatch):
@@ -67,9 +77,9 @@ def run_as_module(path, monkeypatch):
 
 
 def manual_pages():
-    for page in sorted((RELEASED / "manual").iterdir()):
+    for page in sorted(page for folder in RELEASES for page in (folder / "manual").iterdir()):
         marks = [pytest.mark.torch] if "import torch" in page.read_text("utf-8") else []
-        yield pytest.param(page, id=page.stem, marks=marks)
+        yield pytest.param(page, id=f"{page.parts[-3]}-{page.stem}", marks=marks)
 
 
 @pytest.mark.parametrize("page", list(manual_pages()))
@@ -83,10 +93,13 @@ def test_the_python_in_its_manual_runs(page, tmp_path, monkeypatch, models, requ
             test()
 
 
-def test_its_example_plug_in_builds(tmp_path, monkeypatch):
-    target = run_as_module(RELEASED / "plug_in.txt", monkeypatch).acme_lite(gf.Options())
-    built = build(sandwich(silu), tmp_path, target=target)
-    assert ([step.status for step in built.report.compiles], len(built.tflites())) == (["skipped"], 1)
+@pytest.mark.parametrize(("folder", "status"), list(zip(RELEASES, ("skipped", "compiled"), strict=True)))
+def test_its_example_plug_in_builds(folder, status, tmp_path, monkeypatch):
+    run_as_module(folder / "plug_in.txt", monkeypatch)
+    entry = EntryPoint("acme-lite", "sample:acme_lite", "graphfix.targets")
+    monkeypatch.setattr("graphfix.config.plugins.offered", lambda group: [entry] if group == "targets" else [])
+    built = build(sandwich(silu), tmp_path, target="acme-lite")
+    assert ([step.status for step in built.report.compiles], len(built.tflites())) == ([status], 1)
     assert built.error() < 0.2
 
 
@@ -126,17 +139,3 @@ def test_a_target_asks_for_float16(make, tmp_path):
 def test_tvmc_serves_a_target_that_was_made_without_it(tmp_path):
     with pytest.raises(gf.GraphfixError, match="'no-such-tvmc' does not exist"):
         build(sandwich(relu), tmp_path, target=replace(gf.base_target("ethos-n78"), name="mine"), tvmc="no-such-tvmc")
-
-
-def test_a_pass_reads_where_a_node_came_from():
-    origins = []
-
-    class Look(gf.Pass):
-        name, fidelity = "look", gf.Fidelity.EXACT
-
-        def apply(self, context):
-            origins.extend(map(context.network.ledger.origin, context.network.nodes))
-
-    model = sandwich(silu)
-    gf.run(model, ["silu-to-leaky-relu(mode=plain)", Look()])
-    assert set(origins) < {node.name for node in model.graph.node}

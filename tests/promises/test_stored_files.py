@@ -1,17 +1,22 @@
-"""What commit 059acab stored opens whole."""
+"""What a release stored opens whole."""
 
 import json
+import shutil
 from pathlib import Path
 
 import numpy as np
 import pytest
 from support.builds import without_cpu_libraries
 from support.commands import graphfix
+from support.rtvm import rtvm_saves
 
 import graphfix as gf
 from graphfix.backends.tflite.graph import CONVOLUTIONS, Graph
 from graphfix.driver.checkpoint_names import checkpoint_paths
 from graphfix.driver.source import Source
+
+
+of_the_second = pytest.mark.parametrize("release", ["d487a1f"])
 
 
 def run(*words):
@@ -97,3 +102,75 @@ def test_the_name_of_a_version_2_checkpoint_stays(released):
         checkpoint_paths(Path("out"), Source("small.onnx", options, "images"), options)[1].name
         == "out.recovery-d9346b404a8d.pt"
     )
+
+
+@of_the_second
+def test_the_second_releases_build_runs_compares_and_replays(released):
+    sample, expected = (dict(np.load(f"build/{stem}.npz")) for stem in ("sample_input", "expected_output"))
+    (got,), (wanted,) = gf.open_build("build").run(sample).values(), expected.values()
+    assert np.abs(got - wanted).max() < 0.05 * np.abs(wanted).max()  # It was simulated in LiteRT alone.
+    assert graphfix("compare", "build", "build/npu_expected.npz").status == 0
+    before = json.loads(Path("build/report.json").read_bytes())
+    run("small.onnx", "--calib", "images", "--driver", "25.03", "--plan", "build/plan.json", "-o", "again")
+    assert Path("again/plan.json").read_bytes() == Path("build/plan.json").read_bytes()
+    report, _ = run("small.onnx", "--calib", "images", "--driver", "25.03", "--max-cycles", "1M", "-o", "build")
+    assert keys_of(before) <= keys_of(report)
+
+
+@of_the_second
+def test_its_unfinished_move_is_finished(released):
+    moved = Path("unfinished_move/npu.tflite").read_bytes()
+    Path("unfinished_move").rename("build/.graphfix.committed")
+    gf.open_build("build")
+    assert Path("build/npu.tflite").read_bytes() == moved
+    assert not Path("build/plan.json").exists()
+
+
+@of_the_second
+def test_its_kit_judges_a_board(released):
+    Path("results").mkdir()
+    for path in Path("kit").glob("*_expected.npz"):
+        rtvm_saves(Path("results", path.name.replace("_expected", "")), dict(np.load(path)))
+    assert graphfix("compare", "kit", "results").status == 0
+    rtvm_saves("results/form_002.npz", {name: ~x for name, x in np.load("kit/form_002_expected.npz").items()})
+    assert graphfix("compare", "kit", "results").status == 1
+
+
+@of_the_second
+def test_its_toolchain_profile_keeps_silu_exact(released):
+    report, _ = run("small.onnx", "--calib", "images", "--toolchain", "toolchain.json", "--silu", "exact", "-o", "new")
+    assert "Sigmoid" in {node["op"] for node in report["nodes"] if node["stage"] == "npu"}
+
+
+@of_the_second
+def test_its_bench_file_gives_a_boards_times(released):
+    bench = json.loads(Path("bench.json").read_bytes())
+    Path("board.json").write_text(json.dumps(bench | {"runner": "driver"}))  # No board was at hand.
+    steps = graphfix("profile", "small.onnx", "--board-times", "board.json", "--json").json["frame"]["steps"]
+    assert {step["name"]: step["milliseconds"] for step in steps}["input"] == bench["step_ms"]["input"]
+
+
+@of_the_second
+def test_its_library_is_replaced_by_one_whose_model_file_has_the_same_header(released):
+    before = Path(shutil.copy("library/small.gfm", "before.gfm")).read_bytes()
+    assert graphfix("deploy", "build", "-o", "library", "--name", "small").status == 0
+    assert Path("library/small.gfm").read_bytes()[:64] == before[:64]
+    assert Path("library/CMakeLists.txt").exists()
+
+
+@pytest.mark.torch
+@of_the_second
+def test_its_checkpoint_resumes_to_the_weights_that_it_got(released):
+    report, _ = run("small.onnx", "--calib", "images", "--recover", 16, "--tops", 4, "--bgr", "-o", "quantized")
+    assert report["recovery"]["resumed_at_step"] == 16
+    for now, before in zip(trained_layers("quantized/npu.tflite"), trained_layers("quantized.tflite"), strict=True):
+        np.testing.assert_array_equal(now.weights.values, before.weights.values)
+    assert not list(released.glob("quantized.recovery-*"))
+
+
+@pytest.mark.torch
+@of_the_second
+def test_its_checkpoint_of_a_float_phase_resumes(released):
+    report, _ = run("stem.onnx", "--calib", "images", "--recover", 200, "--prune", 0.3, "--align", 8, "-o", "paused")
+    assert (report["recovery"]["resumed_at_step"], report["recovery"]["steps"]) == (22, 200)
+    assert [step["name"] for step in report["passes"] if step["rewritten"]].count("prune-channels") == 1
