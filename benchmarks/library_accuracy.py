@@ -17,7 +17,7 @@ from support.c_library import as_ppm, call, cmake, parse_objects
 
 import graphfix
 from graphfix.deploy.project import deploy
-from graphfix.evaluate.anchors import MIN_SCORE
+from graphfix.evaluate.decoders.anchors import MIN_SCORE
 from graphfix.evaluate.labels.discover import find_labels
 from graphfix.evaluate.predictions import Objects
 from graphfix.evaluate.predictor import Predictor

@@ -76,7 +76,7 @@ def row(name: str, report: dict) -> str:
         name,
         f"{report['npu_mac_share']:.2%}",
         stages,
-        ", ".join(sorted({step["status"] for step in report["compiles"] if not step["file"].endswith(".so")})),
+        ", ".join(sorted({step["status"] for step in report["compiles"]})),
         f"{cycles / 1e6:.2f} M" if cycles else "",
         f"{min(report['agreement'].values()):.3f}",
         *([accuracy["metric"], f"{accuracy['source']:.1f}", f"{accuracy['build']:.1f}"] if accuracy else [""] * 3),

@@ -7,3 +7,13 @@ class GraphfixError(Exception):
 
 class TooMuchLost(GraphfixError):
     """The build lost more accuracy than `max_drop` allows, and was not written."""
+
+
+class OldCheckpoint(GraphfixError):
+    """Its message ends with the command that upgrades it, less the arguments of the run."""
+
+    def __init__(self, path: object) -> None:
+        super().__init__(
+            f"{path} is a checkpoint of version 1. If it is another run's, move it away. To upgrade it, give the flags "
+            "of its `graphfix run` to this script in a clone of graphfix: python tools/upgrade_checkpoint.py"
+        )

@@ -1,5 +1,6 @@
 import functools
 import os
+import tempfile
 from pathlib import Path
 
 import pytest
@@ -43,7 +44,7 @@ def tvmc():
 
 
 @pytest.fixture(scope="session")
-def sdk_of(tmp_path_factory):
+def sdk_of():
     """Gives the folder of Arm's Support Library of a release, or skips the test."""
     from support.arm import sdk_variable
 
@@ -52,9 +53,7 @@ def sdk_of(tmp_path_factory):
             pytest.skip(f"needs {sdk_variable(release)} to name Arm's Support Library of driver stack {release}")
         return Path(folder)
 
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
-        yield sdk
+    return sdk
 
 
 @pytest.fixture(scope="session")
@@ -75,6 +74,21 @@ def demo_build(models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo") / "build"
     graphfix.compile(models / "shapes_detector.onnx", folder, calib=models / "shapes" / "calib")
     return folder
+
+
+@pytest.fixture(scope="session", autouse=True)
+def not_the_users_cache(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+        yield
+
+
+@pytest.fixture(autouse=True)
+def phase_cache(tmp_path_factory, monkeypatch):
+    """Each test's own, since a key does not show what a test has patched."""
+    with tempfile.TemporaryDirectory(dir=tmp_path_factory.getbasetemp()) as folder:
+        monkeypatch.setattr("graphfix.data.cache.cache_folder", lambda: Path(folder, "phases"))
+        yield Path(folder, "phases")
 
 
 @pytest.fixture
@@ -102,5 +116,4 @@ def one_blas_thread():
 @pytest.fixture
 def eager_widening(monkeypatch):
     """Pieces wherever a plan allows them. Small nets are fitted so well that a build would give them none."""
-    monkeypatch.setattr("graphfix.passes.approximate.fit_for_int8._GOOD_ENOUGH", 0)
-    monkeypatch.setattr("graphfix.passes.approximate.widening._LEAST_GAIN", -1)
+    monkeypatch.setattr("graphfix.passes.activations.fitter._GOOD_ENOUGH", 0)

@@ -7,7 +7,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.builds import without_cpu_libraries
 from support.commands import graphfix
 from support.project import files_in
 
@@ -61,8 +60,7 @@ def test_the_sample_is_no_calibration_image_yet_varies_every_output(demo_build, 
 def test_a_named_sample_is_shipped_and_the_report_can_do_without_pictures(demo_build, models, tmp_path):
     calib, folder = models / "shapes" / "calib", tmp_path / "build"
     flags = ["--calib", calib, "--calib-count", 8, "--sample", calib / "07.jpg", "--no-pictures"]
-    with without_cpu_libraries():
-        assert "--no-pictures" not in graphfix("run", models / "shapes_detector.onnx", *flags, "-o", folder).out
+    assert "--no-pictures" not in graphfix("run", models / "shapes_detector.onnx", *flags, "-o", folder).out
     assert likeness(picture_of(folder), calib) > 0.999
     assert "data:image" not in (folder / "report.html").read_text("utf-8")
     page = (demo_build / "report.html").read_text("utf-8")

@@ -13,8 +13,8 @@ from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.npz import load_arrays
 from graphfix.artifact.reader import Stages, opened, stage_path
 from graphfix.artifact.tolerance import Difference, GivenSteps, measured_tolerances
-from graphfix.backends.ethos_n.rtvm import read_outputs
 from graphfix.backends.ports import PortEntry, StageEntry, from_runs
+from graphfix.backends.rtvm import read_outputs
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.agreement import agreement

@@ -6,7 +6,7 @@ from pathlib import Path
 
 from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.reader import stage_path
-from graphfix.backends.ethos_n import EthosNBackend
+from graphfix.backends.board import BoardBackend
 from graphfix.backends.ports import StageEntry
 from graphfix.errors import GraphfixError
 
@@ -24,5 +24,5 @@ def refuse_miscompiled(
 ) -> None:
     """`release` is the driver stack that compiles the stage. One that is not known may be any."""
     backend = manifest.find_backend()
-    if isinstance(backend, EthosNBackend) and (forms := backend.miscompiled_by(stage_path(folder, stage), release)):
+    if isinstance(backend, BoardBackend) and (forms := backend.miscompiled_by(stage_path(folder, stage), release)):
         raise GraphfixError(forms[0] + remedy)

@@ -10,12 +10,14 @@ from pathlib import Path, PureWindowsPath
 from typing import Any, Literal, TypeVar
 
 from graphfix.artifact.migration import from_its_report
-from graphfix.backends.base import Backend
+from graphfix.backends.base import Backend, Toolchain
+from graphfix.backends.board import BoardBackend
 from graphfix.backends.ports import PortEntry, StageEntry, TensorEntry
 from graphfix.backends.registry import stored_backend
+from graphfix.config.toolchain import refuse_both_routes
 from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
-from graphfix.evaluate.reading import Reading
+from graphfix.evaluate.task import Task
 
 FILE_NAME = "manifest.json"
 FORMAT = "graphfix-build"
@@ -41,7 +43,7 @@ class Manifest:
     """Its `name` and `settings`."""
     status: str = "unmeasured"
     verdict: str = ""
-    reading: Reading | None = None
+    task: Task | None = None
     sample: Literal["generated", "named", "calibration"] = "calibration"
     """Where the stored sample came from."""
     estimated_cycles: int | None = None
@@ -81,8 +83,8 @@ class Manifest:
                     entry_type = PortEntry if stage["device"] == "npu" else TensorEntry
                     stage[side] = [_known_fields(entry_type, entry) for entry in stage[side]]
             content["stages"] = [_known_fields(StageEntry, stage) for stage in content["stages"]]
-            if content.get("reading") is not None:
-                content["reading"] = _known_fields(Reading, content["reading"])
+            if content.get("task") is not None:
+                content["task"] = _known_fields(Task, content["task"])
             if "status" not in content:
                 content |= from_its_report(folder, content["preprocessing"])
             manifest = _known_fields(cls, content)
@@ -107,6 +109,15 @@ class Manifest:
     def find_backend(self) -> Backend:
         release = (self.compiled_by or {}).get("driver") or self.options.get("driver")
         return stored_backend(self.backend, self.stages, self.target, self.options, release)
+
+    def compiler(self, tools: Toolchain) -> Backend:
+        """The back end that compiles this build with these tools."""
+        backend, profile = self.find_backend(), self.options.get("toolchain")
+        refuse_both_routes(tools.sdk, tools.tvmc)
+        if tools.sdk and not (isinstance(backend, BoardBackend) and backend.flags):
+            raise GraphfixError(f"--sdk is for the Ethos-N78, and this build is for {self.target}")
+        route = profile.get("route") if isinstance(profile, dict) else None
+        return backend.for_tools(tools, route) if isinstance(backend, BoardBackend) else backend
 
     def _check(self) -> None:
         if self.preprocess:

@@ -53,7 +53,7 @@ class Build:
         self.metadata: Mapping[str, str] = manifest.metadata
         self.preprocess = manifest.preprocess
         """None if it was calibrated on arrays, and nobody said how they were made."""
-        self.reading = manifest.reading
+        self.task = manifest.task
 
     def run(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Arrays in and out, named, shaped and ordered as in the source model."""

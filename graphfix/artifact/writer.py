@@ -19,9 +19,7 @@ from graphfix.ir.byte_inputs import ByteInput
 from graphfix.ir.convert import to_onnx
 from graphfix.ir.files import save
 from graphfix.ir.network import Network, assemble
-from graphfix.ir.nodes import is_custom
 from graphfix.ir.quant_params import QuantParams
-from graphfix.ir.runtime import observe
 from graphfix.ir.stage import Stage
 from graphfix.quantize.stage import IntegerStage
 
@@ -69,18 +67,6 @@ def _write_cpu_stage(folder: Path, stage: Stage) -> WrittenStage:
     return WrittenStage(entry, network)
 
 
-def write_cpu_stages(folder: Path, whole: Network, stages: Sequence[Stage], feeds: Feeds) -> dict[str, Feeds | None]:
-    """Ahead of the rest, so that they can compile meanwhile. Returns an input for each that onnxruntime can run."""
-    on_cpu = [stage for stage in stages if stage.device == "cpu"]
-    (seen,) = observe(whole, [tensor.name for stage in on_cpu for tensor in stage.network.inputs], [feeds])
-    inputs: dict[str, Feeds | None] = {}
-    for stage in on_cpu:
-        _write_cpu_stage(folder, stage)
-        can_run = not any(map(is_custom, stage.network.nodes))
-        inputs[stage.name] = {tensor.name: seen[tensor.name] for tensor in stage.network.inputs} if can_run else None
-    return inputs
-
-
 def write_samples(folder: Path, manifest: Manifest, stages: Stages, feeds: Feeds, *, has_custom_head: bool) -> None:
     """One input and its simulated output, for the whole model and for each NPU stage."""
     seen = sample.trace(stages, sample.before_the_head(manifest) if has_custom_head else manifest.stages, feeds)
@@ -93,15 +79,15 @@ def write_samples(folder: Path, manifest: Manifest, stages: Stages, feeds: Feeds
         save_arrays(folder / "expected_output.npz", {entry.name: seen.values[entry.name] for entry in manifest.outputs})
 
 
-def write_measurements(folder: Path, manifest: Manifest, backend: Backend, samples: Sequence[Feeds]) -> None:
+def write_measurements(folder: Path, stages: Sequence[StageEntry], backend: Backend, samples: Sequence[Feeds]) -> None:
     """What the back end needs of the calibration data. Stage by stage, since simulating one needs it too."""
 
     def inputs(index: int, stage: StageEntry) -> Iterator[list[np.ndarray]]:
-        earlier = Stages(folder, manifest.stages[:index], backend)
+        earlier = Stages(folder, stages[:index], backend)
         for feeds in samples:
-            runs = to_runs(stage, sample.trace(earlier, manifest.stages[:index], feeds).values)
+            runs = to_runs(stage, sample.trace(earlier, stages[:index], feeds).values)
             yield from ([run[port.port] for port in stage.inputs] for run in runs)
 
-    for index, stage in enumerate(manifest.stages):
+    for index, stage in enumerate(stages):
         if stage.has_ports and isinstance(backend, MeasuresStages):
             backend.measure_stage(folder / stage.file, inputs(index, stage))

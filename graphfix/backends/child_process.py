@@ -9,10 +9,8 @@ import shlex
 import signal
 import subprocess
 import sys
-import time
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from threading import Event
 
 from graphfix.data.full_disk import DiskFull, tells_of_no_room
 from graphfix.data.scratch import scratch_folder
@@ -20,7 +18,6 @@ from graphfix.errors import GraphfixError
 
 _NATIVE_TRACE = re.compile(r"^Stack trace:\n(?:[ \t].*\n?)*", re.MULTILINE)
 """TVM prints this after the cause when it aborts."""
-_POLL_SECONDS = 0.2
 
 
 def run_child(
@@ -28,13 +25,9 @@ def run_child(
     command: Sequence[str],
     folder: Path,
     timeout: float,
-    stop: Event | None = None,
     variables: Mapping[str, str] | None = None,
 ) -> str:
-    """Its standard output. Any failure is one error that ends with the child's last words.
-
-    Ctrl-C reaches only the main thread, which sets `stop` to end a child that another thread runs.
-    """
+    """Its standard output. Any failure is one error that ends with the child's last words."""
     with scratch_folder() as temporary:
         # Without the first, TVM tries to download tuning logs.
         environment = os.environ | {"TOPHUB_LOCATION": "NONE", "TMPDIR": str(temporary), **(variables or {})}
@@ -54,9 +47,11 @@ def run_child(
         with child:
             try:
                 with _dying_with_this_process(child.pid):
-                    output, errors = _wait(label, child, timeout, stop or Event())
-            except BaseException:
+                    output, errors = child.communicate(timeout=timeout)
+            except BaseException as error:
                 _kill_with_its_children(child.pid)
+                if isinstance(error, subprocess.TimeoutExpired):
+                    raise GraphfixError(f"{label} did not finish within {timeout:g} s") from None
                 raise
         if child.returncode and tells_of_no_room(errors):
             raise DiskFull(temporary, folder)
@@ -65,16 +60,6 @@ def run_child(
             last_words = _NATIVE_TRACE.sub("", errors.strip() or output).strip().rpartition("\n")[2].strip()[:400]
             raise GraphfixError(f"{label} {how}" + (f": {last_words}" if last_words else ""))
     return output
-
-
-def _wait(label: str, child: subprocess.Popen[str], timeout: float, stop: Event) -> tuple[str, str]:
-    deadline = time.monotonic() + timeout
-    while not stop.is_set():
-        if (left := deadline - time.monotonic()) <= 0:
-            raise GraphfixError(f"{label} did not finish within {timeout:g} s")
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            return child.communicate(timeout=min(left, _POLL_SECONDS))
-    raise GraphfixError(f"{label} was stopped")
 
 
 @contextlib.contextmanager

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from dataclasses import replace
+from typing import TYPE_CHECKING, Any
 
 from graphfix.backends.base import Backend
+from graphfix.backends.board import BoardBackend
 from graphfix.backends.ethos_n import EthosNBackend, SdkBackend, TvmcBackend
 from graphfix.backends.float16 import Float16Backend
 from graphfix.backends.tensorrt import TensorRtBackend
 from graphfix.backends.tflite.backend import TfliteBackend
 from graphfix.backends.vela import VelaBackend
 from graphfix.config import plugins
+from graphfix.config.messages import suggestion
 from graphfix.errors import GraphfixError
 
 if TYPE_CHECKING:
@@ -25,6 +27,8 @@ BACKENDS: dict[str, BackendFactory] = {
     kind.name: kind
     for kind in (TfliteBackend, EthosNBackend, TvmcBackend, SdkBackend, VelaBackend, Float16Backend, TensorRtBackend)
 }
+KIT_BACKEND: BoardBackend = EthosNBackend()
+"""A self-test kit names none."""
 
 
 def named_backend(name: str | None, settings: Mapping[str, str]) -> Backend | None:
@@ -42,7 +46,7 @@ def stored_backend(
     release: str | None,
 ) -> Backend:
     """The one that wrote a build, from its manifest. Without that one, TFLite and ONNX files still run."""
-    if not record and target == "ethos-n78":  # Commit 059acab recorded none.
+    if not record and target == "ethos-n78":  # The first builds recorded none.
         part = TvmcBackend.for_part(options.get("tops", 8), options.get("ple_ratio", 2), options.get("sram"))
         return replace(part, release=release)
     if backend := named_backend(record.get("name"), record.get("settings", {})):
@@ -59,27 +63,29 @@ def tflite_reader(backend: Backend) -> TfliteBackend:
     return backend if isinstance(backend, TfliteBackend) else TfliteBackend()
 
 
-@dataclass(frozen=True)
-class BackendFields:
-    """The four fields by which a `Target` can name its back end."""
+def description(backend: Backend | None) -> dict[str, Any]:
+    """In the four words by which a `Target` can name its back end."""
+    by_channel = isinstance(backend, TfliteBackend) and backend.forms.deconvs_by_channel
+    return {
+        "compiler": backend and backend.name,
+        "compiler_options": backend.settings if backend else {},
+        "deconv_scales": "channel" if by_channel else "tensor",
+        "float16_opset": backend.opset if isinstance(backend, Float16Backend) else None,
+    }
 
-    compiler: str | None
-    compiler_options: Mapping[str, str]
-    deconv_scales: Literal["tensor", "channel"]
-    float16_opset: int | None
 
-    @classmethod
-    def of(cls, backend: Backend) -> BackendFields:
-        by_channel = isinstance(backend, TfliteBackend) and backend.forms.deconvs_by_channel
-        opset = backend.opset if isinstance(backend, Float16Backend) else None
-        return cls(backend.name, backend.settings, "channel" if by_channel else "tensor", opset)
+BACKEND_FIELDS = tuple(description(None))
 
-    def backend(self) -> Backend:
-        named = named_backend(self.compiler, self.compiler_options)
-        if self.float16_opset is not None:
-            return replace(named if isinstance(named, Float16Backend) else Float16Backend(), opset=self.float16_opset)
-        if named is None or isinstance(named, Float16Backend):
-            named = EthosNBackend()  # Such a target is most often an Ethos-N that the user compiles for by hand.
-        if isinstance(named, TfliteBackend):
-            return replace(named, forms=replace(named.forms, deconvs_by_channel=self.deconv_scales == "channel"))
-        return named
+
+def described_backend(
+    compiler: str | None, compiler_options: Mapping[str, str], deconv_scales: str, float16_opset: int | None
+) -> Backend:
+    if (named := named_backend(compiler, compiler_options)) is None and compiler is not None:
+        raise GraphfixError(f"unknown compiler {compiler!r}; {suggestion(compiler, BACKENDS, 'None names none')}")
+    if float16_opset is not None:
+        return replace(named if isinstance(named, Float16Backend) else Float16Backend(), opset=float16_opset)
+    if named is None or isinstance(named, Float16Backend):
+        named = EthosNBackend()  # Such a target is most often an Ethos-N that the user compiles for by hand.
+    if isinstance(named, TfliteBackend):
+        return replace(named, forms=replace(named.forms, deconvs_by_channel=deconv_scales == "channel"))
+    return named

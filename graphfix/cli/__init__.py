@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import shlex
 import sys
 import traceback
 from collections.abc import Sequence
@@ -29,7 +30,7 @@ from graphfix.cli.defaults import Commands, add_settings_flags, parse_with_setti
 from graphfix.cli.printing import NobodyReads, checked_output, tell
 from graphfix.cli.process import native_chatter_dropped, quick_onnxsim_import, stop_signals_as_ctrl_c
 from graphfix.config.messages import printable
-from graphfix.errors import GraphfixError, TooMuchLost
+from graphfix.errors import GraphfixError, OldCheckpoint, TooMuchLost
 
 _COMMANDS = (
     run,
@@ -84,11 +85,15 @@ def make_parser() -> tuple[argparse.ArgumentParser, Commands]:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    argv = sys.argv[1:] if argv is None else argv
     try:
         with checked_output(), stop_signals_as_ctrl_c():
-            args = parse_with_settings(*make_parser(), sys.argv[1:] if argv is None else argv)
+            args = parse_with_settings(*make_parser(), argv)
             with native_chatter_dropped(), quick_onnxsim_import():
                 return args.handler(args)
+    except OldCheckpoint as error:
+        tell(f"error: {error} {shlex.join(argv[1:])}")
+        return ERROR
     except GraphfixError as error:
         tell(f"error: {error}")
         return FAILED if isinstance(error, TooMuchLost) else ERROR

@@ -31,13 +31,15 @@ def run(args: argparse.Namespace) -> int:
     from graphfix.backends.child_process import command_line
     from graphfix.cli.progress import progress_bar
     from graphfix.driver import doctor
+    from graphfix.ir.files import write_whole
+    from graphfix.targets import examine_toolchain
 
     options = option_flags.options_from(args)
     for program in doctor.programs():
         say(f"{program.name:<16}{program.found or f'not found; it is needed for {program.use}'}")
     doctor.check_output(args.output)
     with progress_bar() as progress:
-        found = doctor.examine(options, progress)
+        found = examine_toolchain(options, progress)
     if found is None:
         say(f"{'Ethos-N':<16}not found; give --sdk or --tvmc, or set GRAPHFIX_SDK or GRAPHFIX_TVMC")
         return 0
@@ -52,6 +54,6 @@ def run(args: argparse.Namespace) -> int:
             say(f"  yes           {answer.summary}{unused}")
     for warning in found.warnings:
         warn(warning)
-    doctor.save(profile, args.output)
+    write_whole(args.output, profile.to_json().encode())
     say(f"Wrote {args.output}. Give it to run and lint as {command_line(['--toolchain', str(args.output)])}")
     return 0

@@ -15,7 +15,7 @@ from graphfix.cli.image_flags import add_image_flags, preprocess_from
 from graphfix.cli.option_flags import add_classes_flag
 from graphfix.cli.printing import say, warn
 from graphfix.config.messages import printable
-from graphfix.data.preprocess import NOT_GIVEN, Preprocess
+from graphfix.data.preprocess import Preprocess
 from graphfix.evaluate.options import EvalOptions
 
 if TYPE_CHECKING:
@@ -86,7 +86,7 @@ def run(args: argparse.Namespace) -> int:
     problems: list[str] = []
 
     def look(samples: Sequence[Feeds]) -> None:
-        problems.extend(_problems(args.models[0], samples, settings[0] or NOT_GIVEN, options))
+        problems.extend(_problems(args.models[0], samples, settings[0] or Preprocess(), options))
         for text in problems:
             warn(text)
 
@@ -122,7 +122,7 @@ def _settings(args: argparse.Namespace, stored: Sequence[Preprocess | None]) -> 
 
     if holds_arrays(args.data):
         return [None] * len(stored)
-    borrowed, settings = next(filter(None, stored), NOT_GIVEN), list[Preprocess | None]()
+    borrowed, settings = next(filter(None, stored), Preprocess()), list[Preprocess | None]()
     for path, own in zip(args.models, stored, strict=True):
         if own or not path.is_dir():
             settings.append(preprocess_from(args, own or borrowed))

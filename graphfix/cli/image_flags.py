@@ -4,7 +4,7 @@ import argparse
 from dataclasses import fields, replace
 
 from graphfix.cli.printing import warn
-from graphfix.data.preprocess import FITS, NOT_GIVEN, Preprocess
+from graphfix.data.preprocess import FITS, Preprocess
 from graphfix.errors import GraphfixError
 
 
@@ -17,14 +17,14 @@ def add_image_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--bgr", action=argparse.BooleanOptionalAction, help="the model takes BGR, not RGB")
 
 
-def preprocess_from(args: argparse.Namespace, base: Preprocess = NOT_GIVEN) -> Preprocess:
+def preprocess_from(args: argparse.Namespace, base: Preprocess | None = None) -> Preprocess | None:
     """`base`, with each flag that was given laid over it. With none, it is `base` itself."""
     given = {f.name: value for f in fields(Preprocess) if (value := getattr(args, f.name)) is not None}
     if "scale" in given:
         given["scale"] = _scale(str(given["scale"]))
     for name in given.keys() & {"mean", "std"}:
         given[name] = _numbers(name, given[name])
-    return replace(base, **given) if given else base
+    return replace(base or Preprocess(), **given) if given else base
 
 
 def warn_if_overruled(args: argparse.Namespace, own: Preprocess | None) -> None:

@@ -162,7 +162,7 @@ def _expand(names: Sequence[str]) -> list[str]:
         if not Path(name).is_dir():
             files.append(name)
             continue
-        if stages := _ethos_n_stages(Path(name)):
+        if stages := _board_stages(Path(name)):
             files += stages
             continue
         inside = (path for path in sorted(Path(name).rglob("*")) if not path.name.endswith(_FIXED))
@@ -179,16 +179,16 @@ def _expand(names: Sequence[str]) -> list[str]:
     return list(dict.fromkeys(files))
 
 
-def _ethos_n_stages(folder: Path) -> list[str]:
+def _board_stages(folder: Path) -> list[str]:
     """If the folder is such a build. Its ONNX files are results, and not models to lint."""
     if not any(folder.glob(f"*{STAGE_SUFFIX}")):
         return []
     from graphfix.artifact.manifest import Manifest
-    from graphfix.backends.ethos_n import EthosNBackend
+    from graphfix.backends.board import BoardBackend
 
     with suppress(GraphfixError):
         manifest = Manifest.read(folder)
-        if isinstance(manifest.find_backend(), EthosNBackend):
+        if isinstance(manifest.find_backend(), BoardBackend):
             return [str(folder / stage.file) for stage in manifest.stages if stage.has_ports]
     return []
 

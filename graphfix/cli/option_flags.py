@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import argparse
 import re
-from dataclasses import fields, replace
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
 from graphfix.cli.image_flags import add_image_flags, preprocess_from
 from graphfix.cli.printing import warn
-from graphfix.config.options import Options, choices, flag
-from graphfix.fitting.activations import ACTIVATION_MODES
+from graphfix.config.modes import SILU_MODES
+from graphfix.config.options import Options, ResolvedOptions, choices, flag
 
-_DEFAULTS = Options()
+_DEFAULTS = ResolvedOptions()
 _BY_TARGET = {"silu": "auto on an Ethos-N", "gates": "npu if the Ethos-N toolchain can"}
 
 
@@ -82,7 +82,7 @@ def add_tvmc_flags(group: Any) -> None:
 
 def add_rewrite_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("rewriting")
-    modes = "; ".join(f"{name}: {mode.summary}" for name, mode in ACTIVATION_MODES.items())
+    modes = "; ".join(f"{name}: {summary}" for name, summary in SILU_MODES.items())
     _add(group, "silu", f"what replaces SiLU and other smooth activations. {modes}")
     _add(group, "resize", "nearest upsampling as a deconvolution, or kept as a resize")
     _add(group, "attention", "a fitted convolutional block, or exact on the CPU")
@@ -139,6 +139,7 @@ def add_calibration_flags(parser: argparse.ArgumentParser) -> None:
     _add(group, "calib_count", "use at most this many samples", type=int, metavar="N")
     _add(group, "seed", "chooses and orders the samples", type=int, metavar="N")
     _add(group, "jobs", "threads to work with (default: one for each core)", type=int, metavar="N")
+    _add(group, "cache", "reuse and keep the results of a build's phases", action=argparse.BooleanOptionalAction)
     add_image_flags(parser)
 
 
@@ -167,20 +168,20 @@ def add_accuracy_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--data", metavar="PATH", help="score the build on this label file or folder")
 
 
-def options_from(args: argparse.Namespace, base: Options = _DEFAULTS) -> Options:
+def options_from(args: argparse.Namespace) -> Options:
     given = {f.name: value for f in fields(Options) if (value := getattr(args, f.name, None)) is not None}
     if "input_shapes" in given:
         given["input_shapes"] = dict(given["input_shapes"])
     if hasattr(args, "fit"):
-        given["preprocess"] = preprocess_from(args, base.preprocess)
-    return replace(base, **given)
+        given["preprocess"] = preprocess_from(args)
+    return Options(**given)
 
 
-def checked_options_from(args: argparse.Namespace) -> Options:
-    """The same, with a warning for each flag that does nothing for the target."""
-    from graphfix.targets import get_target, ignored_flags
+def checked_options_from(args: argparse.Namespace) -> ResolvedOptions:
+    """Resolved, with a warning for each flag that does nothing for the target."""
+    from graphfix.targets import get_target, ignored_flags, resolve
 
-    options = options_from(args)
+    options = resolve(options_from(args))
     for warning in ignored_flags(get_target(options, for_a_build=True), options):
         warn(warning)
     return options

@@ -9,6 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from graphfix.cli import option_flags
+from graphfix.cli.process import tuned_for_fitting
 
 _SLOWEST = 15
 
@@ -18,10 +19,10 @@ def add_parser(subparsers: Any) -> None:
         "profile",
         help="estimate cycles and memory",
         description="Estimate the cycles, DRAM traffic and memory of a model as it would be built, "
-        "and the time of a whole frame. With --calib, the figures are the build's own.",
+        "and the time of a whole frame. With --calib, or of a build, the figures are the build's own.",
         epilog="example: graphfix profile yolo11n.onnx --target ethos-n78 --tops 4 --silu clip",
     )
-    parser.add_argument("model", type=Path, help="an ONNX file")
+    parser.add_argument("model", type=Path, help="an ONNX file, or a build folder")
     parser.add_argument("--all", action="store_true", help=f"list every layer in order, not the {_SLOWEST} slowest")
     parser.add_argument("--json", action="store_true", help="print everything as JSON")
     option_flags.add_target_flags(parser)
@@ -34,9 +35,13 @@ def add_parser(subparsers: Any) -> None:
 
 def run(args: argparse.Namespace) -> int:
     from graphfix.config.messages import printable
-    from graphfix.driver.profiling import estimate
+    from graphfix.driver.profiling import estimate, stored_estimate
 
-    found = estimate(args.model, option_flags.checked_options_from(args), args.calib)
+    if args.model.is_dir():
+        found = stored_estimate(args.model, option_flags.options_from(args))
+    else:
+        with tuned_for_fitting(args.jobs):
+            found = estimate(args.model, option_flags.checked_options_from(args), args.calib)
     result, stages = found.profile, found.stages
     if args.json:
         described = {"target": found.target, "stages": list(map(asdict, stages)), **asdict(result)}

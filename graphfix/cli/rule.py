@@ -28,7 +28,7 @@ def run(args: argparse.Namespace) -> int:
     from graphfix.report.reference import explain_rule, rules_page
     from graphfix.targets import BUILT_IN, get_target
 
-    options = option_flags.checked_options_from(args) if args.target else option_flags.options_from(args)
+    options = option_flags.checked_options_from(args).as_asked() if args.target else option_flags.options_from(args)
     names = [options.target] if args.target else BUILT_IN
     found = {rule.code: rule for name in names for rule in all_rules(get_target(replace(options, target=name)))}
     rules = [found[code] for code in sorted(found)]

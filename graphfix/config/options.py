@@ -5,17 +5,17 @@ from __future__ import annotations
 import math
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field, fields, replace
 from typing import TYPE_CHECKING, Any, Literal, get_args, get_origin, get_type_hints
 
 from graphfix.config.board_times import BoardTimes, read_board_times
 from graphfix.config.budget import Budget
-from graphfix.config.plan import AttentionMode, Plan, ResizeMode
+from graphfix.config.modes import SILU_MODES, AttentionMode, GateMode, ResizeMode
+from graphfix.config.plan import Plan
 from graphfix.config.quantities import quantity
 from graphfix.config.toolchain import ToolchainProfile
-from graphfix.data.preprocess import NOT_GIVEN, Preprocess
+from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
-from graphfix.fitting.activations import ACTIVATION_MODES
 
 if TYPE_CHECKING:
     from graphfix.passes.base import Pass
@@ -26,22 +26,12 @@ ALL_PASSES = "all"
 USUAL_CLOCK = 1e9
 
 
-class _Unchosen(str):
-    """A default that gives way to what the toolchain has. The same word from the user does not."""
-
-    __slots__ = ()
-
-
-def unchosen(word: str) -> Any:
-    return _Unchosen(word)
-
-
 @dataclass(frozen=True, kw_only=True)
 class Options:
-    """Each field is the `graphfix run` flag of the same name."""
+    """Each field is the `graphfix run` flag of the same name. None leaves it to the target and its toolchain."""
 
     target: str | Target = "ethos-n78"
-    driver: str = unchosen("23.02")
+    driver: str | None = None
     tops: int = 8
     ple_ratio: int = 2
     sram: int | None = None
@@ -50,10 +40,10 @@ class Options:
     system_config: str | None = None
     memory_mode: str | None = None
 
-    silu: str = unchosen("fit")
-    resize: ResizeMode = field(default=unchosen("deconv"))
-    attention: AttentionMode = field(default=unchosen("conv"))
-    gates: Literal["cpu", "static", "npu"] = unchosen("cpu")
+    silu: str | None = None
+    resize: ResizeMode | None = None
+    attention: AttentionMode | None = None
+    gates: GateMode | None = None
     norms: Literal["cpu", "static"] = "cpu"
     align: int | None = None
     cut: str | Sequence[str] = "late"
@@ -84,7 +74,7 @@ class Options:
     region: Sequence[str] = ()
     """Where the two above apply: "encoder", "decoder" or patterns of node names. Everywhere if empty."""
 
-    preprocess: Preprocess = NOT_GIVEN
+    preprocess: Preprocess | None = None
     calib_count: int = 200
     seed: int = 0
     ranges: Literal["minmax", "percentile", "mse"] = "percentile"
@@ -103,6 +93,8 @@ class Options:
     host: Literal["native", "aarch64"] = "native"
     jobs: int | None = None
     """How many threads to work with; None for the machine's cores."""
+    cache: bool = True
+    """Whether to reuse and keep the results of phases."""
 
     def __post_init__(self) -> None:
         for name in ("passes", "skip", "dump_after", "region", "classes"):
@@ -118,7 +110,7 @@ class Options:
             object.__setattr__(self, "cut", self.choices.cut)
         for option in fields(self):
             allowed, value = choices(option.name), getattr(self, option.name)
-            if allowed and value not in allowed:
+            if allowed and value is not None and value not in allowed:
                 raise GraphfixError(f"{flag(option.name)} is {value!r}; choose from {', '.join(allowed)}")
         for name in ("align", "sram", "calib_count", "tvmc_timeout", "pointwise_groups", "jobs"):
             if getattr(self, name) is not None and getattr(self, name) <= 0:
@@ -152,6 +144,10 @@ class Options:
     def has_budget(self) -> bool:
         return self.max_cycles is not None or self.max_ms is not None
 
+    @property
+    def is_searched(self) -> bool:
+        return self.has_budget or self.optimize != "none"
+
     def _check_compression(self) -> None:
         if self.prune is not None and not 0 <= self.prune < 1:
             raise GraphfixError(f"--prune takes the share to remove, from 0 to below 1, not {self.prune:g}")
@@ -179,19 +175,54 @@ class Options:
         return bool(self.prune or self.choices.prune or self.separable)
 
 
-_HINTS = get_type_hints(Options, localns={"Pass": object, "Target": object})  # Both lie above this module.
+@dataclass(frozen=True, kw_only=True)
+class ResolvedOptions(Options):
+    """With a value wherever the user left it open. Targets are made from these."""
+
+    driver: str = "23.02"
+    silu: str = "fit"
+    resize: ResizeMode = "deconv"
+    attention: AttentionMode = "conv"
+    gates: GateMode = "cpu"
+    preprocess: Preprocess = field(default_factory=Preprocess)
+    filled: Mapping[str, object] = field(default_factory=dict)
+    """The values that did not come from the user."""
+
+    @classmethod
+    def usual(cls, options: Options) -> ResolvedOptions:
+        """As for a target that has nothing to say about them."""
+        asked = vars(options.as_asked() if isinstance(options, ResolvedOptions) else options)
+        filled = {
+            name: value for name, value in vars(cls()).items() if value is not None and asked.get(name, 0) is None
+        }
+        return cls(**asked | filled, filled=filled)
+
+    def filling(self, **values: Any) -> ResolvedOptions:
+        """With those of these that the user left open."""
+        values = {name: value for name, value in values.items() if not self.is_chosen(name)}
+        return replace(self, **values, filled={**self.filled, **values})
+
+    def is_chosen(self, name: str) -> bool:
+        return getattr(self, name) != self.filled.get(name)
+
+    def as_asked(self) -> Options:
+        names = [each.name for each in fields(Options) if each.name not in self.filled or self.is_chosen(each.name)]
+        return Options(**{name: getattr(self, name) for name in names})
+
+    @property
+    def profile(self) -> ToolchainProfile:
+        """With no other word, an Ethos-N's is upstream TVM's."""
+        return self.toolchain if isinstance(self.toolchain, ToolchainProfile) else ToolchainProfile("tvmc", self.driver)
+
+
+_HINTS = get_type_hints(ResolvedOptions, localns={"Pass": object, "Target": object})  # Both lie above this module.
 
 
 def choices(name: str) -> tuple[str, ...]:
     """The words that an option takes; none where it takes a number or free text."""
     if name == "silu":
-        return tuple(ACTIVATION_MODES)
+        return tuple(SILU_MODES)
     return get_args(_HINTS[name]) if get_origin(_HINTS[name]) is Literal else ()
-
-
-def was_chosen(value: str) -> bool:
-    """Of `driver`, `silu`, `resize`, `attention` or `gates`: whether it came from the user."""
-    return not isinstance(value, _Unchosen)
 
 
 def flag(name: str) -> str:

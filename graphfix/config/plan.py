@@ -5,22 +5,20 @@ from __future__ import annotations
 import json
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import asdict, dataclass, field, fields
-from typing import Any, Literal, get_args
+from dataclasses import asdict, dataclass, field, fields, replace
+from typing import Any, get_args
 
 from graphfix.config.json_file import read_json
 from graphfix.config.messages import suggestion
+from graphfix.config.modes import ACTIVATION_MODES, AttentionMode, ResizeMode
 from graphfix.errors import GraphfixError
-from graphfix.fitting.activations import SITE_MODES
 
 FILE_NAME = "plan.json"
 FORMAT = "graphfix-plan"
 FORMAT_VERSION = 1
-ResizeMode = Literal["deconv", "keep"]
-AttentionMode = Literal["conv", "cpu"]
 
 _MODES: dict[str, Collection[str]] = {
-    "activations": SITE_MODES,
+    "activations": ACTIVATION_MODES,
     "resizes": get_args(ResizeMode),
     "attention": get_args(AttentionMode),
 }
@@ -38,6 +36,12 @@ class Plan:
     activations: Mapping[str, str] = field(default_factory=dict)
     prune: Mapping[str, float] = field(default_factory=dict)
     """The share of each layer's channels to remove."""
+
+    def choosing(self, table: str, site: str, mode: str) -> Plan:
+        """A rewrite's modes are "on" and "off"."""
+        own = getattr(self, table)
+        changed: Any = [*own, *[site] * (mode == "on")] if table == "rewrites" else {**own, site: mode}
+        return replace(self, **{table: changed})
 
     def to_json(self) -> str:
         content = {"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(self)}

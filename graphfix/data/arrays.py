@@ -106,3 +106,9 @@ class ArrayFile:
         if not (np.isfinite(tensor).all() if tensor.dtype.kind == "f" else np.array_equal(tensor, stored)):
             raise GraphfixError(f"{where} has values that do not fit input {spec.describe()}.")
         return tensor
+
+
+def middle(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
+    """The edges of a letterboxed image are blank."""
+    starts = [(whole - size) // 2 for whole, size in zip(values.shape, shape, strict=True)]
+    return values[tuple(slice(start, start + size) for start, size in zip(starts, shape, strict=True))]

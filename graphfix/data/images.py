@@ -2,7 +2,7 @@
 
 import os
 import warnings
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -19,6 +19,7 @@ IMAGE_SUFFIXES = frozenset(f".{name}" for name in _FORMATS.split())
 PAD_VALUE = 114
 MAX_PIXELS = 65_000_000
 _STRIP_PIXELS = 2**20
+_STORED_BYTES = 2**28
 
 
 def find_files(folder: Path, suffixes: Collection[str] = IMAGE_SUFFIXES) -> list[Path]:
@@ -79,9 +80,27 @@ def _rgb(image: Image.Image) -> np.ndarray:
 
 def prepare(picture: np.ndarray, spec: InputSpec, preprocess: Preprocess) -> tuple[np.ndarray, ImageTransform]:
     """The tensor for a whole picture, and where the picture lies in it."""
-    placement = preprocess.placement((picture.shape[1], picture.shape[0]), spec.size)
-    resample = _smooth_crop if preprocess.fit == "crop" else warp
-    return image_tensor(resample(picture, placement, spec.size), spec, preprocess), placement
+    pixels, placement = _fitted(picture, spec.size, preprocess)
+    return image_tensor(pixels, spec, preprocess), placement
+
+
+def _fitted(picture: np.ndarray, size: tuple[int, int], preprocess: Preprocess) -> tuple[np.ndarray, ImageTransform]:
+    placement = preprocess.placement((picture.shape[1], picture.shape[0]), size)
+    return (_smooth_crop if preprocess.fit == "crop" else warp)(picture, placement, size), placement
+
+
+class ImageStore:
+    """Decodes and resizes each of a run's images once, as far as its memory goes."""
+
+    def __init__(self, paths: Sequence[Path]) -> None:
+        self.paths, self._pixels = paths, dict[object, np.ndarray]()
+
+    def tensor(self, index: int, spec: InputSpec, preprocess: Preprocess) -> np.ndarray:
+        if (pixels := self._pixels.get(key := (index, spec.size, preprocess.fit))) is None:
+            pixels = _fitted(read_image(self.paths[index]), spec.size, preprocess)[0]
+            if len(self._pixels) * pixels.nbytes < _STORED_BYTES:
+                self._pixels[key] = pixels
+        return image_tensor(pixels, spec, preprocess)
 
 
 def warp(picture: np.ndarray, placement: ImageTransform, size: tuple[int, int]) -> np.ndarray:

@@ -44,24 +44,27 @@ class InputSpec:
 
 def image_tensor(pixels: np.ndarray, spec: InputSpec, preprocess: Preprocess) -> np.ndarray:
     """Turn [height, width, 3] RGB pixels (0-255) of the input's size into the tensor it takes."""
-    values: np.ndarray = pixels.astype(np.float32)
     if spec.channels == 1:
         if len(set(preprocess.mean)) > 1 or len(set(preprocess.std)) > 1:
             raise GraphfixError(f"Input {spec.describe()} has one channel: give one --mean and one --std.")
-        values = np.rint(values @ np.array([[0.299], [0.587], [0.114]], np.float32))
+        pixels = np.rint(pixels @ np.array([[0.299], [0.587], [0.114]], np.float32)).astype(np.uint8)
     elif preprocess.bgr:
-        values = values[..., ::-1]
+        pixels = pixels[..., ::-1]
+    planes = [table.take(pixels[..., at]) for at, table in enumerate(_level_tables(spec, preprocess))]
+    values = np.stack(planes, 0 if spec.layout == "NCHW" else -1)[None]
+    return values if spec.shape[0] == 1 else values.repeat(spec.shape[0], 0)
 
+
+def _level_tables(spec: InputSpec, preprocess: Preprocess) -> np.ndarray:
+    """For each channel, what its 256 levels become."""
+    values: np.ndarray = np.tile(np.arange(256, dtype=np.float32), (spec.channels, 1))
     dtype = np.dtype(spec.dtype)
     is_integer = dtype.kind in "iu"
     if not (is_integer and preprocess.has_default_scaling):
-        mean, std = (np.array(v[: spec.channels], np.float32) for v in (preprocess.mean, preprocess.std))
+        mean, std = (np.array(v[: spec.channels], np.float32)[:, None] for v in (preprocess.mean, preprocess.std))
         values = (values * np.float32(preprocess.scale) - mean) / std
     elif dtype == np.int8:
         values = values - 128
     if is_integer:
         values = np.clip(np.rint(values), np.iinfo(dtype).min, np.iinfo(dtype).max)
-
-    if spec.layout == "NCHW":
-        values = values.transpose(2, 0, 1)
-    return np.broadcast_to(values, spec.shape).astype(dtype, order="C")
+    return values.astype(dtype)

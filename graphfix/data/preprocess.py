@@ -87,8 +87,6 @@ def _spell(values: tuple[float, ...]) -> str:
     return ",".join(f"{value:g}" for value in values)
 
 
-NOT_GIVEN = Preprocess()
-"""The default, as distinct from the same values from a user. For arrays, it says nothing of how they were made."""
 UNKNOWN = (
     "the build is calibrated on arrays, so how an image becomes its input is not known. Say it with the image flags "
     "(--fit, --scale, --mean, --std, --bgr), or give arrays"

@@ -2,14 +2,16 @@
 
 import hashlib
 from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Literal, overload
 
 import numpy as np
 
 from graphfix.data.arrays import ArrayFile
-from graphfix.data.images import IMAGE_SUFFIXES, find_files, prepare, read_image
+from graphfix.data.cache import Cache
+from graphfix.data.images import IMAGE_SUFFIXES, ImageStore, find_files, read_image
 from graphfix.data.inputs import Feeds, InputSpec
 from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
@@ -40,13 +42,18 @@ class Calibration:
         held_back = min(len(self.check), len(kept) - 1)
         return replace(self, fit=kept[held_back:], check=kept[:held_back])
 
+    @cached_property
     def digest(self) -> str:
-        """The SHA-256 of those of the images' files, or of the arrays' values, in the order of `used`."""
-        if paths := image_files(self.used):
-            contents: Iterator[bytes] = map(Path.read_bytes, paths)
-        else:
-            contents = (values.tobytes() for feeds in self.used for values in feeds.values())
-        return hashlib.sha256(b"".join(hashlib.sha256(each).digest() for each in contents)).hexdigest()
+        return digest_of(self.used)
+
+
+def digest_of(samples: Sequence[Feeds]) -> str:
+    """The SHA-256 of those of the images' files, or of the arrays' values."""
+    if paths := image_files(samples):
+        contents: Iterator[bytes] = map(Path.read_bytes, paths)
+    else:
+        contents = (values.tobytes() for feeds in samples for values in feeds.values())
+    return hashlib.sha256(b"".join(hashlib.sha256(each).digest() for each in contents)).hexdigest()
 
 
 @dataclass(frozen=True)
@@ -55,11 +62,13 @@ class LazyFeeds(Sequence[Feeds]):
 
     read: Callable[[int], Feeds]
     keys: Sequence[int]
-    paths: Sequence[Path] = ()
-    """By key, if the samples come from images."""
+    images: ImageStore | None = None
+    """If the samples come from images, their files by key."""
+    cache: Cache = field(default_factory=Cache)
+    """For what follows from these samples."""
 
     def name(self, index: int) -> str:
-        return str(self.paths[self.keys[index]]) if self.paths else f"sample {self.keys[index]}"
+        return str(self.images.paths[self.keys[index]]) if self.images else f"sample {self.keys[index]}"
 
     def __len__(self) -> int:
         return len(self.keys)
@@ -73,7 +82,7 @@ class LazyFeeds(Sequence[Feeds]):
     def __getitem__(self, index: slice) -> "LazyFeeds": ...
     def __getitem__(self, index: int | slice) -> "Feeds | LazyFeeds":
         if isinstance(index, slice):
-            return LazyFeeds(self.read, self.keys[index], self.paths)
+            return replace(self, keys=self.keys[index])
         return self.read(self.keys[index])
 
 
@@ -170,17 +179,26 @@ def _from_images(
 
 def image_files(samples: Sequence[Feeds]) -> list[Path]:
     """Empty if they are not read from images."""
-    return [samples.paths[key] for key in samples.keys] if isinstance(samples, LazyFeeds) and samples.paths else []
+    if isinstance(samples, LazyFeeds) and samples.images:
+        return [samples.images.paths[key] for key in samples.keys]
+    return []
 
 
 def image_feeds(paths: Sequence[Path], inputs: Sequence[InputSpec], preprocess: Preprocess) -> LazyFeeds:
-    def read(index: int) -> Feeds:
-        return {
-            spec.name: prepare(read_image(paths[(index + shift) % len(paths)]), spec, preprocess)[0]
-            for shift, spec in enumerate(inputs)
-        }
+    store = ImageStore(paths)
+    return LazyFeeds(partial(_from_store, store, inputs, preprocess), range(len(paths)), store)
 
-    return LazyFeeds(read, range(len(paths)), paths)
+
+def prepared_anew(samples: Sequence[Feeds], inputs: Sequence[InputSpec], preprocess: Preprocess) -> Sequence[Feeds]:
+    """The same images, for other inputs or with other preprocessing. Arrays stay as they are."""
+    if not (isinstance(samples, LazyFeeds) and samples.images):
+        return samples
+    return LazyFeeds(partial(_from_store, samples.images, inputs, preprocess), samples.keys, samples.images)
+
+
+def _from_store(store: ImageStore, inputs: Sequence[InputSpec], preprocess: Preprocess, key: int) -> Feeds:
+    places = ((key + shift) % len(store.paths) for shift in range(len(inputs)))
+    return {spec.name: store.tensor(at, spec, preprocess) for at, spec in zip(places, inputs, strict=True)}
 
 
 def _readable_images(source: Path, wanted: int | None, seed: int) -> tuple[list[Path], list[str]]:

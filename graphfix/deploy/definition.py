@@ -117,6 +117,8 @@ class Tolerance:
 
 @dataclass(frozen=True)
 class Board:
+    """Zeros for what is not known, which `gf_open` then does not check."""
+
     tops: int = 0
     ple_ratio: int = 0
     sram_bytes: int = 0

@@ -8,8 +8,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphfix.backends.ethos_n.kernels import AVERAGES, division_shift
-from graphfix.backends.ethos_n.simulator import NpuArithmetic
 from graphfix.backends.tflite.graph import BILINEAR, CONVOLUTIONS, POOLS, RESIZE, Graph, Operator, Tensor
 from graphfix.backends.tflite.simulator import Arithmetic, in_litert
 from graphfix.deploy.definition import CONSTANTS, PORT, WORKSPACE, Code, Layer, Map, Taps
@@ -101,9 +99,8 @@ class _Writer:
         else:
             window = self._graph.window(operator)
             taps = list(map(Taps, window.kernel, window.strides, window.dilations, window.pads))
-        if code in AVERAGES and isinstance(self._arithmetic, NpuArithmetic):
-            shift = [division_shift(operator)]
-            return Layer(Code("Kind::AveragePool"), [source], result, taps[0], taps[1], low, high, shift=shift)
+        if shift := self._arithmetic.division_shift(operator):
+            return Layer(Code("Kind::AveragePool"), [source], result, taps[0], taps[1], low, high, shift=[shift])
         if code in POOLS:
             kind = Code("Kind::MaxPool" if code == "MAX_POOL_2D" else "Kind::AveragePool")
             return Layer(kind, [source], result, taps[0], taps[1], low, high)

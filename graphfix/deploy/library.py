@@ -5,16 +5,15 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import numpy as np
-
 from graphfix.artifact.sample import trace
 from graphfix.artifact.tolerance import measured_tolerances
 from graphfix.data.inputs import Feeds
-from graphfix.data.preprocess import NOT_GIVEN, UNKNOWN
+from graphfix.data.preprocess import UNKNOWN, Preprocess
 from graphfix.deploy import compiled, model_file
 from graphfix.deploy.definition import (
     NONE,
     NULL,
+    Board,
     ClassName,
     Code,
     Compiled,
@@ -37,12 +36,15 @@ from graphfix.deploy.stored_build import StoredBuild
 from graphfix.deploy.threshold_first import ThresholdFirst, threshold_first
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.decoders import BUILT_IN
+from graphfix.evaluate.decoders.base import Tables
+from graphfix.evaluate.decoders.tracing import traced_tables
 from graphfix.evaluate.labels.names import own_names
 from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictor import Predictor
-from graphfix.evaluate.tables import DECODERS, Tables, add_decoder
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Tensor
+
+_DECODERS = [name for name, decoder in BUILT_IN.items() if decoder.gives_tables]
 
 
 @dataclass(frozen=True)
@@ -79,7 +81,7 @@ class _Maker:
         names = own_names(manifest.metadata, self._options.names, predictor.class_count if predictor else None)
         tables = self._tables(predictor) if predictor else None
         sparse = self._threshold_first(tables) if tables else None
-        decoded = tables.tensors if tables and not sparse else []
+        decoded = tables.parts if tables and not sparse else []
 
         fills = [tensors for call in host.calls for tensors in call.before.values()]
         goals = [[direct[0]] if direct else [], *fills, host.outputs, decoded]
@@ -132,7 +134,7 @@ class _Maker:
             source_sha256=manifest.source.get("sha256") or NULL,
             build_sha256=build.sha256 or NULL,
             driver=build.driver or NULL,
-            board=compiled.board_of(build),
+            board=Board(*build.board),
         )
         functions = sparse.functions if sparse else {}
         return Library(definition, content, kernels.objects.files, planner.kernels, functions, self._notes)
@@ -149,12 +151,12 @@ class _Maker:
     def _predictor(self) -> Predictor | None:
         build, chosen = self._build, self._options.decoder
         if chosen is not None and chosen not in BUILT_IN:
-            raise GraphfixError(f"a library cannot have the decoder {chosen!r}; choose from {', '.join(DECODERS)}")
+            raise GraphfixError(f"a library cannot have the decoder {chosen!r}; choose from {', '.join(_DECODERS)}")
         try:
-            predictor = Predictor(build.runner, NOT_GIVEN, self._options)
+            predictor = Predictor(build.runner, Preprocess(), self._options)
             predictor.check([build.own_sample])
         except GraphfixError as error:
-            if chosen in DECODERS or self._options.anchors:
+            if chosen in _DECODERS or self._options.anchors:
                 raise
             self._notes["Objects"] = f"none. {error}"
             return None
@@ -162,12 +164,12 @@ class _Maker:
 
     def _tables(self, predictor: Predictor) -> Tables | None:
         build = self._build
-        if predictor.decoder_name not in DECODERS or not takes_frames(build.runner.inputs):
+        if not predictor.decoder.gives_tables or not takes_frames(build.runner.inputs):
             self._notes["Objects"] = "none: the outputs are not those of a known detector. If it is one, give --decoder"
             return None
-        self._notes["Objects"] = f"by the decoder {predictor.decoder_name}"
-        outputs = [self._sample.values[entry.name].astype(np.float32) for entry in build.manifest.outputs]
-        return add_decoder(predictor.decoder_name, self._host.build, self._host.outputs, outputs, predictor.info)
+        self._notes["Objects"] = f"by the decoder {predictor.decoder.name}"
+        outputs = [self._sample.values[entry.name] for entry in build.manifest.outputs]
+        return traced_tables(predictor.decoder, self._host.build, self._host.outputs, outputs, predictor.info)
 
     def _threshold_first(self, tables: Tables) -> ThresholdFirst | None:
         if tables.decoding == "Heatmaps":

@@ -14,7 +14,7 @@ from graphfix.errors import GraphfixError
 from graphfix.ir.builder import Builder
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, Tensor, kind, optional_input, static_shape, variables
-from graphfix.ir.runtime import observe
+from graphfix.ir.runtime import observer
 
 MAX_RANK = 8
 _PLAIN = (
@@ -109,7 +109,7 @@ def _at_extreme(original: Network, names: Collection[str], sample: Feeds, takes_
             node.op, node.attrs = "Expand", {}
             node.inputs = [Builder(network, node).constant([0]), op("Concat", rows, [3], axis=0)]
     network.tidy()
-    return next(observe(network, [tensor.name for tensor in network.outputs], [sample]))
+    return observer(network, network.outputs)(sample)
 
 
 def c_type(tensor: Tensor) -> Code:

@@ -15,7 +15,7 @@ from graphfix.errors import GraphfixError
 from graphfix.ir.convert import to_onnx
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, kind, variables
-from graphfix.ir.runtime import observe
+from graphfix.ir.runtime import observer
 
 Segment = Network | Node
 _DECISIONS = ("ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Floor", "Ceil", "Sign")
@@ -50,7 +50,8 @@ class CompiledSegments:
 def compile_segments(whole: Network, segments: Sequence[Segment], sample: Feeds, prefix: str) -> CompiledSegments:
     """Refuses kernels that differ from onnxruntime on the sample."""
     parts = [segment for segment in segments if isinstance(segment, Network)]
-    (seen,) = observe(whole, [tensor.name for part in parts for tensor in [*part.inputs, *part.outputs]], [sample])
+    tensors = whole.tensors()
+    seen = observer(whole, [tensors[t.name] for part in parts for t in [*part.inputs, *part.outputs]])(sample)
     try:
         inputs = [[seen[tensor.name] for tensor in part.inputs] for part in parts]
         objects = compile_objects(list(map(to_onnx, parts)), inputs, prefix)

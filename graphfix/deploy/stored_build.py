@@ -12,16 +12,14 @@ from graphfix.artifact.image_flags import preprocess_for
 from graphfix.artifact.manifest import FILE_NAME, Manifest, checksum
 from graphfix.artifact.reader import Build, Stages, opened, stage_path
 from graphfix.artifact.sample import read_input, sample_to_ship, stored_sample
-from graphfix.backends.ethos_n.compiled_network import driver_release
-from graphfix.backends.ethos_n.read_back import Miscompiled
-from graphfix.backends.ethos_n.sdk import BARE_SUFFIX
-from graphfix.backends.ethos_n.tvm_module import PackedModule, read_module, stamp_of
+from graphfix.backends.base import CompilerFault
+from graphfix.backends.board import BARE_SUFFIX, BoardBackend, CompiledStage
 from graphfix.backends.ports import StageEntry
 from graphfix.backends.registry import tflite_reader
 from graphfix.backends.tflite.graph import Graph
 from graphfix.backends.tflite.simulator import Arithmetic
 from graphfix.data.inputs import Feeds
-from graphfix.data.preprocess import NOT_GIVEN, Preprocess
+from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.options import EvalOptions
 from graphfix.ir.files import load
@@ -32,7 +30,7 @@ class DeployOptions:
     """Each is the `graphfix deploy` flag of the same name."""
 
     decoding: EvalOptions = field(default_factory=EvalOptions)
-    preprocess: Preprocess = NOT_GIVEN
+    preprocess: Preprocess | None = None
     sample: Path | None = None
     force: bool = False
 
@@ -48,8 +46,11 @@ class StoredBuild:
     npu_stages: dict[str, Graph]
     """As the NPU gets them."""
     arithmetic: Arithmetic
-    modules: dict[str, PackedModule]
-    """Of the stages that were compiled for an Ethos-N."""
+    modules: dict[str, CompiledStage]
+    """Of the stages that were compiled for a board's runner."""
+    driver: str | None
+    """The driver stack that compiled them."""
+    board: tuple[int, ...]
     warnings: list[str]
     own_sample: Feeds
     """It may be a calibration image, so nothing of it goes into the library."""
@@ -69,10 +70,12 @@ class StoredBuild:
             stages, warnings = Stages.checked(folder, manifest), status_warnings(manifest)
             int8 = tflite_reader(backend)
             graphs, modules = {stage.name: int8.as_compiled(stage_path(folder, stage)) for stage in on_npu}, {}
+            release, board = None, tuple[int, ...]()
             for stage in on_npu:
-                if module := _module(folder, manifest, stage, graphs[stage.name], warnings, options.force):
-                    modules[stage.name] = module
-                    refuse_miscompiled(folder, manifest, stage, driver_release(module.network_bytes))
+                if isinstance(backend, BoardBackend) and (folder / stage.file).with_suffix(".tar").is_file():
+                    modules[stage.name] = _module(folder, manifest, stage, graphs[stage.name], warnings, options.force)
+                    release, board = backend.board_of(modules[stage.name])
+                    refuse_miscompiled(folder, manifest, stage, release)
                 elif not options.force:  # With no compiled stage, a forced library cannot reach a board.
                     remedy = ", or give --force for a library with only the desktop runner"
                     refuse_miscompiled(folder, manifest, stage, manifest.options.get("driver"), remedy)
@@ -83,6 +86,7 @@ class StoredBuild:
                 feeds = read_input(options.sample, runner.inputs, preprocess)
             else:
                 feeds = sample_to_ship(manifest, stages, own_sample)
+            recorded = (manifest.compiled_by or {}).get("driver")  # The bytes alone do not tell some releases apart.
             return cls(
                 manifest,
                 checksum(folder / FILE_NAME) if manifest.sha256 else None,
@@ -92,46 +96,39 @@ class StoredBuild:
                 graphs,
                 int8.arithmetic,
                 modules,
+                recorded if recorded and release and recorded in release else release,
+                board,
                 warnings,
                 own_sample,
                 feeds,
                 stages,
             )
 
-    @property
-    def driver(self) -> str | None:
-        """The driver stack that compiled it. The bytes alone do not tell some releases apart."""
-        if not self.modules:
-            return None
-        read = driver_release(next(iter(self.modules.values())).network_bytes)
-        recorded = (self.manifest.compiled_by or {}).get("driver")
-        return recorded if recorded and read and recorded in read else read
-
 
 def _module(
     folder: Path, manifest: Manifest, stage: StageEntry, graph: Graph, warnings: list[str], force: bool
-) -> PackedModule | None:
+) -> CompiledStage:
     """The stage's compiled network, which must be of this very stage."""
-    source = folder / stage.file
+    source, backend = folder / stage.file, manifest.find_backend()
+    assert isinstance(backend, BoardBackend)
     path, bare = source.with_suffix(".tar"), source.with_suffix(BARE_SUFFIX)
-    if not path.is_file():
-        return None
     manifest.check_files(folder, [path.name])
-    module = read_module(path, graph)
-    if module.stamp:
-        is_foreign = module.stamp != stamp_of(source, manifest.find_backend().settings)
-    else:
-        is_foreign = bare.name in manifest.files and bare.is_file() and bare.read_bytes() != module.network_bytes
-    if is_foreign:
+    module = backend.read_compiled(path, source, graph)
+    if (
+        not module.stamp
+        and bare.name in manifest.files
+        and bare.is_file()
+        and bare.read_bytes() != module.network_bytes
+    ):
         raise GraphfixError(f"by its checksum, {path} is from another build; run `graphfix compile` again")
     if module.stamp or path.name in manifest.files:
         return module
     try:
-        if not module.was_read_back(graph, manifest.find_backend().settings, source.name):
+        if not backend.was_read_back(module, graph, source.name):
             warnings.append(
                 f"{path} was compiled by hand, so no checksum shows that it is of this build's {source.name}"
             )
-    except Miscompiled as error:
+    except CompilerFault as error:
         problem = f"{path} was compiled by hand, and is not this build's stage: {error}"
         if not force:
             raise GraphfixError(f"{problem}; run `graphfix compile`, or give --force") from error

@@ -11,7 +11,7 @@ from graphfix.deploy.c_source import float_literal
 from graphfix.deploy.definition import NULL, AnchorGroup, Code, Lookup
 from graphfix.deploy.formulas import ANY_PIXEL, OPERATIONS, Formula, NotByAnchor, Tracer, split
 from graphfix.deploy.model_file import Arrays
-from graphfix.evaluate.tables import Tables
+from graphfix.evaluate.decoders.base import Tables
 from graphfix.ir.nodes import Tensor
 from graphfix.ir.quant_params import INT8_MAX, INT8_MIN
 
@@ -37,7 +37,7 @@ def threshold_first(tables: Tables, ports: Sequence[Tensor], arrays: Arrays) -> 
     if tables.decoding != "Dense":
         raise NotByAnchor("the model chooses its objects itself")
     tracer = Tracer(ports)
-    traced = tracer.trace(tables.tensors)
+    traced = tracer.trace(tables.parts)
     ids, pixels = split(np.concatenate(traced, 1))
     own = pixels.min(1)
     if ((pixels != own[:, None]) & (pixels != ANY_PIXEL)).any():

@@ -6,14 +6,12 @@ from collections.abc import Iterator, Sequence
 from pathlib import Path
 
 from graphfix.backends.base import Backend, Compilation
+from graphfix.backends.board import BoardBackend
 from graphfix.backends.child_process import command_line
-from graphfix.backends.ethos_n import CompilingBackend, TvmcBackend
-from graphfix.config.options import Options
+from graphfix.config.options import ResolvedOptions
 from graphfix.config.toolchain import PRODUCT
 from graphfix.driver.verdict import KEEPS_ENOUGH, Judgement
-from graphfix.fitting.activations import ACTIVATION_MODES
 from graphfix.report.model import Report
-from graphfix.targets.ethos_n.toolchain import profile_of
 
 BOARD_STEP = "towards the board: "
 _FEW_SAMPLES = 64
@@ -21,7 +19,7 @@ _NOTICEABLE_LOSS = 0.03
 _NEARLY_ALL = 0.95
 
 
-def suggest(options: Options, report: Report, judgement: Judgement, *, is_data_unfit: bool) -> list[str]:
+def suggest(options: ResolvedOptions, report: Report, judgement: Judgement, *, is_data_unfit: bool) -> list[str]:
     """Nothing else is worth trying until the data is right."""
     if report.calibration.origin == "generated":
         return ["--calib FOLDER with real images, before you rely on this build", *_for_fewer_stages(options, report)]
@@ -31,22 +29,19 @@ def suggest(options: Options, report: Report, judgement: Judgement, *, is_data_u
 
 
 def board_step(steps: Sequence[Compilation], folder: Path, backend: Backend) -> str:
-    """`steps` are those of the accelerator's stages."""
+    flags = backend.flags if isinstance(backend, BoardBackend) else ""
     if all(step.status == "compiled" for step in steps):
-        if isinstance(backend, CompilingBackend):
+        if flags:
             deploy, selftest = (command_line(["graphfix", word, str(folder)]) for word in ("deploy", "selftest"))
             return f"{BOARD_STEP}{deploy} writes a C library, and {selftest} writes a kit that checks its NPU"
         return f"{BOARD_STEP}load {steps[0].file} there, and run the stages as manifest.json lists them"
     if not any(step.command or step.status == "failed" for step in steps):
         return f"{BOARD_STEP}compile the stages that manifest.json lists with the vendor's tools"
-    flag = f" {backend.flag}" if isinstance(backend, CompilingBackend) else ""
-    if isinstance(backend, TvmcBackend):
-        flag += ", or with --sdk DIR for Arm's own library"
     command = command_line(["graphfix", "compile", str(folder)])
-    return f"{BOARD_STEP}where the vendor's compiler is installed, run {command}{flag}"
+    return f"{BOARD_STEP}where the vendor's compiler is installed, run {command} {flags}".rstrip()
 
 
-def _for_accuracy(options: Options, report: Report, judgement: Judgement) -> Iterator[str]:
+def _for_accuracy(options: ResolvedOptions, report: Report, judgement: Judgement) -> Iterator[str]:
     verdict, channel, worst = judgement.verdict, judgement.lost_channel, min(report.agreement.values(), default=1.0)
     if channel is not None and channel.is_dwarfed and report.number_format == "int8":
         cut = ", or build with --cut neck, which runs the last convolution on the CPU" if options.cut == "late" else ""
@@ -68,10 +63,11 @@ def _for_accuracy(options: Options, report: Report, judgement: Judgement) -> Ite
     remedies = {
         "attention-to-conv": "--attention cpu keeps attention exact, at the cost of a second NPU stage",
         "static-gates": "--gates npu keeps the gates exact"
-        if PRODUCT in profile_of(options).forms
+        if PRODUCT in options.profile.forms
         else "--gates cpu keeps the gates exact, at the cost of more stages",
         "static-norms": "--norms cpu keeps normalization exact, at the cost of more stages",
-        "silu-to-leaky-relu": ACTIVATION_MODES[options.silu].advice,
+        "silu-to-leaky-relu": options.silu in ("clip", "plain")
+        and f"--silu fit is far closer than --silu {options.silu}, unless you retrain",
     }
     level, least = 1.0, max(_NOTICEABLE_LOSS, (1 - worst) / 5)
     for step in report.passes:
@@ -86,13 +82,13 @@ def _for_accuracy(options: Options, report: Report, judgement: Judgement) -> Ite
         yield "--recover 30m trains on the calibration data, with no labels, to win some accuracy back"
 
 
-def _for_fewer_stages(options: Options, report: Report) -> Iterator[str]:
+def _for_fewer_stages(options: ResolvedOptions, report: Report) -> Iterator[str]:
     if options.norms == "cpu" and any(node.op.endswith("Normalization") and node.rule for node in report.nodes):
         yield "--norms static replaces each normalization's variance by a constant, for fewer stages"
     has_gates = options.silu != "keep" and any(node.op == "Mul" and node.rule for node in report.nodes)
     if options.gates != "cpu" or not has_gates or len(report.stages) <= 4:
         return
-    if PRODUCT in profile_of(options).forms:
+    if PRODUCT in options.profile.forms:
         yield "--gates npu multiplies tensors on the NPU, for fewer stages"
     else:
         yield "--gates static replaces tensor products by constants, for fewer stages"

@@ -9,16 +9,14 @@ import hashlib
 import json
 import os
 from collections.abc import Mapping
-from dataclasses import fields, is_dataclass, replace
+from dataclasses import fields, is_dataclass
 from pathlib import Path
 from typing import Any
 
 import onnx
 
 from graphfix.config.board_times import BoardTimes
-from graphfix.config.options import Options, was_chosen
-from graphfix.config.plan import Plan
-from graphfix.data.preprocess import Preprocess
+from graphfix.config.options import ResolvedOptions
 from graphfix.data.samples import Calibration
 from graphfix.driver.source import Source
 from graphfix.passes.base import Pass
@@ -36,19 +34,15 @@ NO_EFFECT_ON_TRAINING = (
     "optimize",
     "jobs",
     "pictures",
+    "cache",
+    "filled",
 )
 
-_FIELDS_OF_VERSION_1: dict[type, str] = {
-    Options: "target driver tops ple_ratio sram macs silu resize attention gates align cut input_shapes passes skip "
-    "plan prune prune_by prune_for separable pointwise_groups weight_bits activation_bits region preprocess "
-    "calib_count seed ranges symmetric",
-    Plan: "cut rewrites attention resizes activations prune",
-    Preprocess: "fit scale mean std bgr",
-}
 
-
-def checkpoint_paths(output: Path, source: Source, options: Options, labelled: Labelled | None = None) -> list[Path]:
-    """The name to save under, and then the one that commit d487a1f gave, which rests on only a few of the samples.
+def checkpoint_paths(
+    output: Path, source: Source, options: ResolvedOptions, labelled: Labelled | None = None
+) -> list[Path]:
+    """The name to save under, and then the one that version 0.1 gave, which rests on only a few of the samples.
 
     Only the options that are set count, so that a new one leaves the name as it was. A release that changes a default
     must also look under the name that the old default gives.
@@ -62,19 +56,11 @@ def checkpoint_paths(output: Path, source: Source, options: Options, labelled: L
         chosen["search"] = [options.optimize, options.max_drop]
     data = source.drawn
     text = json.dumps([chosen, len(data.fit)], sort_keys=True, default=_plain)
-    contents = data.digest() + (labelled.truths_digest if labelled else "")
+    contents = data.digest + (labelled.truths_digest if labelled else "")
     paths, folder = [_path(output, source.model, each, data) for each in (text + contents, text)], output.resolve()
     # What lies beside a mount point, such as a container's volume, may not outlive the run.
     is_cut_off = os.path.ismount(folder) or (folder.is_dir() and not os.access(folder.parent, os.W_OK))
     return [folder / path.name for path in paths] if is_cut_off else paths
-
-
-def version_1_path(output: Path, source: Source, options: Options) -> Path:
-    """As commit 059acab named it: from its own version, and its `repr` of the options."""
-    if not was_chosen(options.silu):
-        options = replace(options, silu=Options.silu)
-    values = ", ".join(_spelt(getattr(options, name)) for name in _FIELDS_OF_VERSION_1[Options].split())
-    return _path(output, source.normalized, f"['0.1.0', [{values}], {len(source.drawn.fit)}]", source.drawn)
 
 
 def _path(output: Path, model: onnx.ModelProto, settings: str, data: Calibration) -> Path:
@@ -114,10 +100,3 @@ def _plain(value: Any) -> object:
     if hasattr(value, "tolist"):
         return value.tolist()
     return _set_fields(value) if is_dataclass(type(value)) else getattr(value, "__name__", type(value).__name__)
-
-
-def _spelt(value: object) -> str:
-    if type(value) not in _FIELDS_OF_VERSION_1:
-        return repr(value)
-    inside = ", ".join(f"{name}={getattr(value, name)!r}" for name in _FIELDS_OF_VERSION_1[type(value)].split())
-    return f"{type(value).__name__}({inside})"

@@ -8,22 +8,24 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
-from graphfix.artifact.compilers import compiler_for
 from graphfix.artifact.fitness import refuse_miscompiled, status_warnings
-from graphfix.artifact.layers import layer_of, stored_source_layers
+from graphfix.artifact.layers import layer_of, source_layers, stored_source_layers
 from graphfix.artifact.manifest import FILE_NAME, Manifest
 from graphfix.artifact.reader import opened, stage_path
-from graphfix.artifact.staging import COMPILED_SUFFIXES, staged
+from graphfix.artifact.staging import COMPILED_SUFFIXES, Staging, staged
 from graphfix.backends.base import Backend, Compilation, StageError, Toolchain
+from graphfix.backends.board import BARE_SUFFIX, BoardBackend
 from graphfix.backends.child_process import command_line
-from graphfix.backends.ethos_n import SdkBackend
-from graphfix.backends.ethos_n.sdk import BARE_SUFFIX, Sdk, sdk_folder
-from graphfix.config.options import Options
+from graphfix.config.options import Options, ResolvedOptions
 from graphfix.driver.advice import BOARD_STEP, board_step
+from graphfix.driver.draft import Recipe
+from graphfix.driver.job import Job
 from graphfix.driver.record import compiled_by
+from graphfix.driver.simulation import Simulation
 from graphfix.errors import GraphfixError
 from graphfix.quantize.scheme import Scheme
 from graphfix.report.amend import amend
+from graphfix.report.assemble import describe_nodes
 from graphfix.report.model import JSON_NAME, PAGE_NAME
 
 
@@ -67,6 +69,23 @@ def compile_stages(
     return steps
 
 
+def compiled(job: Job, recipe: Recipe, files: Simulation) -> list[Compilation]:
+    job.progress("compiling", 0.95)
+    sources = source_layers(map(vars, describe_nodes(files.draft.staged.stages, {})))
+    return compile_stages(files.folder, files.manifest, recipe.target.backend, job.output, job.tools, sources)
+
+
+def publish(job: Job, staging: Staging, manifest: Manifest, steps: Sequence[Compilation]) -> None:
+    """After a failed compile, the files are set aside instead."""
+    if problem := failure(steps):
+        kept = staging.set_aside(manifest)
+        raise GraphfixError(
+            f"{problem}; the finished files are in {kept}, and any earlier build is unchanged. "
+            f"To run only the compile again: {command_to_compile(kept, job.output, job.tools)}"
+        )
+    staging.publish(manifest)
+
+
 def failure(steps: Sequence[Compilation]) -> str | None:
     return next((step.detail for step in steps if step.status == "failed"), None)
 
@@ -94,13 +113,15 @@ def compile_again(
         with opened(build) as manifest:
             _copy(build, manifest, staging.files)
         stored = manifest.options
-        tools = Toolchain(tvmc, timeout, stored.get("host", Options.host), stored.get("driver", Options.driver), sdk)
-        backend = compiler_for(manifest, tools)
+        tools = Toolchain(
+            tvmc, timeout, stored.get("host", Options.host), stored.get("driver", ResolvedOptions.driver), sdk
+        )
+        backend = manifest.compiler(tools)
         backend.check(Scheme(), tools)
         entries = [entry for entry in manifest.stages if entry.device != "cpu"]
-        if isinstance(backend, SdkBackend) and (folder := sdk_folder(sdk)):  # Its release is known beforehand.
+        if isinstance(backend, BoardBackend) and (release := backend.release_in(tools)):
             for entry in entries:
-                refuse_miscompiled(staging.files, manifest, entry, Sdk.at(folder).release)
+                refuse_miscompiled(staging.files, manifest, entry, release)
         steps = compile_stages(staging.files, manifest, backend, output, tools, stored_source_layers(staging.files))
         if problem := failure(steps) or next((step.detail for step in steps if step.status != "compiled"), None):
             raise GraphfixError(f"{problem}; {build} is unchanged")

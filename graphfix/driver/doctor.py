@@ -1,4 +1,4 @@
-"""Finds the user's compilers, and what their Ethos-N toolchain takes."""
+"""Finds the user's compilers, and saves what their toolchain takes."""
 
 from __future__ import annotations
 
@@ -7,27 +7,11 @@ import shutil
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
-
-from graphfix.artifact.npz import save_arrays
-from graphfix.backends.base import Compilation, Toolchain
 from graphfix.backends.child_process import command_line
 from graphfix.backends.cpu.hosts import cxx_command
-from graphfix.backends.ethos_n import CompilingBackend, SdkBackend, TvmcBackend
-from graphfix.backends.ethos_n.probes import BEYOND_TVM, CONVOLUTION, OF_DRIVER_25_03, Probe
-from graphfix.backends.ethos_n.sdk import Sdk, sdk_folder
-from graphfix.backends.ethos_n.tvmc import find_tvmc
-from graphfix.backends.ethos_n.variant import DRIVERS, Variant
 from graphfix.backends.tensorrt import find_trtexec
-from graphfix.config.options import Options
-from graphfix.config.toolchain import BILINEAR_RESIZE, OBLONG_POOL, ToolchainProfile, refuse_both_routes
-from graphfix.data.scratch import scratch_folder
-from graphfix.driver.draft import Progress
+from graphfix.config.toolchain import ToolchainProfile
 from graphfix.errors import GraphfixError
-from graphfix.ir.files import write_whole
-from graphfix.quantize.scheme import Scheme
-
-_BEFORE_25_03 = ("22.", "23.", "24.")
 
 
 @dataclass(frozen=True)
@@ -37,26 +21,9 @@ class Program:
     use: str
 
 
-@dataclass(frozen=True)
-class Answer:
-    summary: str
-    refusal: str | None
-    is_used: bool
-    """Whether builds with the profile may have the form."""
-
-
-@dataclass(frozen=True)
-class Examination:
-    location: str
-    profile: ToolchainProfile
-    answers: list[Answer]
-    warnings: list[str]
-
-
 def programs() -> list[Program]:
     return [
         Program("C++ compiler", _cxx("native"), "--sdk"),
-        Program("g++", shutil.which("g++"), "a CPU stage's library"),
         Program("Cross compiler", _cxx("aarch64"), "--host aarch64"),
         Program("CMake", shutil.which("cmake"), "a deployed library"),
         Program("Vela", "installed" if importlib.util.find_spec("ethosu") else None, "the Ethos-U"),
@@ -71,62 +38,6 @@ def _cxx(host: str) -> str | None:
         return None
 
 
-def examine(options: Options, progress: Progress) -> Examination | None:
-    """None if the options and the environment name no Ethos-N compiler."""
-    refuse_both_routes(options.sdk, options.tvmc)
-    folder = None if options.tvmc else sdk_folder(options.sdk)
-    sdk, tvmc = (Sdk.at(folder), None) if folder else (None, find_tvmc(options.tvmc))
-    if sdk is None and tvmc is None:
-        return None
-    Variant.of(DRIVERS[0], options.tops, options.ple_ratio, options.sram)
-    backend = (SdkBackend if sdk else TvmcBackend).for_part(options.tops, options.ple_ratio, options.sram)
-    tools = Toolchain(options.tvmc, options.tvmc_timeout, "native", DRIVERS[0], str(folder) if folder else None)
-    backend.check(Scheme(), tools)
-    probes = [*OF_DRIVER_25_03, *BEYOND_TVM]
-    progress(f"trying {CONVOLUTION.summary}", 0.0)
-    try:
-        first = _compile(CONVOLUTION, backend, tools)
-    except GraphfixError as error:
-        raise GraphfixError(f"the compiler does not put even one convolution on the NPU: {error}") from error
-    refusals = {}
-    for done, probe in enumerate(probes, 1):
-        progress(f"trying {probe.summary}", done / (len(probes) + 1))
-        refusals[probe.name] = _refusal(probe, backend, tools)
-    profile = _profile(sdk, first.driver, {name for name, refusal in refusals.items() if refusal is None})
-    used = {*profile.forms, *(probe.name for probe in OF_DRIVER_25_03 if profile.driver == DRIVERS[-1])}
-    answers = [Answer(probe.summary, refusals[probe.name], probe.name in used) for probe in probes]
-    return Examination(str(folder) if folder else command_line(tvmc or []), profile, answers, first.warnings)
-
-
-def _compile(probe: Probe, backend: CompilingBackend, tools: Toolchain) -> Compilation:
-    graph = probe.graph()
-    sample = np.random.default_rng(0).integers(-128, 128, graph.inputs[0].shape, np.int8)
-    with scratch_folder() as folder:
-        file = folder / f"{probe.name}.tflite"
-        file.write_bytes(graph.to_bytes())
-        save_arrays(folder / f"{probe.name}_input.npz", {"input_0": sample})
-        return backend.compile(file, folder, tools)
-
-
-def _refusal(probe: Probe, backend: CompilingBackend, tools: Toolchain) -> str | None:
-    try:
-        _compile(probe, backend, tools)
-    except GraphfixError as error:
-        return str(error).partition(", but the plan was")[0]
-    return None
-
-
-def _profile(sdk: Sdk | None, release: str | None, taken: set[str]) -> ToolchainProfile:
-    """That a compiler takes a form does not show that it keeps its meaning, so some are left out all the same."""
-    is_newest = sdk.driver == DRIVERS[-1] if sdk else not (release or "").startswith(_BEFORE_25_03)
-    driver = DRIVERS[-1] if is_newest and taken >= {probe.name for probe in OF_DRIVER_25_03} else DRIVERS[0]
-    if sdk:
-        return ToolchainProfile("sdk", driver, release, tuple(form for form in sdk.profile.forms if form in taken))
-    # TVM swaps a pool's sides, and older libraries blend int8 as if it had no sign.
-    wrong = {OBLONG_POOL} if is_newest else {OBLONG_POOL, BILINEAR_RESIZE}
-    return ToolchainProfile("tvmc", driver, release, tuple(p.name for p in BEYOND_TVM if p.name in taken - wrong))
-
-
 def check_output(path: Path) -> None:
     if path.is_dir() or not path.parent.is_dir():
         raise GraphfixError(f"cannot write {path}: it must be a file in a folder that exists")
@@ -135,7 +46,3 @@ def check_output(path: Path) -> None:
             ToolchainProfile.read(path)
     except GraphfixError as error:
         raise GraphfixError(f"{path} exists, and is no profile that this graphfix reads; choose another -o") from error
-
-
-def save(profile: ToolchainProfile, path: Path) -> None:
-    write_whole(path, profile.to_json().encode())

@@ -1,18 +1,20 @@
-"""A build in memory, as the pipeline's steps hand it on."""
+"""What the phases are given, and the network that they hand on."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
+from functools import cached_property
 
-from graphfix.config.options import Options
-from graphfix.driver.source import Source
-from graphfix.driver.verification import Verifier
+from graphfix.config.options import ResolvedOptions
+from graphfix.config.plan import Plan
+from graphfix.data.cache import Cache
+from graphfix.driver.verification import Checks
 from graphfix.ir.network import Network
-from graphfix.partition.delivery import Delivery, delivery
 from graphfix.partition.rewriting import Staged
 from graphfix.quantize.stage import IntegerStage
-from graphfix.report.model import Search
+from graphfix.report.model import Frontier, Search
+from graphfix.targets import get_target
 from graphfix.targets.base import Target
 from graphfix.train.record import Recovery
 
@@ -23,25 +25,38 @@ WARNING = "warning: "
 
 
 @dataclass(frozen=True)
+class Recipe:
+    """One way to build the source. A search gives several."""
+
+    options: ResolvedOptions
+    """With the plan, and no budget."""
+    search: Search | None = None
+    frontier: Frontier | None = None
+
+    @classmethod
+    def planned(cls, options: ResolvedOptions, plan: Plan, **found: Search | Frontier | None) -> Recipe:
+        return cls(replace(options, plan=plan, optimize="none", max_cycles=None, max_ms=None), **found)  # type: ignore[arg-type]
+
+    @cached_property
+    def target(self) -> Target:
+        return get_target(self.options, for_a_build=True)
+
+
+@dataclass(frozen=True)
 class Draft:
-    source: Source
-    options: Options
-    target: Target
-    verifier: Verifier
+    """A build in memory."""
+
     staged: Staged
+    checks: Checks
     integer: dict[str, IntegerStage] = field(default_factory=dict)
     """The stages that have been quantized."""
-    search: Search | None = None
-    """The one that chose its plan."""
+    cache: Cache = field(default_factory=Cache)
+    """For what follows from it. One that has been trained has no key."""
     recovery: Recovery | None = None
     teacher: Network | None = None
     """What the rest of its recovery imitates, if not the source."""
     late_activations: Mapping[str, str] | None = None
     """If its float phase has some activations replaced, the mode of each of the others."""
-
-    @property
-    def delivery(self) -> Delivery:
-        return delivery(self.staged, self.target)
 
     @property
     def npu_stages(self) -> dict[str, Network]:

@@ -6,7 +6,7 @@ That network is smaller than the lowered one, and can still lose channels. Range
 from __future__ import annotations
 
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -18,17 +18,15 @@ from graphfix.ir.nodes import Node
 from graphfix.ir.stage import Stage
 from graphfix.partition.head import split_at_head
 from graphfix.partition.rewriting import Rewritten, Staged
-from graphfix.passes.approximate.site_fitter import Choice, Site
 from graphfix.passes.base import Context, Fidelity, Pass
 from graphfix.passes.compress.prune.gradual import Goal
+from graphfix.passes.runner import Outcome
 
 TRAINED = "trained"
 _FROZEN_SHARE = 0.12
 """Of the weights that will be left. The first layers hold few of them, but take much of the time."""
 _THRIFT = 0.25
 """The factor on the price of a cycle. A recovery mends the cheap forms only in part."""
-_COMPRESSING = (passes.MakeSeparable, passes.PruneChannels)
-_COARSE = (passes.AttentionToConv, *_COMPRESSING)
 
 
 @dataclass(frozen=True)
@@ -41,31 +39,25 @@ class Pause:
     after: list[Pass]
 
     @classmethod
-    def within(cls, steps: Sequence[Pass]) -> Pause:
+    def within(cls, steps: Sequence[Pass], *, compresses: bool) -> Pause:
         """A compressed network gets its activations first. For the others, see `early_activations`."""
-        at = max((at + 1 for at, step in enumerate(steps) if isinstance(step, _COARSE)), default=0)
-        compresses = any(isinstance(step, _COMPRESSING) for step in steps)
-        fitted = [at for at, step in enumerate(steps) if isinstance(step, passes.SiluToLeakyRelu)]
-        at = max([at, *(each + compresses for each in fitted[:1])])
-        before, after = list(steps[:at]), list(steps[at:])
-        if compresses and fitted:
-            before += [step for step in steps if isinstance(step, passes.FoldAffine)][:1]
+        fitted = [at for at, step in enumerate(steps) if step.name == passes.SiluToLeakyRelu.name][:1]
+        at = max([0, *(at + 1 for at, step in enumerate(steps) if step.is_coarse), *(at + compresses for at in fitted)])
+        before, after = [*steps[:at], *(_folding(steps) if compresses and fitted else ())], list(steps[at:])
         prunings = [step for step in before if isinstance(step, passes.PruneChannels)]
         if len(prunings) != 1 or prunings[0].layers or prunings[0].criterion != "data" or not prunings[0].ratio:
             return cls(before, None, after)
         return cls([step for step in before if step is not prunings[0]], prunings[0], after)
 
     def has_coarse_change(self, rewritten: Rewritten) -> bool:
-        names = [kind.name for kind in _COARSE]
+        names = {step.name for step in self.before if step.is_coarse}
         return bool(self.pruning) or any(each.rewritten for each in rewritten.outcomes if each.name in names)
 
-    def early_activations(self) -> tuple[list[Pass], Mapping[str, str]]:
-        """Passes that replace each activation unless it gets pieces, and the modes of the rest once they have run."""
-        step = next((step for step in self.after if isinstance(step, passes.SiluToLeakyRelu)), None)
-        if step is None:
-            return [], {}
-        early = _AllButPieces(**vars(replace(step, thrift=step.thrift * _THRIFT)))
-        return [early, *[step for step in self.after if isinstance(step, passes.FoldAffine)][:1]], early.left
+    def early_activations(self) -> list[Pass]:
+        """They leave those that get pieces, which are close to the activation, and would only make training slow."""
+        steps = [step for step in self.after if isinstance(step, passes.SiluToLeakyRelu)][:1]
+        early = [replace(step, thrift=step.thrift * _THRIFT, defers_pieces=True) for step in steps]
+        return [*early, *_folding(self.after)] if early else []
 
     def stages(self, rewritten: Rewritten) -> Staged:
         """Only the one named `TRAINED` trains."""
@@ -105,6 +97,15 @@ class Pause:
         return [_RemoveChannels(removed, goal.origins(removed)), *after] if goal else after
 
 
+def modes_left(outcomes: Sequence[Outcome]) -> dict[str, str]:
+    """Of the sites that these passes chose for, but did not change."""
+    return {site: mode for each in outcomes for site, mode in each.modes.items() if site not in each.rewritten}
+
+
+def _folding(steps: Sequence[Pass]) -> list[Pass]:
+    return [step for step in steps if step.name == passes.FoldAffine.name][:1]
+
+
 def _frozen_count(body: Network, changed: Collection[str], share: float) -> int:
     """How many nodes come before the first layer that must train."""
     sizes = list(map(_weight_count, body.nodes))
@@ -117,21 +118,6 @@ def _frozen_count(body: Network, changed: Collection[str], share: float) -> int:
 
 def _weight_count(node: Node) -> int:
     return conv.weights.size if (conv := Convolution.of(node)) else 0
-
-
-@dataclass(frozen=True)
-class _AllButPieces(passes.SiluToLeakyRelu):
-    """Pieces are close to the activation, and would only make the training slow."""
-
-    left: dict[str, str] = field(default_factory=dict)
-    """It puts here the mode of each activation that it leaves."""
-
-    def _choice(self, site: Site, fitted: Mapping[str, Choice]) -> Choice:
-        mode, approximation = super()._choice(site, fitted)
-        if approximation is not None and mode.widening == 1:
-            return mode, approximation
-        self.left[site.name] = mode.name
-        return mode, None
 
 
 @dataclass(frozen=True)

@@ -9,12 +9,11 @@ from typing import Any
 
 import onnx
 
-from graphfix.backends.ethos_n import EthosNBackend
-from graphfix.config.options import Options, flag
+from graphfix.backends.board import BoardBackend
+from graphfix.config.options import Options, ResolvedOptions, flag
 from graphfix.config.toolchain import PRODUCT
 from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError
-from graphfix.fitting.activations import KEEP
 from graphfix.ir.files import ModelSource
 from graphfix.linting import stages
 from graphfix.linting.diagnose import Switches, diagnose
@@ -22,16 +21,15 @@ from graphfix.linting.finding import Finding
 from graphfix.linting.model_rules import all_rules
 from graphfix.linting.selection import Selection
 from graphfix.passes import AttentionToConv, SiluToLeakyRelu, SpreadGates, StaticGates, StaticNorms
-from graphfix.targets import get_target, settled_options
+from graphfix.targets import get_target, resolve
 from graphfix.targets.base import Target
-from graphfix.targets.ethos_n.toolchain import profile_of
 
 # The options that keep a layer exact on the CPU: the value that does so, the one that mends it, and with which pass.
 _OPTIONAL_PASSES = (
     ("gates", "cpu", "static", StaticGates.name),
     ("norms", "cpu", "static", StaticNorms.name),
     ("attention", "cpu", "conv", AttentionToConv.name),
-    ("silu", KEEP.name, Options.silu, SiluToLeakyRelu.name),
+    ("silu", "keep", "fit", SiluToLeakyRelu.name),
 )
 
 
@@ -51,14 +49,14 @@ def lint(
     `select` and `ignore` take codes, their starts, or rule names. `suppress` maps those to node name patterns.
     """
     options = options or Options()
-    options = settled_options(replace(options, target=target or options.target))
+    options = resolve(replace(options, target=target or options.target))
     chosen = get_target(options)
     selection = Selection.of(all_rules(chosen), select, ignore, suppress or {})
     file = None if isinstance(source, onnx.ModelProto) else os.fspath(source)
     if file and file.lower().endswith(stages.SUFFIX):
-        if not isinstance(chosen.backend, EthosNBackend):
+        if not isinstance(chosen.backend, BoardBackend):
             raise GraphfixError(f"{file}: lint takes a build's {stages.SUFFIX} file only for an Ethos-N")
-        return list(filter(selection.keeps, stages.stage_findings(file)))
+        return list(filter(selection.keeps, stages.stage_findings(file, chosen.backend)))
     model = Source(source, options)
     try:
         findings = diagnose(model.normalized, file, chosen, options.cut, _switches(options))
@@ -67,12 +65,12 @@ def lint(
     return list(filter(selection.keeps, findings))
 
 
-def _switches(options: Options) -> Switches:
+def _switches(options: ResolvedOptions) -> Switches:
     flags: dict[str, str] = {}
     values: dict[str, Any] = {}
     for option, off, on, pass_name in _OPTIONAL_PASSES:
         if getattr(options, option) == off:
             flags[pass_name], values[option] = f"{flag(option)} {on}", on
-    if options.gates == "cpu" and PRODUCT in profile_of(options).forms:
+    if options.gates == "cpu" and PRODUCT in options.profile.forms:
         flags[SpreadGates.name], values["gates"] = "--gates npu", "npu"
     return Switches(flags, lambda: get_target(replace(options, **values)))

@@ -8,136 +8,124 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphfix.config.budget import Budget
-from graphfix.config.options import Options
-from graphfix.config.plan import Plan
-from graphfix.driver import steps, stored_draft
-from graphfix.driver.checkpoint_names import checkpoint_paths, version_1_path
-from graphfix.driver.draft import Draft
-from graphfix.driver.float_phase import Pause
+from graphfix.config.options import Options, ResolvedOptions
+from graphfix.data.cache import Cache
+from graphfix.driver import phases, stored_draft
+from graphfix.driver.checkpoint_names import checkpoint_paths
+from graphfix.driver.draft import Draft, Progress, Recipe
+from graphfix.driver.float_phase import Pause, modes_left
 from graphfix.driver.job import Job
+from graphfix.driver.source import Source
 from graphfix.driver.verification import Verifier
 from graphfix.ir.network import Network, assemble
 from graphfix.partition.rewriting import Rewritten, Staged, into_stages, rewrite_further
 from graphfix.passes import AttentionToConv
 from graphfix.passes.compress.prune.gradual import Goal
 from graphfix.quantize.stage import IntegerStage
-from graphfix.report.model import Report, Search
+from graphfix.report.model import Report
 from graphfix.targets.base import Target
-from graphfix.targets.first_release import as_first_released
 
 if TYPE_CHECKING:
     from graphfix.train.checkpoint import TrainingState
-    from graphfix.train.task import Result, Trained
+    from graphfix.train.training import Result, Trained
     from graphfix.train.workers import Workers
 
 _FEWEST_STEPS, _FEWEST_SECONDS = 200, 120
 """A shorter run has no float phase."""
-_FLOAT_SHARE, _FLOAT_SHARE_IF_COMPRESSED, _FLOAT_SHARE_IF_ALSO_LOW_BIT = 0.8, 0.88, 0.7
+_FLOAT_SHARE = 0.8
 
 
 class _LeftToTheFirstProcess(Exception):
     """Training is over, and only the first of torchrun's processes writes the build."""
 
 
-def recovering(job: Job, options: Options, build: Callable[[Recoverer], Report]) -> Report:
+def recovering(job: Job, build: Callable[[Recoverer | None], Report]) -> Report:
     """Under torchrun, every process returns the first one's report, once that has written the build."""
+    if job.options.recover is None:
+        return build(None)
     from graphfix.train.workers import joined
 
     with joined() as workers:
         try:
-            report = build(Recoverer(job, options, workers))
+            report = build(Recoverer(job, workers))
         except _LeftToTheFirstProcess:
             return workers.wait_for_first(None)
         return workers.wait_for_first(report)
 
 
 class Recoverer:
-    def __init__(self, job: Job, options: Options, workers: Workers) -> None:
-        from graphfix.train.checkpoint import Checkpoint, damaged
+    def __init__(self, job: Job, workers: Workers) -> None:
+        from graphfix.train.checkpoint import Checkpoint, damaged, refuse_version_1
 
-        assert options.recover is not None
-        self._job, self._workers, self._budget = job, workers, Budget.parse(options.recover)
+        assert job.options.recover is not None
+        self._job, self._workers, self._budget = job, workers, Budget.parse(job.options.recover)
         # A search chooses among networks that have not trained, so its choice must be built as it was.
-        is_searched = options.has_budget or options.optimize != "none"
         is_long = self._budget.amount >= (_FEWEST_STEPS if self._budget.counts_steps else _FEWEST_SECONDS)
-        self._may_pause = is_long and not is_searched
-        self._paths = checkpoint_paths(job.output, job.source, options, job.labelled)
+        self._may_pause = is_long and not job.options.is_searched
+        self._paths = checkpoint_paths(job.output, job.source, job.options, job.labelled)
         self._checkpoint = next(filter(None, (Checkpoint.read(path, workers) for path in self._paths)), None)
         self._stored = None
-        if self._checkpoint is not None:
-            try:
-                self._stored = stored_draft.from_bytes(self._checkpoint.network)
-            except Exception as error:  # ZIP, JSON, ONNX and NumPy each have their own.
-                raise damaged(self._checkpoint.path) from error
+        if self._checkpoint is None:
+            refuse_version_1(job.output.resolve())
+            return
+        try:
+            self._stored = stored_draft.from_bytes(self._checkpoint.network)
+        except Exception as error:  # ZIP, JSON, ONNX and NumPy each have their own.
+            raise damaged(self._checkpoint.path) from error
+        self._stored.staged.network.provenance.finds_objects = job.task.may_find_objects
 
-    def earlier_search(self) -> tuple[Plan, Search] | None:
-        """What chose the network that was being trained."""
-        if self._stored is None or self._stored.search is None:
-            return None
-        return self._stored.plan, self._stored.search
+    def earlier_recipe(self, options: ResolvedOptions) -> Recipe | None:
+        """The one that a search chose for the network that was being trained."""
+        return Recipe.planned(options, self._stored.plan, search=self._stored.search) if self._stored else None
 
-    def rewritten(self, options: Options, target: Target, folder: Path) -> Draft:
-        """The network that a checkpoint holds or needs, or else a new one."""
-        from graphfix.train.checkpoint import Checkpoint
-
-        job, source = self._job, self._job.source
-        may_be_version_1 = options.toolchain is None and job.labelled is None  # It knew only upstream TVM.
-        if may_be_version_1:
-            self._paths.append(version_1_path(job.output, source, options))
-        stored = self._stored
-        if stored is not None and not stored.is_paused:
-            verifier = Verifier(source, source.samples.check)
-            _take_over(verifier, stored, options)
-            draft = Draft(source, options, target, verifier, stored.staged, stored.integer)
-            return replace(draft, recovery=stored.recovery, teacher=stored.teacher)
-        if stored is None and may_be_version_1:
-            self._checkpoint = Checkpoint.read(self._paths[-1], self._workers)
-            if self._checkpoint is not None:
-                source.samples = source.drawn  # Its network is made again, from the very same samples.
-                return steps.rewritten(source, options, as_first_released(target), folder, job.progress)
+    def rewritten(self, source: Source, recipe: Recipe, folder: Path, progress: Progress) -> Draft:
+        """The network that a checkpoint holds, or else a new one, after any float phase."""
+        stored, target, options = self._stored, recipe.target, recipe.options
         if stored is None and not self._may_pause:
-            return steps.rewritten(source, options, target, folder, job.progress)
-        return self._with_float_phase(options, target, folder)
-
-    def _with_float_phase(self, options: Options, target: Target, folder: Path) -> Draft:
-        source, pause = self._job.source, Pause.within(target.passes)
-        verifier, after_pass = steps.start_rewriting(source, options, folder, self._job.progress)
-        if self._stored is None:
-            steps.staged_for(target, source.rewrite(target, cut=options.cut))  # Any refusal comes before the training.
-            so_far = source.rewrite(replace(target, passes=pause.before), source.samples.fit, after_pass, options.cut)
-            is_needed, late = pause.has_coarse_change(so_far), None
+            return phases.rewritten(source, recipe, folder, progress)
+        verifier, after_pass = phases.start_rewriting(source, options, folder, progress)
+        if stored is not None:
+            _take_over(verifier, stored, options)
+            if not stored.is_paused:
+                return Draft(stored.staged, verifier.checks, stored.integer, Cache(), stored.recovery, stored.teacher)
+        pause, samples = Pause.within(target.passes, compresses=options.changes_layers), source.samples.fit
+        if stored is None:
+            phases.staged_for(target, source.sketch(target, options.cut))  # Any refusal comes before the training.
+            so_far = source.rewrite(replace(target, passes=pause.before), options.cut, after_pass)
+            is_needed, late, count = pause.has_coarse_change(so_far), None, len(so_far.outcomes)
             if is_needed and not options.changes_layers and _can_train(so_far):
-                early, late = pause.early_activations()
-                so_far = rewrite_further(so_far, early, target, source.samples.fit, after_pass)
+                so_far = rewrite_further(so_far, pause.early_activations(), target, samples, after_pass)
+                late = modes_left(so_far.outcomes[count:])
             staged = pause.stages(so_far)
         else:
-            _take_over(verifier, self._stored, options)
-            staged, is_needed, late = self._stored.staged, True, self._stored.late_activations
-        draft, goal = Draft(source, options, target, verifier, staged, late_activations=late), pause.goal(staged)
+            staged, is_needed, late = stored.staged, True, stored.late_activations
+        draft, goal = Draft(staged, verifier.checks, late_activations=late), pause.goal(staged)
         network, rest = staged.network, pause.rest()
         if is_needed and _can_train(staged) and (goal or not pause.pruning):
-            budget = self._budget.part(_float_share(options))
-            result = self._train(draft, staged, budget, (0.1, 0.2), goal, is_paused=True)
+            result = self._train(
+                recipe, draft, staged, self._budget.part(_FLOAT_SHARE), (0.1, 0.2), goal, is_paused=True
+            )
             network, rest = _with_floats(network, result.trained), pause.rest_after_training(goal, result.removed, late)
             # The part of attention that no convolution can learn would drown the gradients of the smaller errors.
             draft = replace(draft, recovery=result.record, teacher=None if options.changes_layers else network.copy())
-            verifier.resume(verifier.passes, network)
-        whole = rewrite_further(Rewritten(network, staged.head, []), rest, target, source.samples.fit, after_pass)
-        return replace(draft, staged=steps.staged_for(target, whole))
+            verifier.resume(verifier.checks.passes, network)
+        whole = rewrite_further(Rewritten(network, staged.head, []), rest, target, samples, after_pass)
+        return replace(draft, staged=phases.staged_for(target, whole))
 
-    def recovered(self, draft: Draft) -> Draft:
+    def recovered(self, recipe: Recipe, draft: Draft) -> Draft:
         earlier = draft.recovery
         # Training tells a detector's outputs by its head, so that is always a stage of its own.
-        staged = draft.staged if draft.integer else into_stages(draft.staged, draft.target, whole_head=True)
+        staged = draft.staged if draft.integer else into_stages(draft.staged, recipe.target, whole_head=True)
         budget = self._budget.less(earlier.steps, earlier.seconds) if earlier else self._budget
-        result = self._train(draft, staged, budget, (0.5, 0.35))
+        result = self._train(recipe, draft, staged, budget, (0.5, 0.35))
         if self._workers.rank:
             raise _LeftToTheFirstProcess
         record = result.record.after(earlier) if earlier else result.record
-        return replace(_with_trained(draft, result.trained), recovery=record)
+        return replace(_with_trained(draft, result.trained, recipe.target), recovery=record, cache=Cache())
 
     def _train(
         self,
+        recipe: Recipe,
         draft: Draft,
         staged: Staged,
         budget: Budget,
@@ -149,25 +137,25 @@ class Recoverer:
         """One phase. `span` is the share of the run that is over when it starts, and the share that it takes."""
         from graphfix.train.checkpoint import Checkpoint
         from graphfix.train.recovery import distil
-        from graphfix.train.task import Task
+        from graphfix.train.training import Training
 
-        options, source, job = draft.options, draft.source, self._job
-        since_teacher = draft.verifier.passes if draft.teacher is None else []
+        options, source, job = recipe.options, self._job.source, self._job
+        since_teacher = draft.checks.passes if draft.teacher is None else []
         replaced = [step for step in since_teacher if step.name == AttentionToConv.name]
-        task = Task(
+        training = Training(
             source.network() if draft.teacher is None else draft.teacher,
             staged.stages,
             draft.integer,
             source.samples,
+            source.task,
             options.seed,
             options.changes_layers,
             [site for step in replaced for site in step.rewritten],
             job.labelled,
             pruning,
             draft.recovery,
-            teacher_is_source=draft.teacher is None,
         )
-        network = stored_draft.to_bytes(draft, is_paused=is_paused)
+        network = stored_draft.to_bytes(recipe, draft, is_paused=is_paused)
         checkpoint, self._checkpoint = self._checkpoint, None
 
         def save(state: TrainingState) -> None:
@@ -176,7 +164,7 @@ class Recoverer:
                 checkpoint.path.unlink(missing_ok=True)
 
         return distil(
-            task,
+            training,
             self._workers,
             budget,
             checkpoint,
@@ -195,16 +183,12 @@ def _can_train(model: Rewritten | Staged) -> bool:
     return all(operator_for(node) for node in model.network.nodes if node.name not in model.head)
 
 
-def _float_share(options: Options) -> float:
-    if not options.changes_layers:
-        return _FLOAT_SHARE
-    return _FLOAT_SHARE_IF_ALSO_LOW_BIT if options.is_low_bit else _FLOAT_SHARE_IF_COMPRESSED
-
-
 def _take_over(verifier: Verifier, stored: stored_draft.StoredDraft, options: Options) -> None:
     verifier.resume(stored.passes, stored.staged.network)
     if options.dump_after:
-        verifier.warnings.append("--dump-after wrote nothing for the passes whose result the recovery checkpoint held")
+        verifier.checks.warnings.append(
+            "--dump-after wrote nothing for the passes whose result the recovery checkpoint held"
+        )
 
 
 def _with_floats(whole: Network, trained: Trained) -> Network:
@@ -214,9 +198,9 @@ def _with_floats(whole: Network, trained: Trained) -> Network:
     )
 
 
-def _with_trained(draft: Draft, trained: Trained) -> Draft:
+def _with_trained(draft: Draft, trained: Trained, target: Target) -> Draft:
     integer = {name: stage for name, stage in trained.items() if isinstance(stage, IntegerStage)}
     if len(integer) < len(trained):
         staged = replace(draft.staged, network=_with_floats(draft.staged.network, trained))
-        draft = replace(draft, staged=into_stages(staged, draft.target))
+        draft = replace(draft, staged=into_stages(staged, target))
     return replace(draft, integer=draft.integer | integer)

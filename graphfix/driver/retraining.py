@@ -38,7 +38,7 @@ def to_torch(
     options = options or Options()
     model = Source(source, options, calib)
     with using_jobs(options.jobs):
-        rewritten = model.rewrite(get_target(options), model.samples.fit)
+        rewritten = model.rewrite(get_target(options), options.cut)
     whole = rewritten.network
     body = [node for node in whole.nodes if node.name not in rewritten.head]
     part = runnable_part(whole, rewritten.head) if head else leading_part(whole, body)

@@ -22,7 +22,7 @@ from graphfix.ir.convert import to_onnx
 from graphfix.ir.cores import using_jobs
 from graphfix.ir.files import ModelSource, refuse_overwriting, save
 from graphfix.ir.network import Network
-from graphfix.ir.runtime import checked_feeds, input_specs
+from graphfix.ir.runtime import checked_feeds
 from graphfix.passes.base import Fidelity, Pass
 from graphfix.passes.runner import Outcome, run_passes
 from graphfix.report.model import PassReport
@@ -64,7 +64,7 @@ def run_with_outcomes(
         samples = _given_samples(model, calib)
     with using_jobs(options.jobs):
         if is_whole_flow:
-            rewritten = model.rewrite(target, samples)
+            rewritten = model.rewrite(target, options.cut, samples=samples)
             network, outcomes = rewritten.network, rewritten.outcomes
         else:
             network, outcomes = model.network(), []
@@ -80,7 +80,7 @@ def run_with_outcomes(
 def _given_samples(source: Source, calib: Iterable[Mapping[str, np.ndarray]]) -> list[Feeds]:
     if isinstance(calib, Mapping | np.ndarray) or not (given := list(calib)):
         raise GraphfixError("calib takes a path, or a list of samples that are each a dict from input name to array")
-    return [checked_feeds(input_specs(source.normalized), feeds) for feeds in given]
+    return [checked_feeds(source.inputs, feeds) for feeds in given]
 
 
 class _StandIns(LazyFeeds):
@@ -120,12 +120,12 @@ def rewrite_file(
         verifier = Verifier(model, model.samples.check[:1] if only_exact else model.samples.check)
         stem = output.with_name(f"{output.stem}_after")
         after_pass = dumping(options.dump_after, stem, verifier.after_pass, inputs)
-        rewritten = model.rewrite(target, model.samples.fit if calib else stand_ins, after_pass)
+        rewritten = model.rewrite(target, options.cut, after_pass, None if calib else stand_ins)
     save(_valid_model(rewritten.network), output)
     notes = list(model.samples.warnings) if calib else []
     if stand_ins.were_read:
         notes.append(_NO_DATA.format("--calib"))
-    return Rewriting(verifier.passes, [*notes, *verifier.warnings])
+    return Rewriting(verifier.checks.passes, [*notes, *verifier.checks.warnings])
 
 
 def _exact(steps: Sequence[Pass]) -> list[Pass]:

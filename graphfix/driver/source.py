@@ -1,4 +1,4 @@
-"""The user's model. Every command loads, normalizes and rewrites it through this."""
+"""The user's model and its calibration data, and what is found once about the two."""
 
 from __future__ import annotations
 
@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING
 
 import onnx
 
-from graphfix.config.options import Options
-from graphfix.data.preprocess import NOT_GIVEN, Preprocess
+from graphfix.config.options import Options, ResolvedOptions
+from graphfix.data.cache import Cache
+from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.options import EvalOptions
 from graphfix.ir.convert import from_onnx
@@ -25,9 +26,13 @@ from graphfix.ir.runnable import with_fixed_inputs
 from graphfix.partition.rewriting import AfterPass, Rewritten, rewrite
 from graphfix.targets.base import Target
 
-if TYPE_CHECKING:
-    from graphfix.data.inputs import Feeds
+if TYPE_CHECKING:  # Lint needs none of these slow imports.
+    from graphfix.data.inputs import Feeds, InputSpec
+    from graphfix.data.quality import Problem
     from graphfix.data.samples import Calibration
+    from graphfix.evaluate.predictor import Predictor, Runner
+    from graphfix.evaluate.task import Task
+    from graphfix.ir.runtime import Session
 
 
 class Source:
@@ -44,14 +49,14 @@ class Source:
         self.calib = None if calib is None else Path(calib)
         self.exported = load(given)
         """With its own input size, and all its classes."""
-        self._options, self._scoring = options, scoring or EvalOptions()
+        self._options, self._scoring = ResolvedOptions.usual(options), scoring or EvalOptions()
         self._resized = with_input_shapes(self.exported, options.input_shapes)
         self.model = self._narrowed(self._resized, options.input_shapes)
 
     def _narrowed(self, model: onnx.ModelProto, shapes: InputShapes) -> onnx.ModelProto:
         if not self._options.classes:
             return model
-        from graphfix.evaluate.class_choice import with_only_classes  # Slow to import.
+        from graphfix.evaluate.class_choice import with_only_classes
 
         return with_only_classes(normalize(model, shapes), self._options.classes, self._scoring)
 
@@ -60,38 +65,23 @@ class Source:
         return normalize(self.model, self._options.input_shapes)
 
     @cached_property
-    def drawn(self) -> Calibration:
-        """Generated samples, if there is no `calib`."""
-        from graphfix.data.samples import load_samples  # Lint needs none of these slow imports.
+    def inputs(self) -> list[InputSpec]:
         from graphfix.ir.runtime import input_specs
 
-        options, inputs = self._options, input_specs(self.normalized)
-        return load_samples(self.calib, inputs, options.preprocess, count=options.calib_count, seed=options.seed)
+        return input_specs(self.normalized)
+
+    def network(self) -> Network:
+        """A new copy to edit."""
+        return from_onnx(self.normalized)
 
     @cached_property
-    def samples(self) -> Calibration:
-        """Those drawn, less any outliers, unless the ranges are to hold every value."""
-        from graphfix.fitting.outliers import find_outliers
+    def session(self) -> Session:
+        """With its own operators: the reference for every check."""
+        from graphfix.ir.runtime import Session
 
-        data, keeps_all = self.drawn, self._options.ranges == "minmax"
-        outliers = [] if data.origin == "generated" else find_outliers(self.network(), data.used)
-        fate = "and coarsens every other sample" if keeps_all else "so it was left out; a build clips such inputs"
-        warnings = [
-            f"{data.used.name(at)} drives layer {layer!r} to {times:.0f} times its usual peak, {fate}"
-            for at, layer, times in outliers
-        ]
-        if outliers and not keeps_all:
-            data = data.without({each.place for each in outliers})
-        return replace(data, warnings=(*data.warnings, *warnings))
+        return Session(with_fixed_inputs(self.model, self._options.input_shapes))
 
-    @property
-    def preprocess(self) -> Preprocess | None:
-        """None if it is not known."""
-        given = self._options.preprocess
-        return None if given is NOT_GIVEN and self.drawn.origin == "arrays" else given
-
-    def unnarrowed(self) -> onnx.ModelProto:
-        """Runnable, with all its classes."""
+    def _unnarrowed(self) -> onnx.ModelProto:
         return with_fixed_inputs(self._resized, self._options.input_shapes)
 
     @cached_property
@@ -105,25 +95,140 @@ class Source:
             model = with_fixed_inputs(self.exported)
         except GraphfixError:  # It states none.
             return None
-        before, after = ([s.size for s in input_specs(each) if s.layout] for each in (model, self.normalized))
+        before, after = ([s.size for s in specs if s.layout] for specs in (input_specs(model), self.inputs))
         return model if before != after else None
 
-    def narrowed_before_resizing(self) -> onnx.ModelProto | None:
-        return None if self.before_resizing is None else self._narrowed(self.before_resizing, {})
+    @cached_property
+    def session_before_resizing(self) -> Session | None:
+        from graphfix.ir.runtime import Session
 
-    def runnable(self) -> onnx.ModelProto:
-        """With its own operators: the reference for every check."""
-        return with_fixed_inputs(self.model, self._options.input_shapes)
+        return None if self.before_resizing is None else Session(self._narrowed(self.before_resizing, {}))
 
-    def network(self) -> Network:
-        """A new copy to edit."""
-        return from_onnx(self.normalized)
+    @cached_property
+    def drawn(self) -> Calibration:
+        """Generated samples, if there is no `calib`."""
+        from graphfix.data.samples import load_samples
+
+        options = self._options
+        return load_samples(self.calib, self.inputs, options.preprocess, count=options.calib_count, seed=options.seed)
+
+    @cached_property
+    def cache(self) -> Cache:
+        """For all that follows from this model, these samples, and the way that its outputs are read."""
+        from graphfix.evaluate.decoders import BUILT_IN
+
+        options, data, scoring = self._options, self.drawn, self._scoring
+        if scoring.decoder not in (None, *BUILT_IN):
+            return Cache()
+        models = [
+            each.SerializeToString(deterministic=True)
+            for each in [self.exported, self.model][: 1 + bool(options.classes)]
+        ]
+        samples = (
+            data.origin,
+            options.seed if data.origin == "generated" else data.digest,
+            len(data.fit),
+            len(data.check),
+        )
+        reading = scoring.decoder, scoring.anchors, scoring.xy_scale
+        cache = Cache.of_this_machine(is_kept=options.cache)
+        return cache.under(models, options.input_shapes, samples, self.preprocess, options.ranges == "minmax", reading)
+
+    @cached_property
+    def samples(self) -> Calibration:
+        """Those drawn, less any outliers, unless the ranges are to hold every value."""
+        from graphfix.calibrate.outliers import find_outliers
+
+        data, keeps_all, outliers = self.drawn, self._options.ranges == "minmax", []
+        if data.origin != "generated":
+            outliers = self.cache.under("outliers").get(lambda: find_outliers(self.network(), self.drawn.used))
+        fate = "and coarsens every other sample" if keeps_all else "so it was left out; a build clips such inputs"
+        warnings = [
+            f"{data.used.name(at)} drives layer {layer!r} to {times:.0f} times its usual peak, {fate}"
+            for at, layer, times in outliers
+        ]
+        if outliers and not keeps_all:
+            data = data.without({each.place for each in outliers})
+        return replace(data, fit=replace(data.fit, cache=self.cache), warnings=(*data.warnings, *warnings))
+
+    @property
+    def preprocess(self) -> Preprocess | None:
+        """None if it is not known."""
+        is_known = self._options.is_chosen("preprocess") or self.drawn.origin != "arrays"
+        return self._options.preprocess if is_known else None
+
+    @cached_property
+    def problems(self) -> list[Problem]:
+        """With the samples, or with their preprocessing."""
+        from graphfix.data.value_ranges import check_flags, value_ranges
+
+        def find() -> list[Problem]:
+            from graphfix.evaluate.suitability import data_problems
+
+            # With fewer classes or at another size it finds less, whatever the preprocessing.
+            as_trained = (self.before_resizing if data.origin == "images" else None) or self._unnarrowed()
+            return data_problems(as_trained, data.fit, self._options.preprocess, self._scoring)
+
+        if (data := self.drawn).origin == "generated":
+            return []
+        if data.origin == "arrays" and self.preprocess:
+            check_flags(self.preprocess, self.inputs, value_ranges(self.samples.used, self.inputs))
+        return self.cache.under("problems").get(find)
+
+    @cached_property
+    def task(self) -> Task:
+        from graphfix.evaluate.decoders import named_decoder
+        from graphfix.evaluate.finding import find_task
+        from graphfix.evaluate.task import Task
+        from graphfix.ir.runtime import Session
+
+        def find() -> Task:
+            try:
+                session = Session(self._unnarrowed()) if self._options.classes else self.session
+            except GraphfixError as error:  # A custom operator.
+                return Task(None, reason=str(error))
+            return find_task(session, self.samples.fit, self._scoring)
+
+        if self._scoring.decoder is not None:
+            named_decoder(self._scoring.decoder)  # A mistyped name is refused.
+        return self.cache.under("task").get(find)
+
+    @property
+    def scoring(self) -> EvalOptions:
+        """The user's, with the decoder that was found."""
+        return replace(self._scoring, decoder=self.task.decoder)
+
+    def predictor(self, runner: Runner | None = None) -> Predictor:
+        from graphfix.evaluate.predictions import NoTaskMetric
+        from graphfix.evaluate.predictor import Predictor
+
+        if self.task.decoder is None:
+            raise NoTaskMetric(self.task.reason)
+        return Predictor(runner or self.session, self._options.preprocess, self.scoring)
+
+    @cached_property
+    def names(self) -> dict[int, str]:
+        """Those of `--names`, where the model's metadata does not have them yet."""
+        if self._scoring.names is None or self._options.classes:
+            return {}
+        from graphfix.evaluate.labels.names import own_names
+
+        others = {entry.key: entry.value for entry in self.model.metadata_props if entry.key != "names"}
+        return own_names(others, self._scoring.names, self.predictor().class_count if self.task.decoder else None)
+
+    def sketch(self, target: Target, cut: str | Sequence[str]) -> Rewritten:
+        """Rewritten with no data, so only its structure counts."""
+        return rewrite(self.network(), target, cut)
 
     def rewrite(
         self,
         target: Target,
-        samples: Sequence[Feeds] = (),
+        cut: str | Sequence[str],
         after_pass: AfterPass = lambda outcome, whole: None,
-        cut: str | Sequence[str] | None = None,
+        samples: Sequence[Feeds] | None = None,
     ) -> Rewritten:
-        return rewrite(self.network(), target, cut or self._options.cut, samples, after_pass)
+        """Fitted for its task on its own samples, unless others are given."""
+        network = self.network()
+        if samples is None:
+            samples, network.provenance.finds_objects = self.samples.fit, self.task.may_find_objects
+        return rewrite(network, target, cut, samples, after_pass)

@@ -15,7 +15,7 @@ import numpy as np
 import onnx
 
 from graphfix.config.plan import Plan
-from graphfix.driver.draft import Draft
+from graphfix.driver.draft import Draft, Recipe
 from graphfix.ir.convert import from_onnx, to_onnx
 from graphfix.ir.network import Network, Provenance
 from graphfix.ir.quant_params import QuantParams
@@ -47,22 +47,23 @@ class StoredDraft:
     late_activations: dict[str, str] | None
 
 
-def to_bytes(draft: Draft, *, is_paused: bool = False) -> bytes:
+def to_bytes(recipe: Recipe, draft: Draft, *, is_paused: bool = False) -> bytes:
     staged, content = draft.staged, io.BytesIO()
     with zipfile.ZipFile(content, "w") as archive:
         archive.writestr("whole.onnx", to_onnx(staged.network, annotate=True).SerializeToString())
         if draft.teacher is not None:
             archive.writestr("teacher.onnx", to_onnx(draft.teacher).SerializeToString())
+        networks = [staged.network, *(stage.network for stage in draft.integer.values())]
         index = {
-            "names": staged.network.provenance.names,
-            "origins": staged.network.provenance.origins,
+            "names": {name: count for each in networks for name, count in each.provenance.names.items()},
+            "origins": {name: origin for each in networks for name, origin in each.provenance.origins.items()},
             "head": {name: reason.name for name, reason in staged.head.items()},
             "reasons": {name: asdict(reason) for name, reason in staged.reasons.items()},
             "stages": list(map(_stage_entry, staged.stages)),
             "integer": {name: _write_integer(archive, name, stage) for name, stage in draft.integer.items()},
-            "passes": list(map(asdict, draft.verifier.passes)),
-            "plan": asdict(draft.options.choices),
-            "search": None if draft.search is None else asdict(draft.search),
+            "passes": list(map(asdict, draft.checks.passes)),
+            "plan": asdict(recipe.options.choices),
+            "search": None if recipe.search is None else asdict(recipe.search),
             "is_paused": is_paused,
             "recovery": None if draft.recovery is None else asdict(draft.recovery),
             "late_activations": draft.late_activations,

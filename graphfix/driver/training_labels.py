@@ -14,15 +14,14 @@ import numpy as np
 from graphfix.data.images import find_files, prepare, read_image, warp
 from graphfix.data.inputs import Feeds, image_tensor
 from graphfix.data.preprocess import UNKNOWN, ImageTransform
-from graphfix.driver.meaning import Meaning
 from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError
+from graphfix.evaluate.decoders.tracing import traced_tables
 from graphfix.evaluate.labels.dataset import ClassKey, Example, TrueObject
 from graphfix.evaluate.labels.discover import find_labels
 from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictions import Objects
 from graphfix.evaluate.predictor import Predictor
-from graphfix.evaluate.tables import DECODERS, add_decoder
 from graphfix.evaluate.tallies import joint_count
 from graphfix.evaluate.with_labels import NothingToScore, class_numbers_of, score_with_labels
 from graphfix.ir.builder import Builder
@@ -36,10 +35,10 @@ _LEAST_SEEN = 0.4
 """An object with less of its box left in the picture is neither a hit nor a miss."""
 
 
-def read_labels(path: Path, data: Path | None, source: Source, meaning: Meaning) -> Labelled:
+def read_labels(path: Path, data: Path | None, source: Source) -> Labelled:
     if source.preprocess is None:
         raise GraphfixError(f"--labels: {UNKNOWN}")
-    predictor, scoring = meaning.predictor(source.runnable()), meaning.scoring
+    predictor, scoring = source.predictor(), source.scoring
     joints, decoder = joint_count(predictor.blank_prediction), _decoder(source.network(), predictor)
     dataset = find_labels(path, predictor.task, joints)
     if not dataset or len(dataset.examples) < 2:
@@ -84,15 +83,17 @@ def _digest(image: Path) -> str:
 
 
 def _decoder(network: Network, predictor: Predictor) -> Network | None:
-    name = predictor.decoder_name
+    name = predictor.decoder.name
     if len(network.inputs) == 1 and predictor.task == "classification":
         return None
-    if len(network.inputs) == 1 and name in DECODERS:
+    if len(network.inputs) == 1 and predictor.decoder.gives_tables:
         sample = list(predictor.runner.run(zero_feeds(predictor.runner.inputs)).values())
-        tables = add_decoder(name, Builder(network, network.nodes[-1]), network.outputs, sample, predictor.info)
+        tables = traced_tables(
+            predictor.decoder, Builder(network, network.nodes[-1]), network.outputs, sample, predictor.info
+        )
         if tables.decoding == "Dense":
             outputs = frozenset(tensor.name for tensor in network.outputs)
-            return network.extract(upstream(tables.tensors, outputs), tables.tensors)
+            return network.extract(upstream(tables.parts, outputs), tables.parts)
     raise GraphfixError(
         "--labels is for classifiers, and for detectors that score every anchor, with one input; "
         f"this model's decoder is {name}"

@@ -7,14 +7,11 @@ from dataclasses import dataclass, replace
 
 import onnx
 
-from graphfix.artifact import Build
 from graphfix.config.messages import counted
 from graphfix.data.quality import Problem
-from graphfix.data.samples import Calibration, image_files, unseen
+from graphfix.data.samples import Calibration, digest_of, image_files, unseen
 from graphfix.driver.accuracy import WITHOUT_LABELS
-from graphfix.driver.draft import Draft
-from graphfix.driver.meaning import Meaning
-from graphfix.driver.verification import comparable_outputs
+from graphfix.driver.simulation import Simulation
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.agreement import COLLAPSED, DEGRADED
 from graphfix.evaluate.channels import Channel, needs_more, worst_channel
@@ -37,35 +34,21 @@ class Judgement:
     verdict: Verdict
     lost_channel: Channel | None
     warnings: list[str]
+    accuracy: Accuracy | None
 
 
-def judge(
-    draft: Draft,
-    build: Build,
-    agreement: dict[str, float],
-    accuracy: Accuracy | None,
-    problems: Sequence[Problem],
-    meaning: Meaning,
-) -> Judgement:
+def judge(files: Simulation, accuracy: Accuracy | None) -> Judgement:
     """The worst of what each measure says."""
+    source, agreement, problems = files.source, files.agreement, files.source.problems
     if not agreement:
-        return Judgement("unmeasured", Verdict("no output could be compared with the source's"), None, [])
-    data, kept, of_exported, channel, warnings = draft.source.samples, None, None, None, []
+        return Judgement("unmeasured", Verdict("no output could be compared with the source's"), None, [], accuracy)
+    data, (kept, of_exported, channel, warnings) = source.samples, (None, None, None, list[str]())
     if data.origin != "generated":  # Those hold nothing to find.
-        try:
-            if len(unseen(data)) > 1:
-                kept, of_exported = _retentions(draft, build, meaning)
-        except NoTaskMetric:
-            pass
-        except GraphfixError as error:
-            warnings.append(f"the share that is kept could not be estimated. {error}")
-        # In one picture, most of a known task's classes or joints have nothing to show.
-        is_one_scene = len(unseen(data)) < 2 and meaning.reading.decoder is not None
-        if not is_one_scene and (kept is None or not kept.metric.endswith("AP")):
-            channel = _worst_channel(draft, build)
+        cache = files.draft.cache.under("measures", digest_of(data.spare))
+        kept, of_exported, channel, warnings = cache.get(lambda: _measures(files))
 
     labelled = accuracy if accuracy and accuracy.source > 0 and accuracy.against not in WITHOUT_LABELS else None
-    exported = draft.source.before_resizing
+    exported = source.before_resizing
     whose = "source's" if exported is None else "resized source's"
     shares = list(_shares(kept, of_exported, labelled, whose, f"source's at {_size(exported)}, as exported"))
     worst, findings = min(agreement.values()), [text for text, _ in shares]
@@ -91,12 +74,27 @@ def judge(
     order: tuple[Status, ...] = ("collapsed", "degraded", "unmeasured")
     text, channel_agreement = "; ".join(findings), channel.agreement if channel else None
     if kept is None:
-        verdict = Verdict(text, images=len(draft.verifier.samples), channel_agreement=channel_agreement)
+        verdict = Verdict(text, images=len(data.check), channel_agreement=channel_agreement)
     else:
         verdict = Verdict(text, kept.metric, kept.share, kept.margin, kept.images, channel_agreement)
         verdict = replace(verdict, kept_of_exported=of_exported.share if of_exported else None)
     lost = channel if channel and channel.is_lost else None
-    return Judgement(next((each for each in order if each in statuses), "ok"), verdict, lost, warnings)
+    return Judgement(next((each for each in order if each in statuses), "ok"), verdict, lost, warnings, accuracy)
+
+
+def _measures(files: Simulation) -> tuple[Retention | None, Retention | None, Channel | None, list[str]]:
+    kept, of_exported, warnings, count = None, None, [], len(unseen(files.source.samples))
+    try:
+        if count > 1:
+            kept, of_exported = _retentions(files)
+    except NoTaskMetric:
+        pass
+    except GraphfixError as error:
+        warnings.append(f"the share that is kept could not be estimated. {error}")
+    # In one picture, most of a known task's classes or joints have nothing to show.
+    is_one_scene = count < 2 and files.source.task.decoder is not None
+    by_channel = not is_one_scene and (kept is None or not kept.metric.endswith("AP"))
+    return kept, of_exported, _worst_channel(files) if by_channel else None, warnings
 
 
 def _shares(
@@ -138,21 +136,19 @@ def _size(model: onnx.ModelProto | None) -> str:
     return next((f"{s.size[1]}x{s.size[0]}" for s in input_specs(model) if s.layout), "") if model else ""
 
 
-def _retentions(draft: Draft, build: Build, meaning: Meaning) -> tuple[Retention | None, Retention | None]:
+def _retentions(files: Simulation) -> tuple[Retention | None, Retention | None]:
     """Against the source, and if that was resized, against the model as it was exported."""
-    data, nodes = draft.source.samples, draft.source.network().nodes
-    source = meaning.predictor(draft.source.runnable())
-    built = Predictor(build, meaning.preprocess, meaning.scoring, source)
-    runs = min(max(round(_MACS / max(sum(map(macs, nodes)), 1)), _RUNS[0]), _RUNS[1])
-    kept, paths = retention(source, built, unseen(data), runs), image_files(data.check) + image_files(data.spare)
-    if not (kept and paths and len(build.inputs) == 1) or (exported := draft.source.narrowed_before_resizing()) is None:
+    source, data, exact = files.source, files.source.samples, files.source.predictor()
+    built = Predictor(files.build, exact.preprocess, source.scoring, exact)
+    runs = min(max(round(_MACS / max(sum(map(macs, source.network().nodes)), 1)), _RUNS[0]), _RUNS[1])
+    kept, paths = retention(exact, built, unseen(data), runs), image_files(data.check) + image_files(data.spare)
+    if not (kept and paths and len(source.inputs) == 1) or (exported := source.session_before_resizing) is None:
         return kept, None
-    return kept, retention_on_pictures(meaning.predictor(exported), built, paths, runs)
+    return kept, retention_on_pictures(source.predictor(exported), built, paths, runs)
 
 
-def _worst_channel(draft: Draft, build: Build) -> Channel | None:
-    verifier, size = draft.verifier, next((spec.size for spec in build.inputs if spec.layout), (1, 1))
-    more = []
-    if not verifier.is_partial and needs_more(verifier.expected, size):
-        more = comparable_outputs(draft.source.network(), draft.source.samples.fit[:_MORE_SAMPLES])
-    return worst_channel(verifier.expected, verifier.results, more, size)
+def _worst_channel(files: Simulation) -> Channel | None:
+    source, size, more = files.source, next((spec.size for spec in files.source.inputs if spec.layout), (1, 1)), []
+    if not files.draft.checks.is_partial and needs_more(files.expected, size):
+        more = [source.session.run(feeds) for feeds in source.samples.fit[:_MORE_SAMPLES]]
+    return worst_channel(files.expected, files.results, more, size)

@@ -1,9 +1,9 @@
-"""Checks each pass, and the finished build, against the source model on held-back samples."""
+"""Checks each pass against the source model on held-back samples."""
 
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from functools import partial
+from dataclasses import dataclass, field
 
 from graphfix.data.inputs import Feeds
 from graphfix.driver.source import Source
@@ -16,12 +16,10 @@ from graphfix.ir.runtime import Session
 from graphfix.ir.scores import holds_scores
 from graphfix.passes.base import Fidelity
 from graphfix.passes.runner import Outcome
-from graphfix.report.model import CheckedSample, PassReport
+from graphfix.report.model import PassReport
 
 EXACT_TOLERANCE = 1e-3
 """Of an output's largest value. Float rounding stays far below it, and a wrong rewrite far above."""
-_EXAMPLES = 3
-_Run = Callable[[Feeds], Feeds]
 _SELECTIONS = ("TopK", "NonMaxSuppression", "NonZero", "ArgMax", "ArgMin")
 
 
@@ -40,25 +38,37 @@ def comparable_part(network: Network) -> Network | None:
     return network.extract(kept) if excluded else None
 
 
-class Verifier:
-    def __init__(self, source: Source, samples: Sequence[Feeds]) -> None:
-        normalized = source.network()
-        self._agreement = partial(agreement, is_faint=source.samples.origin == "generated")
-        self.samples = list(samples)
-        self.passes: list[PassReport] = []
-        self.warnings: list[str] = []
-        self.results: list[Feeds] = []
-        """What the finished build gave for `samples`."""
-        self.is_partial = comparable_part(normalized) is not None
-        """Whether comparisons stop short of the model's outputs."""
-        self._latest = self._checked_values(normalized, 1)[0]
+@dataclass
+class Checks:
+    """What checking the passes found. It holds nothing of the samples."""
+
+    is_partial: bool
+    """Whether comparisons stop short of the model's outputs."""
+    passes: list[PassReport] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+    renamed: Network | None = None
+    """If a pass renamed a tensor where they stop, the network just after it, which then stands for the source."""
+
+    def expected(self, source: Source, samples: Sequence[Feeds]) -> list[Feeds]:
         if self.is_partial:
-            self.expected = comparable_outputs(normalized, self.samples)
-            return
-        session = Session(source.runnable())
-        self.expected = [session.run(feeds) for feeds in self.samples]
-        if min(agreement(self.expected[:1], [self._latest]).values(), default=1) < 0.99:
-            self.warnings.append("converting the opset and folding constants changed the model's outputs")
+            return comparable_outputs(self.renamed or source.network(), samples)
+        return [source.session.run(feeds) for feeds in samples]
+
+
+def agreement_on(source: Source, expected: Sequence[Feeds], results: Sequence[Feeds]) -> dict[str, float]:
+    return agreement(expected, results, is_faint=source.samples.origin == "generated")
+
+
+class Verifier:
+    """Fills `checks`, pass by pass."""
+
+    def __init__(self, source: Source, samples: Sequence[Feeds]) -> None:
+        normalized, self._source, self._samples = source.network(), source, list(samples)
+        self.checks = Checks(comparable_part(normalized) is not None)
+        self._latest = self._checked_values(normalized, 1)[0]
+        self._expected = self.checks.expected(source, self._samples)
+        if min(agreement(self._expected[:1], [self._latest]).values(), default=1) < 0.99:
+            self.checks.warnings.append("converting the opset and folding constants changed the model's outputs")
 
     def after_pass(self, outcome: Outcome, whole: Callable[[], Network]) -> None:
         error = score = None
@@ -70,43 +80,33 @@ class Verifier:
                     f"pass {outcome.name} should be exact, but changed an output by {error:.2%} of its range"
                 )
         elif outcome.rewritten:
-            results = self._checked_values(whole(), len(self.samples), outcome.name)
-            self._latest, score = results[0], min(self._agreement(self.expected, results).values(), default=None)
+            results = self._checked_values(whole(), len(self._samples), outcome.name)
+            self._latest = results[0]
+            score = min(agreement_on(self._source, self._expected, results).values(), default=None)
         if outcome.rewritten:
             self._follow_renaming(whole)
-        self.passes.append(PassReport(**vars(outcome), error=error, agreement=score))
+        self.checks.passes.append(PassReport(**vars(outcome), error=error, agreement=score))
 
     def resume(self, passes: Sequence[PassReport], rewritten: Network) -> None:
         """Take over the checks of an earlier run, which made this network."""
-        self.passes = list(passes)
+        self.checks.passes = list(passes)
         self._latest = self._checked_values(rewritten, 1)[0]
-        self._follow_renaming(lambda: rewritten)
+        self._follow_renaming(rewritten.copy)
 
     def _checked_values(self, network: Network, count: int, after: str | None = None) -> list[Feeds]:
         """Scores count apart too, since beside boxes in pixels no change to them would look large."""
         joins = [node for node in map(producer, network.outputs) if node is not None and kind(node) == "Concat"]
         scores = [tensor.name for node in joins for tensor in variables(node) if holds_scores(tensor)]
-        return comparable_outputs(network, self.samples[:count], after, [] if self.is_partial else scores)
+        return comparable_outputs(network, self._samples[:count], after, [] if self.checks.is_partial else scores)
 
     def _follow_renaming(self, whole: Callable[[], Network]) -> None:
-        """A pass may rename a tensor where the comparison stops."""
-        if self.is_partial and self._latest.keys() != self.expected[0].keys():
-            self.expected = comparable_outputs(whole(), self.samples)
-
-    def final_agreement(self, run_build: _Run, run_npu: _Run, quantized: Network) -> dict[str, float]:
-        """`run_npu` gives the outputs of the simulated stages, from which a partial comparison goes on."""
-        if self.is_partial:
-            self.results = _from_npu_outputs(quantized, [feeds | run_npu(feeds) for feeds in self.samples])
-        else:
-            self.results = list(map(run_build, self.samples))
-        return self._agreement(self.expected, self.results)
-
-    @property
-    def examples(self) -> list[CheckedSample]:
-        return list(map(CheckedSample, self.samples, self.expected, self.results[:_EXAMPLES]))
+        if self.checks.is_partial and self._latest.keys() != self._expected[0].keys():
+            self.checks.renamed = whole()
+            self._expected = self.checks.expected(self._source, self._samples)
 
 
-def _from_npu_outputs(quantized: Network, known: Sequence[Feeds]) -> list[Feeds]:
+def from_npu_outputs(quantized: Network, known: Sequence[Feeds]) -> list[Feeds]:
+    """Where a partial comparison stops, from the inputs and the outputs of the simulated stages."""
     part = comparable_part(quantized) or quantized
     missing = [tensor for tensor in part.outputs if tensor.name not in known[0]]
     rest = part.extract(upstream(missing, frozenset(known[0])), missing)

@@ -10,18 +10,15 @@ import onnx
 
 from graphfix.config.messages import suggestion
 from graphfix.errors import GraphfixError
-from graphfix.evaluate import distances, yolo
-from graphfix.evaluate.decoders import recognise
-from graphfix.evaluate.evidence import check_class_scores
+from graphfix.evaluate.decoders import BUILT_IN, recognise
 from graphfix.evaluate.labels.names import SOURCE_CLASSES, SOURCE_NAMES, as_metadata, model_names, plain_name
 from graphfix.evaluate.options import EvalOptions
-from graphfix.evaluate.predictions import ModelInfo, channels_first
+from graphfix.evaluate.predictions import ModelInfo
 from graphfix.ir.convert import from_onnx, to_onnx
 from graphfix.ir.narrowing import remove_elements
 from graphfix.ir.runtime import Session, zero_feeds
 
 _NO_CLASS = -1
-_FIRST_SCORE = {"yolov8": 4, "yolo-pose": 4, "yolov5": 5, "yolox": 5}
 
 
 def class_numbers(chosen: Sequence[str | int], names: Mapping[int, str], count: int | None) -> list[int]:
@@ -69,29 +66,10 @@ def with_only_classes(model: onnx.ModelProto, chosen: Sequence[str | int], optio
 
 
 def _class_of_each_element(outputs: list[np.ndarray], model: ModelInfo, options: EvalOptions) -> list[np.ndarray]:
-    """The decoders' helpers give views, so writing through one marks the output."""
-    decoder, marks = options.decoder or recognise(outputs, model), [np.full(each.shape, _NO_CLASS) for each in outputs]
-    if decoder in _FIRST_SCORE:
-        rows = yolo.anchor_rows(marks[0], model.size)
-        joints, numbers = yolo.keypoint_shape(rows.shape[1], model) if decoder == "yolo-pose" else (0, 0)
-        scores = slice(_FIRST_SCORE[decoder], rows.shape[1] - joints * numbers)
-        check_class_scores(yolo.anchor_rows(outputs[0], model.size)[:, scores])
-        columns = [rows[:, scores]]
-    elif decoder == "yolov3":
-        anchors = len(model.anchors) // (2 * len(marks)) or 3
-        grids = [np.split(channels_first(each, model.size), anchors) for each in marks]
-        columns = [np.moveaxis(part[5:], 0, -1) for parts in grids for part in parts]
-    elif decoder == "distances":
-        levels = distances.pair_levels([distances.cell_rows(each, model.size) for each in outputs])
-        columns = [
-            np.moveaxis(channels_first(each, model.size), 0, -1)
-            if each.ndim == 4
-            else distances.cell_rows(each, model.size)
-            for each in (marks[at] for at, _ in levels)
-        ]
-    else:
-        advice = "; export it without TopK or NMS" if decoder == "end-to-end" else ""
-        raise GraphfixError(f"it is for detectors with a score for each class, and its decoder is {decoder}{advice}")
-    for each in columns:
+    name, marks = options.decoder or recognise(outputs, model), [np.full(each.shape, _NO_CLASS) for each in outputs]
+    if name not in BUILT_IN or (class_scores := BUILT_IN[name].class_scores) is None:
+        advice = "; export it without TopK or NMS" if name == "end-to-end" else ""
+        raise GraphfixError(f"it is for detectors with a score for each class, and its decoder is {name}{advice}")
+    for each in class_scores(marks, outputs, model):
         each[...] = np.arange(each.shape[-1])
     return marks

@@ -1,6 +1,6 @@
 """What a decoder is given, and what it returns. Positions are in the pixels of the model's input."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
@@ -9,7 +9,7 @@ import numpy as np
 from graphfix.data.preprocess import ImageTransform
 from graphfix.errors import GraphfixError
 
-Task = Literal["detection", "keypoints", "classification", "depth"]
+TaskKind = Literal["detection", "keypoints", "classification", "depth"]
 
 
 class NoTaskMetric(GraphfixError):
@@ -62,10 +62,9 @@ class DepthMap:
 
 
 Prediction = Objects | Joints | ClassScores | DepthMap
-Decoder = Callable[[Sequence[np.ndarray], ModelInfo], Prediction]
 
 
-def task_of(prediction: Prediction) -> Task:
+def task_of(prediction: Prediction) -> TaskKind:
     if isinstance(prediction, ClassScores):
         return "classification"
     if isinstance(prediction, DepthMap):

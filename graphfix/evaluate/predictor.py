@@ -11,8 +11,8 @@ from graphfix.data.images import prepare, warp
 from graphfix.data.inputs import Feeds, InputSpec, image_tensor
 from graphfix.data.preprocess import ImageTransform, Preprocess
 from graphfix.errors import GraphfixError
-from graphfix.evaluate import evidence
 from graphfix.evaluate.decoders import BUILT_IN, named_decoder, recognise
+from graphfix.evaluate.decoders.base import SAMPLES, Decoder, Outputs
 from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictions import (
     ClassScores,
@@ -25,7 +25,7 @@ from graphfix.evaluate.predictions import (
     points_in_picture,
     task_of,
 )
-from graphfix.evaluate.reading import Reading
+from graphfix.evaluate.task import Task
 
 PERSON_PADDING = 1.25
 
@@ -49,7 +49,7 @@ class Predictor:
         if not images:
             raise NoTaskMetric("The model has no image input, so it has no task metric.")
         self.input = images[0]
-        self._stored: Reading | None = getattr(runner, "reading", None)
+        self._stored: Task | None = getattr(runner, "task", None)
         grids = self._stored if self._stored and not options.anchors else options
         self.info = ModelInfo(self.input.size, runner.metadata, grids.anchors, grids.xy_scale, self.input.shape[0])
         self._is_named = options.decoder is not None
@@ -57,11 +57,12 @@ class Predictor:
         self.output_shapes: list[tuple[int, ...]] = [output.shape for output in outputs]
         # A damaged build must be read as its source is, whatever its values now suggest.
         if source and source.output_shapes == self.output_shapes:
-            self.decoder_name: str = source.decoder_name
+            self.decoder: Decoder = source.decoder
             self.info = replace(self.info, metadata={**source.info.metadata, **runner.metadata})
         else:
-            self.decoder_name = options.decoder or self._stored_decoder(options) or recognise(outputs, self.info)
-        self._decoder = named_decoder(self.decoder_name)
+            self.decoder = named_decoder(
+                options.decoder or self._stored_decoder(options) or recognise(outputs, self.info)
+            )
         self.blank_prediction = self._decode(outputs)
         self.task = task_of(self.blank_prediction)
 
@@ -74,23 +75,23 @@ class Predictor:
 
     def check(self, samples: Sequence[Feeds]) -> None:
         """Raises NoTaskMetric unless the values bear the decoder out. A build knows that from its source's."""
-        name, stored = self.decoder_name, self._stored
+        name, stored = self.decoder.name, self._stored
         if stored and name == stored.decoder:
             return
         why = stored.objections.get(name) if stored else None
         if why is None:
-            self.check_outputs(list(map(self._outputs, samples[: evidence.SAMPLES])))
+            self.check_outputs(list(map(self._outputs, samples[:SAMPLES])))
         elif why:
             raise self._not_borne_out(why)
 
-    def check_outputs(self, runs: Sequence[evidence.Outputs]) -> None:
+    def check_outputs(self, runs: Sequence[Outputs]) -> None:
         """The same, on outputs that are at hand."""
-        if runs and (why := evidence.objection(self.decoder_name, runs, self.info, is_named=self._is_named)):
+        if runs and (why := self.decoder.objection(runs, self.info, is_named=self._is_named)):
             raise self._not_borne_out(why)
 
     def _not_borne_out(self, why: str) -> NoTaskMetric:
         return NoTaskMetric(
-            f"The values of outputs {self._shapes} do not bear out the decoder {self.decoder_name}: {why}."
+            f"The values of outputs {self._shapes} do not bear out the decoder {self.decoder.name}: {why}."
         )
 
     @property
@@ -136,37 +137,22 @@ class Predictor:
         )
 
     def _outputs(self, feeds: Feeds) -> list[np.ndarray]:
-        return _finite_outputs(self.runner, feeds)
+        return finite_outputs(self.runner, feeds)
 
     def _decode(self, outputs: list[np.ndarray]) -> Prediction:
         try:
-            prediction = self._decoder(outputs, self.info)
+            prediction = self.decoder(outputs, self.info)
         except (ValueError, IndexError, TypeError) as error:
-            raise GraphfixError(f"Decoder {self.decoder_name} cannot read outputs {self._shapes}: {error}") from error
+            raise GraphfixError(f"Decoder {self.decoder.name} cannot read outputs {self._shapes}: {error}") from error
         if not isinstance(prediction, Prediction):
             raise GraphfixError(
-                f"Decoder {self.decoder_name} returned a {type(prediction).__name__}, "
+                f"Decoder {self.decoder.name} returned a {type(prediction).__name__}, "
                 "not Objects, Joints, ClassScores or DepthMap."
             )
         return prediction
 
 
-def find_reading(source: Runner, samples: Sequence[Feeds], options: EvalOptions) -> Reading:
-    """`source` is the float model, and `samples` are its calibration data."""
-    objections, runs = {}, []
-    try:
-        if image := next((spec for spec in source.inputs if spec.layout), None):
-            runs = [_finite_outputs(source, feeds) for feeds in samples[: evidence.SAMPLES]]
-            model = ModelInfo(image.size, source.metadata, batch=image.shape[0])
-            objections = {name: evidence.objection(name, runs, model, is_named=True) for name in evidence.CHECKED}
-        predictor = Predictor(source, Preprocess(), options)
-        predictor.check_outputs(runs)
-    except Exception as error:  # A user's decoder can raise anything, and a build can do without one.
-        return Reading(None, str(error), options.anchors, options.xy_scale, objections)
-    return Reading(predictor.decoder_name, "", options.anchors, options.xy_scale, objections)
-
-
-def _finite_outputs(runner: Runner, feeds: Feeds) -> list[np.ndarray]:
+def finite_outputs(runner: Runner, feeds: Feeds) -> list[np.ndarray]:
     """NaN would otherwise sort as the best score, or be left out of a mean."""
     outputs = (np.array(output, np.float32, ndmin=1) for output in runner.run(feeds).values())
     return [np.nan_to_num(output, copy=False, posinf=1e9, neginf=-1e9) for output in outputs]

@@ -15,7 +15,7 @@ from graphfix.evaluate.label_doubts import failure
 from graphfix.evaluate.labels.discover import find_labels
 from graphfix.evaluate.labels.names import SOURCE_CLASSES
 from graphfix.evaluate.options import EvalOptions
-from graphfix.evaluate.predictions import NoTaskMetric, Task
+from graphfix.evaluate.predictions import NoTaskMetric, TaskKind
 from graphfix.evaluate.predictor import Predictor, Runner
 from graphfix.evaluate.tallies import joint_count
 from graphfix.evaluate.with_labels import score_with_labels
@@ -26,7 +26,7 @@ __all__ = ["EvalOptions", "NoTaskMetric", "Runner", "Score", "evaluate"]
 
 @dataclass(frozen=True)
 class Score:
-    task: Task
+    task: TaskKind
     decoder: str
     # In points (0 to 100, higher is better), except the four depth errors. The headline is first.
     metrics: dict[str, float]
@@ -88,7 +88,7 @@ def evaluate(
         scores = []
         for predictor in predictors:
             got = score_with_labels(predictor, dataset, examples, options, advance)
-            name, doubt = predictor.decoder_name, got.other_order or failure(got.metrics)
+            name, doubt = predictor.decoder.name, got.other_order or failure(got.metrics)
             scores.append(Score(source.task, name, got.metrics, got.images, dataset.origin, tuple(got.notes), doubt))
         return scores
 
@@ -108,7 +108,7 @@ def evaluate(
     look(samples)
     source.check(samples)
     agreement = score_without_labels(predictors, samples, _counter(progress, len(samples) * len(predictors)))
-    return [Score(source.task, source.decoder_name, each, len(samples), None, tuple(notes)) for each in agreement]
+    return [Score(source.task, source.decoder.name, each, len(samples), None, tuple(notes)) for each in agreement]
 
 
 def _is_readable(image: Path) -> bool:

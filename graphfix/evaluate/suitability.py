@@ -16,7 +16,7 @@ import onnx
 from graphfix.data.inputs import Feeds
 from graphfix.data.preprocess import USUAL_SCALINGS, Preprocess
 from graphfix.data.quality import LOOKED_AT, Problem, sample_problems
-from graphfix.data.samples import LazyFeeds, image_feeds, image_files
+from graphfix.data.samples import LazyFeeds, image_files, prepared_anew
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.confidence import confidence
 from graphfix.evaluate.mirroring import found_again, mirrored
@@ -42,9 +42,7 @@ def data_problems(
         probe = _Probe(model, preprocess, options)
     except GraphfixError:  # A custom operator. Any other cause is reported by the step that it stops.
         return problems
-    samples = samples[:LOOKED_AT]
-    if paths := image_files(samples):
-        samples = image_feeds(paths, probe.inputs, preprocess)
+    samples = prepared_anew(samples[:LOOKED_AT], probe.inputs, preprocess)
     # On blank or dark pictures some other scaling always looks better, and is not the cure.
     if not any(problem.voids_check for problem in problems) and (better := _better(probe, samples, preprocess)):
         return [*problems, better]
@@ -190,13 +188,15 @@ def _other_scalings(
     probe: _Probe, samples: Sequence[Feeds], given: Preprocess, now: _Trial
 ) -> Mapping[str, Sequence[Feeds]]:
     """By what the user would do to get each."""
-    if paths := image_files(samples):
+    if image_files(samples):
         is_colour = all(spec.channels == 3 for spec in probe.inputs)
         others = [
             replace(each, fit=given.fit, bgr=given.bgr) for each in USUAL_SCALINGS if is_colour or len(each.mean) == 1
         ]
         others += [replace(given, bgr=not given.bgr)] if is_colour else []
-        return {f"Try {each.flags(given)}": image_feeds(paths, probe.inputs, each) for each in others if each != given}
+        return {
+            f"Try {each.flags(given)}": prepared_anew(samples, probe.inputs, each) for each in others if each != given
+        }
     if now.is_in_range or not probe.finds_objects:
         return {}
     factor, verb = (1 / 255, "dividing") if now.spread > 1 else (255, "multiplying")

@@ -9,19 +9,18 @@ shrinks strong responses and scores worse.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
-from graphfix.fitting.focus import Focus
-from graphfix.fitting.ridge import Moments
+from graphfix.calibrate.focus import Focus
+from graphfix.calibrate.sweep import sweep, threads_for_a_sample
+from graphfix.fitting.ridge import Moments, Regressions
 from graphfix.ir.builder import Builder
-from graphfix.ir.convert import to_onnx
 from graphfix.ir.convolution import Convolution
-from graphfix.ir.cores import core_count
+from graphfix.ir.cores import using_jobs
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Node, variables
 
@@ -41,30 +40,31 @@ def absorb_errors(before: Network, network: Network, samples: Sequence[Feeds]) -
     Each convolution sees only the errors made since the convolutions before it. Aiming at all the
     error gathered so far measured worse: it shrinks strong responses, and overfits.
     """
-    from graphfix.ir.runtime import Session, observe, one_ahead
+    from graphfix.ir.runtime import observer
 
     readers, unchanged = _first_convolutions_after_changes(before, network)
     if not readers:
         return
     inputs = list({node.inputs[0].name: node.inputs[0] for node, _ in readers}.values())
-    changes = network.extract(upstream(inputs, stop=unchanged), inputs)
-    session = Session(to_onnx(changes), reuses_memory=True)
+    changes, originals = network.extract(upstream(inputs, stop=unchanged), inputs), before.tensors()
+    with using_jobs(threads_for_a_sample()):
+        run_changes = observer(changes, changes.outputs)
     moments = {(node.inputs[0].name, conv.group): Moments(conv.group) for node, conv in readers}
-    originals = observe(before, [t.name for t in [*changes.inputs, *inputs, *before.outputs]], samples)
-    with ThreadPoolExecutor(core_count()) as threads:
-        for seed, (wanted, got) in enumerate(one_ahead((seen, session.run(seen)) for seen in originals)):
-            focus = Focus((wanted[tensor.name] for tensor in before.outputs), seed)
-            sides = ([focus.sample(side[name], PIXELS_PER_SAMPLE) for name, _ in moments] for side in (got, wanted))
-            list(threads.map(_add_errors, moments.values(), *sides))
+    scored = before.outputs if before.provenance.finds_objects else []
+
+    def errors(seen: Feeds, index: int) -> Iterator[tuple[np.ndarray, ...]]:
+        got, focus = run_changes(seen), Focus((seen[tensor.name] for tensor in scored), index)
+        for name, _ in moments:
+            values, exact = (focus.sample(side[name], PIXELS_PER_SAMPLE) for side in (got, seen))
+            # Objects stand out from the mean and background does not, so the fit follows the objects.
+            weights = np.square(values - values.mean(axis=1, keepdims=True)).mean(axis=0)
+            yield values, exact - values, (weights + 1e-30) / (weights.mean() + 1e-30)
+
+    tensors = [*(originals[tensor.name] for tensor in [*changes.inputs, *inputs]), *scored]
+    sweep(before, [Regressions(tensors, moments.values(), errors)], samples)
     for node, conv in readers:
         fitted = corrected(conv, moments[node.inputs[0].name, conv.group], border_share(node, conv))
         network.replace(node.outputs[0], fitted.apply(Builder(network, node), node.inputs[0]))
-
-
-def _add_errors(sums: Moments, values: np.ndarray, exact: np.ndarray) -> None:
-    # Objects stand out from the mean and background does not, so the fit follows the objects.
-    weights = np.square(values - values.mean(axis=1, keepdims=True)).mean(axis=0)
-    sums.add(values, exact - values, (weights + 1e-30) / (weights.mean() + 1e-30))
 
 
 def _first_convolutions_after_changes(

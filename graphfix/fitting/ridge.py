@@ -3,8 +3,16 @@
 from __future__ import annotations
 
 import copy
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
+
+from graphfix.calibrate.policy import Need
+from graphfix.calibrate.sweep import Statistic
+from graphfix.data.inputs import Feeds
+from graphfix.ir.nodes import Tensor
+
+_Sums = tuple[np.ndarray, np.ndarray | float, float, int]
 
 
 class Moments:
@@ -20,17 +28,25 @@ class Moments:
 
     def add(self, values: np.ndarray, targets: np.ndarray | None = None, weights: np.ndarray | None = None) -> None:
         """`values` and `targets` are [channels, pixels]. `weights` say how much each pixel counts."""
+        self.add_sums(self.sums(values, targets, weights))
+
+    def sums(self, values: np.ndarray, targets: np.ndarray | None = None, weights: np.ndarray | None = None) -> _Sums:
         values = values.reshape(self.groups, -1, values.shape[1])
         terms = np.concatenate([values, np.ones_like(values[:, :1])], axis=1)
-        roots = np.ones_like(terms[0, 0]) if weights is None else np.sqrt(weights)
-        terms *= roots
+        if weights is not None:
+            terms *= np.sqrt(weights)
+            targets = None if targets is None else targets * np.sqrt(weights)
         # A matrix times its own transpose takes BLAS half as long.
-        self._gram = self._gram + ((terms[0] @ terms[0].T)[None] if self.groups == 1 else terms @ terms.mT)
-        if targets is not None:
-            targets = targets * roots
-            self._cross = self._cross + terms @ targets.reshape(self.groups, -1, targets.shape[1]).mT
-            self._target_power += float(np.einsum("cp,cp->", targets, targets))
-        self.count += values.shape[2]
+        gram = (terms[0] @ terms[0].T)[None] if self.groups == 1 else terms @ terms.mT
+        if targets is None:
+            return gram, 0.0, 0.0, values.shape[2]
+        cross = terms @ targets.reshape(self.groups, -1, targets.shape[1]).mT
+        return gram, cross, float(np.einsum("cp,cp->", targets, targets)), values.shape[2]
+
+    def add_sums(self, sums: _Sums) -> None:
+        self._gram, self._cross = self._gram + sums[0], self._cross + sums[1]
+        self._target_power += sums[2]
+        self.count += sums[3]
 
     @property
     def powers(self) -> np.ndarray:
@@ -76,3 +92,24 @@ class Moments:
     def explained(self, solution: np.ndarray) -> float:
         """The share of the targets' mean square that a solution accounts for."""
         return float((solution * self._cross).sum()) / max(self._target_power, 1e-30)
+
+
+class Regressions(Statistic[list[_Sums]]):
+    """Fills some `Moments` in a sweep. Of a sample and its number, `cases` gives the arguments of each one's `sums`."""
+
+    def __init__(
+        self,
+        tensors: Sequence[Tensor],
+        moments: Iterable[Moments],
+        cases: Callable[[Feeds, int], Iterable[tuple[np.ndarray, ...]]],
+        need: Need = Need.REGRESSIONS,
+    ) -> None:
+        super().__init__(tensors, need)
+        self._all, self._cases = list(moments), cases
+
+    def look(self, seen: Feeds, index: int) -> list[_Sums]:
+        return [moments.sums(*case) for moments, case in zip(self._all, self._cases(seen, index), strict=True)]
+
+    def add(self, found: list[_Sums]) -> None:
+        for moments, sums in zip(self._all, found, strict=True):
+            moments.add_sums(sums)

@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from contextvars import ContextVar
+from typing import Any, TypeVar
 
+_Result = TypeVar("_Result")
 _JOBS: ContextVar[int | None] = ContextVar("jobs", default=None)
 
 
@@ -28,3 +31,9 @@ def using_jobs(jobs: int | None) -> Iterator[None]:
         yield
     finally:
         _JOBS.reset(token)
+
+
+def side_by_side(work: Callable[..., _Result], *arguments: Iterable[Any]) -> list[_Result]:
+    """`map`, on all the cores."""
+    with ThreadPoolExecutor(core_count()) as threads:
+        return list(threads.map(work, *arguments))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
+from types import SimpleNamespace
 
 import numpy as np
 import onnx
@@ -46,6 +47,8 @@ class Provenance:
 
     remedies: dict[str, list[Remedy]] = field(default_factory=dict)
     """By the name of the source node."""
+    finds_objects: bool = True
+    """Whether the model's task may be one in which only the pixels near its findings matter."""
 
     def unique(self, stem: str) -> str:
         name = stem
@@ -69,16 +72,11 @@ class Network:
     what a tensor holds gives it a new name. Arrays are shared, so never edit one in place.
     """
 
-    def __init__(self, graph: gs.Graph, ledger: Provenance) -> None:
+    def __init__(self, graph: gs.Graph, provenance: Provenance) -> None:
         self.graph = graph
-        self.provenance = ledger
+        self.provenance = provenance
         self.edit_count = 0
         self._output_names = {tensor.name for tensor in graph.outputs}
-
-    @property
-    def ledger(self) -> Provenance:
-        """`provenance`, under the name that passes written for commit 059acab use."""
-        return self.provenance
 
     @property
     def nodes(self) -> list[Node]:
@@ -199,6 +197,29 @@ class Network:
 
     def copy(self) -> Network:
         return assemble(self.nodes, self.inputs, self.outputs, self.provenance)
+
+    def __reduce__(self) -> tuple[object, ...]:
+        """Without the links, which pickle would follow thousands deep."""
+        nodes = [
+            SimpleNamespace(
+                **{name: getattr(node, name) for name in ("op", "name", "domain")},
+                **{side: list(map(_Unlinked, getattr(node, side))) for side in ("inputs", "outputs")},
+                attrs={key: _Unlinked(x) if isinstance(x, gs.Tensor) else x for key, x in node.attrs.items()},
+            )
+            for node in self.nodes
+        ]
+        return assemble, (nodes, list(map(_Unlinked, self.inputs)), list(map(_Unlinked, self.outputs)), self.provenance)
+
+
+@dataclass
+class _Unlinked:
+    tensor: Tensor
+
+    def __reduce__(self) -> tuple[object, ...]:
+        tensor = self.tensor
+        if isinstance(tensor, gs.Constant):
+            return gs.Constant, (tensor.name, tensor.values)
+        return gs.Variable, (tensor.name, tensor.dtype, tensor.shape, tensor.type)
 
 
 def assemble(

@@ -10,7 +10,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper, version_converter
 
 from graphfix.errors import GraphfixError
-from graphfix.ir import old_forms
+from graphfix.ir import old_opsets
 from graphfix.ir.constant_folding import fold_constants
 from graphfix.ir.input_shapes import InputShapes
 from graphfix.ir.limits import check_tensor_sizes, unbounded_constants
@@ -48,7 +48,7 @@ def normalize(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -
 
             model = inliner.inline_local_functions(model, convert_version=True)
         is_opset_10 = any(entry.domain in STANDARD_DOMAINS and entry.version == 10 for entry in model.opset_import)
-        old_forms.spell_out_deconv_pads(model.graph)
+        old_opsets.spell_out_deconv_pads(model.graph)
         model = _upgrade(model)
         _check_input_counts(model)
         _widen_half_floats(model.graph)
@@ -58,9 +58,9 @@ def normalize(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -
         if _has_constant_arithmetic(model.graph):
             model = _folded(model)
         if is_opset_10:
-            old_forms.keep_early_rounding(model.graph)
+            old_opsets.keep_early_rounding(model.graph)
             model = _infer(model)
-        while old_forms.keep_float32_sizes(model.graph):
+        while old_opsets.keep_float32_sizes(model.graph):
             forget_shapes(model.graph)
             model = _infer(model)
     except _ONNX_ERRORS as error:
@@ -90,14 +90,14 @@ def _upgrade(model: onnx.ModelProto) -> onnx.ModelProto:
             f"the model has opset {opset}; graphfix reads {OLDEST_OPSET} to {onnx.defs.onnx_opset_version()}"
         )
     elif opset < (wanted := _TRUE_CEIL_MODE_OPSET if any(map(_may_overshoot, model.graph.node)) else WORKING_OPSET):
-        hidden = old_forms.hide_tf_half_pixels(model.graph)
+        hidden = old_opsets.hide_tf_half_pixels(model.graph)
         # The converter would trip over its own shapes in the last step, which changes no operator's form.
         model = version_converter.convert_version(model, min(wanted, _TRUE_CEIL_MODE_OPSET - 1))
         next(entry for entry in model.opset_import if entry.domain in STANDARD_DOMAINS).version = wanted
         forget_shapes(model.graph)
-        old_forms.restore_tf_half_pixels(model.graph, hidden)
+        old_opsets.restore_tf_half_pixels(model.graph, hidden)
         if opset < 11:
-            old_forms.keep_early_coordinates(model.graph)
+            old_opsets.keep_early_coordinates(model.graph)
     needed = helper.find_min_ir_version_for(model.opset_import, ignore_unknown=True)
     model.ir_version = max(model.ir_version, needed)
     return model

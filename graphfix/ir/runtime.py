@@ -2,9 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from typing import TypeVar
+from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import onnx
@@ -15,15 +13,15 @@ from graphfix.data.inputs import Feeds, InputSpec
 from graphfix.errors import GraphfixError
 from graphfix.ir.chunks import in_chunks
 from graphfix.ir.convert import to_onnx
-from graphfix.ir.cores import chosen_jobs, core_count
+from graphfix.ir.cores import chosen_jobs
 from graphfix.ir.files import ModelSource, load
 from graphfix.ir.input_shapes import InputShapes
 from graphfix.ir.network import Network, upstream
+from graphfix.ir.nodes import Tensor
 from graphfix.ir.runnable import with_fixed_inputs
 
 ort.disable_telemetry_events()  # For a program that imported onnxruntime before graphfix.
 
-_Result = TypeVar("_Result")
 _INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger")
 
 
@@ -99,33 +97,11 @@ def open_model(source: ModelSource, input_shapes: InputShapes | None = None) -> 
     return Session(with_fixed_inputs(load(source), input_shapes))
 
 
-def observe(network: Network, names: Sequence[str], samples: Iterable[Feeds]) -> Iterator[Feeds]:
-    """The named tensors' values, one sample at a time. Only the nodes that compute them run."""
-    tensors = network.tensors()
-    wanted = [tensors[name] for name in dict.fromkeys(names) if tensors[name].inputs]
+def observer(network: Network, tensors: Sequence[Tensor]) -> Callable[[Feeds], Feeds]:
+    """A function from a sample to it and these tensors' values. Only the nodes that compute them run."""
+    wanted = list({tensor.name: tensor for tensor in tensors if tensor.inputs}.values())
     session = Session(to_onnx(network.extract(upstream(wanted), wanted)), reuses_memory=True) if wanted else None
-    return one_ahead(feeds | (session.run(feeds) if session else {}) for feeds in samples)
-
-
-def one_ahead(results: Iterator[_Result]) -> Iterator[_Result]:
-    """The next sample is read and run on another core while the caller works on this one."""
-    return results if core_count() == 1 else _prefetched(results)
-
-
-def _prefetched(results: Iterator[_Result]) -> Iterator[_Result]:
-    with ThreadPoolExecutor(1) as thread:
-        coming = thread.submit(next, results, None)
-        while (result := coming.result()) is not None:
-            coming = thread.submit(next, results, None)
-            yield result
-
-
-def pixel_sample(values: np.ndarray, count: int, seed: int) -> np.ndarray:
-    """[channels, at most `count`] values of a feature map, at positions that depend only on shape and seed."""
-    flat = np.moveaxis(values, 1, 0).reshape(values.shape[1], -1)
-    if flat.shape[1] <= count:
-        return flat
-    return flat.take(np.sort(np.random.default_rng(seed).integers(flat.shape[1], size=count)), axis=1)
+    return lambda feeds: feeds | (session.run(feeds) if session else {})
 
 
 def input_specs(model: onnx.ModelProto) -> list[InputSpec]:

@@ -4,12 +4,11 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphfix.backends.ethos_n import SdkBackend, TvmcBackend
+from graphfix.backends.board import BoardBackend
 from graphfix.ir.nodes import CONVOLUTIONS, MATRIX_PRODUCTS, Node, Tensor, kind, producer, split_operands, variables
 from graphfix.ir.scores import computes_scores, holds_scores
 from graphfix.linting.stages import MISCOMPILED_FORM
 from graphfix.targets.base import Rule, Target, Violation
-from graphfix.targets.ethos_n.route_rules import every_route_rule
 
 _SMALLEST_PIXEL_CONSTANT = 8
 """The finest stride of common detectors. A score is never scaled or moved by as much."""
@@ -71,7 +70,7 @@ LAYER_IN_HEAD = Rule(
 
 
 def all_rules(target: Target) -> list[Rule]:
-    """On an Ethos-N, also those of the other way to compile, so that settings which name one hold for both."""
-    others = [*every_route_rule(), MISCOMPILED_FORM] if isinstance(target.backend, TvmcBackend | SdkBackend) else []
+    is_compiled = isinstance(target.backend, BoardBackend) and target.backend.flags
+    others = [*target.sibling_rules, *([MISCOMPILED_FORM] if is_compiled else [])]
     by_code = {rule.code: rule for rule in [*others, *target.rules, MIXED_RANGES, NO_NPU_STAGE, LAYER_IN_HEAD]}
     return [by_code[code] for code in sorted(by_code)]

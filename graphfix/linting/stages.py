@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from pathlib import Path
 
+from graphfix.backends.board import BoardBackend
 from graphfix.errors import GraphfixError
 from graphfix.linting.finding import Finding
 from graphfix.targets.base import Rule
@@ -21,8 +22,7 @@ MISCOMPILED_FORM = Rule(
 )
 
 
-def stage_findings(file: str) -> list[Finding]:
-    from graphfix.backends.ethos_n.miscompiles import find_miscompiles
+def stage_findings(file: str, backend: BoardBackend) -> list[Finding]:
     from graphfix.backends.tflite.graph import Graph
 
     try:
@@ -38,13 +38,13 @@ def stage_findings(file: str) -> list[Finding]:
             origin=MISCOMPILED_FORM.origin,
             node=operator.outputs[0].name,
             op=operator.code,
-            message=f"driver stack {' or '.join(each.drivers)} can miscompile {each.form}: {each.effect}",
-            seen=each.form,
-            limit=f"none, since {each.effect}",
+            message=f"driver stack {releases} can miscompile {form}: {how}",
+            seen=form,
+            limit=f"none, since {how}",
             macs=0,
             fix=None,
             placement="npu",
         )
-        for each, operators in find_miscompiles(graph).items()
+        for releases, form, how, operators in backend.miscompiled(graph)
         for operator in operators
     ]

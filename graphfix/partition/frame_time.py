@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import re
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
@@ -54,10 +54,7 @@ class FrameTime:
         )
 
 
-def frame_time(
-    inputs: Sequence[Tensor], stages: Sequence[Stage], cycles: Mapping[str, float], board: Board
-) -> FrameTime:
-    """`cycles` are those of each NPU stage."""
+def frame_time(estimated: Iterable[FrameStep], board: Board) -> FrameTime:
     times = dict(board.times)
     if "objects" in times:
         times["head"] = times.get("head", 0) + times["objects"]
@@ -65,7 +62,7 @@ def frame_time(
     times = {name: ms for name, ms in times.items() if not _NPU_STEP.fullmatch(name)} | on_npu
     steps = [
         FrameStep(step.name, step.device, times[step.name], True) if step.name in times else step
-        for step in _steps(inputs, stages, cycles, board.clock)
+        for step in estimated
         if not (step.device == "cpu" and step.name.removeprefix("call_") in on_npu)  # The measured time holds it.
     ]
     busy = [sum(step.milliseconds for step in steps if step.device == device) for device in ("npu", "cpu")]
@@ -101,9 +98,10 @@ def _call_milliseconds(stage: Network) -> float:
     return runs_of(stage) * host.MS_PER_CALL + moved * host.NS_PER_MOVED_BYTE / 1e6
 
 
-def _steps(
+def frame_steps(
     inputs: Sequence[Tensor], stages: Sequence[Stage], cycles: Mapping[str, float], clock: float
 ) -> Iterator[FrameStep]:
+    """`cycles` are those of each NPU stage."""
     yield FrameStep("input", "cpu", sum(map(_input_nanoseconds, inputs)) / 1e6)
     from_npu: set[str] = set()
     for stage in stages:

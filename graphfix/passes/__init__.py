@@ -1,7 +1,7 @@
 """Graph rewrites, one a file. Each is a frozen dataclass whose fields are its options."""
 
+from graphfix.passes.activations.silu_to_leaky_relu import SiluToLeakyRelu
 from graphfix.passes.approximate.attention_to_conv import AttentionToConv
-from graphfix.passes.approximate.silu_to_leaky_relu import SiluToLeakyRelu
 from graphfix.passes.approximate.static_gates import StaticGates
 from graphfix.passes.approximate.static_norms import StaticNorms
 from graphfix.passes.approximate.unalign_corners import UnalignCorners

@@ -61,6 +61,11 @@ class Context:
     """Gives a copy of `network` with its CPU head, where that has been set aside."""
     too_slow: Callable[[float, int], str | None] = lambda cost, values: None
     """Why a lowering of this cost is not worth saving the CPU an operator that reads and writes so many values."""
+    modes: dict[str, str] = field(default_factory=dict)
+    """The mode that the pass chose for each site."""
+
+    def with_head(self) -> Network:
+        return self.network if self.whole is None else self.whole()
 
     def check_sites(self, chosen: Iterable[str], found: Collection[str]) -> None:
         """Refuse a plan for another model. A choice at a node where there is none to make is recorded."""
@@ -91,6 +96,8 @@ class Pass(ABC):
 
     name: ClassVar[str]
     fidelity: ClassVar[Fidelity]
+    is_coarse: ClassVar[bool] = False
+    """Whether its result is only roughly like the source, so that a recovery first trains it in float."""
 
     @abstractmethod
     def apply(self, context: Context) -> None:
@@ -100,6 +107,10 @@ class Pass(ABC):
         """As `--passes` spells it."""
         options = ", ".join(f"{name}={value!r}" for name, value in vars(self).items() if value != {})
         return f"{self.name}({options})" if options else self.name
+
+
+def is_graphfixs(step: Pass) -> bool:
+    return type(step).__module__.startswith("graphfix.")
 
 
 class Rewrite(Pass):

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from graphfix.errors import GraphfixError
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, kind, variables
 from graphfix.ir.snapshot import Snapshot
-from graphfix.passes.base import Context, Curve, Fidelity, Pass
+from graphfix.passes.base import Context, Curve, Fidelity, Pass, is_graphfixs
 
 if TYPE_CHECKING:
     from graphfix.data.inputs import Feeds
@@ -28,6 +28,8 @@ class Outcome:
     operators: dict[str, int]
     """How the count of each operator changed."""
     curves: list[Curve]
+    modes: dict[str, str] = field(default_factory=dict, kw_only=True)
+    """Of each site where it had a choice."""
 
 
 class Judge(Protocol):
@@ -42,6 +44,20 @@ class Judge(Protocol):
     def too_slow(self, cost: float, values: int) -> str | None: ...
 
 
+def context_for(
+    network: Network, target: Judge, samples: Sequence[Feeds], whole: Callable[[], Network] | None
+) -> Context:
+    return Context(
+        network,
+        samples,
+        target.supports,
+        cost=target.cost,
+        broken_rules=target.broken_rules,
+        whole=whole,
+        too_slow=target.too_slow,
+    )
+
+
 def run_passes(
     network: Network,
     passes: Sequence[Pass],
@@ -52,12 +68,9 @@ def run_passes(
     """Edit `network`, yielding after each pass so that the caller can look at it."""
     counts, latest = _operator_counts(network), None
     for step in passes:
-        context = Context(
-            network, samples, target.supports, cost=target.cost, broken_rules=target.broken_rules, whole=whole
-        )
-        context.too_slow = target.too_slow
+        context = context_for(network, target, samples, whole)
         # Lint must be quick, so there graphfix's own passes are trusted to say what they changed.
-        is_watched = bool(samples) or not type(step).__module__.startswith("graphfix.")
+        is_watched = bool(samples) or not is_graphfixs(step)
         before = (latest or Snapshot.of(network)) if is_watched else None
         edits = network.edit_count
         try:
@@ -72,7 +85,9 @@ def run_passes(
         changes = {name: counts[name] - earlier_counts[name] for name in sorted(counts | earlier_counts)}
         operators = {name: change for name, change in changes.items() if change}
         rewritten = list(dict.fromkeys(context.rewritten))
-        yield Outcome(step.name, step.fidelity, rewritten, context.declined, operators, context.curves)
+        yield Outcome(
+            step.name, step.fidelity, rewritten, context.declined, operators, context.curves, modes=context.modes
+        )
 
 
 def _apply(step: Pass, context: Context, before: Snapshot | None) -> Snapshot | None:

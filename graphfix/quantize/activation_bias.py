@@ -9,15 +9,16 @@ from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np
 
+from graphfix.calibrate.pixels import by_channel
+from graphfix.calibrate.policy import Need
+from graphfix.calibrate.sweep import by_sample
 from graphfix.data.inputs import Feeds
 from graphfix.ir.builder import Builder
-from graphfix.ir.convert import to_onnx
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.gradients import is_differentiable
-from graphfix.ir.network import Network, upstream
+from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, Tensor, kind, split_operands, variables
 from graphfix.ir.quant_params import QuantParams
-from graphfix.ir.runtime import Session, one_ahead
 from graphfix.quantize.range_choice import leaky_sources
 from graphfix.quantize.stage import IntegerStage
 
@@ -30,15 +31,12 @@ def mean_errors(whole: Network, stages: Collection[IntegerStage], samples: Seque
     twins = _rounded_twins(network, qparams, leaky_sources(stage.network for stage in stages))
     layers = [n for n in network.nodes if _has_weights(n) and n.outputs[0].name in qparams]
     pairs = {x.name: (x, twins[x.name]) for x in (node.inputs[0] for node in layers) if x.name in twins}
-    if not pairs:
-        return {}
-    ends = list({tensor.name: tensor for pair in pairs.values() for tensor in pair}.values())
-    session = Session(to_onnx(network.extract(upstream(ends), ends)), reuses_memory=True)
-    errors = {name: list[np.ndarray]() for name in pairs}
-    for seed, seen in enumerate(one_ahead(map(session.run, samples))):
-        for name, (exact, twin) in pairs.items():
-            errors[name].append(_sums(seen[exact.name], seen[twin.name], seed))
-    means = {name: _shrunk_mean(np.stack(sums)) for name, sums in errors.items()}
+
+    def errors(seen: Feeds, seed: int) -> list[np.ndarray]:
+        return [_sums(seen[exact.name], seen[twin.name], seed) for exact, twin in pairs.values()]
+
+    found = by_sample(network, [tensor for pair in pairs.values() for tensor in pair], samples, Need.MEANS, errors)
+    means = {name: _shrunk_mean(np.stack(sums)) for name, sums in zip(pairs, zip(*found, strict=True), strict=True)}
     return {node.outputs[0].name: means[node.inputs[0].name] for node in layers if node.inputs[0].name in means}
 
 
@@ -81,7 +79,7 @@ def _keeps_its_steps(node: Node, qparams: Mapping[str, QuantParams]) -> bool:
 
 def _sums(exact: np.ndarray, twin: np.ndarray, seed: int) -> np.ndarray:
     """The mean error of each channel. A flat area, such as a letterbox bar, has one error all over, and is left out."""
-    exact, twin = (np.moveaxis(each, 1, 0).reshape(each.shape[1], -1) for each in (exact, twin))
+    exact, twin = by_channel(exact), by_channel(twin)
     if exact.shape[1] > _PIXELS:
         places = np.sort(np.random.default_rng(seed).integers(1, exact.shape[1], _PIXELS))
     else:

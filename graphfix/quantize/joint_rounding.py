@@ -6,16 +6,22 @@ A layer's inputs are correlated, so the weights not yet rounded can make up for 
 
 from __future__ import annotations
 
-from collections.abc import Callable, Collection, Iterable, Mapping, Sequence
+import math
+from collections.abc import Collection, Iterable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
-from numpy.lib.stride_tricks import sliding_window_view
 
+from graphfix.calibrate.policy import Need
+from graphfix.calibrate.sweep import Statistic
 from graphfix.data.inputs import Feeds
 from graphfix.fitting.ridge import Moments
 from graphfix.ir.convolution import Convolution
+from graphfix.ir.cores import side_by_side
+from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node
+from graphfix.quantize.scheme import Scheme
 from graphfix.quantize.stage import IntegerStage
 from graphfix.quantize.weights import IntegerConvolution, quantize_convolution
 
@@ -31,44 +37,64 @@ _SHARE_OF_THE_MEAN = 0.1
 """Bias correction knows the inputs' mean only roughly, so 8-bit weights, which can afford it, lean on it less."""
 
 
-def round_jointly(
-    stages: Mapping[str, IntegerStage], observe: Callable[[list[str]], Iterable[Feeds]], also: Collection[str] = ()
-) -> dict[str, IntegerStage]:
-    """For low-bit layers, and those whose outputs `also` names. `observe` gives tensors' float values by sample."""
-    layers = {
-        name: [(node, conv, Moments(conv.group)) for node, conv in _layers(stage, also)]
-        for name, stage in stages.items()
-    }
-    every = [layer for own in layers.values() for layer in own]
-    rng = np.random.default_rng(0)
-    for seen in observe([node.inputs[0].name for node, _, _ in every]) if every else ():
-        for node, conv, moments in every:
-            moments.add(_patches(seen[node.inputs[0].name], conv, rng))
-    return {name: _rounded_stage(stage, layers[name]) for name, stage in stages.items()}
+class Patches(Statistic[list[np.ndarray]]):
+    """The moments of what filters read, by each layer's output: for low-bit layers, and those that `also` names."""
+
+    def __init__(self, whole: Network, stages: Iterable[Network], also: Collection[str], scheme: Scheme) -> None:
+        tensors, self._layers = whole.tensors(), [each for stage in stages for each in _layers(stage, also, scheme)]
+        need = Need.DISTRIBUTIONS if scheme.weight_bits == 8 else Need.REGRESSIONS
+        super().__init__([tensors[node.inputs[0].name] for node, _ in self._layers], need)
+        self._moments = {node.outputs[0].name: Moments(conv.group) for node, conv in self._layers}
+        self._waiting = {name: list[np.ndarray]() for name in self._moments}
+
+    def look(self, seen: Feeds, index: int) -> list[np.ndarray]:
+        rng = np.random.default_rng(index)
+        return [_patches(seen[t.name], conv, rng) for t, (_, conv) in zip(self.tensors, self._layers, strict=True)]
+
+    def add(self, found: list[np.ndarray]) -> None:
+        for (name, waiting), patches in zip(self._waiting.items(), found, strict=True):
+            waiting.append(patches)
+            if len(waiting) * patches.shape[1] > len(patches):  # Adding fewer costs more than their product does.
+                self.moments(name)
+
+    def moments(self, result: str) -> Moments | None:
+        if waiting := self._waiting.get(result):
+            self._moments[result].add(np.concatenate(waiting, axis=1))
+            waiting.clear()
+        return self._moments.get(result)
 
 
-def _rounded_stage(stage: IntegerStage, layers: Sequence[tuple[Node, Convolution, Moments]]) -> IntegerStage:
+def round_jointly(stage: IntegerStage, patches: Patches) -> IntegerStage:
     convolutions, shares = dict(stage.convolutions), {}
-    for node, conv, moments in layers:
-        result, covariance, means = node.outputs[0].name, moments.covariances(), moments.means[:, :-1]
-        plain, ends = convolutions[result], (stage.qparams[node.inputs[0].name], stage.qparams[result])
-        if plain.bits == 8:
-            covariance = covariance + _SHARE_OF_THE_MEAN * means[:, :, None] * means[:, None]
-        if conv.transposed:
-            weights, scales = _rounded_by_tap(conv, covariance, plain.scales), plain.scales
-        else:
-            weights, scales = _rounded(conv, covariance, plain.scales, plain.bits)
-        joint = quantize_convolution(
-            replace(plain.as_float(conv), weights=weights),
-            *ends,
-            scales,
-            bits=plain.bits,
-            by_channel=len(plain.scales) == conv.output_count,
-        )
-        before, after = (_error(conv, each, covariance) for each in (plain, joint))
-        if after < before or plain.bits < 8:
-            convolutions[result], shares[result] = joint, after / (before or 1.0)
+    layers = [node for node in stage.network.nodes if node.outputs[0].name in convolutions]
+    for node, found in zip(layers, side_by_side(partial(_jointly, stage, patches), layers), strict=True):
+        if found:
+            convolutions[node.outputs[0].name], shares[node.outputs[0].name] = found
     return replace(stage, convolutions=convolutions, joint_shares=shares)
+
+
+def _jointly(stage: IntegerStage, patches: Patches, node: Node) -> tuple[IntegerConvolution, float] | None:
+    """And the share of plain rounding's error that is left."""
+    result, conv = node.outputs[0].name, Convolution.of(node)
+    if conv is None or (moments := patches.moments(result)) is None:
+        return None
+    covariance, means, plain = moments.covariances(), moments.means[:, :-1], stage.convolutions[result]
+    if plain.bits == 8:
+        covariance += _SHARE_OF_THE_MEAN * means[:, :, None] * means[:, None]
+    if conv.transposed:
+        weights, scales = _rounded_by_tap(conv, covariance, plain.scales), plain.scales
+    else:
+        weights, scales = _rounded(conv, covariance, plain.scales, plain.bits)
+    joint = quantize_convolution(
+        replace(plain.as_float(conv), weights=weights),
+        stage.qparams[node.inputs[0].name],
+        stage.qparams[result],
+        scales,
+        bits=plain.bits,
+        by_channel=len(plain.scales) == conv.output_count,
+    )
+    before, after = (_error(conv, each, covariance) for each in (plain, joint))
+    return (joint, after / (before or 1.0)) if after < before or plain.bits < 8 else None
 
 
 def _error(conv: Convolution, integer: IntegerConvolution, covariance: np.ndarray) -> float:
@@ -77,12 +103,12 @@ def _error(conv: Convolution, integer: IntegerConvolution, covariance: np.ndarra
     return float((errors @ covariance * errors).sum())
 
 
-def _layers(stage: IntegerStage, also: Collection[str]) -> list[tuple[Node, Convolution]]:
+def _layers(stage: Network, also: Collection[str], scheme: Scheme) -> list[tuple[Node, Convolution]]:
     return [
         (node, conv)
-        for node in stage.network.nodes
+        for node in stage.nodes
         if (conv := Convolution.of(node)) and conv.weights[0].size <= _MOST_TAPS
-        if (node.outputs[0].name in also if stage.convolutions[node.outputs[0].name].bits == 8 else not conv.transposed)
+        if (node.outputs[0].name in also if scheme.bits_of_weights(stage, node, conv) == 8 else not conv.transposed)
     ]
 
 
@@ -90,13 +116,15 @@ def _patches(image: np.ndarray, conv: Convolution, rng: np.random.Generator) -> 
     """[channels x height x width, patches], in the order of a filter's weights. Single pixels for a deconvolution."""
     if conv.transposed:
         conv = Convolution(conv.weights[:, :, :1, :1])
-    top, left, bottom, right = conv.pads
-    padded = np.pad(image[0], ((0, 0), (top, bottom), (left, right)))
-    windows = sliding_window_view(padded, conv.undilated().kernel, (1, 2))
-    places = rng.permutation(windows.shape[1] * windows.shape[2])[:_PATCHES_PER_SAMPLE]
-    rows, columns = np.divmod(places, windows.shape[2])
-    patches = windows[:, rows, columns, :: conv.dilations[0], :: conv.dilations[1]]
-    return np.moveaxis(patches, 1, -1).reshape(-1, len(places))
+    (channels, *sides), axes = image.shape[1:], []
+    counts = [sides[at] + conv.pads[at] + conv.pads[at + 2] - conv.undilated().kernel[at] + 1 for at in (0, 1)]
+    places = np.sort(rng.choice(math.prod(counts), min(math.prod(counts), _PATCHES_PER_SAMPLE), replace=False))
+    for at, starts in enumerate(np.divmod(places, counts[1])):
+        axes.append(starts - conv.pads[at] + conv.dilations[at] * np.arange(conv.kernel[at])[:, None])
+    rows, columns = axes[0][:, None], axes[1][None]
+    is_inside = (rows >= 0) & (rows < sides[0]) & (columns >= 0) & (columns < sides[1])
+    patches = image[0].reshape(channels, -1).take((rows * sides[1] + columns) * is_inside, axis=1) * is_inside
+    return patches.reshape(-1, len(places))
 
 
 def _rounded_by_tap(conv: Convolution, covariance: np.ndarray, scales: np.ndarray) -> np.ndarray:

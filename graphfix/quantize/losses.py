@@ -7,24 +7,33 @@ from collections.abc import Mapping
 
 import numpy as np
 
-from graphfix.fitting.effects import Effect
+from graphfix.calibrate.effects import Effect
 from graphfix.ir.convolution import Convolution
-from graphfix.ir.nodes import Node, variables
+from graphfix.ir.network import Network
+from graphfix.ir.nodes import variables
+from graphfix.ir.quant_params import QuantParams
+from graphfix.quantize.scheme import Scheme
 from graphfix.quantize.sharing import is_clipped_at_once, moves_zero_point, shifts_channels
-from graphfix.quantize.stage import IntegerStage, Loss
+from graphfix.quantize.stage import IntegerStage, Loss, rounded_layer
+
+_ANY = QuantParams(1.0, 0)
+"""The activations' scales change the weights' only in extreme cases."""
 
 
 def weight_losses(
-    stage: IntegerStage, effects: Mapping[str, Effect], variances: Mapping[str, np.ndarray]
+    stage: Network, effects: Mapping[str, Effect], variances: Mapping[str, np.ndarray], scheme: Scheme
 ) -> dict[str, float]:
-    """By each convolution's output. `variances` are those of each channel of the convolutions' inputs."""
+    """Of plain rounding, by each convolution's output. `variances` are those of the channels of their inputs."""
     losses = {}
-    for node in stage.network.nodes:
-        conv, result = Convolution.of(node), node.outputs[0].name
-        if conv is not None and node.inputs[0].name in variances and (effect := effects.get(_rounded(stage, node))):
-            errors = np.square(conv.weights - stage.convolutions[result].as_float(conv).weights)
+    for node in stage.nodes:
+        conv, result = Convolution.of(node), node.outputs[0]
+        rounded = result.outputs[0].outputs[0] if is_clipped_at_once(stage, result) else result
+        if conv is not None and node.inputs[0].name in variances and (effect := effects.get(rounded.name)):
+            errors = np.square(
+                conv.weights - rounded_layer(stage, node, conv, _ANY, _ANY, scheme).as_float(conv).weights
+            )
             noise = (errors * conv.over_inputs(variances[node.inputs[0].name])).sum(axis=(1, 2, 3))
-            losses[result] = float(effect.weights @ noise)
+            losses[result.name] = float(effect.weights @ noise)
     return losses
 
 
@@ -39,8 +48,3 @@ def layer_losses(stage: IntegerStage, effects: Mapping[str, Effect], plain: Mapp
             weights, rounding = plain.get(name, 0.0), effects[name].of_rounding(step).sum() if is_rounded else 0.0
             sums[stage.network.provenance.origin(node)] += rounding, weights * stage.joint_shares.get(name, 1), weights
     return {origin: Loss(*values.tolist()) for origin, values in sums.items()}
-
-
-def _rounded(stage: IntegerStage, node: Node) -> str:
-    result = node.outputs[0]
-    return result.outputs[0].outputs[0].name if is_clipped_at_once(stage.network, result) else result.name

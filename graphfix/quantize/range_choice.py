@@ -4,16 +4,16 @@ from __future__ import annotations
 
 import math
 from collections import defaultdict
-from collections.abc import Callable, Container, Iterable, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from collections.abc import Container, Iterable, Mapping, Sequence
 from functools import partial
 
 import numpy as np
 
+from graphfix.calibrate.effects import Effect
+from graphfix.calibrate.policy import Need
+from graphfix.calibrate.sweep import Statistic
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
-from graphfix.fitting.effects import Effect
-from graphfix.ir.cores import core_count
 from graphfix.ir.elementwise import evaluate
 from graphfix.ir.gates import before_spreading, is_product, signal_and_gate
 from graphfix.ir.movement import only_moves
@@ -22,7 +22,7 @@ from graphfix.ir.nodes import Node, Tensor, axis_of, consumers, element_count, k
 from graphfix.ir.quant_params import INT8_STEPS
 from graphfix.quantize.assignment import lowest_that_matters
 from graphfix.quantize.headroom import headroom
-from graphfix.quantize.ranges import Distribution, Histogram, Range
+from graphfix.quantize.ranges import Counted, Distribution, Histogram, Range, counted
 from graphfix.quantize.scheme import Scheme
 from graphfix.quantize.sharing import is_clipped_at_once, keeps_qparams
 
@@ -54,21 +54,30 @@ def leaky_sources(stages: Iterable[Network]) -> dict[str, Node]:
     }
 
 
-def collect_distributions(
-    names: Sequence[str], leaky: Mapping[str, Node], observe: Callable[[list[str]], Iterable[Feeds]]
-) -> dict[str, Distribution]:
-    """In one pass over the calibration data."""
-    histograms = {name: Histogram() for name in names if name not in leaky}
-    with ThreadPoolExecutor(core_count()) as threads:
-        for seen in observe(list(histograms)):
-            list(threads.map(Histogram.add, histograms.values(), [seen[name] for name in histograms]))
-    for name, histogram in histograms.items():
-        if not histogram.is_finite:
-            raise GraphfixError(f"tensor {name!r} is infinite or NaN on the calibration data")
-    found = {name: histogram.distribution() for name, histogram in histograms.items()}
-    for name, node in leaky.items():
-        found[name] = found[node.inputs[0].name].through(partial(evaluate, [node], node.inputs[0]))
-    return found
+class Distributions(Statistic[list[Counted]]):
+    def __init__(self, whole: Network, names: Sequence[str], leaky: Mapping[str, Node], scheme: Scheme) -> None:
+        self._histograms, self._leaky = {name: Histogram() for name in names if name not in leaky}, leaky
+        leaves_room = scheme.by_effect and scheme.ranges == "percentile"
+        tensors = whole.tensors()
+        super().__init__(
+            [tensors[name] for name in self._histograms], Need.EXTREMES if leaves_room else Need.EVERY_SAMPLE
+        )
+
+    def look(self, seen: Feeds, index: int) -> list[Counted]:
+        return [counted(seen[name]) for name in self._histograms]
+
+    def add(self, found: list[Counted]) -> None:
+        for histogram, each in zip(self._histograms.values(), found, strict=True):
+            histogram.add(each)
+
+    def found(self) -> dict[str, Distribution]:
+        for name, histogram in self._histograms.items():
+            if not histogram.is_finite:
+                raise GraphfixError(f"tensor {name!r} is infinite or NaN on the calibration data")
+        found = {name: histogram.distribution() for name, histogram in self._histograms.items()}
+        for name, node in self._leaky.items():
+            found[name] = found[node.inputs[0].name].through(partial(evaluate, [node], node.inputs[0]))
+        return found
 
 
 def choose_ranges(

@@ -29,34 +29,40 @@ _BIN_COUNT = 2 ** (32 - _DROPPED_BITS)
 _CENTRES = ((np.arange(_BIN_COUNT, dtype=np.uint32) << _DROPPED_BITS) + 2 ** (_DROPPED_BITS - 1)).view(np.float32)
 
 
+Counted = tuple[Range, np.ndarray, np.ndarray]
+"""Of one sample: the extremes, the bins that have values, and their counts."""
+
+
+def counted(values: np.ndarray) -> Counted:
+    flat = values.reshape(-1)
+    stride = flat.size // _VALUES_PER_SAMPLE + 1
+    while np.gcd(stride, values.shape[-1]) > 1:  # Or the same few columns would be all that is seen.
+        stride += 1
+    counts = np.bincount(flat[::stride].view(np.uint32) >> _DROPPED_BITS)
+    bins = np.flatnonzero(counts > 0)
+    return (float(flat.min()), float(flat.max())), bins, counts[bins]
+
+
 class Histogram:
     """Exact extremes, and the distribution of an even spread of the values, in bounded memory."""
 
     def __init__(self) -> None:
-        self._counts: dict[int, np.ndarray] = {}
+        self._counts = np.zeros(_BIN_COUNT, np.uint32)
         self._extremes: list[Range] = []
 
-    def add(self, values: np.ndarray) -> None:
-        flat = values.reshape(-1)
-        self._extremes.append((float(flat.min()), float(flat.max())))
-        stride = flat.size // _VALUES_PER_SAMPLE + 1
-        while np.gcd(stride, values.shape[-1]) > 1:  # Or the same few columns would be all that is seen.
-            stride += 1
-        counts = np.bincount(flat[::stride].view(np.uint32) >> _DROPPED_BITS, minlength=_BIN_COUNT)
-        rows = counts.reshape(-1, 64)
-        for row in np.flatnonzero(rows.any(axis=1)).tolist():
-            self._counts[row] = self._counts.get(row, 0) + rows[row]
+    def add(self, found: Counted) -> None:
+        self._extremes.append(found[0])
+        self._counts[found[1]] += found[2].astype(np.uint32)
 
     @property
     def is_finite(self) -> bool:
         return bool(np.isfinite(self._extremes).all())
 
     def distribution(self) -> Distribution:
-        bins, extremes = np.concatenate([np.arange(64) + 64 * row for row in self._counts]), np.array(self._extremes)
-        order = np.argsort(_CENTRES[bins])
-        values = _CENTRES[bins][order].astype(np.float64).clip(min(extremes.min(), 0), max(extremes.max(), 0))
-        counts = np.concatenate(list(self._counts.values()))[order]
-        return Distribution(values[counts > 0], counts[counts > 0], extremes)
+        bins, extremes = np.flatnonzero(self._counts), np.array(self._extremes)
+        bins = bins[np.argsort(_CENTRES[bins])]
+        values = _CENTRES[bins].astype(np.float64).clip(min(extremes.min(), 0), max(extremes.max(), 0))
+        return Distribution(values, self._counts[bins].astype(np.int64), extremes)
 
 
 @dataclass(frozen=True)

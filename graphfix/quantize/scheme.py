@@ -30,7 +30,7 @@ class Scheme:
     grids: Mapping[str, QuantParams] = field(default_factory=dict)
     """The parameters of stage inputs that are whole steps already."""
     by_effect: bool = True
-    """Whether ranges and the rounding of 8-bit weights follow their measured effect on the outputs."""
+    """Whether ranges and rounding follow their measured effect. Not for a model that was tuned to its own scales."""
 
     @property
     def is_low_bit(self) -> bool:
@@ -59,7 +59,7 @@ class Scheme:
         count = conv.weights.size
         if min(conv.input_count, conv.output_count) > _IMAGE_CHANNELS:
             is_first = not any(map(Convolution.of, upstream(node.inputs[:1])))
-            if not (self.by_effect and is_first and conv.input_count <= _FOLDED_CHANNELS):
+            if not (is_first and conv.input_count <= _FOLDED_CHANNELS):
                 return False
             count = len(np.unique(conv.weights))  # A folded stem repeats its weights.
         total = sum(each.weights.size for each in map(Convolution.of, network.nodes) if each)

@@ -100,12 +100,20 @@ def quantize_stage(network: Network, ranges: dict[str, Range], scheme: Scheme) -
         if conv := Convolution.of(node):
             source, result = node.inputs[0], node.outputs[0]
             conv = _with_rounding_of_move(network, conv, producer(source), qparams)
-            bits = scheme.bits_of_weights(network, node, conv)
-            given = network.provenance.weight_scales.get(node.inputs[1].name) if bits == 8 else None
-            by_channel = scheme.forms.deconvs_by_channel or not conv.transposed
             ends = qparams[source.name], qparams[result.name]
-            convolutions[result.name] = quantize_convolution(conv, *ends, given, bits=bits, by_channel=by_channel)
+            convolutions[result.name] = rounded_layer(network, node, conv, *ends, scheme)
     return IntegerStage(network, qparams, convolutions, notes, levels, keeps_scales=scheme.by_effect)
+
+
+def rounded_layer(
+    network: Network, node: Node, conv: Convolution, source: QuantParams, result: QuantParams, scheme: Scheme
+) -> IntegerConvolution:
+    bits, by_channel = (
+        scheme.bits_of_weights(network, node, conv),
+        scheme.forms.deconvs_by_channel or not conv.transposed,
+    )
+    given = network.provenance.weight_scales.get(node.inputs[1].name) if bits == 8 else None
+    return quantize_convolution(conv, source, result, given, bits=bits, by_channel=by_channel)
 
 
 def _shift_by_whole_steps(network: Network, qparams: dict[str, QuantParams]) -> None:

@@ -10,10 +10,11 @@ import numpy as np
 from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.reader import Stages
 from graphfix.artifact.sample import before_the_head, trace
+from graphfix.calibrate.pixels import pixel_sample
 from graphfix.data.inputs import Feeds
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Tensor, kind
-from graphfix.ir.runtime import observe, pixel_sample
+from graphfix.ir.runtime import observer
 from graphfix.quantize.range_choice import range_that_matters, tensors_to_observe
 from graphfix.quantize.stage import IntegerStage
 from graphfix.report.model import LayerError
@@ -29,7 +30,8 @@ def layer_errors(
     rounded = {stem: _rounded_tensors(stage.network, whole) for stem, stage in integer.items()}
     names = [tensor.name for stage in rounded.values() for tensor in stage]
     # All that is kept of the float run is a few pixels, before the int8 run takes its own memory.
-    wanted = {name: _pixels(seen[name][:1]) for seen in observe(whole, names, [sample]) for name in names}
+    wanted = observer(whole, [tensors[name] for name in names])(sample)
+    wanted = {name: _pixels(wanted[name][:1]) for name in names}
     errors, ports = [], trace(stages, before_the_head(manifest), sample).ports if integer else {}
     for stem, entry in ((entry.name, entry) for entry in manifest.stages if entry.name in integer):
         inputs = {port.port: ports[stem][0][port.port] for port in entry.inputs}

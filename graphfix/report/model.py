@@ -204,9 +204,8 @@ class Size:
 
 @dataclass(frozen=True)
 class CheckedSample:
-    """One held-back sample, and what each model made of it. Only `report.html` shows these."""
+    """What each model made of one held-back sample. Only `report.html` shows these."""
 
-    inputs: Feeds
     source: Feeds
     build: Feeds
 

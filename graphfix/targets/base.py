@@ -3,18 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, replace
+from itertools import takewhile
 from typing import Any, Literal
 
 from graphfix.backends.base import Backend
-from graphfix.backends.registry import BackendFields
+from graphfix.backends.registry import BACKEND_FIELDS, described_backend, description
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, kind
 from graphfix.passes.base import Pass, count_macs
 from graphfix.targets.host import FAR_SLOWER, trip_milliseconds
 
 Origin = Literal["driver", "tvm", "graphfix"]
-_FROM_THE_FIELDS: Any = None
 
 
 @dataclass(frozen=True)
@@ -55,7 +55,7 @@ class Cost:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Target:
+class _Fields:
     name: str
     description: str
     rules: Sequence[Rule]
@@ -63,7 +63,7 @@ class Target:
     """Passes for the whole model, before its CPU head is known."""
     passes: Sequence[Pass] = ()
     """Passes for what lies before the CPU head."""
-    backend: Backend = _FROM_THE_FIELDS
+    backend: Backend
     """What quantizes, writes, compiles and simulates its stages."""
     speedups: Sequence[Pass] = ()
     """Exact passes that `--optimize speed` tries after the others."""
@@ -75,28 +75,31 @@ class Target:
     """Whether what follows the last layers goes to the CPU head, where its passes would only approximate it."""
     ignored_options: Sequence[str] = ()
     """The fields of `Options` that do nothing for it. Setting one draws a warning."""
+    sibling_rules: Sequence[Rule] = ()
+    """Those that it has with other options, which lint's settings may name too."""
 
-    # These four can name a back end in place of `backend`. Otherwise they describe it.
-    compiler: str | None = None
-    compiler_options: Mapping[str, str] = field(default_factory=dict)
-    deconv_scales: Literal["tensor", "channel"] = "tensor"
-    float16_opset: int | None = None
-    _copied_from: tuple[Backend, BackendFields] | None = field(default=None, repr=False, compare=False)
-    """`dataclasses.replace` passes every field, so this tells which of the two ways its caller changed."""
 
-    def __post_init__(self) -> None:
-        backend = self.backend
-        fields = BackendFields(self.compiler, self.compiler_options, self.deconv_scales, self.float16_opset)
-        earlier_backend, earlier_fields = self._copied_from or (_FROM_THE_FIELDS, None)
-        if backend is not earlier_backend and backend is not _FROM_THE_FIELDS:
-            fields = BackendFields.of(backend)
-        elif backend is _FROM_THE_FIELDS or fields != earlier_fields:
-            backend = fields.backend()
-        for name, value in {**vars(fields), "backend": backend, "_copied_from": (backend, fields)}.items():
-            object.__setattr__(self, name, value)
+def _of_the_backend(name: str) -> Any:
+    return property(lambda target: description(target.backend)[name])
+
+
+class Target(_Fields):
+    """`compiler`, `compiler_options`, `deconv_scales` and `float16_opset` name a back end, or change `backend`."""
+
+    def __init__(self, **fields: Any) -> None:
+        given = {name: fields.pop(name) for name in BACKEND_FIELDS if name in fields}
+        if given or "backend" not in fields:
+            fields["backend"] = described_backend(**description(fields.get("backend")) | given)
+        super().__init__(**fields)
+
+    compiler, compiler_options, deconv_scales, float16_opset = map(_of_the_backend, BACKEND_FIELDS)
 
     def __str__(self) -> str:
         return self.name
+
+    def up_to(self, name: str) -> Target:
+        """With the passes before the first of this name."""
+        return replace(self, passes=list(takewhile(lambda step: step.name != name, self.passes)))
 
     def violations(self, node: Node) -> Iterator[tuple[Rule, Violation]]:
         op_type = kind(node)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 from graphfix import passes
-from graphfix.config.options import Options
+from graphfix.config.options import ResolvedOptions
 from graphfix.ir.nodes import Node
 from graphfix.passes.base import Pass
 from graphfix.targets.base import Rule, Violation
@@ -38,20 +38,20 @@ def to_feature_maps() -> list[Pass]:
     return [passes.DenseToConv(), passes.SinkLayout()]
 
 
-def for_an_npu(options: Options) -> list[Pass]:
+def for_an_npu(options: ResolvedOptions) -> list[Pass]:
     """All that must come before the CPU head is found."""
     norms = [passes.StaticNorms()] if options.norms == "static" else []
     return [*to_plain_float(), *norms, *to_feature_maps(), passes.LiftToImages(), passes.UnrollBatch()]
 
 
-def attention(options: Options) -> list[Pass]:
+def attention(options: ResolvedOptions) -> list[Pass]:
     sites = options.choices.attention
     # A budget or a search gives a plan, whose cycles must be the same with a recovery and without.
     with_mean = options.recover is not None and options.plan is None
     return [passes.AttentionToConv(options.attention, sites, with_mean)] if options.attention == "conv" or sites else []
 
 
-def compression(options: Options, multiple: int) -> list[Pass]:
+def compression(options: ResolvedOptions, multiple: int) -> list[Pass]:
     """`multiple` is how many channels the chip works on at once."""
     steps: list[Pass] = [passes.FoldAffine()] if options.changes_layers else []
     if options.separable:
@@ -70,7 +70,7 @@ def compression(options: Options, multiple: int) -> list[Pass]:
     return steps
 
 
-def activations(options: Options, *, keep_supported: bool = True) -> Pass:
+def activations(options: ResolvedOptions, lanes: int, *, keep_supported: bool = True) -> Pass:
     is_compressed = options.changes_layers or options.is_low_bit
     return passes.SiluToLeakyRelu(
         options.silu,
@@ -78,8 +78,9 @@ def activations(options: Options, *, keep_supported: bool = True) -> Pass:
         widens=not is_compressed,
         keep_supported=keep_supported,
         thrift=_THRIFT_FOR_FEW_CLASSES if options.classes else 1.0,
+        lanes=lanes,
     )
 
 
-def equalization(options: Options, *, fills_gates: bool = False) -> Pass:
+def equalization(options: ResolvedOptions, *, fills_gates: bool = False) -> Pass:
     return passes.EqualizeChannels(fills_gates, slack=max(2.0 ** (_BITS_WITH_NO_SLACK - options.weight_bits), 1.0))

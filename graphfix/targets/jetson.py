@@ -11,7 +11,7 @@ import numpy as np
 
 from graphfix import passes
 from graphfix.backends.tensorrt import TensorRtBackend
-from graphfix.config.options import Options, was_chosen
+from graphfix.config.options import ResolvedOptions
 from graphfix.errors import GraphfixError
 from graphfix.ir.nodes import Node, constant, is_feature_map, kind, optional_input, parameter, static_shape, variables
 from graphfix.ir.resizes import is_sized_alike, sampling
@@ -150,10 +150,10 @@ def _rules(version: str) -> list[Rule]:
     ]  # fmt: skip
 
 
-def jetson_tx2(options: Options) -> Target:
+def jetson_tx2(options: ResolvedOptions) -> Target:
     ignored = [*common.ETHOS_N_OPTIONS, *common.ETHOS_U_OPTIONS, "silu", "attention", "norms", "ranges", "symmetric"]
     version = "7.1"
-    if was_chosen(options.driver) and options.driver not in _ETHOS_N_DRIVERS:
+    if options.driver not in _ETHOS_N_DRIVERS:
         if (version := options.driver) not in _JETPACKS:
             raise GraphfixError(f"--driver is {version!r}; for jetson-tx2, choose TensorRT {' or '.join(_JETPACKS)}")
         ignored.remove("driver")

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import glob
 import io
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import torch
 
-from graphfix.errors import GraphfixError
+from graphfix.errors import GraphfixError, OldCheckpoint
 from graphfix.ir.files import write_whole
 from graphfix.train.optimizer import State
 from graphfix.train.student import Weights
@@ -47,7 +48,7 @@ class Checkpoint:
     path: Path
     state: TrainingState
     network: bytes
-    """What the state trains, in its caller's own form. Empty in version 1."""
+    """What the state trains, in its caller's own form."""
 
     def save(self) -> None:
         content = io.BytesIO()
@@ -68,12 +69,10 @@ class Checkpoint:
             kind, version = stored.pop("format"), stored.pop("format_version")
         except Exception as error:  # torch's errors for a damaged file share no base class.
             raise damaged(path) from error
-        if kind != FORMAT or version not in range(1, FORMAT_VERSION + 1):
-            raise GraphfixError(
-                f"{path} has format version {version}; this graphfix reads up to {FORMAT_VERSION}; {_REMEDY}"
-            )
+        if kind != FORMAT or version != FORMAT_VERSION:
+            raise GraphfixError(f"{path} has format version {version}; this graphfix reads {FORMAT_VERSION}; {_REMEDY}")
         try:
-            network = stored.pop("network").cpu().numpy().tobytes() if version > 1 else b""
+            network = stored.pop("network").cpu().numpy().tobytes()
             return cls(path, TrainingState(**stored), network)
         except (AttributeError, KeyError, TypeError) as error:
             raise damaged(path) from error
@@ -82,6 +81,17 @@ class Checkpoint:
         if [tensor.shape for tensor in self.state.weights] != [tensor.shape for tensor in weights]:
             raise GraphfixError(f"{self.path} does not fit this network; {_REMEDY}")
         return self.state
+
+
+def refuse_version_1(output: Path) -> None:
+    """Such a checkpoint holds only weights, and only its own release can tell its name or make its network."""
+    for path in sorted(output.parent.glob(f"{glob.escape(output.name)}.recovery-*.pt")):
+        try:
+            version = torch.load(path, "meta", weights_only=True)["format_version"]
+        except Exception:  # Another run's, which that run will report.
+            continue
+        if version == 1:
+            raise OldCheckpoint(path)
 
 
 def damaged(path: Path) -> GraphfixError:

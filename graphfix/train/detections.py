@@ -1,4 +1,4 @@
-"""Recognises a detector's output by its values, and weighs errors in it as average precision would."""
+"""Finds the scores and boxes in a detector's outputs, and weighs their errors as average precision would."""
 
 from __future__ import annotations
 

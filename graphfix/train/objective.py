@@ -9,11 +9,12 @@ import numpy as np
 import torch
 from torch.nn import functional
 
+from graphfix.calibrate.pixels import pixel_sample
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
+from graphfix.evaluate.task import Task
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import static_shape
-from graphfix.ir.runtime import pixel_sample
 from graphfix.ir.scores import are_scores, computes_scores
 from graphfix.ir.windows import Pair, pair
 from graphfix.train.blocks import blocks_around
@@ -21,7 +22,6 @@ from graphfix.train.detections import DetectionTable, divergence
 from graphfix.train.features import Feature, candidates
 from graphfix.train.module import Values, has_weights
 from graphfix.train.stages import FloatStage
-from graphfix.train.steering import Steering
 from graphfix.train.student import Student
 from graphfix.train.teacher import Teacher, as_batch
 
@@ -29,7 +29,7 @@ _NUDGE = 0.1
 _PIXELS = 1024
 _DIMMEST, _COMMON_FORGIVEN = 0.05, 0.7
 _BESIDE_LABELS = 0.1
-_FEWEST_CLASSES, _LEAST_PEAK = 32, 0.1
+_MANY_CLASSES = 32
 _TEMPERATURE, _PLAIN_SHARE = 1.5, 0.02
 _LEAST_HEAT = 0.01
 """So that the faint detections of an empty image are not blown up."""
@@ -48,6 +48,7 @@ class Objective:
         teacher: Network,
         student: Student,
         samples: Sequence[Feeds],
+        task: Task,
         coarse: Collection[str] = (),
         *,
         is_compressed: bool = False,
@@ -71,19 +72,17 @@ class Objective:
         ends_in_scores = any(map(computes_scores, student.modules[-1].network.nodes))
         stacks = {name: np.stack([each[name] for each in seen]) for name in self.outputs}
         recognise = DetectionTable.recognise if ends_in_scores else DetectionTable.recognise_logits
-        self.tables = {name: table for name, stack in stacks.items() if (table := recognise(stack))}
+        self.tables = {
+            name: table for name, stack in stacks.items() if task.may_find_objects and (table := recognise(stack))
+        }
         self._is_raw = not ends_in_scores
         self._probabilities = {n for n, x in stacks.items() if ends_in_scores and are_scores(x)}
-        self._magnitudes = {n for n, x in stacks.items() if not ends_in_scores and _is_map_of_magnitudes(x)}
-        self._logits = {n for n, x in stacks.items() if not ends_in_scores and _are_logits_of_classes(x)}
-        self.has_many_classes = all(_is_long_row(stacks[n]) and n in self._logits | self._probabilities for n in stacks)
-        self._steering = None
-        if is_compressed and self.has_many_classes and len(self.outputs) == 1:
-            self._steering = Steering.of(
-                teacher, self._given, theirs, samples, student.device, gives_logits=bool(self._logits)
-            )
-        if self._steering:
-            self._teacher = Teacher(teacher, [*theirs, self._steering.start], student.device)
+        raw = {} if ends_in_scores else stacks
+        self._magnitudes = {n for n, x in raw.items() if task.kind == "depth" and x.min() >= 0}
+        self._logits = set(raw) if task.kind == "classification" else set()
+        self.has_many_classes = task.kind == "classification" and all(
+            x[0].size >= _MANY_CLASSES for x in stacks.values()
+        )
         self._units = self._row_units(samples[0])
         of_tables = {name: table.shares(is_compressed=is_compressed) for name, table in self.tables.items()}
         shares = [share for name in self.outputs for share in of_tables.get(name, [1.0])]
@@ -107,13 +106,10 @@ class Objective:
         return _sample(self._teacher.run(as_batch([feeds], self._student.device)), 0)
 
     def loss(
-        self, batch: Values, feature_weight: float, more: Sequence[Term] = (), rng: np.random.Generator | None = None
+        self, batch: Values, feature_weight: float, more: Sequence[Term] = ()
     ) -> tuple[torch.Tensor, list[Lesson]]:
-        """`more` has a further term for each sample. A crowded image counts for little more than the rest.
-
-        With `rng` and no such terms, a compressed classifier also learns from a steered copy of each sample.
-        """
-        terms, lessons, pairs = self._all_terms(batch, None if more else rng)
+        """`more` has a further term for each sample. A crowded image counts for little more than the rest."""
+        terms, lessons, pairs = self._all_terms(batch)
         terms, count = terms / self._sizes, terms.shape[1] - len(self.features)
         losses = terms[:, :count] @ self._shares + feature_weight * terms[:, count:].sum(1) / max(len(self.features), 1)
         if more:  # The teacher's values are wrong wherever they differ from labels, so they count for little here.
@@ -126,14 +122,9 @@ class Objective:
         terms = torch.stack(self._output_terms(got, wanted))
         return float(terms / self._sizes[: len(terms)] @ self._shares)
 
-    def _all_terms(
-        self, batch: Values, rng: np.random.Generator | None = None
-    ) -> tuple[torch.Tensor, list[Lesson], list[tuple[Values, Values]]]:
+    def _all_terms(self, batch: Values) -> tuple[torch.Tensor, list[Lesson], list[tuple[Values, Values]]]:
         """[samples, terms]; what the samples teach each block; and each one's outputs, beside the teacher's."""
         wanted = self._teacher.run(batch)
-        if self._steering and rng:
-            steered = self._steering.steered(wanted[self._steering.start], rng)
-            batch, wanted = {}, {name: torch.cat([x, steered[name]]) for name, x in wanted.items()}
         got = self._student.run_batch(batch | {name: wanted[name] for name in self._given}, self.names)
         count = len(got[self.outputs[0]])
         pairs = [(_sample(got, at, self.outputs), _sample(wanted, at, self.outputs)) for at in range(count)]
@@ -213,15 +204,6 @@ def _sample(batch: Values, at: int, names: Collection[str] = ()) -> Values:
     return {name: batch[name][at] for name in names or batch}
 
 
-def _is_long_row(stack: np.ndarray) -> bool:
-    return bool(_FEWEST_CLASSES <= stack[0].size == max(stack.shape[1:], default=0))
-
-
-def _are_logits_of_classes(stack: np.ndarray) -> bool:
-    """A few of their values stand far above the rest."""
-    return _is_long_row(stack) and bool(torch.tensor(stack).flatten(1).softmax(1).amax(1).mean() > _LEAST_PEAK)
-
-
 def _class_error(got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
     """Mostly of the likely classes, as in Hinton et al. (2015). The last term holds a row that is something else."""
     own, theirs = ((logits / _TEMPERATURE).log_softmax(0) for logits in (got, wanted))
@@ -234,12 +216,6 @@ def _ratio_error(got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
     got = got + (got.clamp(min=0) - got).detach()  # A negative value has no logarithm, but must still be raised.
     errors = ((got + floor) / (wanted + floor)).log()
     return (errors - _COMMON_FORGIVEN * errors.mean()).abs().mean()
-
-
-def _is_map_of_magnitudes(stack: np.ndarray) -> bool:
-    """Such as depth, where an error matters in proportion to the value."""
-    is_one_map = sum(side > 1 for side in stack.shape[2:]) == 2
-    return is_one_map and bool(stack.min() >= 0) and bool(np.median(stack) > _DIMMEST * stack.mean())
 
 
 @torch.no_grad()

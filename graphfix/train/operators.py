@@ -16,7 +16,6 @@ from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Node, axis_of, clip_bounds, is_feature_map, kind, parameter, static_shape, variables
 from graphfix.ir.resizes import repeats_pixels, source_positions
 from graphfix.ir.windows import Window, explicit_pads
-from graphfix.train.fast_convolution import convolve
 
 Operator = Callable[..., Any]
 """Takes the node's inputs, with None for an omitted one. Gives a tensor, or a tuple of them."""
@@ -123,8 +122,6 @@ def _convolution(node: Node) -> Operator | None:
             return y if bias is None else y + bias[:, None, None]
 
         return transposed
-    if conv.pads[:2] == conv.pads[2:] and conv.group == 1 and conv.dilations == (1, 1):
-        return lambda x, w, b=None: convolve(x, w, b, conv.strides, conv.pads[:2])
     if conv.pads[:2] == conv.pads[2:]:
         return lambda x, w, b=None: functional.conv2d(x, w, b, conv.strides, conv.pads[:2], conv.dilations, conv.group)
     return lambda x, w, b=None: functional.conv2d(

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from graphfix.train.task import Task
+from graphfix.train.training import Training
 
 
 @dataclass(frozen=True)
@@ -25,19 +25,13 @@ _HIGHEST_RATE = 2.5
 _LOW_BIT = Pace(1.5, 1.0, weight_rate=3.0)
 """A weight must move far before it changes at all."""
 _USUAL = Pace(1.0, 2.0, block_rate=4.0)
-_FLOAT_FOR_ATTENTION = replace(_USUAL, rate=0.3)
-"""Most of its error cannot be learned, and is only noise in the gradients."""
-_AFTER_FLOAT = Pace(0.4, 2.0, block_rate=2.0)
-"""Only the later passes and the rounding are left to make up for."""
-_AFTER_FLOAT_AS_TEACHER = replace(_AFTER_FLOAT, rate=0.15)
-"""It starts so near its teacher that a higher rate adds more noise than it removes error."""
+_GENTLE = replace(_USUAL, rate=0.3)
+"""Where little is left that can be learned, a higher rate adds more noise than it removes error."""
 
 
-def pace_of(task: Task, batch: int, *, is_low_bit: bool) -> Pace:
+def pace_of(training: Training, batch: int, *, is_low_bit: bool) -> Pace:
     if is_low_bit:
         return _LOW_BIT
-    if task.earlier:
-        return _AFTER_FLOAT if task.teacher_is_source else _AFTER_FLOAT_AS_TEACHER
-    if task.is_compressed:
+    if training.is_compressed and not training.earlier:
         return replace(_COMPRESSED, rate=min(_COMPRESSED.rate * batch**0.5, _HIGHEST_RATE))
-    return _FLOAT_FOR_ATTENTION if task.coarse and not task.integer else _USUAL
+    return _GENTLE if training.earlier or (training.coarse and not training.integer) else _USUAL

@@ -24,7 +24,7 @@ from graphfix.train.pruning import GradualPruning
 from graphfix.train.record import Check, Recovery
 from graphfix.train.student import Student, Weights
 from graphfix.train.supervision import Supervision
-from graphfix.train.task import Result, Task
+from graphfix.train.training import Result, Training
 from graphfix.train.workers import Workers
 
 _ROUNDS_FROM = 0.6
@@ -53,7 +53,7 @@ Save = Callable[[TrainingState], None]
 
 
 def distil(
-    task: Task,
+    training: Training,
     workers: Workers,
     budget: Budget,
     checkpoint: Checkpoint | None,
@@ -61,7 +61,7 @@ def distil(
     progress: Callable[[str, float], None],
 ) -> Result:
     """The best stages by the held-back samples. Only the first process judges and saves."""
-    trainer = _Trainer(task, workers)
+    trainer = _Trainer(training, workers)
     if checkpoint is not None:
         trainer.resume(checkpoint.state_for(trainer.state.weights))
     resumed_at = trainer.state.step
@@ -76,7 +76,7 @@ def distil(
         resumed_at,
         state.best_step,
         history,
-        trainer.drawn / (task.labelled.count if task.labelled else len(task.data.fit)),
+        trainer.drawn / (training.labelled.count if training.labelled else len(training.data.fit)),
     )
     best = workers.from_first(state.best and [tensor.cpu() for tensor in state.best])
     trained = trainer.student.export([tensor.to(workers.device) for tensor in best]) if best else {}
@@ -84,25 +84,31 @@ def distil(
 
 
 class _Trainer:
-    def __init__(self, task: Task, workers: Workers) -> None:
-        teacher, data, student = task.teacher, task.data, Student(task.stages, task.integer, workers.device)
-        self.student, self._workers, self._task = student, workers, task
-        self.pruning = GradualPruning(task.pruning, student.trained[0], workers) if task.pruning else None
+    def __init__(self, training: Training, workers: Workers) -> None:
+        teacher, data, student = (
+            training.teacher,
+            training.data,
+            Student(training.stages, training.integer, workers.device),
+        )
+        self.student, self._workers, self._training = student, workers, training
+        self.pruning = GradualPruning(training.pruning, student.trained[0], workers) if training.pruning else None
         start, sizing = student.starting_weights(), list(data.fit[:_SIZING_SAMPLES])
-        self._objective = objective = Objective(teacher, student, sizing, task.coarse, is_compressed=task.is_compressed)
+        self._objective = objective = Objective(
+            teacher, student, sizing, training.task, training.coarse, is_compressed=training.is_compressed
+        )
         # Before it is pruned, a network may have no error to go by.
         student.load(_with_noise(start) if self.pruning else start, rounded=True)
         objective.measure_terms(sizing)
         student.load(start, rounded=True)
         levels = student.levels(sizing)
         student.keep_means(levels)
-        supervision = Supervision(task.labelled, student, objective) if task.labelled else None
+        supervision = Supervision(training.labelled, student, objective) if training.labelled else None
         self._judge = Judge(student, objective, supervision, data.check, workers)
         # With labels, samples that have none would pull the network back to the teacher.
-        self._draw = supervision.draw if supervision else _unlabelled(task, objective, workers)
-        self._batch, self._rounds = _batch_and_rounds(task, start, workers.device)
+        self._draw = supervision.draw if supervision else _unlabelled(training, objective, workers)
+        self._batch, self._rounds = _batch_and_rounds(training, start, workers.device)
         self._parts = workers.shares * self._rounds
-        self._pace = pace = pace_of(task, workers.size * self._parts * self._batch, is_low_bit=student.is_low_bit)
+        self._pace = pace = pace_of(training, workers.size * self._parts * self._batch, is_low_bit=student.is_low_bit)
         self._optimizer = Optimizer(start, levels, workers.threads, pace.weight_rate)
         self._blocks = [(block, student.positions(block.nodes)) for block in objective.blocks]
         self._optimizer.boosts = {at: pace.block_rate for _, positions in self._blocks for at in positions}
@@ -149,11 +155,11 @@ class _Trainer:
     def _step(self, done: float) -> None:
         state = self.state
         is_low_bit = self.student.is_low_bit
-        settles = bool(self._task.integer) and done >= (_LOW_BIT_SETTLES_FROM if is_low_bit else _SETTLES_FROM)
+        settles = bool(self._training.integer) and done >= (_LOW_BIT_SETTLES_FROM if is_low_bit else _SETTLES_FROM)
         if settles and not state.is_settling:
             state.weights = _copy(state.average)
         state.is_settling = settles
-        rounded = is_low_bit or (bool(self._task.integer) and done >= _ROUNDS_FROM)
+        rounded = is_low_bit or (bool(self._training.integer) and done >= _ROUNDS_FROM)
         self.student.load(state.weights, rounded=rounded, quick=not rounded or (is_low_bit and not settles))
         each, lessons = zip(*self._workers.threads.map(self._gradients, range(self._parts)), strict=True)
         gradients = [functools.reduce(torch.add, parts) for parts in zip(*each, strict=True)]
@@ -183,23 +189,22 @@ class _Trainer:
 
     def _gradients(self, part: int) -> tuple[Weights, list[Lesson]]:
         """For some new samples, and of unit length."""
-        workers, task = self._workers, self._task
+        workers, training = self._workers, self._training
         first = self.drawn + (workers.rank * self._parts + part) * self._batch
-        first += round((task.earlier.epochs or 0) * len(task.data.fit)) if task.earlier else 0
-        draw = functools.partial(self._draw, seed=task.seed)
+        first += round((training.earlier.epochs or 0) * len(training.data.fit)) if training.earlier else 0
+        draw = functools.partial(self._draw, seed=training.seed)
         drawn = list((workers.threads.map if workers.shares == 1 else map)(draw, range(first, first + self._batch)))
         batch = {name: torch.stack([sample[name] for sample, _ in drawn]) for name in drawn[0][0]}
-        age = self.state.step + (task.earlier.steps if task.earlier else 0)
+        age = self.state.step + (training.earlier.steps if training.earlier else 0)
         feature_weight = self._pace.feature_weight * _rate_decay(age)
-        rng = np.random.default_rng([task.seed, first, 0, 0, 1])  # Longer than any other stream's seed.
-        loss, lessons = self._objective.loss(batch, feature_weight, [t for _, t in drawn if t], rng)
+        loss, lessons = self._objective.loss(batch, feature_weight, [t for _, t in drawn if t])
         return _of_length(self.student.gradients(loss), 1.0), lessons
 
     def _rehearse(self, block: Block, positions: Sequence[int], gradients: Weights) -> None:
         """Adds what earlier samples say about the block's layers."""
 
         def share(number: int) -> Weights:
-            rng = np.random.default_rng([self._task.seed, self.state.step, self._workers.rank, number])
+            rng = np.random.default_rng([self._training.seed, self.state.step, self._workers.rank, number])
             loss = block.loss(rng, _REHEARSALS * self._batch * self._rounds)
             return [] if loss is None else _of_length(self.student.layer_gradients(loss, positions), weight)
 
@@ -241,9 +246,11 @@ class _Trainer:
         return error, score
 
 
-def _unlabelled(task: Task, objective: Objective, workers: Workers) -> Callable[..., tuple[Values, Term | None]]:
+def _unlabelled(
+    training: Training, objective: Objective, workers: Workers
+) -> Callable[..., tuple[Values, Term | None]]:
     augmenter = Augmenter(
-        task.data.fit, workers.device, mosaics=bool(objective.tables), bold=objective.has_many_classes
+        training.data.fit, workers.device, mosaics=bool(objective.tables), bold=objective.has_many_classes
     )
     return lambda number, seed: (augmenter.draw(number, seed), None)
 
@@ -253,15 +260,15 @@ def _with_noise(weights: Weights) -> Weights:
     return [each * (1 + _SIZING_NOISE * torch.randn(each.shape, generator=generator).to(each)) for each in weights]
 
 
-def _batch_and_rounds(task: Task, weights: Weights, device: torch.device) -> tuple[int, int]:
+def _batch_and_rounds(training: Training, weights: Weights, device: torch.device) -> tuple[int, int]:
     """How many samples go through the network at once, and how many such batches a thread does in a step."""
-    values = sum(element_count(tensor) for node in task.teacher.nodes for tensor in node.outputs)
+    values = sum(element_count(tensor) for node in training.teacher.nodes for tensor in node.outputs)
     if device.type != "cpu":
         return int(np.clip(_GPU_VALUES / values, 2, _GPU_BATCH)), 1
     # With many weights on small maps, a step of the optimizer costs as much as several samples.
     count = sum(tensor.numel() for tensor in weights)
-    student = [node for stage in task.stages for node in stage.network.nodes]
-    work = max(sum(map(macs, nodes)) for nodes in (task.teacher.nodes, student))  # Pieces add to the student's.
+    student = [node for stage in training.stages for node in stage.network.nodes]
+    work = max(sum(map(macs, nodes)) for nodes in (training.teacher.nodes, student))  # Pieces add to the student's.
     samples = int(np.clip(_MACS_FOR_A_WEIGHT * count / work, 1, 8)) if count > 10**5 else 1
     rounds = min(math.ceil(samples * values / _CPU_VALUES), samples)
     return math.ceil(samples / rounds), rounds

@@ -17,8 +17,8 @@ from graphfix.quantize.stage import IntegerStage
 from graphfix.train import bfloat16
 from graphfix.train.module import GraphModule, Values, runnable_part
 from graphfix.train.stages import FloatStage, IntegerModule, State
-from graphfix.train.task import Trained
 from graphfix.train.teacher import as_batch
+from graphfix.train.training import Trained
 
 Weights = list[torch.Tensor]
 """Each trained layer's weights, in the axis order of `Convolution`, and its bias. Then any learned steps."""

@@ -14,7 +14,7 @@ from support.graphs import Net
 from support.miscompiled_nets import CASES
 from support.rtvm import rtvm_saves
 
-from graphfix.backends.ethos_n.rtvm import finish_archive
+from graphfix.backends.rtvm import finish_archive
 
 FUNCTION = "tvmgen_default_ethos_n_main_0"
 

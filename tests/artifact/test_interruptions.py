@@ -9,7 +9,6 @@ from pathlib import Path
 from unittest import mock
 
 import pytest
-from support.builds import without_cpu_libraries
 from support.fake_tvmc import NPU_FUNCTION, compiling_to
 from support.project import files_in, without_report_checksums
 
@@ -69,11 +68,10 @@ def test_two_runs_that_finish_together(project):
     def build(silu, folder=project.build):
         graphfix.compile(project.model, folder, graphfix.Options(silu=silu), calib=project.calib)
 
-    with without_cpu_libraries():
-        with mock.patch.object(Staging, "publish", publish_together), ThreadPoolExecutor(2) as threads:
-            list(threads.map(build, ["plain", "clip"]))
-        winner = json.loads((project.build / "manifest.json").read_text())["options"]["silu"]
-        build(winner, project.folder / "alone")
+    with mock.patch.object(Staging, "publish", publish_together), ThreadPoolExecutor(2) as threads:
+        list(threads.map(build, ["plain", "clip"]))
+    winner = json.loads((project.build / "manifest.json").read_text())["options"]["silu"]
+    build(winner, project.folder / "alone")
     assert lasting(project.build) == lasting(project.folder / "alone") | MINE
     assert not list(project.build.glob(".*"))
 

@@ -6,7 +6,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from support.builds import build, without_cpu_libraries
+from support.builds import build
 from support.commands import graphfix
 from support.direct_forms import compiler_of_a_client, fake_sdk
 from support.earlier_builds import as_earlier
@@ -42,8 +42,7 @@ def compiled(built, release="23.02"):
 @pytest.mark.parametrize("release", [lambda folder: folder, as_earlier], ids=["now", "earlier"])
 def test_a_collapsed_build_is_deployed_only_by_force(release, models, tmp_path):
     flags = ["--calib", models / "shapes" / "calib", "--calib-count", 8, "--silu", "plain", "--scale", 1]
-    with without_cpu_libraries():
-        assert graphfix("run", models / "shapes_detector.onnx", *flags).status == 1
+    assert graphfix("run", models / "shapes_detector.onnx", *flags).status == 1
     release(Path("build"))
     refused = graphfix("deploy", "build")
     assert (refused.status, "COLLAPSED" in refused.err, Path("library").exists()) == (2, True, False)

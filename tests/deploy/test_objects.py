@@ -8,7 +8,7 @@ from support.graphs import Net
 from support.heads import nms_rows, top_k_rows
 
 from graphfix import EvalOptions, Preprocess
-from graphfix.evaluate.anchors import grid
+from graphfix.evaluate.decoders.anchors import grid
 from graphfix.evaluate.predictor import Predictor
 
 SIZE = (48, 32)

@@ -6,7 +6,7 @@ import shutil
 import numpy as np
 import onnx
 import pytest
-from support.builds import save_samples, without_cpu_libraries
+from support.builds import save_samples
 from support.training import residual_net, smooth_samples
 
 from graphfix.cli import main
@@ -17,8 +17,7 @@ def run(tmp_path, capsys):
     """Gives the exit status, what was printed, and the report's accuracy, if a build is there."""
 
     def run(*arguments):
-        with without_cpu_libraries():
-            status = main(["run", *map(str, arguments), "-o", str(tmp_path / "build")])
+        status = main(["run", *map(str, arguments), "-o", str(tmp_path / "build")])
         path = tmp_path / "build" / "report.json"
         return status, "".join(capsys.readouterr()), path.exists() and json.loads(path.read_text("utf-8"))["accuracy"]
 

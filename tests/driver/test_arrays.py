@@ -6,7 +6,6 @@ from contextlib import nullcontext
 
 import numpy as np
 import pytest
-from support.builds import without_cpu_libraries
 from support.commands import graphfix
 from support.earlier_builds import as_earlier
 
@@ -29,8 +28,7 @@ def arrays(models, tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def built(arrays, models):
-    with without_cpu_libraries():
-        gf.compile(models / "shapes_detector.onnx", arrays.with_name("build"), calib=arrays)
+    gf.compile(models / "shapes_detector.onnx", arrays.with_name("build"), calib=arrays)
     return arrays.with_name("build")
 
 
@@ -61,8 +59,7 @@ def test_run_checks_and_stores_the_flags(arrays, models):
     words = ["run", models / "shapes_detector.onnx", "--calib", arrays, "--calib-count", 4]
     assert "calibrated on arrays" in graphfix(*words, "--data", models / "shapes" / "val").err
     assert "calibration arrays go from" in graphfix(*words, "--scale", 1).err
-    with without_cpu_libraries():
-        graphfix(*words, "--scale", "1/255")
+    graphfix(*words, "--scale", "1/255")
     assert gf.open_build("build").preprocess == gf.Preprocess()
 
 

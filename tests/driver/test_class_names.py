@@ -6,7 +6,6 @@ from pathlib import Path
 
 import onnx
 import pytest
-from support.builds import without_cpu_libraries
 from support.commands import graphfix
 
 pytestmark = pytest.mark.usefixtures("in_scratch_folder")
@@ -20,8 +19,7 @@ def run(models):
     onnx.save(model, "bare.onnx")
 
     def command(*flags):
-        with without_cpu_libraries():
-            return graphfix("run", "bare.onnx", "--calib", models / "shapes" / "calib", "--calib-count", 8, *flags)
+        return graphfix("run", "bare.onnx", "--calib", models / "shapes" / "calib", "--calib-count", 8, *flags)
 
     return command
 

@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper
-from support.builds import build, save_samples, without_cpu_libraries
+from support.builds import build, save_samples
 from support.graphs import Net, op_types, random_feeds
 from support.quantized import statically_quantized
 from support.rewriting import apply, plan
@@ -214,8 +214,7 @@ def test_14_names_of_nodes(name, tmp_path, capsys):
         node.name = name
     onnx.save(model, tmp_path / "model.onnx")
     calib = save_samples(tmp_path / "calib.npz", random_feeds(model, 4))
-    with without_cpu_libraries():
-        assert main(["run", str(tmp_path / "model.onnx"), "--calib", str(calib), "-o", str(tmp_path / "build")]) == 0
+    assert main(["run", str(tmp_path / "model.onnx"), "--calib", str(calib), "-o", str(tmp_path / "build")]) == 0
     nodes = json.loads((tmp_path / "build" / "report.json").read_text("utf-8"))["nodes"]
     assert [node["op"] for node in nodes] == op_types(model)
     assert len({node["source"] for node in nodes}) == 4

@@ -4,7 +4,7 @@ import copy
 
 import numpy as np
 import pytest
-from support.builds import build, without_cpu_libraries
+from support.builds import build
 from support.graphs import random_feeds, run_onnx
 from support.training import residual_net, smooth_samples
 
@@ -32,13 +32,12 @@ def test_a_batch_gives_what_the_exported_graph_gives_for_each_image(detector):
 
 
 def test_the_exported_graph_builds_as_one_npu_stage_with_nothing_fitted_again(detector, models, tmp_path):
-    with without_cpu_libraries():
-        report = graphfix.compile(
-            graphfix.from_torch(detector),
-            tmp_path / "build",
-            graphfix.Options(calib_count=8),
-            calib=models / "shapes" / "calib",
-        )
+    report = graphfix.compile(
+        graphfix.from_torch(detector),
+        tmp_path / "build",
+        graphfix.Options(calib_count=8),
+        calib=models / "shapes" / "calib",
+    )
     assert [stage.name for stage in report.stages] == ["npu", "head"]
     assert all(each.agreement is None for each in report.passes)
     assert min(report.agreement.values()) > 0.95

@@ -7,7 +7,7 @@ from support.builds import build
 from support.uneven_nets import ROUTES, uneven_net
 
 import graphfix
-from graphfix.fitting.effects import NoGradients
+from graphfix.calibrate.effects import NoGradients
 from graphfix.passes import SiluToLeakyRelu
 from graphfix.targets import get_target
 from graphfix.targets.first_release import as_first_released
@@ -74,7 +74,7 @@ def test_a_build_without_gradients_goes_on_and_says_so(tmp_path, monkeypatch):
     def refuse(*_):
         raise NoGradients("refused")
 
-    monkeypatch.setattr("graphfix.fitting.effects._measure", refuse)
+    monkeypatch.setattr("graphfix.calibrate.effects._measure", refuse)
     report = build(uneven_net("silu", spread=1), tmp_path, count=16).report
     assert report.status == "ok"
     assert report.warnings[-1] == "the effect of int8 on the outputs was not measured: refused"

@@ -8,7 +8,7 @@ import onnx
 import pytest
 from onnx import helper, numpy_helper
 from PIL import Image
-from support.builds import build, without_cpu_libraries
+from support.builds import build
 from support.commands import graphfix as command
 from support.commands import sandwich, softmax
 from support.graphs import Net
@@ -25,8 +25,7 @@ def demo(models, tmp_path):
     """Builds the demo, or another model, and gives its report and what it printed to standard error."""
 
     def run(*flags, model=models / "shapes_detector.onnx", calib=models / "shapes" / "calib"):
-        with without_cpu_libraries():
-            result = command("run", model, "--calib", calib, "-o", tmp_path / "build", *flags)
+        result = command("run", model, "--calib", calib, "-o", tmp_path / "build", *flags)
         return json.loads((tmp_path / "build" / "report.json").read_text()), result.err
 
     return run
@@ -114,15 +113,13 @@ def test_a_score_that_shares_a_scale_with_pixels(size, tmp_path):
 
 def test_round_trips_are_counted(tmp_path):
     onnx.save(sandwich(softmax, softmax, softmax), tmp_path / "m.onnx")
-    with without_cpu_libraries():
-        out = command("run", tmp_path / "m.onnx", "--calib-count", 4, "-o", tmp_path / "build").out
+    out = command("run", tmp_path / "m.onnx", "--calib-count", 4, "-o", tmp_path / "build").out
     assert "3 round trips" in out and "3 round trips" in (tmp_path / "build" / "report.html").read_text()
 
 
 def test_a_mixed_group_of_cpu_nodes_is_named_by_all(tmp_path):
     onnx.save(sandwich(lambda net, x: net.Cos(net.Sin(net.Sin(x)))), tmp_path / "m.onnx")
-    with without_cpu_libraries():
-        out = command("run", tmp_path / "m.onnx", "--calib-count", 4, "-o", tmp_path / "build").out
+    out = command("run", tmp_path / "m.onnx", "--calib-count", 4, "-o", tmp_path / "build").out
     assert "2 Sin, 1 Cos" in out
 
 
@@ -132,8 +129,7 @@ def test_generated_images_or_one_held_back_sample_measure_nothing(count, models,
     for path in sorted((models / "shapes" / "calib").iterdir())[:count]:
         shutil.copy(path, calib)
     words = ["run", models / "shapes_detector.onnx", *(["--calib", calib] if count else []), "-o", tmp_path / "build"]
-    with without_cpu_libraries():
-        result = command(*words)
+    result = command(*words)
     report = json.loads((tmp_path / "build" / "report.json").read_text())
     assert (report["status"], report["verdict"]["kept"], "NOT CHECKED" in result.out) == ("unmeasured", None, True)
 

@@ -8,7 +8,7 @@ import numpy as np
 import onnx
 import pytest
 from onnx import helper, numpy_helper
-from support.builds import build, without_cpu_libraries
+from support.builds import build
 from support.commands import graphfix
 from support.earlier_builds import as_earlier
 from support.graphs import Net
@@ -103,8 +103,7 @@ def test_each_command_says_why_there_is_none(models):
     model.graph.node.append(helper.make_node("MatMul", ["to_corners", "output0"], ["corners"]))
     model.graph.output[0].name = "corners"
     onnx.save(model, "m.onnx")
-    with without_cpu_libraries():
-        ran = graphfix("run", "m.onnx", "--calib", models / "shapes" / "calib", "--calib-count", 8)
+    ran = graphfix("run", "m.onnx", "--calib", models / "shapes" / "calib", "--calib-count", 8)
     assert "two corners" in " ".join(ran.out.split()) and "box AP" not in ran.out
     assert json.loads(Path("build/manifest.json").read_bytes())["reading"]["decoder"] is None
     for path in ("m.onnx", "build"):

@@ -7,8 +7,8 @@ from support.graphs import run_onnx
 from support.rewriting import apply
 
 import graphfix as gf
-from graphfix.fitting.activations import ACTIVATION_MODES
-from graphfix.fitting.activations.base import ActivationMode
+from graphfix.passes.activations.modes import ACTIVATION_MODES
+from graphfix.passes.activations.modes import ActivationMode
 
 
 class Rectifier:

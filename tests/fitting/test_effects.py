@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support.graphs import Net, random_feeds, run_onnx
 
-from graphfix.fitting.effects import measure_effects
+from graphfix.calibrate.effects import measure_effects
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.normalize import normalize
 
@@ -24,7 +24,7 @@ def effect_of(model, features, end):
 
 @pytest.mark.parametrize("channel", range(4))
 def test_an_effect_is_the_share_of_the_variance_that_noise_adds(channel, monkeypatch):
-    monkeypatch.setattr("graphfix.fitting.effects._ALIKE", 0)
+    monkeypatch.setattr("graphfix.calibrate.effects._ALIKE", 0)
     model, features, end = noisy_net()
     (effect, samples), rng = effect_of(model, features, end), np.random.default_rng(0)
     noise = 0.05 * (np.arange(4) == channel).reshape(1, 4, 1, 1)

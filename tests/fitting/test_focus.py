@@ -1,6 +1,6 @@
 import numpy as np
 
-from graphfix.fitting.focus import Focus
+from graphfix.calibrate.focus import Focus
 
 PLACES = np.arange(40 * 40, dtype=np.float32).reshape(1, 1, 40, 40)
 

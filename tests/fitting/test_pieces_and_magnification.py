@@ -1,11 +1,11 @@
 import numpy as np
 import pytest
 
-from graphfix.fitting.activations import ACTIVATION_MODES
-from graphfix.fitting.activations.base import FitProblem
-from graphfix.fitting.activations.distribution import Bins
-from graphfix.fitting.activations.magnify import RUNG, ladder
-from graphfix.fitting.activations.pieces import fit_pieces
+from graphfix.passes.activations.modes import ACTIVATION_MODES
+from graphfix.passes.activations.modes import FitProblem
+from graphfix.passes.activations.distribution import Bins
+from graphfix.passes.activations.ladder import RUNG, ladder
+from graphfix.passes.activations.pieces import fit_pieces
 
 
 def silu(x):

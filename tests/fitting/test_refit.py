@@ -12,7 +12,7 @@ def test_the_next_convolution_absorbs_an_activations_error(mode, monkeypatch):
     net = Net()  # Many channels from few, so each one's error is largely a function of the others.
     model = net.model(net.conv(net.silu(net.conv(net.input(1, 3, 24, 24), 64)), 8))
     absorbed = apply(model, SiluToLeakyRelu(mode), samples=24).error()
-    monkeypatch.setattr("graphfix.passes.approximate.silu_to_leaky_relu.absorb_errors", lambda *_: None)
+    monkeypatch.setattr("graphfix.passes.activations.silu_to_leaky_relu.absorb_errors", lambda *_: None)
     assert absorbed < 0.8 * apply(model, SiluToLeakyRelu(mode), samples=24).error()
 
 

@@ -6,7 +6,6 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support.builds import without_cpu_libraries
 from support.commands import graphfix
 from support.rtvm import rtvm_saves
 
@@ -20,8 +19,7 @@ of_the_second = pytest.mark.parametrize("release", ["d487a1f"])
 
 
 def run(*words):
-    with without_cpu_libraries():
-        result = graphfix("run", *words)
+    result = graphfix("run", *words)
     assert result.status == 0, result.err
     folder = Path(words[words.index("-o") + 1])
     return [json.loads((folder / name).read_bytes()) for name in ("report.json", "manifest.json")]

@@ -16,11 +16,6 @@ from support.graphs import random_feeds, run_onnx
 from support.rewriting import relative_error
 
 
-def without_cpu_libraries():
-    """Compiling a CPU stage takes seconds, and most tests are not about it."""
-    return mock.patch("graphfix.backends.cpu.library.compile_cpu_stages", return_value=[])
-
-
 @dataclass
 class Built:
     source: onnx.ModelProto
@@ -81,6 +76,5 @@ def build(model, folder, samples=None, path=None, count=12, **options):
     samples = samples or random_feeds(model, count)
     folder.mkdir(exist_ok=True)
     calib = save_samples(folder / "calib.npz", samples)
-    with without_cpu_libraries():
-        report = graphfix.compile(path or model, folder / "build", graphfix.Options(**options), calib=calib)
+    report = graphfix.compile(path or model, folder / "build", graphfix.Options(**options), calib=calib)
     return Built(model, folder / "build", report, samples)

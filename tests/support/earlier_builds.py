@@ -5,7 +5,7 @@ from dataclasses import asdict
 
 from graphfix import Preprocess
 
-_ADDED = "status verdict reading sample estimated_cycles asked calibration versions compiled_by sha256"
+_ADDED = "status verdict task sample estimated_cycles asked calibration versions compiled_by sha256"
 
 
 def as_earlier(folder):

@@ -14,7 +14,6 @@ from pathlib import Path
 
 import graphfix.driver.pipeline  # noqa: F401 (Loaded once, for all the runs.)
 from graphfix.cli import main
-from support.builds import without_cpu_libraries
 
 _CHANGES = ("os.rename", "os.remove", "os.rmdir", "os.mkdir")
 
@@ -34,8 +33,7 @@ def is_killed_at(last_step, folder, work, number=signal.SIGKILL):
 
     try:
         sys.addaudithook(on_event)
-        with without_cpu_libraries():
-            status = work() or 0
+        status = work() or 0
     finally:
         os._exit(status)
 

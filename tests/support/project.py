@@ -5,7 +5,7 @@ from dataclasses import astuple
 
 import onnx
 
-from support.builds import save_samples, without_cpu_libraries
+from support.builds import save_samples
 from support.commands import graphfix
 from support.graphs import Net, random_feeds
 
@@ -39,8 +39,7 @@ class Project:
 
     def command(self, *words):
         """The exit code, and what was printed to each stream."""
-        with without_cpu_libraries():
-            return astuple(graphfix(*words))
+        return astuple(graphfix(*words))
 
     def run(self, *flags, model=None):
         return self.command("run", model or self.model, "--calib", self.calib, "-o", self.build, *flags)

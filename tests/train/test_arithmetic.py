@@ -11,25 +11,12 @@ from torch.nn import functional  # noqa: E402
 
 from graphfix.train import bfloat16  # noqa: E402
 from graphfix.train.curvature import Curvature, fresh_state  # noqa: E402
-from graphfix.train.fast_convolution import convolve  # noqa: E402
 from graphfix.train.student import Student  # noqa: E402
 
 
 def random(seed, *shapes):
     generator = torch.Generator().manual_seed(seed)
     return [torch.randn(shape, generator=generator) for shape in shapes]
-
-
-@pytest.mark.parametrize("seed", range(12))
-def test_the_fast_convolution_has_torchs_gradients(seed):
-    rng = np.random.default_rng(seed)
-    kernel, strides, pads, size = (rng.integers(*span, 2).tolist() for span in ((2, 5), (1, 4), (0, 3), (5, 60)))
-    operands = [x.requires_grad_() for x in random(seed, (2, 16, *size), (48, 16, *kernel), (48,))]
-    got, wanted = (function(*operands, tuple(strides), tuple(pads)) for function in (convolve, functional.conv2d))
-    assert type(got.grad_fn) is not type(wanted.grad_fn)
-    (direction,) = random(seed, got.shape)
-    by_got, by_wanted = (torch.autograd.grad(y, operands, direction) for y in (got, wanted))
-    torch.testing.assert_close(by_got, by_wanted, atol=2e-3, rtol=1e-4)
 
 
 @pytest.mark.parametrize("is_integer", [False, True])

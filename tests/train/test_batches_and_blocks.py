@@ -18,7 +18,7 @@ from graphfix.train.module import GraphModule  # noqa: E402
 from graphfix.train.objective import Objective  # noqa: E402
 from graphfix.train.recovery import _batch_and_rounds  # noqa: E402
 from graphfix.train.student import Student  # noqa: E402
-from graphfix.train.task import Task  # noqa: E402
+from graphfix.train.training import Task  # noqa: E402
 from graphfix.train.teacher import Teacher, as_batch  # noqa: E402
 
 CPU = torch.device("cpu")

@@ -6,7 +6,7 @@ from unittest import mock
 import numpy as np
 import onnx
 import pytest
-from support.builds import build, without_cpu_libraries
+from support.builds import build
 from support.graphs import Net, random_feeds, run_onnx
 from support.random_nets import random_net
 from support.training import smooth_samples
@@ -236,10 +236,9 @@ def test_with_no_coarse_change_there_is_no_float_phase(tmp_path):
 def test_a_narrowed_detector_is_pruned_gradually(tmp_path, models):
     def pruned_demo(steps):
         options = graphfix.Options(prune=0.3, classes=["0"], recover=steps, calib_count=16)
-        with without_cpu_libraries():
-            return graphfix.compile(
-                models / "shapes_detector.onnx", tmp_path / "b", options, calib=models / "shapes/calib"
-            )
+        return graphfix.compile(
+            models / "shapes_detector.onnx", tmp_path / "b", options, calib=models / "shapes/calib"
+        )
 
     plain, trained = pruned_demo(None), pruned_demo(24)
     assert trained.recovery.in_float.kept_step

@@ -6,7 +6,6 @@ import numpy as np
 import onnx
 import pytest
 from PIL import Image
-from support.builds import without_cpu_libraries
 from support.graphs import Net, run_onnx
 
 import graphfix
@@ -24,11 +23,10 @@ from graphfix.train.task_loss import TaskLoss  # noqa: E402
 
 
 def demo(models, folder, options, **paths):
-    with without_cpu_libraries():
-        options = graphfix.Options(silu="clip", calib_count=8, **options)
-        return graphfix.compile(
-            models / "shapes_detector.onnx", folder / "b", options, calib=models / "shapes/calib", **paths
-        )
+    options = graphfix.Options(silu="clip", calib_count=8, **options)
+    return graphfix.compile(
+        models / "shapes_detector.onnx", folder / "b", options, calib=models / "shapes/calib", **paths
+    )
 
 
 def test_a_detector_learns_smaller_boxes_from_labels_that_have_them(models, tmp_path):
@@ -72,9 +70,8 @@ def test_a_classifier_learns_them_too(tmp_path):
         )
     x = net.Flatten(net.GlobalAveragePool(net.Relu(net.conv(net.input(1, 3, 16, 16), 16, 3))))
     model = net.model(net.Gemm(x, net.random(16, 2, scale=0.3), np.zeros(2)))
-    with without_cpu_libraries():
-        options = graphfix.Options(recover=24)
-        report = graphfix.compile(model, tmp_path / "b", options, calib=tmp_path / "train", labels=tmp_path / "train")
+    options = graphfix.Options(recover=24)
+    report = graphfix.compile(model, tmp_path / "b", options, calib=tmp_path / "train", labels=tmp_path / "train")
     assert min(check.error for check in report.recovery.history) < 0.99
 
 

@@ -11,7 +11,7 @@ from unittest import mock
 import numpy as np
 import onnx
 import pytest
-from support.builds import build, save_samples, without_cpu_libraries
+from support.builds import build, save_samples
 from support.graphs import Net
 from support.training import residual_net, smooth_samples
 
@@ -270,10 +270,9 @@ def test_other_kinds_of_network_recover_too(tmp_path, make):
 
 def test_the_demo_detector_wins_accuracy_back(tmp_path, models):
     options = graphfix.Options(silu="clip", recover=40, calib_count=16)
-    with without_cpu_libraries():
-        report = graphfix.compile(
-            models / "shapes_detector.onnx", tmp_path / "b", options, calib=models / "shapes/calib"
-        )
+    report = graphfix.compile(
+        models / "shapes_detector.onnx", tmp_path / "b", options, calib=models / "shapes/calib"
+    )
     history = report.recovery.history
     assert np.min([check.error for check in history]) < 0.8
     assert min(report.agreement.values()) > history[0].agreement

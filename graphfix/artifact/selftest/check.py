@@ -10,16 +10,13 @@ from graphfix.artifact.compare import PortCheck, check_ports, stored_ports
 from graphfix.artifact.reader import stage_path
 from graphfix.artifact.selftest.kit import KitTest, ports_of, read_index
 from graphfix.artifact.tolerance import Difference, GivenSteps, measured_tolerances
-from graphfix.backends.ethos_n import EthosNBackend
-from graphfix.backends.ethos_n.rtvm import read_outputs
-from graphfix.backends.ethos_n.shapes import BLOCK_SIDE, may_be_winograd
 from graphfix.backends.ports import StageEntry
-from graphfix.backends.tflite.graph import Graph
+from graphfix.backends.registry import KIT_BACKEND
+from graphfix.backends.rtvm import read_outputs
 from graphfix.errors import GraphfixError
 
 _FORM_STEPS = 2
-"""A form rounds once or twice, and the NPU may round each time the other way. Arm allows Winograd's method as much."""
-_WIDE_WINOGRAD_STEPS = 3
+"""A form rounds once or twice, and the NPU may round each time the other way."""
 _FORM_BIAS = 1.5
 """Two roundings that both go down, with room for chance."""
 
@@ -49,21 +46,15 @@ def check_kit(kit: Path, results: Sequence[Path], given: GivenSteps) -> list[Tes
 
 
 def _check(kit: Path, test: KitTest, result: Path, given: GivenSteps) -> list[PortCheck]:
-    stage, backend = StageEntry(test.name, "npu", f"{test.name}.tflite", [], test.outputs), EthosNBackend()
+    stage, backend = StageEntry(test.name, "npu", f"{test.name}.tflite", [], test.outputs), KIT_BACKEND
     graph = backend.as_compiled(file := stage_path(kit, stage))
     stage = replace(stage, inputs=ports_of("input", graph.inputs))
     sample = stored_ports(kit, stage)
     if test.kind == "form":
-        tolerances = [Difference(_FORM_STEPS, _FORM_BIAS, _form_steps(graph), _form_steps(graph))] * len(test.outputs)
+        tolerances = [Difference(_FORM_STEPS, _FORM_BIAS, *[backend.steps_allowed(graph)] * 2)] * len(test.outputs)
     else:
         tolerances = list(map(given.over, measured_tolerances(backend.simulate(file, stage), stage, sample)))
     return check_ports(stage, sample, tolerances, result, read_outputs(result)[0])
-
-
-def _form_steps(graph: Graph) -> int:
-    windows = [graph.window(each) for each in graph.operators if each.code == "CONV_2D"]
-    is_wide = any(may_be_winograd(each, is_depthwise=False) and max(each.kernel) > BLOCK_SIDE for each in windows)
-    return _WIDE_WINOGRAD_STEPS if is_wide else _FORM_STEPS
 
 
 def first_difference(outcomes: Sequence[TestResult], kind: str) -> TestResult | None:

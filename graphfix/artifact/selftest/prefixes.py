@@ -7,7 +7,6 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphfix.backends.ethos_n.safe_forms import with_qparams_stated
 from graphfix.backends.tflite.graph import Graph, Tensor, rotation_of
 
 
@@ -46,11 +45,3 @@ def last_layers(graph: Graph, layers: Sequence[Layer]) -> list[Layer]:
             last.append(layer)
             covered.update(graph.part([layer.result]).producers)
     return last
-
-
-def prefix(graph: Graph, result: Tensor) -> Graph:
-    """`result` is its last output, the only one that rtvm saves from a .tar compiled by hand."""
-    part = graph.part([result])
-    # TVM crashes on a split with an unread part.
-    unread = [tensor for tensor in part.producers if not part.readers[tensor] and tensor is not result]
-    return with_qparams_stated(Graph(part.operators, part.inputs, [*unread, result]))

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import shlex
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from pathlib import Path
-
-from graphfix.backends.ethos_n.tvmc import tvmc_arguments
 
 _RUN = """\
 #!/bin/sh
@@ -42,9 +40,8 @@ exit $status
 """
 
 
-def write_scripts(folder: Path, names: Sequence[str], npu: Mapping[str, str] | None, host: str) -> None:
-    """`npu` is None for a kit that is not for tvmc."""
-    flags = shlex.join(tvmc_arguments("", "", npu or {}, host)[4:])
-    for file, template in [("run.sh", _RUN), *([] if npu is None else [("compile.sh", _COMPILE)])]:
-        (folder / file).write_bytes(template.format(names=" ".join(names), flags=flags).encode())
+def write_scripts(folder: Path, names: Sequence[str], flags: Sequence[str] | None) -> None:
+    """`flags` are tvmc's, or None for a kit that is not for it."""
+    for file, template in [("run.sh", _RUN), *([] if flags is None else [("compile.sh", _COMPILE)])]:
+        (folder / file).write_bytes(template.format(names=" ".join(names), flags=shlex.join(flags or ())).encode())
         (folder / file).chmod(0o755)

@@ -10,23 +10,22 @@ from typing import Literal
 
 import numpy as np
 
-from graphfix.artifact.compilers import compiler_for
 from graphfix.artifact.layers import stored_source_layers
 from graphfix.artifact.new_folder import new_folder
 from graphfix.artifact.npz import save_arrays
 from graphfix.artifact.reader import Stages, opened, read_stage
 from graphfix.artifact.sample import before_the_head, sample_to_ship, stored_sample, trace
-from graphfix.artifact.selftest import forms, prefixes
+from graphfix.artifact.selftest import prefixes
 from graphfix.artifact.selftest.kit import FILE_NAME as KIT_INDEX
 from graphfix.artifact.selftest.kit import KitTest, ports_of, write_index
 from graphfix.artifact.selftest.scripts import write_scripts
 from graphfix.backends.base import Compilation, Toolchain
-from graphfix.backends.ethos_n import CompilingBackend, SdkBackend
-from graphfix.backends.ethos_n.sdk import sdk_folder
+from graphfix.backends.board import BoardBackend
 from graphfix.backends.ports import StageEntry
 from graphfix.backends.tflite.graph import Graph, Tensor
 from graphfix.backends.tflite.simulator import Simulator
 from graphfix.config.messages import suggestion
+from graphfix.data.arrays import middle
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
 from graphfix.quantize.scheme import Scheme
@@ -68,13 +67,11 @@ def write_kit(
     if options.prefixes < 0 or options.tvmc_timeout <= 0:
         raise GraphfixError("--prefixes must be 0 or more, and --tvmc-timeout more than 0")
     with opened(build) as manifest:
-        if not isinstance(manifest.find_backend(), CompilingBackend):
+        host = options.host or manifest.options.get("host", "native")
+        tools = Toolchain(options.tvmc, options.tvmc_timeout, host, manifest.options.get("driver", ""), options.sdk)
+        if not (isinstance(backend := manifest.compiler(tools), BoardBackend) and backend.flags):
             raise GraphfixError(f"{build} is built for {manifest.target}; the self-test is for the Ethos-N78")
-        host = options.host or manifest.options["host"]
-        tools = Toolchain(options.tvmc, options.tvmc_timeout, host, manifest.options["driver"], options.sdk)
-        backend = compiler_for(manifest, tools)
-        assert isinstance(backend, CompilingBackend)
-        if isinstance(backend, SdkBackend) and sdk_folder(options.sdk) is None:
+        if backend.compile_flags(host) is None and backend.release_in(tools) is None:
             raise GraphfixError(f"{build} is for Arm's Support Library, so its kit needs --sdk or GRAPHFIX_SDK")
         backend.check(Scheme(), tools)
         sources = stored_source_layers(build)
@@ -82,7 +79,10 @@ def write_kit(
         feeds = sample_to_ship(manifest, runner, stored_sample(build, manifest))
         ports = trace(runner, before_the_head(manifest), feeds).ports
         stages = [_read(build, entry, ports[entry.name][0], sources) for entry in manifest.stages if entry.has_ports]
-    networks = {"form": [] if options.between else list(_forms(stages)), "prefix": list(_prefixes(stages, options))}
+    networks = {
+        "form": [] if options.between else list(_forms(stages, backend)),
+        "prefix": list(_prefixes(stages, options, backend)),
+    }
     named = {f"{kind}_{n:03}": each for kind, group in networks.items() for n, each in enumerate(group, 1)}
     results: list[tuple[KitTest, Compilation]] = []
     with new_folder(output, "kit", KIT_INDEX) as folder:
@@ -98,7 +98,7 @@ def write_kit(
                 step = Compilation(f"{name}.tar", "failed", str(error))
             results.append((test, step))
         write_index(folder, [test for test, _ in results])
-        write_scripts(folder, list(named), None if isinstance(backend, SdkBackend) else backend.settings, host)
+        write_scripts(folder, list(named), backend.compile_flags(host))
     return results
 
 
@@ -112,13 +112,12 @@ def _read(build: Path, entry: StageEntry, arrays: Feeds, sources: Mapping[str, s
     return _Stage(entry.name, graph, sample, layers)
 
 
-def _forms(stages: Sequence[_Stage]) -> Iterator[_Network]:
+def _forms(stages: Sequence[_Stage], backend: BoardBackend) -> Iterator[_Network]:
     """Each gets the values that its operator sees in the real network, for which its scales were chosen."""
-    for form, (graph, operator) in forms.smallest_of_each_form(stage.graph for stage in stages).items():
+    for form, graph, operands, tiny in backend.tiny_networks(stage.graph for stage in stages):
         stage = next(stage for stage in stages if stage.graph is graph)
-        operands, tiny = forms.operands(graph, operator), forms.tiny_network(graph, operator)
         seen = _simulate(stage, operands)
-        inputs = [forms.middle(seen[tensor], port.shape) for tensor, port in zip(operands, tiny.inputs, strict=True)]
+        inputs = [middle(seen[tensor], port.shape) for tensor, port in zip(operands, tiny.inputs, strict=True)]
         yield _Network("form", form, stage.name, tiny, inputs, [])
 
 
@@ -130,7 +129,7 @@ def _simulate(stage: _Stage, tensors: Sequence[Tensor]) -> dict[Tensor, np.ndarr
     return stage.sample | dict(zip(computed, results, strict=True))
 
 
-def _prefixes(stages: Sequence[_Stage], options: KitOptions) -> Iterator[_Network]:
+def _prefixes(stages: Sequence[_Stage], options: KitOptions, backend: BoardBackend) -> Iterator[_Network]:
     layers = [layer for stage in stages for layer in stage.layers]
     allowed = _between(layers, *options.between) if options.between else layers
     chosen = prefixes.spread(allowed, max(options.prefixes, 1) if options.between else options.prefixes)
@@ -144,7 +143,7 @@ def _prefixes(stages: Sequence[_Stage], options: KitOptions) -> Iterator[_Networ
             own += prefixes.last_layers(stage.graph, stage.layers)
         ends = {layer.result: layer.name for layer in own}
         for result in (tensor for tensor in stage.graph.producers if tensor in ends):
-            graph = prefixes.prefix(stage.graph, result)
+            graph = backend.prefix(stage.graph, result)
             held = [layer.name for layer in stage.layers if layer.result in graph.producers]
             inputs = [stage.sample[tensor] for tensor in graph.inputs]
             yield _Network("prefix", ends[result], stage.name, graph, inputs, held)
@@ -160,7 +159,7 @@ def _between(layers: Sequence[prefixes.Layer], first: str, last: str) -> Sequenc
     return layers[start : end + 1]
 
 
-def _write_test(file: Path, network: _Network, backend: CompilingBackend) -> KitTest:
+def _write_test(file: Path, network: _Network, backend: BoardBackend) -> KitTest:
     def save(role: str, stem: str, arrays: Sequence[np.ndarray]) -> None:
         by_port = {f"{stem}_{index}": np.ascontiguousarray(values) for index, values in enumerate(arrays)}
         save_arrays(file.with_name(f"{file.stem}_{role}.npz"), by_port)

@@ -7,12 +7,13 @@ from collections.abc import Mapping
 from pathlib import Path
 
 from graphfix.backends.base import Compilation, Toolchain
+from graphfix.backends.board import BARE_SUFFIX
 from graphfix.backends.child_process import command_line
 from graphfix.backends.cpu.hosts import cxx_command
 from graphfix.backends.ethos_n.arm_estimate import ArmEstimate, read_estimate
 from graphfix.backends.ethos_n.read_back import was_read_back
 from graphfix.backends.ethos_n.relowering import compiled_somehow
-from graphfix.backends.ethos_n.sdk import BARE_SUFFIX, Sdk, sdk_folder
+from graphfix.backends.ethos_n.sdk import Sdk, sdk_folder
 from graphfix.backends.ethos_n.support_library import Compiled, SupportLibrary
 from graphfix.backends.ethos_n.truncation import with_stored_offsets
 from graphfix.backends.ethos_n.tvm_module import archive, stamp_of

@@ -11,8 +11,6 @@ from graphfix.backends.ethos_n.variant import DRIVERS
 from graphfix.config.toolchain import BILINEAR_RESIZE, DECONV_BY_CHANNEL, OBLONG_POOL, PRODUCT, SILU, ToolchainProfile
 from graphfix.errors import GraphfixError
 
-BARE_SUFFIX = ".ethosn"
-"""Of the file that holds a compiled network and nothing else."""
 _HEADER = "include/ethosn_support_library/Support.hpp"
 _LIBRARIES = "lib/libEthosNSupport.*"
 _Version = tuple[int, ...]

@@ -14,7 +14,7 @@ import numpy as np
 
 from graphfix.backends.ethos_n import kernels
 from graphfix.backends.tflite.graph import Graph, Operator, Tensor
-from graphfix.backends.tflite.simulator import simulators
+from graphfix.backends.tflite.simulator import Arithmetic, simulators
 
 _BYTES = np.arange(256, dtype=np.uint8).view(np.int8)
 _Run = Callable[[Sequence[np.ndarray]], Sequence[np.ndarray]]
@@ -28,12 +28,15 @@ def has_own_kernel(operator: Operator) -> bool:
 
 
 @dataclass(frozen=True)
-class NpuArithmetic:
+class NpuArithmetic(Arithmetic):
     clamps_sigmoids: bool = False
     """As stack 23.02 does with an input beyond the kernel's reach. Only earlier builds have one."""
 
     def __call__(self, graph: Graph, label: str = "the stage") -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
         return _Simulator(graph, label, self.clamps_sigmoids).run
+
+    def division_shift(self, operator: Operator) -> int | None:
+        return kernels.division_shift(operator) if operator.code in kernels.AVERAGES else None
 
 
 on_the_npu = NpuArithmetic()

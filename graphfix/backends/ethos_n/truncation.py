@@ -14,7 +14,7 @@ import numpy as np
 
 from graphfix.backends.ethos_n import kernels
 from graphfix.backends.ethos_n.products import true_product
-from graphfix.backends.ethos_n.rtvm import read_outputs
+from graphfix.backends.rtvm import read_outputs
 from graphfix.backends.tflite.graph import BILINEAR, CONVOLUTIONS, POOLS, RESIZE, Graph, Operator
 from graphfix.backends.tflite.simulator import Simulator
 from graphfix.data.arrays import NPY_READING

@@ -12,16 +12,16 @@ import math
 import struct
 import tarfile
 from collections.abc import Mapping
-from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+from graphfix.backends.board import CompiledStage
 from graphfix.backends.child_process import run_child
 from graphfix.backends.cpu.hosts import cxx_command
 from graphfix.backends.ethos_n.read_back import was_read_back
-from graphfix.backends.ethos_n.rtvm import add_output_names
 from graphfix.backends.ethos_n.support_library import Compiled
 from graphfix.backends.ethos_n.variant import Variant
+from graphfix.backends.rtvm import add_output_names
 from graphfix.backends.tflite.graph import Graph
 from graphfix.errors import GraphfixError
 
@@ -105,33 +105,13 @@ def _graph_json(graph: Graph, stamp: Mapping[str, Any]) -> bytes:
     return json.dumps({**content, **stamp}, indent=2).encode()
 
 
-@dataclass(frozen=True)
-class PackedModule:
-    """The lists say which of the stage's inputs or outputs comes at each place."""
-
-    content: bytes
-    """What TVM's loader of Ethos-N modules reads."""
-    function: str
-    network: range
-    """Where the compiled network lies in `content`."""
-    input_arguments: list[int]
-    output_arguments: list[int]
-    input_buffers: list[int]
-    output_buffers: list[int]
-    stamp: dict[str, Any]
-    """Empty if it was compiled by hand, or by a release that left none."""
-
-    @property
-    def network_bytes(self) -> bytes:
-        return self.content[self.network.start : self.network.stop]
-
-    def was_read_back(self, graph: Graph, settings: Mapping[str, str], name: str) -> bool:
-        """Raises `Miscompiled` if it is not this stage, for that NPU."""
-        variant = Variant.from_settings(settings)
-        return was_read_back(graph, self.network_bytes, self.input_buffers, self.output_buffers, variant, name)
+def is_this_stage(compiled: CompiledStage, graph: Graph, settings: Mapping[str, str], name: str) -> bool:
+    """False if it cannot be read. Raises `Miscompiled` if it is another network, or for another NPU."""
+    ports = compiled.input_buffers, compiled.output_buffers
+    return was_read_back(graph, compiled.network_bytes, *ports, Variant.from_settings(settings), name)
 
 
-def read_module(path: Path, graph: Graph) -> PackedModule:
+def read_module(path: Path, graph: Graph) -> CompiledStage:
     """The .tar that either compiler made of this stage."""
     try:
         with tarfile.open(path) as tar:
@@ -145,7 +125,7 @@ def read_module(path: Path, graph: Graph) -> PackedModule:
         ) from error
 
 
-def _unpack(library: bytes, executor: dict[str, Any], graph: Graph) -> PackedModule:
+def _unpack(library: bytes, executor: dict[str, Any], graph: Graph) -> CompiledStage:
     nodes = executor["nodes"]
     calls = [node for node in nodes if node["op"] == "tvm_op" and node["attrs"]["func_name"] != "__nop"]
     if len(calls) != 1:
@@ -176,4 +156,4 @@ def _unpack(library: bytes, executor: dict[str, Any], graph: Graph) -> PackedMod
         position += 8 + 8 * count
     stamp = {key: value for key, value in executor.items() if key == "metadata"}
     content, network = library[start:position], range(first - start, last - start)
-    return PackedModule(content, function, network, *arguments, buffers[0], buffers[1], stamp)
+    return CompiledStage(content, function, network, *arguments, buffers[0], buffers[1], stamp)

@@ -18,10 +18,10 @@ from graphfix.backends.child_process import command_line, command_words, run_chi
 from graphfix.backends.cpu.hosts import AARCH64_COMPILER, AARCH64_TRIPLE
 from graphfix.backends.ethos_n.compiled_network import driver_release, network_in
 from graphfix.backends.ethos_n.relowering import compiled_somehow
-from graphfix.backends.ethos_n.rtvm import finish_archive
 from graphfix.backends.ethos_n.stripe_config import stripe_config
-from graphfix.backends.ethos_n.tvm_module import read_module, stamp_of
+from graphfix.backends.ethos_n.tvm_module import is_this_stage, read_module, stamp_of
 from graphfix.backends.ethos_n.variant import DRIVERS, Variant
+from graphfix.backends.rtvm import finish_archive
 from graphfix.backends.tflite.graph import Graph
 from graphfix.data.scratch import scratch_folder
 from graphfix.errors import GraphfixError
@@ -118,7 +118,7 @@ def _compile(command: list[str], source: Path, graph: Graph, npu: Mapping[str, s
         module = read_module(result, graph)
     except GraphfixError:  # A vendor's fork may pack it in another way.
         return False
-    return module.was_read_back(graph, npu, source.name)
+    return is_this_stage(module, graph, npu, source.name)
 
 
 @cache

@@ -32,8 +32,6 @@ class TfliteBackend:
 
     settings: Mapping[str, str] = field(default_factory=dict)
     forms: Int8Forms = field(default_factory=Int8Forms)
-    by_effect: bool = True
-    """As in `Scheme`."""
 
     def check(self, scheme: Scheme, tools: Toolchain) -> None:
         """Every scheme will do."""
@@ -48,7 +46,7 @@ class TfliteBackend:
     ) -> dict[str, IntegerStage]:
         from graphfix.quantize.calibrate import quantize
 
-        return quantize(whole, stages, samples, replace(scheme, forms=self.forms, by_effect=self.by_effect), on_sample)
+        return quantize(whole, stages, samples, replace(scheme, forms=self.forms), on_sample)
 
     def write(self, name: str, network: Network, integer: IntegerStage | None, folder: Path) -> WrittenStage:
         from graphfix.backends.tflite.stage_file import write_stage

@@ -4,25 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from functools import partial
-from typing import Any, Protocol
+from typing import Any
 
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter
 
 from graphfix.backends.tflite.file import TfliteFile
-from graphfix.backends.tflite.graph import Graph
+from graphfix.backends.tflite.graph import Graph, Operator
 from graphfix.errors import GraphfixError
 from graphfix.ir.cores import core_count
 
 
-class Arithmetic(Protocol):
-    """Makes a stage into a function of its int8 NHWC inputs. `label` names it in errors."""
+class Arithmetic:
+    """LiteRT's, unless a subclass has an accelerator's own."""
 
-    def __call__(self, graph: Graph, label: str, /) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]: ...
+    def __call__(self, graph: Graph, label: str) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
+        """A stage as a function of its int8 NHWC inputs. `label` names it in errors."""
+        return Simulator(graph.to_bytes(), label).run
+
+    def division_shift(self, operator: Operator) -> int | None:
+        """If this is an average that divides by a multiplier and a shift, that shift."""
+        return None
 
 
-def in_litert(graph: Graph, label: str) -> Callable[[Sequence[np.ndarray]], list[np.ndarray]]:
-    return Simulator(graph.to_bytes(), label).run
+in_litert = Arithmetic()
 
 
 class Simulator:

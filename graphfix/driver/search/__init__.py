@@ -1,1 +1,55 @@
-"""Searches that choose a plan from measurements on the calibration data."""
+"""Searches the ladder of plans, for a budget or for a limit on the drop."""
+
+from __future__ import annotations
+
+from bisect import bisect_left
+from collections.abc import Callable
+from contextlib import suppress
+from dataclasses import replace
+
+from graphfix.driver.draft import Recipe
+from graphfix.driver.job import Job
+from graphfix.driver.recovery import Recoverer
+from graphfix.driver.search.goals import WithinDrop, WithinTime
+from graphfix.driver.search.ladder import ladder
+from graphfix.driver.search.survey import Survey
+from graphfix.errors import TooMuchLost
+from graphfix.report.model import Report
+
+
+def build_first_that_holds(
+    job: Job, recoverer: Recoverer | None, build: Callable[[Job, Recipe, Recoverer | None], Report]
+) -> Report:
+    """With no search, that is the one recipe that the options give."""
+    if not job.options.is_searched:
+        return build(job, Recipe(job.options), recoverer)
+    options = job.options
+    if recoverer is not None and (earlier := recoverer.earlier_recipe(options)):
+        with suppress(*[TooMuchLost] * (not options.has_budget)):
+            return build(job, earlier, recoverer)
+        options = replace(options, recover=None)
+    survey = Survey(job.source, options)
+    goal = (WithinTime if options.has_budget else WithinDrop)(job, survey, ladder(survey, job.progress))
+    at = first_within(goal.measure, range(len(goal.rungs)), goal.allowance)
+    while True:
+        try:
+            recipe = goal.recipe(at)
+            return build(job, recipe, None if recipe.options.recover is None else recoverer)
+        except goal.failure as error:
+            if not (rest := range(at + 1, len(goal.rungs))) or goal.measure(at) > goal.allowance:
+                raise
+            at = first_within(goal.measure, rest, goal.allowance_after(at, error))
+            if goal.measure(at) > goal.limit:
+                raise
+
+
+def first_within(measure: Callable[[int], float], places: range, allowance: float) -> int:
+    """By bisection, since the measure mostly falls. If none that it tries is within, the nearest of those."""
+    tried: dict[int, float] = {}
+
+    def is_within(at: int) -> bool:
+        return tried.setdefault(at, measure(at)) <= allowance
+
+    if not is_within(places[0]):
+        bisect_left(places, True, 1, key=is_within)
+    return min((at for at in tried if tried[at] <= allowance), default=min(tried, key=tried.__getitem__))

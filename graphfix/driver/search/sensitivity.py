@@ -7,6 +7,7 @@ from collections.abc import Callable
 import numpy as np
 
 from graphfix.config.options import Options
+from graphfix.driver.draft import Recipe
 from graphfix.driver.search.probe import Probe
 from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError
@@ -14,16 +15,16 @@ from graphfix.passes import PruneChannels
 from graphfix.passes.compress.prune.budget import share_out
 from graphfix.passes.compress.prune.pruner import Pruner
 from graphfix.report.sensitivity import RATIOS, LayerSensitivity
-from graphfix.targets import get_target
+from graphfix.targets import resolve
 
 
 def sweep(source: Source, options: Options, progress: Callable[[str, float], None]) -> list[LayerSensitivity]:
     """The next layers are refitted to each loss, as they are at the start of a recovery."""
-    target = get_target(options)
+    target = (recipe := Recipe(resolve(options))).target
     step = next((step for step in target.passes if isinstance(step, PruneChannels)), None)
     if step is None:
         raise GraphfixError(f"the target {target} does not prune with these options")
-    probe = Probe(source, target, PruneChannels)
+    probe = Probe(source, recipe, step.name)
     pruner = Pruner(probe.body, source.samples.fit, step.multiple, step.criterion, refit=True)
     if not pruner.layers:
         raise GraphfixError(f"no layer of this model has more than {step.multiple} channels that are free to go")

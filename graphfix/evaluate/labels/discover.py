@@ -15,12 +15,12 @@ from graphfix.evaluate.labels.layout import ImageFinder, files_by_key, pairing_k
 from graphfix.evaluate.labels.names import numbered, read_names, read_yaml
 from graphfix.evaluate.labels.voc import read_voc_example
 from graphfix.evaluate.labels.yolo_text import read_yolo_objects
-from graphfix.evaluate.predictions import Task
+from graphfix.evaluate.predictions import TaskKind
 
 NAME_FILES = ("data.yaml", "names.txt", "classes.txt", "obj.names")
 
 
-def find_labels(path: Path, task: Task, joints: int = 0) -> Dataset | None:
+def find_labels(path: Path, task: TaskKind, joints: int = 0) -> Dataset | None:
     """None means that `path` holds samples with no labels for this task."""
     if not path.exists():
         raise GraphfixError(f"There is no file or folder {path}.")

@@ -4,26 +4,30 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import ClassVar, Literal
+from functools import partial
+from typing import Literal
 
 import numpy as np
 
+from graphfix.calibrate.policy import Need
+from graphfix.calibrate.sweep import by_sample, cache_for, sweep
 from graphfix.data.inputs import Feeds
-from graphfix.fitting.ridge import Moments
+from graphfix.fitting.ridge import Moments, Regressions
 from graphfix.ir.attention import Attention, attention_product, surrounding_feature_maps
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
-from graphfix.ir.network import Network, upstream
+from graphfix.ir.network import Network
 from graphfix.ir.nodes import Tensor
 from graphfix.ir.pattern import Declined
 from graphfix.passes.base import Context, Fidelity, Pass
 
 _ENOUGH_SAMPLES = 200
 """For a free fit."""
-_SAMPLES_FOR_MEAN = 8
 _RIDGE, _MEAN_CAUTION = 5e-3, 4
 _SPANNED_BY_BLURS = 12
 """On a map no longer than this, the widest blur reaches every pixel, and takes fewer cycles than a mean."""
+_LEAST_PREDICTABLE = 0.5
+"""Where blurs explain less of the attention than this, following objects and restoring size only add noise."""
 _LEAST_EXPLAINED = 0.85
 _LEAST_EXPLAINED_BY_CHANNEL = 0.5
 
@@ -32,7 +36,7 @@ _LEAST_EXPLAINED_BY_CHANNEL = 0.5
 class AttentionToConv(Pass):
     """Replace softmax(q.k) v with a 1x1 Conv over v and blurs of v at three ranges. Outputs change.
 
-    The blurs are depthwise convolutions, and ridge regression on up to 1,000 calibration samples gives the 1x1 weights.
+    The blurs are depthwise convolutions, and ridge regression on the calibration samples gives the 1x1 weights.
     `with_mean` puts the mean of the whole map in place of the widest blur, if the map is over 12 pixels long. That is
     closer to the attention, and takes more cycles.
     With few samples, the fit leans on each channel's own blurs, since attention mixes places and not channels.
@@ -41,12 +45,10 @@ class AttentionToConv(Pass):
 
     name = "attention-to-conv"
     fidelity = Fidelity.APPROXIMATE
+    is_coarse = True
     mode: Literal["conv", "cpu"] = "conv"
     sites: Mapping[str, str] = field(default_factory=dict)
     with_mean: bool = False
-    _least_predictable: ClassVar[float] = 0.5
-    """Where blurs explain less of the attention than this, following objects and restoring size only add noise."""
-    _most_samples: ClassVar[int] = 1000
 
     def apply(self, context: Context) -> None:
         network, names = context.network, []
@@ -62,8 +64,8 @@ class AttentionToConv(Pass):
                 if attention is None:
                     raise Declined("it does not lie between two feature maps of one size")
                 features = _features(build, attention, with_mean=self.with_mean)
-                samples = context.samples[: self._most_samples]
-                mix = _regress(network, samples, features, attention.result, self._least_predictable)
+                cache = cache_for(network, context.samples).under(self.name, names[-1], self.with_mean)
+                mix = cache.get(partial(_regress, network, context.samples, features, attention.result))
                 network.replace(attention.result, _mixed(build, features, mix))
         context.check_sites(self.sites, names)
 
@@ -96,28 +98,23 @@ def _mixed(build: Builder, features: Sequence[Tensor], mix: Convolution) -> Tens
     return build.op("Add", result, Convolution(mix.weights[:, count:]).apply(build, means[0])) if means else result
 
 
-def _regress(
-    network: Network, samples: Sequence[Feeds], features: Sequence[Tensor], result: Tensor, least_predictable: float
-) -> Convolution:
+def _regress(network: Network, samples: Sequence[Feeds], features: Sequence[Tensor], result: Tensor) -> Convolution:
     inputs, outputs = sum(each.shape[1] for each in features), result.shape[1]
     if not samples:
         return Convolution(np.eye(outputs, inputs, dtype=np.float32)[:, :, None, None] / 2)
-    from graphfix.ir.runtime import observe
+    firsts = by_sample(network, [result], samples, Need.MEANS, lambda seen, _: seen[result.name].mean(axis=(0, 2, 3)))
+    mean, even, by_objects, means = np.mean(firsts, axis=0), Moments(), Moments(), inputs - features[0].shape[1]
 
-    tensors = [*features, result]
-    both = network.extract(upstream(tensors), tensors)
-    first = observe(both, [result.name], samples[:_SAMPLES_FOR_MEAN])
-    mean = np.mean([seen[result.name].mean(axis=(0, 2, 3)) for seen in first], axis=0)
-    even, by_objects, means = Moments(), Moments(), inputs - features[0].shape[1]
-    for seen in observe(both, [each.name for each in tensors], samples):
+    def cases(seen: Feeds, index: int) -> list[tuple[np.ndarray, ...]]:
         y = seen[result.name].reshape(outputs, -1) - mean[:, None]
         parts = [seen[each.name].reshape(each.shape[1], -1) for each in features]
         x = np.concatenate([np.broadcast_to(part, (len(part), y.shape[1])) for part in parts])
         # Objects stand out from the mean and background does not, so the fit follows the objects.
-        by_objects.add(x, y, (y**2).mean(axis=0) + 1e-12)
-        even.add(x, y)
+        return [(x, y), (x, y, (y**2).mean(axis=0) + 1e-12)]
+
+    sweep(network, [Regressions([*features, result], [even, by_objects], cases, Need.EVERY_SAMPLE)], samples)
     solution = _solution(even, outputs, len(samples), means)
-    if even.explained(solution) >= least_predictable:
+    if even.explained(solution) >= _LEAST_PREDICTABLE:
         solution = _solution(by_objects, outputs, len(samples), means)
         # Regression shrinks towards the mean, which lowers every confidence after it. This gives the size back.
         solution /= max(by_objects.explained(solution), _LEAST_EXPLAINED)

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphfix.calibrate.policy import Need
+from graphfix.calibrate.sweep import by_sample
+from graphfix.data.inputs import Feeds
 from graphfix.ir.activations import smooth_activations
 from graphfix.ir.nodes import Node, Tensor, is_feature_map, kind, producer, variables
 from graphfix.passes.base import Context, Fidelity, Pass
 
-_SAMPLES = 32
 _BOUNDED = ("Sigmoid", "HardSigmoid", "Tanh", "Clip")
 
 
@@ -53,13 +55,13 @@ def _is_gate(tensor: Tensor) -> bool:
 
 
 def _fit(context: Context, gated: list[tuple[Node, Tensor]]) -> list[np.ndarray]:
-    from graphfix.ir.runtime import observe
+    pairs = [(node.outputs[0], signal) for node, signal in gated]
 
-    pairs = [(signal.name, node.outputs[0].name) for node, signal in gated]
-    sums = [np.zeros((2, signal.shape[1])) for _, signal in gated]
-    for seen in observe(context.network, [name for pair in pairs for name in pair], context.samples[:_SAMPLES]):
-        for total, (signal_name, product_name) in zip(sums, pairs, strict=True):
-            total += [np.einsum("nchw,nchw->c", seen[signal_name], seen[name]) for name in (product_name, signal_name)]
+    def look(seen: Feeds, index: int) -> list[np.ndarray]:
+        return [np.stack([np.einsum("nchw,nchw->c", seen[pair[1].name], seen[t.name]) for t in pair]) for pair in pairs]
+
+    found = by_sample(context.network, [t for pair in pairs for t in pair], context.samples, Need.DISTRIBUTIONS, look)
+    sums = [np.stack(each).astype(np.float64).sum(axis=0) for each in zip(*found, strict=True)]
     # A channel that was always zero tells nothing; half open is the middle of what a gate can be.
     gains = [(products + 5e-7) / (squares + 1e-6) for products, squares in sums]
     return [np.where(np.abs(gain) < 1e-4, 1e-4, gain) for gain in gains]

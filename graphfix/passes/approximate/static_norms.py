@@ -8,9 +8,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from graphfix.calibrate.policy import Need
+from graphfix.calibrate.sweep import by_sample
 from graphfix.ir.builder import Builder
 from graphfix.ir.layers import up_to_the_last_layers
-from graphfix.ir.network import Network, upstream
+from graphfix.ir.network import Network
 from graphfix.ir.nodes import (
     Node,
     Tensor,
@@ -27,7 +29,6 @@ from graphfix.passes.base import Context, Fidelity, Pass
 if TYPE_CHECKING:
     from graphfix.data.inputs import Feeds
 
-_SAMPLES = 32
 _BY_CHANNEL = ("InstanceNormalization", "GroupNormalization")
 _BY_LAST_AXES = ("LayerNormalization", "RMSNormalization")
 _ON_THE_WAY_TO_A_SPREAD = ("Sqrt", "Reciprocal", "Add", "Mul", "Div", "Pow", "Clip", "Max", "Expand")
@@ -103,13 +104,10 @@ def _spread(tensor: Tensor, signal: Tensor) -> Tensor | None:
 def _mean_variances(network: Network, variances: Sequence[Tensor], samples: Sequence[Feeds]) -> list[np.ndarray]:
     if not variances or not samples:
         return [np.ones(())] * len(variances)
-    from graphfix.ir.runtime import observe
-
-    samples, totals = samples[:_SAMPLES], [np.zeros(())] * len(variances)
-    part = network.extract(upstream(variances), variances)
-    for seen in observe(part, [variance.name for variance in variances], samples):
-        totals = [total + seen[variance.name] for total, variance in zip(totals, variances, strict=True)]
-    return [np.maximum(total / len(samples), 1e-12) for total in totals]
+    found = by_sample(
+        network, variances, samples, Need.DISTRIBUTIONS, lambda seen, _: [seen[t.name].astype(float) for t in variances]
+    )
+    return [np.maximum(np.mean(each, axis=0), 1e-12) for each in zip(*found, strict=True)]
 
 
 def _pooled(node: Node, variance: np.ndarray) -> np.ndarray:

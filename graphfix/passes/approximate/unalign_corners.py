@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 from graphfix.ir.builder import Builder
 from graphfix.ir.nodes import Node, Tensor, kind
@@ -27,7 +26,6 @@ class UnalignCorners(Rewrite):
     fidelity = Fidelity.APPROXIMATE
     pattern = op("Resize", "x")
     only_where_unsupported = True
-    _spares_inputs: ClassVar[bool] = True
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
         node, image = match.node, match["x"]
@@ -36,7 +34,7 @@ class UnalignCorners(Rewrite):
         shape = list(node.outputs[0].shape)
         if not any(shape[2:] == [factor * size for size in image.shape[2:]] for factor in _FACTORS):
             match.decline(f"its factor is not a whole number up to {LARGEST_FACTOR}")
-        if self._spares_inputs and not image.inputs and node.outputs[0].outputs:
+        if not image.inputs and node.outputs[0].outputs:
             match.decline("it resizes an input, which the CPU can do exactly before the NPU starts")
         return build.op("Resize", image, None, None, shape, mode="linear", coordinate_transformation_mode="half_pixel")
 

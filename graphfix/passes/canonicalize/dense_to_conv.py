@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass
-from typing import ClassVar
 
 import numpy as np
 
@@ -31,7 +30,6 @@ class DenseToConv(Rewrite):
     name = "dense-to-conv"
     fidelity = Fidelity.EXACT
     pattern = op(("Gemm", "MatMul"), "x", "weights")
-    _knows_layouts: ClassVar[bool] = True
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
         node, source, shape = match.node, match["x"], static_shape(match["x"])
@@ -45,7 +43,7 @@ class DenseToConv(Rewrite):
         is_one_row = np.prod(shape) == features
         if is_one_row:
             image = build.op("Reshape", source, [1, features, 1, 1])
-        elif self._knows_layouts and _is_channels_first(source):
+        elif _is_channels_first(source):
             return None  # It mixes columns, which is for lower-linear.
         elif is_feature_map(source) and producer(source) is not None:
             image = build.op("Transpose", source, perm=[0, 3, 1, 2])

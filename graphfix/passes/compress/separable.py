@@ -2,13 +2,17 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
+from graphfix.calibrate.pixels import pixel_sample
+from graphfix.calibrate.sweep import sweep
+from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
 from graphfix.fitting.refit import PIXELS_PER_SAMPLE, correction
-from graphfix.fitting.ridge import Moments
+from graphfix.fitting.ridge import Moments, Regressions
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network, upstream
@@ -17,7 +21,6 @@ from graphfix.passes.base import Context, Fidelity, Pass
 
 _FEWEST_CHANNELS = 8
 """With fewer, as in a stem, the layer would keep too few spatial filters to work."""
-_SAMPLES = 96
 
 
 @dataclass(frozen=True)
@@ -30,6 +33,7 @@ class MakeSeparable(Pass):
 
     name = "make-separable"
     fidelity = Fidelity.APPROXIMATE
+    is_coarse = True
     groups: int = 1
 
     def apply(self, context: Context) -> None:
@@ -94,23 +98,21 @@ def _alone(context: Context, node: Node, pair: _Pair) -> Network:
 
 def _fitted(context: Context, chosen: list[tuple[Node, _Pair]]) -> list[tuple[Node, _Pair]]:
     """With each pointwise convolution that comes last regressed onto the dense layer's output."""
-    from graphfix.ir.runtime import observe, pixel_sample
-
     network = context.network.copy()
     tensors, fits, wanted = network.tensors(), {}, []
     for node, pair in (each for each in chosen if not each[1].second.transposed):
         spatial = pair.first.apply(Builder(network, node), tensors[node.inputs[0].name])
         fits[node.name] = spatial.name, node.outputs[0].name, pair, Moments(pair.shuffled_groups)
         wanted += [spatial, tensors[node.outputs[0].name]]
-    if not wanted:
-        return chosen
-    both = network.extract(upstream(wanted), wanted)
-    for seed, seen in enumerate(observe(both, [t.name for t in wanted], context.samples[:_SAMPLES])):
-        for spatial_name, dense_name, pair, moments in fits.values():
+
+    def errors(seen: Feeds, seed: int) -> Iterator[tuple[np.ndarray, ...]]:
+        for spatial_name, dense_name, pair, _ in fits.values():
             x, y = (pixel_sample(seen[name], PIXELS_PER_SAMPLE, seed) for name in (spatial_name, dense_name))
             mix, groups = pair.second, pair.shuffled_groups
             got = mix.weights.reshape(groups, -1, mix.weights.shape[1]) @ x.reshape(groups, -1, x.shape[1])
-            moments.add(x, y[_shuffled(len(y), groups)] - got.reshape(y.shape) - mix.offsets[:, None])
+            yield x, y[_shuffled(len(y), groups)] - got.reshape(y.shape) - mix.offsets[:, None]
+
+    sweep(network, [Regressions(wanted, [fit[3] for fit in fits.values()], errors)], context.samples)
 
     def corrected(pair: _Pair, moments: Moments) -> _Pair:
         change, mix = np.concatenate(correction(moments).mT), pair.second

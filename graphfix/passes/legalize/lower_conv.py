@@ -7,7 +7,6 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from functools import reduce
 from itertools import product
-from typing import ClassVar
 
 import numpy as np
 
@@ -38,7 +37,6 @@ class LowerConv(Rewrite):
     only_where_unsupported = True
     kernel_sizes: tuple[int, ...] = (1, 2, 3, 5, 7, 9)
     widest_strided: int = 7
-    _shares_shifts: ClassVar[bool] = True
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
         conv, image = Convolution.of(match.node), match["x"]
@@ -49,7 +47,7 @@ class LowerConv(Rewrite):
         lowering = _Lowering(self, build, Trials.at(match))
         if lowering.is_done(conv, image):
             return None
-        if self._shares_shifts and conv.dilations != (1, 1):
+        if conv.dilations != (1, 1):
             conv = without_idle_taps(conv, image)
             if max(conv.window(image).extent) > max(self.kernel_sizes) and conv.dilations != (1, 1):
                 return lowering.dilated(conv, image)

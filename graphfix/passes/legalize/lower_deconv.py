@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import ClassVar
 
 import numpy as np
 
@@ -36,7 +35,6 @@ class LowerDeconv(Rewrite):
     fidelity = Fidelity.EXACT
     pattern = op("ConvTranspose", "x")
     by_channel: bool = False
-    _interleaves: ClassVar[bool] = True
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:
         deconv, image = Convolution.of(match.node), match["x"]
@@ -48,8 +46,6 @@ class LowerDeconv(Rewrite):
             return None
         stride = deconv.strides[0]
         doubles = deconv.strides[1] == stride and stride in _STRIDES
-        if not (doubles or self._interleaves):
-            match.decline(f"its stride is {deconv.strides}; DepthToSpace gives only 2, 4 or 8 on both axes")
         deconv = deconv.undilated()
         height, width = match.node.outputs[0].shape[2:]
         rows, row_pads = _phase_taps(deconv, 0, image.shape[2], height)

@@ -6,7 +6,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphfix.fitting.effects import affordable
+from graphfix.calibrate.pixels import by_channel
+from graphfix.calibrate.policy import Need
+from graphfix.calibrate.sweep import by_sample
+from graphfix.data.inputs import Feeds
 from graphfix.ir.channels import connected
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network, Remedy
@@ -17,8 +20,6 @@ from graphfix.passes.optimize.gain_classes import GainClasses, apply_gains, cons
 from graphfix.passes.optimize.gated_activations import open_gates
 from graphfix.passes.optimize.weak_channels import narrowings
 
-_SAMPLES, _MACS = (24, 512), 1e11
-"""As many samples are used as these MACs allow, within that range."""
 _RARITY_POWER = 0.15
 """A channel is left room for its peak, times this power of that peak over its usual one."""
 _SHARE_OF_CLIPPED = 0.1
@@ -92,21 +93,19 @@ def _equalizing(context: Context, classes: GainClasses, free: dict[str, np.ndarr
 
 def _peaks_and_reaches(context: Context, classes: GainClasses, wanted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     """By class: the largest size that was seen, and the size to leave room for."""
-    from graphfix.ir.runtime import observe
-
     network, is_wanted = context.network, np.isin(np.arange(len(classes.is_fixed)), wanted)
     maps = [tensor for tensor in network.tensors().values() if tensor.name in classes.labels]
     names = {t.name for t in maps if is_wanted[classes.labels[t.name]].any() and _has_new_peaks(t, classes)}
     pools = {t.name: pool for t in maps if t.name in names and (pool := _pool_that_makes(t))}
     names |= {source.name for source, _ in pools.values()}
     tensors = [tensor for tensor in maps if tensor.name in names]
-    samples = affordable(context.samples, network, _MACS, *_SAMPLES)
-    extremes = [
-        [np.stack([-seen[t.name].min(axis=(0, 2, 3)), seen[t.name].max(axis=(0, 2, 3))]).clip(0) for t in tensors]
-        for seen in observe(network, [tensor.name for tensor in tensors], samples)
-    ]
+
+    def look(seen: Feeds, index: int) -> list[np.ndarray]:
+        return [np.stack([-x.min(axis=1), x.max(axis=1)]).clip(0) for x in (by_channel(seen[t.name]) for t in tensors)]
+
+    extremes = by_sample(network, tensors, context.samples, Need.EXTREMES, look)
     peaks, reaches = np.zeros((2, len(is_wanted)))
-    margin = _MARGIN * max(np.log(_ENOUGH_SAMPLES / len(samples)), 0)
+    margin = _MARGIN * max(np.log(_ENOUGH_SAMPLES / len(extremes)), 0)
     for tensor, rows in zip(tensors, map(np.stack, zip(*extremes, strict=True)), strict=True):
         is_rectified = not network.is_output(tensor) and all(reader.op == "Relu" for reader in consumers(tensor))
         sizes = np.nan_to_num(rows[:, 1] if is_rectified else _sizes(rows[:, 0], rows[:, 1]), nan=np.inf)
@@ -166,12 +165,12 @@ def _cancel_factors(network: Network, classes: GainClasses, gains: np.ndarray) -
 
 def _fill_gates(context: Context, classes: GainClasses, gains: np.ndarray) -> None:
     """On the NPU, a product's range is that of its signal times that of its gate."""
-    from graphfix.ir.runtime import observe
-
     network = context.network
     gated = [(node, gate) for node in network.nodes if (gate := small_gate(context, node))]
-    samples = affordable(context.samples, network, _MACS, *_SAMPLES)
-    seen = list(observe(network, [gate.name for _, gate in gated], samples)) if gated else []
+    gates = [gate for _, gate in gated]
+    seen = by_sample(
+        network, gates, context.samples, Need.EXTREMES, lambda seen, _: {t.name: np.abs(seen[t.name]) for t in gates}
+    )
     is_taken = classes.is_fixed.copy()  # The gains of a sum were chosen for all of its terms.
     for node in network.nodes:
         if node.op in ("Add", "Sub", "Sum") and len(variables(node)) > 1:
@@ -179,6 +178,6 @@ def _fill_gates(context: Context, classes: GainClasses, gains: np.ndarray) -> No
     for node, gate in gated:
         signal = next(tensor for tensor in node.inputs if tensor is not gate)
         before, after = classes.labels[signal.name], classes.labels[node.outputs[0].name]
-        peaks = np.max([np.abs(values[gate.name]).ravel() for values in seen], axis=0)
+        peaks = np.max([values[gate.name].ravel() for values in seen], axis=0)
         if not is_taken[after].any() and 0 < peaks.max() < np.inf:
             gains[after] = gains[before] / (_GATE_MARGIN * peaks / peaks.max()).clip(1 / _LARGEST_GATE_GAIN, 1)

@@ -8,14 +8,14 @@ from __future__ import annotations
 
 import numpy as np
 
-from graphfix.fitting.effects import Effect
+from graphfix.calibrate.effects import Effect
 from graphfix.ir.activations import Activation, smooth_activations
 from graphfix.ir.builder import Builder
 from graphfix.ir.network import Remedy
 from graphfix.ir.nodes import Tensor
 from graphfix.ir.quant_params import INT8_STEPS
 from graphfix.passes.base import Context
-from graphfix.passes.effects import effects_of
+from graphfix.passes.effects import effects_in
 from graphfix.passes.trials import Trials
 
 _WORTH_AN_OPERATOR = 5e-4
@@ -28,7 +28,12 @@ def open_gates(context: Context) -> None:
     sites = [site for site in smooth_activations(network) if all(map(context.is_supported, site.nodes))]
     trials = Trials(network, context.broken_rules)
     sites = [site for site in sites if _can_open(site) and trials.accepts(site.source.shape, _opened_silu)]
-    effects = effects_of(context, [t for site in sites for t in (site.source, site.result)]) if sites else {}
+    if not sites:
+        return
+    effects, declined = effects_in(
+        context.with_head(), context, [t for site in sites for t in (site.source, site.result)]
+    )
+    context.declined.update(declined)
     for site in (site for site in sites if {site.source.name, site.result.name} <= effects.keys()):
         source, result = effects[site.source.name], effects[site.result.name]
         before = _noise(source, result.span - max(source.lows.min(), _FLAT_BELOW)) + _noise(result, result.span)

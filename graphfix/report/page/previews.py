@@ -2,23 +2,24 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal
 
 import numpy as np
 
-from graphfix.artifact import Build
-from graphfix.data.inputs import InputSpec
+from graphfix.data.inputs import Feeds, InputSpec
+from graphfix.data.preprocess import Preprocess
 from graphfix.evaluate.decoders import named_decoder
 from graphfix.evaluate.labels.names import names_in_metadata
 from graphfix.evaluate.predictions import ClassScores, Joints, ModelInfo, Objects, Prediction, channels_first
-from graphfix.evaluate.reading import Reading
+from graphfix.evaluate.task import Task
 from graphfix.evaluate.without_labels import MIN_CONFIDENCE
 from graphfix.report.model import CheckedSample
 from graphfix.report.page.charts import Axis
 from graphfix.report.page.pictures import heat_picture, input_picture
 
+SHOWN = 3
 _MOST_OBJECTS, _MOST_CLASSES, _MOST_OUTPUTS, _MOST_POINTS = 20, 5, 3, 400
 
 
@@ -81,27 +82,44 @@ class Previews:
     """How the outputs were read, or why they are shown raw."""
 
 
-def previews(examples: Sequence[CheckedSample], build: Build, reading: Reading, *, is_partial: bool) -> Previews:
-    image = next((spec for spec in build.inputs if spec.layout), None)
-    decoded: Sequence[View | None] = [None] * len(examples)
+def findings(
+    outputs: Sequence[CheckedSample],
+    image: InputSpec | None,
+    metadata: Mapping[str, str],
+    task: Task,
+    *,
+    is_partial: bool,
+) -> tuple[Sequence[View | None], str]:
+    """A view of each sample whose outputs decode to boxes, joints or classes, and a note for the page."""
     if is_partial:
         note = "These are the tensors before the model's selections and custom operators, where the check stops."
     elif image is None:
         note = "The model has no image input, so its outputs are shown raw."
-    elif reading.decoder is None:
-        note = f"The outputs are shown raw. {reading.reason}"
+    elif task.decoder is None:
+        note = f"The outputs are shown raw. {task.reason}"
     else:
         try:
-            model = ModelInfo(image.size, build.metadata, reading.anchors, reading.xy_scale, image.shape[0])
-            decoded, note = _decode(examples, reading.decoder, model)
+            return _decode(
+                outputs, task.decoder, ModelInfo(image.size, metadata, task.anchors, task.xy_scale, image.shape[0])
+            )
         except Exception as error:  # A user's decoder can raise anything, and a picture is not worth a build.
             note = f"The outputs are shown raw. {error}"
+    return [None] * len(outputs), note
+
+
+def previews(
+    inputs: Sequence[Feeds],
+    found: tuple[Sequence[View | None], str],
+    outputs: Callable[[], Sequence[CheckedSample]],
+    image: InputSpec | None,
+    preprocess: Preprocess | None,
+) -> Previews:
     samples = []
-    for at, (example, view) in enumerate(zip(examples, decoded, strict=True)):
-        picture = input_picture(example.inputs[image.name], image, build.preprocess) if image else None
-        if views := [view] if view else _raw_views(example, image, 1 if at else _MOST_OUTPUTS):
+    for at, (feeds, view) in enumerate(zip(inputs, found[0], strict=True)):
+        picture = input_picture(feeds[image.name], image, preprocess) if image else None
+        if views := [view] if view else _raw_views(outputs()[at], image, 1 if at else _MOST_OUTPUTS):
             samples.append(Preview(picture, views))
-    return Previews(samples, image.size if image else (1, 1), note)
+    return Previews(samples, image.size if image else (1, 1), found[1])
 
 
 def _decode(examples: Sequence[CheckedSample], decoder: str, model: ModelInfo) -> tuple[list[View | None], str]:

@@ -7,7 +7,7 @@ from functools import partial
 from graphfix import passes
 from graphfix.backends.ethos_n import SdkBackend, TvmcBackend
 from graphfix.backends.ethos_n.variant import Variant
-from graphfix.config.options import USUAL_CLOCK, Options
+from graphfix.config.options import USUAL_CLOCK, ResolvedOptions
 from graphfix.config.toolchain import DECONV_BY_CHANNEL, PRODUCT, SILU
 from graphfix.passes.base import Pass
 from graphfix.targets import common
@@ -16,14 +16,12 @@ from graphfix.targets.ethos_n import driver_rules as limits
 from graphfix.targets.ethos_n.compiler_rules import compiler_rules
 from graphfix.targets.ethos_n.cost import estimate
 from graphfix.targets.ethos_n.driver_rules import driver_rules, operator_rule
-from graphfix.targets.ethos_n.route_rules import route_rules
-from graphfix.targets.ethos_n.toolchain import profile_of, settled
+from graphfix.targets.ethos_n.route_rules import every_route_rule, route_rules
 from graphfix.targets.export_rules import CONSTANT_PARAMETERS, EXPORT_RULES, FEATURE_MAPS
 
 
-def ethos_n78(options: Options) -> Target:
-    options = settled(options)
-    variant, profile = Variant.of(options.driver, options.tops, options.ple_ratio, options.sram), profile_of(options)
+def ethos_n78(options: ResolvedOptions) -> Target:
+    variant, profile = Variant.of(options.driver, options.tops, options.ple_ratio, options.sram), options.profile
     backend = SdkBackend if profile.route == "sdk" else TvmcBackend
     return Target(
         name="ethos-n78",
@@ -47,11 +45,12 @@ def ethos_n78(options: Options) -> Target:
         cost_model=partial(estimate, variant),
         clock=float(options.clock or USUAL_CLOCK),
         ignored_options=common.ETHOS_U_OPTIONS,
+        sibling_rules=every_route_rule(),
     )
 
 
-def _passes(options: Options, variant: Variant) -> list[Pass]:
-    forms = profile_of(options).forms
+def _passes(options: ResolvedOptions, variant: Variant) -> list[Pass]:
+    forms = options.profile.forms
     steps: list[Pass | None] = [
         *common.attention(options),
         passes.StaticGates() if options.gates == "static" else None,
@@ -65,7 +64,7 @@ def _passes(options: Options, variant: Variant) -> list[Pass]:
         passes.FoldResidual(),
         *common.compression(options, limits.CHANNEL_MULTIPLE),
         # Fitted once the approximations above are in place, so that it makes up for them too.
-        common.activations(options, keep_supported=SILU not in forms and PRODUCT not in forms),
+        common.activations(options, limits.CHANNEL_MULTIPLE, keep_supported=SILU not in forms and PRODUCT not in forms),
         passes.RespellGated() if PRODUCT in forms else None,
         passes.LowerPiecewiseLinear(),
         passes.LowerAveragePool(limits.KERNEL_SIZES),

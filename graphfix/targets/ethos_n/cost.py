@@ -32,18 +32,10 @@ _OTHER_PATCH_OVERHEAD = 9.0
 _PACKED_WEIGHT = 0.88
 _SHARED_SRAM_SHARE = 0.45
 """The largest map with several readers that stays in SRAM."""
-
-
-@dataclass(frozen=True)
-class Overheads:
-    """Fitted too. They are a value so that an earlier release's choices can be made again."""
-
-    for_work: int = 1500
-    """It is hidden in a pass that takes less than the shortest stripe."""
-    for_dram: int = 1000
-    """The wait for the first stripe of an input from DRAM, and again for the last stripe of a result."""
-    for_any_pass: int = 0
-    deconv_factor: int = 1
+_WORK_OVERHEAD = 1500
+"""It is hidden in a pass that takes less than the shortest stripe."""
+_DRAM_WAIT = 1000
+"""For the first stripe of an input from DRAM, and again for the last stripe of a result."""
 
 
 @dataclass
@@ -58,13 +50,13 @@ class _Pass:
     """What the PLE works on, if not the result."""
 
 
-def estimate(variant: Variant, network: Network, overheads: Overheads | None = None) -> dict[str, Cost]:
-    return _Estimate(variant, network, overheads or Overheads()).costs
+def estimate(variant: Variant, network: Network) -> dict[str, Cost]:
+    return _Estimate(variant, network).costs
 
 
 class _Estimate:
-    def __init__(self, variant: Variant, network: Network, overheads: Overheads) -> None:
-        self._variant, self._network, self._overheads = variant, network, overheads
+    def __init__(self, variant: Variant, network: Network) -> None:
+        self._variant, self._network = variant, network
         self.costs = {node.name: Cost(0, 0) for node in network.nodes}
         self._passes: list[_Pass] = []
         self._writers: dict[str, _Pass] = {}
@@ -153,7 +145,6 @@ class _Estimate:
             if not is_strided and not conv.transposed:  # Winograd, by 3x3 or 1x3 pieces, if that is faster.
                 pieces = math.prod(-(-side // 3) for side in conv.kernel)
                 taps = min(taps, pieces * (4 if min(conv.kernel) > 1 else 2))
-            taps *= self._overheads.deconv_factor if conv.transposed else 1
             cycles = self._dense_cycles(conv.weights.shape[1], result, taps)
         stored = conv.output_count * taps if conv.only_copies else conv.weights.size * _PACKED_WEIGHT
         self._start(_Pass(node, [source], result, cycles, stored))
@@ -193,11 +184,11 @@ class _Estimate:
         ple = patches * (_CYCLES_PER_PATCH[each.kernel] + _PATCH_OVERHEAD.get(each.kernel, _OTHER_PATCH_OVERHEAD))
         read = sum(self._traffic(tensor) for tensor in each.reads)
         written = self._traffic(each.result)
-        waits = self._overheads.for_any_pass + self._overheads.for_dram * (bool(read) + bool(written))
+        waits = _DRAM_WAIT * (bool(read) + bool(written))
         if each.mce:  # The first weights must arrive before it starts.
             waits += _SHORTEST_STRIPE
         dma = max(read + each.weight_bytes, written) / _DMA_BYTES_PER_CYCLE
-        work = max(each.mce, ple, dma) + self._overheads.for_work
+        work = max(each.mce, ple, dma) + _WORK_OVERHEAD
         return waits + max(work, _SHORTEST_STRIPE), read + written + each.weight_bytes
 
     def _traffic(self, tensor: Tensor) -> int:

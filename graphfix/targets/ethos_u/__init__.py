@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from graphfix import passes
 from graphfix.backends.vela import VelaBackend
-from graphfix.config.options import Options
+from graphfix.config.options import ResolvedOptions
 from graphfix.errors import GraphfixError
 from graphfix.passes.base import Pass
 from graphfix.targets import common
@@ -16,7 +16,7 @@ _USUAL_MACS = 256
 _CHANNEL_MULTIPLE = 8
 
 
-def ethos_u(name: str, options: Options) -> Target:
+def ethos_u(name: str, options: ResolvedOptions) -> Target:
     macs = _USUAL_MACS if options.macs is None else options.macs
     if macs not in MACS[name]:
         raise GraphfixError(f"no {name} has --macs {macs}; choose from {', '.join(map(str, MACS[name]))}")
@@ -31,7 +31,7 @@ def ethos_u(name: str, options: Options) -> Target:
     )
 
 
-def _passes(options: Options) -> list[Pass]:
+def _passes(options: ResolvedOptions) -> list[Pass]:
     return [
         *common.attention(options),
         passes.LowerConstants(),
@@ -44,7 +44,7 @@ def _passes(options: Options) -> list[Pass]:
         # These two first, since they mend most spellings of hard-swish exactly.
         passes.LowerPiecewiseLinear(),
         passes.FoldAffine(),
-        common.activations(options),
+        common.activations(options, _CHANNEL_MULTIPLE),
         passes.LowerAveragePool(keep_supported=True),
         passes.FoldGather(),
         common.equalization(options),

@@ -17,7 +17,7 @@ from support.graphs import Net
 from graphfix import GraphfixError
 from graphfix.backends.ethos_n import netlist, read_back, sdk, support_library
 from graphfix.backends.ethos_n.compiled_network import network_in
-from graphfix.backends.ethos_n.rtvm import read_outputs
+from graphfix.backends.rtvm import read_outputs
 from models.builders import BUILDERS
 
 pytestmark = pytest.mark.ethos_n

@@ -5,7 +5,7 @@ import json
 import numpy as np
 import onnx
 import pytest
-from support.builds import build, without_cpu_libraries
+from support.builds import build
 from support.graphs import random_feeds
 
 from graphfix import cli
@@ -44,7 +44,6 @@ def test_the_plan_for_4_tops(shared, sdk_of, tmp_path):
     ]
     arguments += ["--plan", shared / "cases/yolo11n_4_tops.plan.json", "-o", tmp_path / "build"]
     flags = "--tops 4 --calib-count 16 --seed 1 --classes person,car --input-shape 1,3,384,640"
-    with without_cpu_libraries():
-        assert cli.main(["run", *map(str, arguments), *flags.split()]) == 0
+    assert cli.main(["run", *map(str, arguments), *flags.split()]) == 0
     (step,) = json.loads((tmp_path / "build" / "report.json").read_text("utf-8"))["compiles"]
     assert (step["status"], step["relowered"]) == ("compiled", {})

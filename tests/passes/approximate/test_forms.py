@@ -5,7 +5,7 @@ from support.graphs import Net
 from support.rewriting import relative_error
 
 from graphfix.config.plan import Plan
-from graphfix.fitting.activations import CLIP, FIT, LOOSE, PIECES
+from graphfix.passes.activations.modes import CLIP, FIT, LOOSE, PIECES
 from graphfix.passes.approximate.forms import Form, best_forms, default_forms
 
 

@@ -24,6 +24,7 @@ class PruneChannels(Pass):
 
     name = "prune-channels"
     fidelity = Fidelity.APPROXIMATE
+    is_coarse = True
     ratio: float = 0.0
     multiple: int = 1
     criterion: Literal["data", "l1"] = "data"

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from graphfix.calibrate.pixels import pixel_sample
+from graphfix.calibrate.policy import Need
+from graphfix.calibrate.sweep import by_sample, sweep
 from graphfix.fitting.refit import PIXELS_PER_SAMPLE, border_share, corrected
-from graphfix.fitting.ridge import Moments
+from graphfix.fitting.ridge import Moments, Regressions
 from graphfix.ir.builder import Builder
 from graphfix.ir.channels import Role, channel_classes, rearrange, role
 from graphfix.ir.convolution import Convolution
@@ -19,7 +22,6 @@ from graphfix.passes.compress.prune.layers import find_layers, rank_by_data, ran
 if TYPE_CHECKING:
     from graphfix.data.inputs import Feeds
 
-_MOMENT_SAMPLES = 192
 _TRIAL_SAMPLES = 8
 
 
@@ -41,7 +43,7 @@ class Pruner:
         self._convs = [(n, conv) for n in network.nodes if role(n) is Role.MIXES and (conv := Convolution.of(n))]
         self.trial_samples = list(samples[-_TRIAL_SAMPLES:])
         self._refit, by_data = refit and bool(samples), criterion == "data" and bool(samples)
-        self._moments = self._measure(samples[:_MOMENT_SAMPLES]) if self._refit or by_data else {}
+        self._moments = self._measure(samples) if self._refit or by_data else {}
         self._ranks = [
             rank_by_data(layer, self.classes, self._convs, self._moments)
             if by_data
@@ -55,12 +57,12 @@ class Pruner:
         self.layers, self._ranks = [self.layers[at] for at in free], [self._ranks[at] for at in free]
 
     def _measure(self, samples: Sequence[Feeds]) -> dict[str, Moments]:
-        from graphfix.ir.runtime import observe, pixel_sample
-
         shared = {(node.inputs[0].name, conv.group): Moments(conv.group) for node, conv in self._convs}
-        for seed, seen in enumerate(observe(self.network, [name for name, _ in shared], samples)):
-            for (name, _), sums in shared.items():
-                sums.add(pixel_sample(seen[name], PIXELS_PER_SAMPLE // 4, seed))
+
+        def pixels(seen: Feeds, seed: int) -> Iterator[tuple[np.ndarray]]:
+            return ((pixel_sample(seen[name], PIXELS_PER_SAMPLE // 4, seed),) for name, _ in shared)
+
+        sweep(self.network, [Regressions([n.inputs[0] for n, _ in self._convs], shared.values(), pixels)], samples)
         return {node.name: shared[node.inputs[0].name, conv.group] for node, conv in self._convs}
 
     def error_curves(self) -> list[np.ndarray]:
@@ -77,11 +79,11 @@ class Pruner:
         return curves
 
     def _outputs(self, network: Network) -> list[np.ndarray]:
-        from graphfix.ir.runtime import observe
-
-        names = [tensor.name for tensor in network.outputs if tensor.dtype == np.float32]
-        seen = list(observe(network, names, self.trial_samples))
-        return [np.concatenate([each[name].ravel() for each in seen]) for name in names]
+        ends = [tensor for tensor in network.outputs if tensor.dtype == np.float32]
+        found = by_sample(
+            network, ends, self.trial_samples, Need.EVERY_SAMPLE, lambda seen, _: [seen[t.name].flatten() for t in ends]
+        )
+        return list(map(np.concatenate, zip(*found, strict=True)))
 
     def with_one_masked(self, layer: int, count: int) -> Network:
         """A copy in which nothing reads the rest of that layer."""

@@ -1,0 +1,1 @@
+"""Runs a network on the calibration samples, for all that passes and the quantizer measure."""

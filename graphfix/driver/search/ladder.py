@@ -1,0 +1,45 @@
+"""Orders plans from the fastest to the most accurate."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, replace
+
+from graphfix.config.plan import Plan
+from graphfix.driver.draft import Progress, Recipe
+from graphfix.driver.search.activation_sites import activation_sites
+from graphfix.driver.search.attention_sites import attention_sites
+from graphfix.driver.search.exact_sites import exact_sites
+from graphfix.driver.search.survey import SiteKind, Survey
+from graphfix.fitting.choices import fastest, upgrades
+
+SITE_KINDS: list[SiteKind] = [activation_sites, exact_sites, attention_sites]
+
+
+@dataclass(frozen=True)
+class Rung:
+    plan: Plan
+    effect: float
+    """Estimated, of its approximations."""
+
+
+def ladder(survey: Survey, progress: Progress) -> list[Rung]:
+    """Each next rung makes the one change that buys the most accuracy for its time."""
+    flags = [survey.is_open(name) for name in ("silu", "attention", "resize")]
+    cache = survey.cache_of(survey.recipe).under("ladder", flags, survey.npu_only, survey.options.has_budget)
+    return cache.get(lambda: _ladder(survey, progress))
+
+
+def _ladder(survey: Survey, progress: Progress) -> list[Rung]:
+    steps, effect = [], 0.0
+    for done, kind in enumerate(SITE_KINDS):
+        progress("measuring sites", 0.1 * (done + 0.5) / len(SITE_KINDS))
+        for site in kind(survey):
+            plan = survey.recipe.options.choices.choosing(site.table, site.name, fastest(site.choices).mode)
+            survey.recipe, effect = Recipe.planned(survey.options, plan), effect + fastest(site.choices).effect
+            steps += [(site, *step) for step in upgrades(site.choices)]
+    rungs = [Rung(survey.recipe.options.choices, effect)]
+    for site, choice, gain, _ in sorted(steps, key=lambda step: -step[-1]):
+        rungs.append(Rung(rungs[-1].plan.choosing(site.table, site.name, choice.mode), rungs[-1].effect - gain))
+    if not survey.options.has_budget and survey.options.cut == "late":
+        rungs.append(replace(rungs[-1], plan=replace(rungs[-1].plan, cut="neck")))
+    return rungs

@@ -1,0 +1,1 @@
+"""Replaces smooth activations: what can stand for one, how that is fitted, and what it costs."""
