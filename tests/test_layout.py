@@ -15,7 +15,7 @@ def nodes_outside(*packages):
 
 
 def test_few_modules_lie_loose():
-    assert {path.stem for path in PACKAGE.glob("*.py")} == {"__init__", "__main__", "errors", "plan", "testing"}
+    assert {path.stem for path in PACKAGE.glob("*.py")} == {"__init__", "__main__", "errors", "testing"}
 
 
 def test_only_targets_and_back_ends_ask_for_the_compiler_or_its_numbers():

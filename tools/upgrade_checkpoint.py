@@ -16,8 +16,7 @@ from pathlib import Path
 
 import torch
 
-from graphfix.cli import eval as eval_command
-from graphfix.cli import make_parser, option_flags
+from graphfix.cli import eval as eval_command, make_parser, option_flags
 from graphfix.cli.defaults import parse_with_settings
 from graphfix.driver.checkpoint_names import checkpoint_paths
 from graphfix.driver.source import Source

@@ -3,26 +3,26 @@
 from __future__ import annotations
 
 import hashlib
-import json
+import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field, fields
+from dataclasses import asdict, dataclass, field
+from itertools import product
 from pathlib import Path, PureWindowsPath
-from typing import Any, Literal, TypeVar
+from typing import Any, Literal
 
 from graphfix.artifact.migration import from_its_report
 from graphfix.backends.base import Backend, Toolchain
 from graphfix.backends.board import BoardBackend
 from graphfix.backends.ports import PortEntry, StageEntry, TensorEntry
 from graphfix.backends.registry import stored_backend
+from graphfix.config.json_file import Format, restored
 from graphfix.config.toolchain import refuse_both_routes
 from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.task import Task
 
 FILE_NAME = "manifest.json"
-FORMAT = "graphfix-build"
-FORMAT_VERSION = 1
-_Entry = TypeVar("_Entry")
+_FORMAT = Format("graphfix-build", "the manifest of a graphfix build")
 
 
 @dataclass(frozen=True)
@@ -56,46 +56,25 @@ class Manifest:
     """Of each of `files` but the manifest."""
 
     def write(self, folder: Path) -> None:
-        content = {"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(self)}
-        (folder / FILE_NAME).write_text(json.dumps(content, indent=1, ensure_ascii=False) + "\n", "utf-8")
+        (folder / FILE_NAME).write_text(_FORMAT.text(asdict(self)), "utf-8")
 
     @classmethod
     def read(cls, folder: Path) -> Manifest:
-        path = folder / FILE_NAME
-        try:
-            content = json.loads(path.read_bytes())
-        except OSError as error:
-            raise GraphfixError(
-                f"{folder} is not a graphfix build: cannot read {FILE_NAME} ({error.strerror})"
-            ) from error
-        except ValueError as error:
-            raise GraphfixError(f"{path} is not valid JSON: {error}") from error
-        if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
-            raise GraphfixError(f"{path} is not the manifest of a graphfix build")
-        if (version := content.pop("format_version", None)) != FORMAT_VERSION:
-            raise GraphfixError(
-                f"{path} has format version {version}; this graphfix reads {FORMAT_VERSION}. Upgrade it"
-            )
-        try:
-            for side in ("inputs", "outputs"):
-                content[side] = [_known_fields(TensorEntry, entry) for entry in content[side]]
-                for stage in content["stages"]:
-                    entry_type = PortEntry if stage["device"] == "npu" else TensorEntry
-                    stage[side] = [_known_fields(entry_type, entry) for entry in stage[side]]
-            content["stages"] = [_known_fields(StageEntry, stage) for stage in content["stages"]]
-            if content.get("task") is not None:
-                content["task"] = _known_fields(Task, content["task"])
+        def parse(content: dict[str, Any]) -> Manifest:
+            for stage, side in product(content["stages"], ("inputs", "outputs")):
+                stage[side] = [restored(PortEntry if stage["device"] == "npu" else TensorEntry, t) for t in stage[side]]
             if "status" not in content:
                 content |= from_its_report(folder, content["preprocessing"])
-            manifest = _known_fields(cls, content)
-            manifest._check()
-        except (KeyError, TypeError, ValueError) as error:
-            raise GraphfixError(f"{path} is damaged: {error}") from error
-        return manifest
+            (manifest := restored(cls, content))._check()
+            return manifest
+
+        if not os.path.lexists(folder / FILE_NAME):
+            raise GraphfixError(f"{folder} is not a graphfix build: it has no {FILE_NAME}")
+        return _FORMAT.read(folder / FILE_NAME, parse)
 
     @property
     def preprocess(self) -> Preprocess | None:
-        return None if self.preprocessing is None else _known_fields(Preprocess, self.preprocessing)
+        return restored(Preprocess | None, self.preprocessing)
 
     def check_files(self, folder: Path, names: Iterable[str]) -> None:
         """Refuses any of these that is not as it was written. An earlier build has no checksums."""
@@ -149,9 +128,3 @@ def check_file_name(name: object) -> None:
     """A build may come from anyone, and must not make graphfix read or remove a file elsewhere."""
     if not isinstance(name, str) or name in ("", "..") or "\0" in name or PureWindowsPath(name).name != name:
         raise ValueError(f"{name!r} is not the name of a file inside the build's folder")
-
-
-def _known_fields(kind: type[_Entry], content: dict[str, Any]) -> _Entry:
-    """Later releases may add fields without raising the version, so unknown ones are passed over."""
-    names = [each.name for each in fields(kind)]  # type: ignore[arg-type]
-    return kind(**{name: content[name] for name in names if name in content})

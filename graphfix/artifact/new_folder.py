@@ -7,7 +7,7 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from graphfix.data.scratch import clear_abandoned, scratch_folder
-from graphfix.errors import GraphfixError
+from graphfix.errors import GraphfixError, attempt_to
 
 
 @contextmanager
@@ -17,7 +17,7 @@ def new_folder(output: Path, noun: str, last: str, first: str = "") -> Iterator[
     if output.exists() and (not output.is_dir() or any(output.iterdir())):
         raise GraphfixError(f"{output} exists and is not an empty folder; choose another for the {noun}")
     is_new = not output.exists()
-    try:
+    with attempt_to(f"write the {noun} to {output}"):
         output.resolve().parent.mkdir(parents=True, exist_ok=True)
         # A folder that exists stays in place: it may be a mount point, or have a mode of its own.
         with scratch_folder(output.resolve().parent if is_new else output.resolve()) as staging:
@@ -27,5 +27,3 @@ def new_folder(output: Path, noun: str, last: str, first: str = "") -> Iterator[
             else:
                 for path in sorted(staging.iterdir(), key=lambda path: (path.name == last, path.name != first)):
                     path.rename(output / path.name)
-    except OSError as error:
-        raise GraphfixError(f"cannot write the {noun} to {output}: {error.strerror}") from error

@@ -11,7 +11,7 @@ from pathlib import Path
 from graphfix.artifact.manifest import FILE_NAME, Manifest, checksum
 from graphfix.artifact.swap import settled, swap
 from graphfix.data.scratch import clear_abandoned, scratch_folder
-from graphfix.errors import GraphfixError
+from graphfix.errors import GraphfixError, attempt_to
 
 UNCOMPILED = "uncompiled"
 """The subfolder for a build that the vendor's compiler failed on."""
@@ -74,18 +74,15 @@ def staged(folder: Path, inputs: Sequence[Path]) -> Iterator[Staging]:
     """Unless it is published or set aside, nothing is left of it."""
     check_destination(folder, inputs)
     clear_abandoned()
-    try:
-        with ExitStack() as stack:
-            if not folder.exists():
-                stack.callback(_remove_if_empty, folder)
-            files = None
-            while files is None:  # Another run that made the folder may fail just now, and remove it.
-                folder.resolve().mkdir(parents=True, exist_ok=True)
-                with settled(folder) as exists:
-                    files = stack.enter_context(scratch_folder(folder.resolve())) if exists else None
-            yield Staging(files, folder, inputs)
-    except OSError as error:
-        raise GraphfixError(f"cannot write the build to {folder}: {error.strerror}") from error
+    with attempt_to(f"write the build to {folder}"), ExitStack() as stack:
+        if not folder.exists():
+            stack.callback(_remove_if_empty, folder)
+        files = None
+        while files is None:  # Another run that made the folder may fail just now, and remove it.
+            folder.resolve().mkdir(parents=True, exist_ok=True)
+            with settled(folder) as exists:
+                files = stack.enter_context(scratch_folder(folder.resolve())) if exists else None
+        yield Staging(files, folder, inputs)
 
 
 def _earlier_files(folder: Path, inputs: Sequence[Path]) -> list[str]:

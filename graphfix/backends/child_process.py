@@ -14,7 +14,7 @@ from pathlib import Path
 
 from graphfix.data.full_disk import DiskFull, tells_of_no_room
 from graphfix.data.scratch import scratch_folder
-from graphfix.errors import GraphfixError
+from graphfix.errors import GraphfixError, attempt_to
 
 _NATIVE_TRACE = re.compile(r"^Stack trace:\n(?:[ \t].*\n?)*", re.MULTILINE)
 """TVM prints this after the cause when it aborts."""
@@ -31,7 +31,7 @@ def run_child(
     with scratch_folder() as temporary:
         # Without the first, TVM tries to download tuning logs.
         environment = os.environ | {"TOPHUB_LOCATION": "NONE", "TMPDIR": str(temporary), **(variables or {})}
-        try:
+        with attempt_to(f"start {label} ({command[0]})"):
             child = subprocess.Popen(
                 command,
                 cwd=folder,
@@ -42,8 +42,6 @@ def run_child(
                 errors="replace",
                 start_new_session=True,
             )
-        except OSError as error:
-            raise GraphfixError(f"cannot start {label} ({command[0]}): {error.strerror}") from error
         with child:
             try:
                 with _dying_with_this_process(child.pid):

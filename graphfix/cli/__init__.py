@@ -7,48 +7,17 @@ import shlex
 import sys
 import traceback
 from collections.abc import Sequence
+from importlib import import_module
 from typing import NoReturn
 
-from graphfix.cli import (
-    compare,
-    deploy,
-    doctor,
-    infer,
-    lint,
-    passes,
-    profile,
-    rewrite,
-    rule,
-    run,
-    selftest,
-    sensitivity,
-    targets,
-)
-from graphfix.cli import compile as compile_command
-from graphfix.cli import eval as eval_command
 from graphfix.cli.defaults import Commands, add_settings_flags, parse_with_settings
 from graphfix.cli.printing import NobodyReads, checked_output, tell
 from graphfix.cli.process import native_chatter_dropped, quick_onnxsim_import, stop_signals_as_ctrl_c
 from graphfix.config.messages import printable
 from graphfix.errors import GraphfixError, OldCheckpoint, TooMuchLost
 
-_COMMANDS = (
-    run,
-    compile_command,
-    deploy,
-    lint,
-    profile,
-    sensitivity,
-    rewrite,
-    infer,
-    compare,
-    selftest,
-    doctor,
-    eval_command,
-    rule,
-    passes,
-    targets,
-)
+_COMMANDS = "run compile deploy lint profile sensitivity rewrite infer compare selftest doctor eval rule passes targets"
+"""Each is a module with `add_flags` and `run`. Its docstring has a summary, a description and an example."""
 FAILED = 1
 ERROR = 2
 INTERRUPTED = 130
@@ -76,10 +45,15 @@ def make_parser() -> tuple[argparse.ArgumentParser, Commands]:
     )
     parser.add_argument("--version", action=_Version, nargs=0, help="print the version and exit")
     subparsers = parser.add_subparsers(title="commands", metavar="COMMAND", required=True)
-    for command in _COMMANDS:
-        command.add_parser(subparsers)
-    for subparser in subparsers.choices.values():
-        subparser.allow_abbrev = False  # Or a new flag could break a script that shortened an old one.
+    for name in _COMMANDS.split():
+        command = import_module(f"{__name__}.{name}")
+        summary, _, rest = (command.__doc__ or "").partition("\n\n")
+        text, _, example = rest.partition("\n\n")
+        # With abbreviations, a new flag could break a script that shortened an old one.
+        subparser = subparsers.add_parser(name, help=summary, description=text, allow_abbrev=False)
+        subparser.epilog = f"example: {example.strip()}"
+        subparser.set_defaults(handler=command.run)
+        command.add_flags(subparser)
         add_settings_flags(subparser)
     return parser, subparsers.choices
 

@@ -1,4 +1,11 @@
-"""`graphfix compare`: checks what a board returned."""
+"""Check what a board returned.
+
+Check what rtvm returned for a build's sample input against the simulated output, then run the CPU head on it. For a kit
+from `graphfix selftest`, name the first form or source layer that differs. Exits 0 if it is within the tolerances, 1 if
+it is not, and 2 if it cannot be checked.
+
+    graphfix compare build board_output.npz
+"""
 
 from __future__ import annotations
 
@@ -6,8 +13,9 @@ import argparse
 import math
 from collections.abc import Iterator, Sequence
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
+from graphfix.cli import option_flags
 from graphfix.cli.printing import say
 from graphfix.errors import GraphfixError
 
@@ -20,15 +28,7 @@ DIFFERS = 1
 _HEADING = "Differences from the simulation in int8 steps, each with its tolerance in brackets:"
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "compare",
-        help="check what a board returned",
-        description="Check what rtvm returned for a build's sample input against the simulated output, then run the "
-        "CPU head on it. For a kit from `graphfix selftest`, name the first form or source layer that differs. "
-        "Exits 0 if it is within the tolerances, 1 if it is not, and 2 if it cannot be checked.",
-        epilog="example: graphfix compare build board_output.npz",
-    )
+def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("build", type=Path, help="a folder that `graphfix run` or `graphfix selftest` wrote")
     parser.add_argument(
         "files",
@@ -42,8 +42,7 @@ def add_parser(subparsers: Any) -> None:
             f"the {what} difference allowed, in int8 steps (default: a limit on each output's {instead}, as measured)"
         )
         parser.add_argument(flag, type=float, metavar="N", help=meaning)
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="save the model's outputs as .npz")
-    parser.set_defaults(handler=run)
+    option_flags.add_output_flag(parser, "FILE", "save the model's outputs as .npz")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,40 +1,30 @@
-"""`graphfix deploy`: writes a build as a C library."""
+"""Write a build as a C library.
+
+Write a CMake project with a C header, a library that runs the whole model from a camera frame, and the example
+run_model.
+
+    graphfix deploy build -o library
+"""
 
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
-from typing import Any
 
+from graphfix.cli import option_flags
 from graphfix.cli.eval import add_decoder_flags, options_from
 from graphfix.cli.image_flags import add_image_flags, preprocess_from, warn_if_overruled
 from graphfix.cli.option_flags import add_sample_flag
 from graphfix.cli.printing import say, warn
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "deploy",
-        help="write a build as a C library",
-        description="Write a CMake project with a C header, a library that runs the whole model from a camera frame, "
-        "and the example run_model.",
-        epilog="example: graphfix deploy build -o library",
-    )
-    parser.add_argument("build", type=Path, help="a folder that `graphfix run` wrote")
-    parser.add_argument(
-        "-o",
-        "--output",
-        type=Path,
-        default=Path("library"),
-        metavar="FOLDER",
-        help="where to put it (default: library)",
-    )
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    option_flags.add_build_argument(parser)
+    option_flags.add_output_flag(parser, "FOLDER", "where to put it", "library")
     parser.add_argument("--name", help="for its header, target and symbols (default: from the model's file name)")
     parser.add_argument("--force", action="store_true", help="deploy a build that has collapsed")
     add_sample_flag(parser)
     add_decoder_flags(parser)
     add_image_flags(parser)
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> int:

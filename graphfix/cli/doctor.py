@@ -1,30 +1,24 @@
-"""`graphfix doctor`: what the user's tools can do."""
+"""Find what your compilers can do.
+
+Find the compilers. Put tiny networks through an Ethos-N tvmc or Arm's Support Library, and write what it takes as a
+toolchain profile, for the --toolchain of `run` and `lint`.
+
+    graphfix doctor --sdk /opt/ethos-n -o toolchain.json
+"""
 
 from __future__ import annotations
 
 import argparse
-from pathlib import Path
-from typing import Any
 
 from graphfix.cli import option_flags
 from graphfix.cli.printing import say, warn
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "doctor",
-        help="find what your compilers can do",
-        description="Find the compilers. Put tiny networks through an Ethos-N tvmc or Arm's Support Library, and write "
-        "what it takes as a toolchain profile, for the --toolchain of `run` and `lint`.",
-        epilog="example: graphfix doctor --sdk /opt/ethos-n -o toolchain.json",
-    )
-    parser.add_argument(
-        "-o", "--output", type=Path, default=Path("toolchain.json"), metavar="FILE", help="(default: toolchain.json)"
-    )
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    option_flags.add_output_flag(parser, "FILE", "where to put it", "toolchain.json")
     option_flags.add_sdk_flag(parser)
     option_flags.add_tvmc_flags(parser)
     option_flags.add_variant_flags(parser)
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> int:

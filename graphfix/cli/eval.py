@@ -1,4 +1,9 @@
-"""graphfix eval: score models and builds side by side."""
+"""Score models and builds side by side.
+
+Score models and builds side by side, on labels or against the first model.
+
+    graphfix eval models/shapes_detector.onnx build --data models/shapes/val
+"""
 
 from __future__ import annotations
 
@@ -23,14 +28,7 @@ if TYPE_CHECKING:
     from graphfix.evaluate.scoring import Runner, Score
 
 
-def add_parser(subparsers: argparse._SubParsersAction) -> None:
-    parser = subparsers.add_parser(
-        "eval",
-        help="score models and builds side by side",
-        description="Score models and builds side by side, on labels or against the first model.",
-        epilog="example: graphfix eval models/shapes_detector.onnx build --data models/shapes/val",
-        formatter_class=argparse.RawDescriptionHelpFormatter,
-    )
+def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("models", nargs="+", type=Path, metavar="MODEL_OR_BUILD", help="the source model first")
     parser.add_argument(
         "--data",
@@ -44,7 +42,6 @@ def add_parser(subparsers: argparse._SubParsersAction) -> None:
     add_classes_flag(parser, "score only these classes of a detector (default: those of a narrowed build)")
     add_decoder_flags(parser)
     add_image_flags(parser)
-    parser.set_defaults(handler=run)
 
 
 def add_decoder_flags(parser: argparse.ArgumentParser) -> None:

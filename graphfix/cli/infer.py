@@ -1,32 +1,30 @@
-"""`graphfix infer`: runs a build on this machine."""
+"""Run a build on this machine.
+
+Run a build's own files on one input, with the NPU stages simulated on this CPU.
+
+    graphfix infer build photo.jpg -o outputs.npz
+"""
 
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import Any
 
+from graphfix.cli import option_flags
 from graphfix.cli.image_flags import add_image_flags, preprocess_from, warn_if_overruled
 from graphfix.cli.printing import say
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "infer",
-        help="run a build on this machine",
-        description="Run a build's own files on one input, with the NPU stages simulated on this CPU.",
-        epilog="example: graphfix infer build photo.jpg -o outputs.npz",
-    )
-    parser.add_argument("build", type=Path, help="a folder that `graphfix run` wrote")
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    option_flags.add_build_argument(parser)
     parser.add_argument(
         "input",
         type=Path,
         nargs="?",
         help="an image, or a .npy or .npz of ready inputs (default: the build's sample)",
     )
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="save the outputs as .npz")
+    option_flags.add_output_flag(parser, "FILE", "save the outputs as .npz")
     add_image_flags(parser)
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,4 +1,9 @@
-"""`graphfix lint`: what would keep a model off the NPU."""
+"""Find what would keep a model off the NPU.
+
+Find what would keep a model off the NPU. Exits 1 on findings, and 2 if it could not check.
+
+    graphfix lint model.onnx --target ethos-n78
+"""
 
 from __future__ import annotations
 
@@ -10,7 +15,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from graphfix.cli import option_flags
 from graphfix.cli.printing import tell
@@ -28,13 +33,7 @@ FOUND, UNCHECKED = 1, 2
 _FIXED = ".fixed.onnx"
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "lint",
-        help="find what would keep a model off the NPU",
-        description="Find what would keep a model off the NPU. Exits 1 on findings, and 2 if it could not check.",
-        epilog="example: graphfix lint model.onnx --target ethos-n78",
-    )
+def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument(
         "files", nargs="+", metavar="FILE", help="ONNX files, folders to search for them, or Ethos-N builds"
     )
@@ -66,7 +65,6 @@ def add_parser(subparsers: Any) -> None:
     group.add_argument("-o", "--output", type=Path, metavar="FILE", help="where --fix writes its one model")
     option_flags.add_target_flags(parser)
     option_flags.add_rewrite_flags(parser)
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -220,3 +220,12 @@ def _kibibytes(text: str) -> int:
     number = float(match[1])
     # A bare number is KiB, unless it is far too large for that: then it is bytes, as tvmc takes it.
     return round(number * {"K": 1, "M": 1024, "": 1 if number < 2**16 else 1 / 1024}[match[2]])
+
+
+def add_build_argument(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("build", type=Path, help="a folder that `graphfix run` wrote")
+
+
+def add_output_flag(parser: argparse.ArgumentParser, metavar: str, text: str, default: str | None = None) -> None:
+    text += f" (default: {default})" if default else ""
+    parser.add_argument("-o", "--output", type=Path, default=default and Path(default), metavar=metavar, help=text)

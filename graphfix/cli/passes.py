@@ -1,27 +1,24 @@
-"""`graphfix passes`: lists and explains the passes."""
+"""List the passes, or explain one.
+
+List the passes, numbered in the order that they would run with these flags, or explain one.
+
+    graphfix passes lower-conv
+"""
 
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
 from graphfix.cli import option_flags
 from graphfix.cli.printing import warn
 from graphfix.errors import GraphfixError
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "passes",
-        help="list the passes, or explain one",
-        description="List the passes, numbered in the order that they would run with these flags, or explain one.",
-        epilog="example: graphfix passes lower-conv",
-    )
+def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("name", nargs="?", metavar="PASS", help="the pass to explain")
     parser.add_argument("--all", action="store_true", help="explain every pass, as Markdown")
     option_flags.add_target_flags(parser)
     option_flags.add_rewrite_flags(parser)
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,4 +1,10 @@
-"""`graphfix profile`: estimated time and memory, layer by layer."""
+"""Estimate cycles and memory.
+
+Estimate the cycles, DRAM traffic and memory of a model as it would be built, and the time of a whole frame. With
+--calib, or of a build, the figures are the build's own.
+
+    graphfix profile yolo11n.onnx --target ethos-n78 --tops 4 --silu clip
+"""
 
 from __future__ import annotations
 
@@ -6,7 +12,6 @@ import argparse
 import json
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any
 
 from graphfix.cli import option_flags
 from graphfix.cli.process import tuned_for_fitting
@@ -14,14 +19,7 @@ from graphfix.cli.process import tuned_for_fitting
 _SLOWEST = 15
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "profile",
-        help="estimate cycles and memory",
-        description="Estimate the cycles, DRAM traffic and memory of a model as it would be built, "
-        "and the time of a whole frame. With --calib, or of a build, the figures are the build's own.",
-        epilog="example: graphfix profile yolo11n.onnx --target ethos-n78 --tops 4 --silu clip",
-    )
+def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="an ONNX file, or a build folder")
     parser.add_argument("--all", action="store_true", help=f"list every layer in order, not the {_SLOWEST} slowest")
     parser.add_argument("--json", action="store_true", help="print everything as JSON")
@@ -30,7 +28,6 @@ def add_parser(subparsers: Any) -> None:
     option_flags.add_compression_flags(parser)
     option_flags.add_time_flags(parser)
     option_flags.add_calibration_flags(parser)
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,10 +1,14 @@
-"""`graphfix rewrite`: a float model after the target's passes."""
+"""Run the passes, and write a float ONNX model.
+
+Run the target's passes and write one float ONNX model, with no quantization.
+
+    graphfix rewrite model.onnx --calib images/ -o rewritten.onnx
+"""
 
 from __future__ import annotations
 
 import argparse
 from pathlib import Path
-from typing import Any
 
 from graphfix.cli import option_flags
 from graphfix.cli.printing import say, warn
@@ -12,21 +16,14 @@ from graphfix.cli.process import tuned_for_fitting
 from graphfix.cli.run import COLLAPSED
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "rewrite",
-        help="run the passes, and write a float ONNX model",
-        description="Run the target's passes and write one float ONNX model, with no quantization.",
-        epilog="example: graphfix rewrite model.onnx --calib images/ -o rewritten.onnx",
-    )
+def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="an ONNX file")
-    parser.add_argument("-o", "--output", type=Path, metavar="FILE", help="default: NAME.rewritten.onnx")
+    option_flags.add_output_flag(parser, "FILE", "default: NAME.rewritten.onnx")
     option_flags.add_dump_flag(parser)
     option_flags.add_target_flags(parser)
     option_flags.add_rewrite_flags(parser)
     option_flags.add_compression_flags(parser)
     option_flags.add_calibration_flags(parser)
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,25 +1,22 @@
-"""`graphfix rule`: lists and explains the rules."""
+"""Explain a rule, or list them.
+
+Explain a rule, or list those of --target, or of every built-in target.
+
+    graphfix rule EN202
+"""
 
 from __future__ import annotations
 
 import argparse
 from dataclasses import replace
-from typing import Any
 
 from graphfix.cli import option_flags
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "rule",
-        help="explain a rule, or list them",
-        description="Explain a rule, or list those of --target, or of every built-in target.",
-        epilog="example: graphfix rule EN202",
-    )
+def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("rule", nargs="?", metavar="CODE", help="a code, the start of one, or a rule's name")
     parser.add_argument("--all", action="store_true", help="explain every rule, as Markdown")
     option_flags.add_target_flags(parser)
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> int:

@@ -1,28 +1,25 @@
-"""`graphfix run`: the whole pipeline."""
+"""Rewrite, quantize and compile a model.
+
+Rewrite, quantize and compile a model into a build folder.
+
+    graphfix run yolo11n.onnx --target ethos-n78 --calib images/ -o build
+"""
 
 from __future__ import annotations
 
 import argparse
 from collections.abc import Callable
 from functools import partial
-from typing import Any
 
-from graphfix.cli import eval as eval_command
-from graphfix.cli import option_flags
+from graphfix.cli import eval as eval_command, option_flags
 from graphfix.cli.printing import say, warn
 
 COLLAPSED = 1
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "run",
-        help="rewrite, quantize and compile a model",
-        description="Rewrite, quantize and compile a model into a build folder.",
-        epilog="example: graphfix run yolo11n.onnx --target ethos-n78 --calib images/ -o build",
-    )
+def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", help="an ONNX file")
-    parser.add_argument("-o", "--output", default="build", metavar="FOLDER", help="where to build (default: build)")
+    option_flags.add_output_flag(parser, "FOLDER", "where to build", "build")
     option_flags.add_dump_flag(parser)
     option_flags.add_target_flags(parser)
     option_flags.add_rewrite_flags(parser)
@@ -32,7 +29,6 @@ def add_parser(subparsers: Any) -> None:
     option_flags.add_build_flags(parser)
     option_flags.add_accuracy_flags(parser)
     eval_command.add_decoder_flags(parser)
-    parser.set_defaults(handler=run)
 
 
 def _show(progress: Callable[[str, float], None], label: str, done: float) -> None:
@@ -70,7 +66,7 @@ def run(args: argparse.Namespace) -> int:
         return 0
     console = Console(width=None if Console().is_terminal else 120)
     with console.capture() as captured:
-        console.print(summary(report, args.output))
+        console.print(summary(report, str(args.output)))
     print(*map(str.rstrip, captured.get().splitlines()), sep="\n")
     commands = [step.command for step in report.compiles if step.command]
     if commands:

@@ -1,32 +1,28 @@
-"""`graphfix selftest`: writes a kit that checks a board's NPU."""
+"""Write a kit that finds where a board goes wrong.
+
+Write a tiny network for each form of operator in an Ethos-N78 build, and prefixes of its real network, with inputs,
+expected outputs and a script that runs them all with rtvm. `graphfix compare` then names the first form or source layer
+that differs.
+
+    graphfix selftest build -o kit --tvmc /path/to/tvmc
+"""
 
 from __future__ import annotations
 
 import argparse
 import shlex
-from pathlib import Path
-from typing import Any
 
+from graphfix.cli import option_flags
 from graphfix.cli.option_flags import add_sdk_flag
 from graphfix.cli.printing import say
-from graphfix.config.options import Options, choices
+from graphfix.config.options import choices
 
 COMPILE_FAILED = 1
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "selftest",
-        help="write a kit that finds where a board goes wrong",
-        description="Write a tiny network for each form of operator in an Ethos-N78 build, and prefixes of its real "
-        "network, with inputs, expected outputs and a script that runs them all with rtvm. `graphfix compare` then "
-        "names the first form or source layer that differs.",
-        epilog="example: graphfix selftest build -o kit --tvmc /path/to/tvmc",
-    )
-    parser.add_argument("build", type=Path, help="a folder that `graphfix run` wrote")
-    parser.add_argument(
-        "-o", "--output", type=Path, default=Path("kit"), metavar="FOLDER", help="a new folder (default: kit)"
-    )
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    option_flags.add_build_argument(parser)
+    option_flags.add_output_flag(parser, "FOLDER", "a new folder", "kit")
     parser.add_argument(
         "--prefixes",
         type=int,
@@ -38,12 +34,8 @@ def add_parser(subparsers: Any) -> None:
         "--between", nargs=2, metavar="LAYER", help="write only prefixes, ending from the one layer to the other"
     )
     add_sdk_flag(parser)
-    parser.add_argument("--tvmc", metavar="COMMAND", help="your Ethos-N tvmc (default: $GRAPHFIX_TVMC)")
-    parser.add_argument(
-        "--tvmc-timeout", type=float, default=Options.tvmc_timeout, metavar="SECONDS", help="for each compile"
-    )
+    option_flags.add_tvmc_flags(parser)
     parser.add_argument("--host", choices=choices("host"), help="the board's CPU (default: the build's)")
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -51,7 +43,9 @@ def run(args: argparse.Namespace) -> int:
     from graphfix.backends.child_process import command_line
     from graphfix.cli.progress import progress_bar
 
-    options = KitOptions(args.prefixes, args.between, args.tvmc, args.tvmc_timeout, args.host, args.sdk)
+    options = KitOptions(
+        args.prefixes, args.between, args.tvmc, option_flags.options_from(args).tvmc_timeout, args.host, args.sdk
+    )
     with progress_bar() as progress:
         results = write_kit(args.build, args.output, options, progress)
     kinds, steps = [test.kind for test, _ in results], [step for _, step in results]

@@ -1,39 +1,32 @@
-"""`graphfix sensitivity`: how much pruning each layer bears."""
+"""Find how much each layer can be pruned.
+
+Prune each layer alone by 0.1 to 0.9, and write a table, a plot, and a plan with the ratio of each layer that reaches
+--prune (default: 0.3).
+
+    graphfix sensitivity model.onnx --calib images/ --prune 0.4 -o sweep
+"""
 
 from __future__ import annotations
 
 import argparse
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 from graphfix.cli import option_flags
 from graphfix.cli.printing import say, warn
 from graphfix.cli.process import tuned_for_fitting
-from graphfix.errors import GraphfixError
+from graphfix.errors import attempt_to
 
 _USUAL_RATIO = 0.3
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "sensitivity",
-        help="find how much each layer can be pruned",
-        description=(
-            "Prune each layer alone by 0.1 to 0.9, and write a table, a plot, and a plan with the ratio of each "
-            f"layer that reaches --prune (default: {_USUAL_RATIO})."
-        ),
-        epilog="example: graphfix sensitivity model.onnx --calib images/ --prune 0.4 -o sweep",
-    )
+def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("model", type=Path, help="an ONNX file")
-    parser.add_argument(
-        "-o", "--output", type=Path, default="sensitivity", metavar="FOLDER", help="default: sensitivity"
-    )
+    option_flags.add_output_flag(parser, "FOLDER", "where to put it", "sensitivity")
     option_flags.add_target_flags(parser)
     option_flags.add_rewrite_flags(parser)
     option_flags.add_compression_flags(parser)
     option_flags.add_calibration_flags(parser)
-    parser.set_defaults(handler=run)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -51,10 +44,8 @@ def run(args: argparse.Namespace) -> int:
         refuse_overwriting(path, args.model, *([Path(args.plan)] if args.plan else []))
     source = Source(args.model, options, args.calib)
     warnings = source.samples.warnings
-    try:
+    with attempt_to(f"make the folder {args.output}"):
         args.output.mkdir(parents=True, exist_ok=True)
-    except OSError as error:
-        raise GraphfixError(f"cannot make the folder {args.output}: {error.strerror}") from error
     for warning in warnings:
         warn(warning)
     with tuned_for_fitting(options.jobs), progress_bar() as progress:

@@ -1,22 +1,20 @@
-"""`graphfix targets`: lists the NPUs."""
+"""List the NPUs.
+
+List the NPUs, with those that plug-ins add, each as its default options make it.
+
+    graphfix targets
+"""
 
 from __future__ import annotations
 
 import argparse
-from typing import Any
 
 from graphfix.cli.printing import say
 from graphfix.errors import GraphfixError
 
 
-def add_parser(subparsers: Any) -> None:
-    parser = subparsers.add_parser(
-        "targets",
-        help="list the NPUs",
-        description="List the NPUs, with those that plug-ins add, each as its default options make it.",
-        epilog="example: graphfix targets",
-    )
-    parser.set_defaults(handler=run)
+def add_flags(parser: argparse.ArgumentParser) -> None:
+    """It has only those of the settings file."""
 
 
 def run(args: argparse.Namespace) -> int:

@@ -8,10 +8,10 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from graphfix.config.json_file import read_json
+from graphfix.config.json_file import Format
 from graphfix.errors import GraphfixError
 
-FORMAT, FORMAT_VERSION = "graphfix-bench", 1
+_FORMAT = Format("graphfix-bench", "what `run_model --bench` prints")
 
 
 @dataclass(frozen=True)
@@ -22,14 +22,10 @@ class BoardTimes:
 
 
 def read_board_times(path: str | os.PathLike[str]) -> BoardTimes:
-    return read_json(path, "board times", _parse)
+    return _FORMAT.read(path, _parse)
 
 
 def _parse(content: Any) -> BoardTimes:
-    if not isinstance(content, dict) or content.get("format") != FORMAT:
-        raise GraphfixError("it is not what `run_model --bench` prints")
-    if (version := content.get("format_version")) != FORMAT_VERSION:
-        raise GraphfixError(f"it has format version {version!r}; this graphfix reads {FORMAT_VERSION}")
     if content.get("runner") == "desktop":
         raise GraphfixError("these are the desktop runner's times, and not a board's; time a library built for the NPU")
     steps, cycles = content.get("step_ms"), content.get("estimated_cycles")

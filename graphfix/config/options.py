@@ -113,7 +113,7 @@ class Options:
             if allowed and value is not None and value not in allowed:
                 raise GraphfixError(f"{flag(option.name)} is {value!r}; choose from {', '.join(allowed)}")
         for name in ("align", "sram", "calib_count", "tvmc_timeout", "pointwise_groups", "jobs"):
-            if getattr(self, name) is not None and getattr(self, name) <= 0:
+            if getattr(self, name) is not None and not getattr(self, name) > 0:
                 raise GraphfixError(f"{flag(name)} must be above 0, not {getattr(self, name)}")
         if self.recover is not None:
             Budget.parse(self.recover)

@@ -2,20 +2,18 @@
 
 from __future__ import annotations
 
-import json
 import os
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass, field, fields, replace
 from typing import Any, get_args
 
-from graphfix.config.json_file import read_json
+from graphfix.config.json_file import Format
 from graphfix.config.messages import suggestion
 from graphfix.config.modes import ACTIVATION_MODES, AttentionMode, ResizeMode
 from graphfix.errors import GraphfixError
 
 FILE_NAME = "plan.json"
-FORMAT = "graphfix-plan"
-FORMAT_VERSION = 1
+_FORMAT = Format("graphfix-plan", "a plan")
 
 _MODES: dict[str, Collection[str]] = {
     "activations": ACTIVATION_MODES,
@@ -44,19 +42,14 @@ class Plan:
         return replace(self, **{table: changed})
 
     def to_json(self) -> str:
-        content = {"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(self)}
-        return json.dumps(content, indent=1, ensure_ascii=False) + "\n"
+        return _FORMAT.text(asdict(self))
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> Plan:
-        return read_json(path, "plan", cls._parse)
+        return _FORMAT.read(path, cls._parse)
 
     @classmethod
     def _parse(cls, content: Any) -> Plan:
-        if not isinstance(content, dict) or content.pop("format", None) != FORMAT:
-            raise GraphfixError(f'it is not a plan: it lacks "format": "{FORMAT}"')
-        if (version := content.pop("format_version", None)) != FORMAT_VERSION:
-            raise GraphfixError(f"it has format version {version}; this graphfix reads {FORMAT_VERSION}")
         names = [each.name for each in fields(cls)]
         for key, value in content.items():
             if key not in names:

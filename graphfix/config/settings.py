@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from graphfix.errors import GraphfixError
+from graphfix.errors import GraphfixError, read_file
 
 SETTINGS_VERSION = 1
 
@@ -36,9 +36,7 @@ def read_settings(path: Path) -> Settings:
 
 def _read(path: Path) -> Settings | None:
     try:
-        document = tomllib.loads(path.read_text("utf-8-sig"))
-    except OSError as error:
-        raise GraphfixError(f"cannot read {path}: {error.strerror}") from error
+        document = tomllib.loads(read_file(path).decode("utf-8-sig"))
     except UnicodeDecodeError as error:
         raise GraphfixError(f"{path} is not UTF-8, which TOML requires; save it again as UTF-8") from error
     except tomllib.TOMLDecodeError as error:

@@ -2,16 +2,14 @@
 
 from __future__ import annotations
 
-import json
 import os
 from dataclasses import asdict, dataclass
 from typing import Any, Literal, get_args
 
-from graphfix.config.json_file import read_json
+from graphfix.config.json_file import Format
 from graphfix.errors import GraphfixError
 
-FORMAT = "graphfix-toolchain"
-FORMAT_VERSION = 1
+_FORMAT = Format("graphfix-toolchain", "a toolchain profile from `graphfix doctor`")
 Route = Literal["sdk", "tvmc"]
 
 SILU = "silu"
@@ -32,18 +30,14 @@ class ToolchainProfile:
     """What it takes beyond upstream TVM 0.18. Those of a later graphfix are passed over."""
 
     def to_json(self) -> str:
-        return json.dumps({"format": FORMAT, "format_version": FORMAT_VERSION, **asdict(self)}, indent=1) + "\n"
+        return _FORMAT.text(asdict(self))
 
     @classmethod
     def read(cls, path: str | os.PathLike[str]) -> ToolchainProfile:
-        return read_json(path, "toolchain profile", cls._parse)
+        return _FORMAT.read(path, cls._parse)
 
     @classmethod
     def _parse(cls, content: Any) -> ToolchainProfile:
-        if not isinstance(content, dict) or content.get("format") != FORMAT:
-            raise GraphfixError("it is not a toolchain profile; `graphfix doctor` writes one")
-        if (version := content.get("format_version")) != FORMAT_VERSION:
-            raise GraphfixError(f"it has format version {version!r}; this graphfix reads {FORMAT_VERSION}")
         route, driver, release, forms = (content.get(key) for key in ("route", "driver", "release", "forms"))
         if route not in get_args(Route):
             raise GraphfixError(f"its route is {route!r}, not one of {', '.join(get_args(Route))}")

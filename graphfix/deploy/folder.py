@@ -3,19 +3,20 @@
 from __future__ import annotations
 
 import hashlib
-import json
 import shutil
 from collections.abc import Callable, Mapping
 from contextlib import ExitStack
 from pathlib import Path
+from typing import Any
 
 from graphfix.artifact.manifest import check_file_name
 from graphfix.artifact.new_folder import new_folder
+from graphfix.config.json_file import Format
 from graphfix.data.scratch import lock, scratch_folder
-from graphfix.errors import GraphfixError
+from graphfix.errors import GraphfixError, attempt_to
 
 INDEX = "graphfix-library.json"
-_FORMAT, _FORMAT_VERSION = "graphfix-library", 1
+_FORMAT = Format("graphfix-library", "the index of a library")
 _ENTRY_POINT = "CMakeLists.txt"
 """It goes first and comes last, so that a mix of two projects can never be built."""
 
@@ -28,13 +29,11 @@ def write_project(
         with new_folder(output, "project", _ENTRY_POINT, INDEX) as staging:
             _write(staging, make_files(), origin or {})
         return
-    try:
-        with lock(output), scratch_folder(output) as staging, scratch_folder(output) as earlier:
-            _unchanged_entries(output)
-            _write(staging, make_files(), origin or {})
+    with attempt_to(f"write the project to {output}"), lock(output), scratch_folder(output) as staging:
+        _unchanged_entries(output)
+        _write(staging, make_files(), origin or {})
+        with scratch_folder(output) as earlier:
             _replace(output, _unchanged_entries(output), staging, earlier)
-    except OSError as error:
-        raise GraphfixError(f"cannot write the project to {output}: {error.strerror}") from error
 
 
 def _digest(content: bytes) -> str:
@@ -46,22 +45,19 @@ def _write(folder: Path, files: Mapping[str, bytes], origin: Mapping[str, str | 
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).write_bytes(content)
     digests = {name: _digest(content) for name, content in files.items()}
-    index = {"format": _FORMAT, "format_version": _FORMAT_VERSION, **origin, "sha256": digests}
-    (folder / INDEX).write_text(json.dumps(index, indent=1) + "\n", "utf-8")
+    (folder / INDEX).write_text(_FORMAT.text({**origin, "sha256": digests}), "utf-8")
 
 
 def _unchanged_entries(folder: Path) -> list[str]:
     """The files and folders at the top of the earlier project."""
-    try:
-        index = json.loads((folder / INDEX).read_bytes())
-        if (version := index["format_version"]) != _FORMAT_VERSION:
-            raise GraphfixError(f"{folder / INDEX} has format version {version}; this graphfix reads {_FORMAT_VERSION}")
-        digests = dict(index["sha256"])
-        entries = list(dict.fromkeys(name.partition("/")[0] for name in digests))
+
+    def parse(index: dict[str, Any]) -> tuple[dict[str, str], list[str]]:
+        entries = list(dict.fromkeys(name.partition("/")[0] for name in index["sha256"]))
         for name in entries:
             check_file_name(name)
-    except (KeyError, TypeError, ValueError, AttributeError) as error:
-        raise GraphfixError(f"{folder / INDEX} is damaged: {error}") from error
+        return dict(index["sha256"]), entries
+
+    digests, entries = _FORMAT.read(folder / INDEX, parse)
     for path in (path for name in entries for path in (folder / name, *(folder / name).rglob("*"))):
         if path.is_file() and digests.get(path.relative_to(folder).as_posix()) != _digest(path.read_bytes()):
             raise GraphfixError(f"{path} is not as graphfix wrote it, and would be lost; move it, or choose another -o")

@@ -105,8 +105,6 @@ def compile_again(
     build: Path, output: Path, tvmc: str | None, timeout: float, sdk: str | None = None
 ) -> tuple[list[Compilation], list[str]]:
     """The steps, and warnings. Works on a copy, so that a failure changes nothing."""
-    if not timeout > 0:
-        raise GraphfixError("--tvmc-timeout must be more than 0")
     with opened(build):
         pass  # What is no build is refused before the output folder is made.
     with staged(output, []) as staging:

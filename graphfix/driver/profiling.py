@@ -9,6 +9,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 
 from graphfix.artifact.reader import opened
+from graphfix.config.json_file import restored
 from graphfix.config.options import Options
 from graphfix.data.scratch import scratch_folder
 from graphfix.driver import phases
@@ -19,10 +20,10 @@ from graphfix.errors import GraphfixError
 from graphfix.ir.cores import using_jobs
 from graphfix.ir.files import ModelSource
 from graphfix.partition.delivery import delivery
-from graphfix.partition.frame_time import FrameStep, FrameTime, frame_time
+from graphfix.partition.frame_time import FrameTime, frame_time
 from graphfix.report.assemble import describe_stage
 from graphfix.report.model import JSON_NAME, StageReport
-from graphfix.report.profile import LayerCost, Profile, profile
+from graphfix.report.profile import Profile, profile
 from graphfix.targets import resolve
 
 
@@ -47,12 +48,8 @@ def estimate(given: ModelSource, options: Options, calib: str | os.PathLike[str]
         raise GraphfixError(f"no part of this model can go to the {target.accelerator}; `graphfix lint` says why")
     stages = [describe_stage(stage, target) for stage in delivery(draft.staged, target).stages]
     timing = timing_of(recipe, draft)
-    return Estimate(
-        target.description,
-        stages,
-        profile(draft.staged.network, draft.npu_stages, target),
-        timing.frame if timing else None,
-    )
+    found = profile(draft.staged.network, draft.npu_stages, target)
+    return Estimate(target.description, stages, found, timing.frame if timing else None)
 
 
 def stored_estimate(folder: Path, options: Options) -> Estimate:
@@ -60,9 +57,8 @@ def stored_estimate(folder: Path, options: Options) -> Estimate:
     try:
         with opened(folder):
             report = json.loads((folder / JSON_NAME).read_bytes())
-        found = Profile(**report["profile"] | {"layers": [LayerCost(**each) for each in report["profile"]["layers"]]})
-        stages, frame = [StageReport(**stage) for stage in report["stages"]], report.get("frame")
-        frame = frame and FrameTime(**frame | {"steps": [FrameStep(**step) for step in frame["steps"]]})
+        found, stages = restored(Profile, report["profile"]), restored(list[StageReport], report["stages"])
+        frame = restored(FrameTime | None, report.get("frame"))
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise GraphfixError(f"cannot read a profile from {folder / JSON_NAME}: {error}") from error
     if options.clock or options.board_times:

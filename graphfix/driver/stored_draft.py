@@ -14,6 +14,7 @@ from typing import Any
 import numpy as np
 import onnx
 
+from graphfix.config.json_file import restored
 from graphfix.config.plan import Plan
 from graphfix.driver.draft import Draft, Recipe
 from graphfix.ir.convert import from_onnx, to_onnx
@@ -23,11 +24,10 @@ from graphfix.ir.stage import Stage
 from graphfix.partition.head import HeadReason
 from graphfix.partition.placement import Reason
 from graphfix.partition.rewriting import Staged
-from graphfix.passes.base import Curve, Fidelity
 from graphfix.quantize.stage import IntegerStage
 from graphfix.quantize.weights import IntegerConvolution
-from graphfix.report.model import PassReport, Search, Trial
-from graphfix.train.record import Check, Recovery
+from graphfix.report.model import PassReport, Search
+from graphfix.train.record import Recovery
 
 _ARRAYS = ("steps", "scales", "bias", "bias_scales")
 
@@ -83,8 +83,8 @@ def from_bytes(content: bytes) -> StoredDraft:
     head = {name: HeadReason[reason] for name, reason in index["head"].items()}
     reasons = {name: Reason(**reason) for name, reason in index["reasons"].items()}
     staged = Staged(whole, head, reasons, [_read_stage(entry, whole) for entry in index["stages"]])
-    passes, search = list(map(_read_pass, index["passes"])), index["search"] and _read_search(index["search"])
-    recovery = _read_recovery(index["recovery"]) if index.get("recovery") else None
+    passes, search = restored(list[PassReport], index["passes"]), restored(Search | None, index["search"])
+    recovery = restored(Recovery | None, index.get("recovery"))
     plan, is_paused = Plan(**index["plan"]), index.get("is_paused", False)
     return StoredDraft(
         staged, integer, passes, plan, search, is_paused, recovery, teacher, index.get("late_activations")
@@ -137,17 +137,3 @@ def _read_integer(archive: zipfile.ZipFile, name: str, entry: dict[str, Any], wh
     return IntegerStage(
         network, qparams, convolutions, entry["notes"], entry["levels"], keeps_scales=entry["keeps_scales"]
     )
-
-
-def _read_pass(entry: dict[str, Any]) -> PassReport:
-    entry.update(fidelity=Fidelity(entry["fidelity"]), curves=[Curve(**curve) for curve in entry["curves"]])
-    return PassReport(**entry)
-
-
-def _read_search(entry: dict[str, Any]) -> Search:
-    return Search(entry["metric"], [Trial(**trial) for trial in entry["trials"]], Trial(**entry["chosen"]))
-
-
-def _read_recovery(entry: dict[str, Any]) -> Recovery:
-    entry.update(history=[Check(**check) for check in entry["history"]])
-    return Recovery(**entry)

@@ -15,7 +15,7 @@ from graphfix.data.images import find_files, prepare, read_image, warp
 from graphfix.data.inputs import Feeds, image_tensor
 from graphfix.data.preprocess import UNKNOWN, ImageTransform
 from graphfix.driver.source import Source
-from graphfix.errors import GraphfixError
+from graphfix.errors import GraphfixError, read_file
 from graphfix.evaluate.decoders.tracing import traced_tables
 from graphfix.evaluate.labels.dataset import ClassKey, Example, TrueObject
 from graphfix.evaluate.labels.discover import find_labels
@@ -76,10 +76,7 @@ def _truths_digest(examples: Sequence[Example], numbers: Mapping[ClassKey, int],
 
 
 def _digest(image: Path) -> str:
-    try:
-        return hashlib.sha256(image.read_bytes()).hexdigest()
-    except OSError as error:
-        raise GraphfixError(f"--labels: cannot read {image}: {error.strerror}") from error
+    return hashlib.sha256(read_file(image)).hexdigest()
 
 
 def _decoder(network: Network, predictor: Predictor) -> Network | None:

@@ -11,7 +11,7 @@ import onnx
 from google.protobuf.message import DecodeError
 
 from graphfix.data.scratch import scratch_file
-from graphfix.errors import GraphfixError
+from graphfix.errors import GraphfixError, attempt_to
 
 ModelSource = str | os.PathLike[str] | onnx.ModelProto
 
@@ -28,11 +28,9 @@ def load(source: ModelSource) -> onnx.ModelProto:
         _check(model, "the model")
         return model
     path = Path(source)
-    try:
+    with attempt_to(f"read {path}"):
         _check_size(path.stat().st_size, path)
         content = path.read_bytes()
-    except OSError as error:
-        raise GraphfixError(f"cannot read {path}: {error.strerror}") from error
     if content.startswith(_LFS_POINTER):
         raise GraphfixError(f"{path} is a Git LFS pointer, not the model itself; run `git lfs pull`")
     try:
@@ -53,12 +51,9 @@ def save(model: onnx.ModelProto, path: str | os.PathLike[str]) -> None:
 
 
 def write_whole(path: Path, content: bytes) -> None:
-    try:
-        with scratch_file(path) as partial:
-            partial.write_bytes(content)
-            partial.replace(path)
-    except OSError as error:
-        raise GraphfixError(f"cannot write {path}: {error.strerror}") from error
+    with attempt_to(f"write {path}"), scratch_file(path) as partial:
+        partial.write_bytes(content)
+        partial.replace(path)
 
 
 def refuse_overwriting(output: Path, *inputs: Path) -> None:

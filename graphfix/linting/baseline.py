@@ -9,7 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
-from graphfix.errors import GraphfixError
+from graphfix.errors import GraphfixError, read_file
 from graphfix.ir.files import write_whole
 from graphfix.linting.finding import SEVERITIES, Finding, Severity, is_at_least
 
@@ -31,12 +31,10 @@ class Baseline:
 
     @classmethod
     def read(cls, path: Path) -> Baseline:
+        if not path.exists():
+            raise GraphfixError(f"there is no baseline {path}; make it with --update-baseline")
         try:
-            content = json.loads(path.read_bytes())
-        except FileNotFoundError:
-            raise GraphfixError(f"there is no baseline {path}; make it with --update-baseline") from None
-        except OSError as error:
-            raise GraphfixError(f"cannot read {path}: {error.strerror}") from error
+            content = json.loads(read_file(path))
         except ValueError as error:
             raise GraphfixError(f"{path} is not a baseline, since it is not JSON: {error}") from error
         version = content.get("version") if isinstance(content, dict) else None

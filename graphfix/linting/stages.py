@@ -2,10 +2,8 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from graphfix.backends.board import BoardBackend
-from graphfix.errors import GraphfixError
+from graphfix.errors import read_file
 from graphfix.linting.finding import Finding
 from graphfix.targets.base import Rule
 
@@ -25,10 +23,7 @@ MISCOMPILED_FORM = Rule(
 def stage_findings(file: str, backend: BoardBackend) -> list[Finding]:
     from graphfix.backends.tflite.graph import Graph
 
-    try:
-        graph = Graph.read(Path(file).read_bytes(), file)
-    except OSError as error:
-        raise GraphfixError(f"cannot read {file}: {error.strerror}") from error
+    graph = Graph.read(read_file(file), file)
     return [
         Finding(
             file=file,

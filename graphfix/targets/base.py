@@ -15,6 +15,7 @@ from graphfix.passes.base import Pass, count_macs
 from graphfix.targets.host import FAR_SLOWER, trip_milliseconds
 
 Origin = Literal["driver", "tvm", "graphfix"]
+_ORIGINS: dict[str, Origin] = {"TV": "tvm", "GF": "graphfix"}
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,9 @@ class Violation:
         return f"{self.seen}; needs {self.limit}"
 
 
+Check = Callable[[Node], Violation | None]
+
+
 @dataclass(frozen=True, kw_only=True)
 class Rule:
     """One reason that a node cannot go to the NPU."""
@@ -37,13 +41,21 @@ class Rule:
     origin: Origin
     """Who refuses: the vendor's driver or compiler, TVM in handing the node over, or graphfix itself."""
     summary: str
-    check: Callable[[Node], Violation | None]
+    check: Check
     ops: tuple[str, ...] = ()
     """The operators that it checks; none for all."""
     fix: str | None = None
     """The pass that mends it."""
     final: bool = False
     """When it fails, later rules are not asked, and so may assume that it holds."""
+
+
+def listed_rule(
+    code: str, name: str, ops: tuple[str, ...], check: Check, fix: str | None, summary: str, *, final: bool = False
+) -> Rule:
+    """One of graphfix's own, whose code says who refuses."""
+    origin = _ORIGINS.get(code[:2], "driver")
+    return Rule(code=code, name=name, origin=origin, summary=summary, check=check, ops=ops, fix=fix, final=final)
 
 
 @dataclass(frozen=True)

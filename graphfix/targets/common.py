@@ -2,32 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
-
 from graphfix import passes
 from graphfix.config.options import ResolvedOptions
-from graphfix.ir.nodes import Node
 from graphfix.passes.base import Pass
-from graphfix.targets.base import Rule, Violation
 
 ETHOS_N_OPTIONS = ("driver", "tops", "ple_ratio", "sram", "gates", "resize", "tvmc", "sdk", "toolchain", "clock")
 ETHOS_U_OPTIONS = ("macs", "system_config", "memory_mode")
 _THRIFT_FOR_FEW_CLASSES = 0.5
 """Fewer pixels are near a detection, so the same error has a smaller effect."""
 _BITS_WITH_NO_SLACK = 6
-
-
-def vendor_rule(
-    code: str,
-    name: str,
-    ops: tuple[str, ...],
-    check: Callable[[Node], Violation | None],
-    fix: str | None,
-    summary: str,
-    *,
-    final: bool = False,
-) -> Rule:
-    return Rule(code=code, name=name, origin="driver", summary=summary, check=check, ops=ops, fix=fix, final=final)
 
 
 def to_plain_float() -> list[Pass]:

@@ -18,7 +18,7 @@ from graphfix.ir.nodes import (
 )
 from graphfix.ir.stage import treats_images_apart
 from graphfix.ir.windows import TO_NCHW, TO_NHWC, Window
-from graphfix.targets.base import Rule, Violation
+from graphfix.targets.base import Violation, listed_rule as _rule
 
 
 def shape_text(shape: object) -> str:
@@ -111,50 +111,16 @@ def is_free_transpose(node: Node) -> bool:
     return perm == TO_NHWC and not result.outputs
 
 
-FEATURE_MAPS = Rule(
-    code="GF101",
-    name="not-a-feature-map",
-    origin="graphfix",
-    summary="NPU operators work on float tensors of four axes whose sizes are all known.",
-    check=_feature_maps,
-    fix="trace-movement",
-    final=True,
-)
-CONSTANT_PARAMETERS = Rule(
-    code="GF102",
-    name="computed-parameters",
-    origin="graphfix",
-    summary="Weights, bounds and sizes must be constants, and the parts of a Concat must not be.",
-    ops=("Conv", "ConvTranspose", "Clip", "Resize", "Split", "Reshape", "Pad", "Concat"),
-    check=_constant_parameters,
-    fix="fold-qdq",
-    final=True,
-)
+FEATURE_MAPS = _rule("GF101", "not-a-feature-map", (), _feature_maps, "trace-movement",
+    "NPU operators work on float tensors of four axes whose sizes are all known.", final=True)  # fmt: skip
+CONSTANT_PARAMETERS = _rule("GF102", "computed-parameters",
+    ("Conv", "ConvTranspose", "Clip", "Resize", "Split", "Reshape", "Pad", "Concat"), _constant_parameters, "fold-qdq",
+    "Weights, bounds and sizes must be constants, and the parts of a Concat must not be.", final=True)  # fmt: skip
 EXPORT_RULES = (
-    Rule(
-        code="GF103",
-        name="constant-shape",
-        origin="graphfix",
-        summary="A constant factor has one value or one a channel. A constant term may also vary by position.",
-        ops=("Add", "Mul"),
-        check=_constant_operand,
-    ),
-    Rule(
-        code="GF104",
-        name="clip-without-zero",
-        origin="graphfix",
-        summary="A Clip runs as int8 saturation, and an int8 range always holds zero.",
-        ops=("Clip",),
-        check=_clip_holds_zero,
-        fix="lower-piecewise-linear",
-    ),
-    Rule(
-        code="GF105",
-        name="reshape-moves-channels",
-        origin="graphfix",
-        summary="ONNX is NCHW and the NPU is NHWC. A Reshape means the same in both only if it keeps the channels.",
-        ops=("Reshape",),
-        check=_keeps_channels,
-        fix="trace-movement",
-    ),
-)
+    _rule("GF103", "constant-shape", ("Add", "Mul"), _constant_operand, None,
+          "A constant factor has one value or one a channel. A constant term may also vary by position."),
+    _rule("GF104", "clip-without-zero", ("Clip",), _clip_holds_zero, "lower-piecewise-linear",
+          "A Clip runs as int8 saturation, and an int8 range always holds zero."),
+    _rule("GF105", "reshape-moves-channels", ("Reshape",), _keeps_channels, "trace-movement",
+          "ONNX is NCHW and the NPU is NHWC. A Reshape means the same in both only if it keeps the channels."),
+)  # fmt: skip

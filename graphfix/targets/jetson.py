@@ -17,8 +17,7 @@ from graphfix.ir.nodes import Node, constant, is_feature_map, kind, optional_inp
 from graphfix.ir.resizes import is_sized_alike, sampling
 from graphfix.ir.windows import Window, explicit_pads
 from graphfix.targets import common
-from graphfix.targets.base import Rule, Target, Violation
-from graphfix.targets.common import vendor_rule as _rule
+from graphfix.targets.base import Rule, Target, Violation, listed_rule as _rule
 from graphfix.targets.export_rules import shape_text
 
 _OPSET = 11

@@ -18,7 +18,9 @@ from graphfix.passes.base import Fidelity, Pass, Rewrite
 from graphfix.passes.optimize.fold_stem import FoldStem, FoldStemIfFaster
 from graphfix.targets.base import Target
 
-BUILT_IN_PASSES: dict[str, type[Pass]] = {(kind := getattr(passes, name)).name: kind for name in passes.__all__}
+BUILT_IN_PASSES: dict[str, type[Pass]] = {
+    k.name: k for k in vars(passes).values() if isinstance(k, type) and issubclass(k, Pass)
+}
 
 
 def pass_names() -> list[str]:

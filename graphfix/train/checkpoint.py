@@ -9,7 +9,7 @@ from pathlib import Path
 
 import torch
 
-from graphfix.errors import GraphfixError, OldCheckpoint
+from graphfix.errors import GraphfixError, OldCheckpoint, read_file
 from graphfix.ir.files import write_whole
 from graphfix.train.optimizer import State
 from graphfix.train.student import Weights
@@ -61,7 +61,7 @@ class Checkpoint:
     @classmethod
     def read(cls, path: Path, workers: Workers) -> Checkpoint | None:
         """The first process's file, if it has one. Only tensors and plain values are ever loaded."""
-        content = workers.from_first(_content(path) if workers.rank == 0 else None)
+        content = workers.from_first(read_file(path) if workers.rank == 0 and path.exists() else None)
         if content is None:
             return None
         try:
@@ -96,12 +96,3 @@ def refuse_version_1(output: Path) -> None:
 
 def damaged(path: Path) -> GraphfixError:
     return GraphfixError(f"{path} is not a recovery checkpoint, or is damaged; {_REMEDY}")
-
-
-def _content(path: Path) -> bytes | None:
-    try:
-        return path.read_bytes()
-    except FileNotFoundError:
-        return None
-    except OSError as error:
-        raise GraphfixError(f"cannot read {path}: {error.strerror}") from error

@@ -36,9 +36,9 @@ def test_other_native_messages_are_passed_on(capfd):
 
 @pytest.mark.parametrize("jobs", [1, 3])
 def test_jobs_sets_the_threads(jobs, tmp_path):
-    with mock.patch("graphfix.quantize.range_choice.ThreadPoolExecutor", wraps=ThreadPoolExecutor) as pool:
+    with mock.patch("graphfix.calibrate.sweep.ThreadPoolExecutor", wraps=ThreadPoolExecutor) as pool:
         built = build(sandwich(silu, silu), tmp_path, jobs=jobs)
-    pool.assert_called_once_with(jobs)
+    assert {call.args for call in pool.call_args_list} == {(jobs,)}
     assert "jobs" not in built.manifest["options"]
 
 

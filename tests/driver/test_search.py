@@ -1,4 +1,6 @@
 import json
+import sys
+from unittest import mock
 
 import pytest
 from support.builds import build, save_samples
@@ -6,16 +8,17 @@ from support.commands import graphfix, sandwich, saved, silu, softmax
 from support.graphs import Net, random_feeds
 
 from graphfix import GraphfixError, Options
-from graphfix.config.plan import Plan
-from graphfix.driver.search.speed import candidates
-from graphfix.driver.search.upgrades import Upgrades
+from graphfix.driver.search import first_within
+from graphfix.driver.search.ladder import SITE_KINDS, ladder
+from graphfix.driver.search.survey import Site, Survey
 from graphfix.driver.source import Source
-from graphfix.report.model import Trial
+from graphfix.fitting.choices import Choice
+from graphfix.targets import resolve
 
 
 def plans_for(model, folder):
     source = Source(model, Options(), save_samples(folder / "calib.npz", random_feeds(model, 7)))
-    return Upgrades(source, Options(), lambda done: None).plans
+    return [rung.plan for rung in ladder(Survey(source, resolve(Options())), lambda label, done: None)]
 
 
 def test_the_first_upgrade_goes_where_the_output_suffers_most(tmp_path):
@@ -35,18 +38,25 @@ def test_attention_on_the_cpu_is_an_upgrade(tmp_path):
     assert [list(each.attention.values()) for each in plans[:2]] == [["conv"], ["cpu"]]
 
 
-@pytest.mark.parametrize(
-    ("max_drop", "recovers", "chosen"), [(99, False, [0]), (30, False, [34]), (0, False, [63]), (30, True, [24, 34])]
-)
-def test_the_fastest_plan_within_the_budget_takes_few_trials(max_drop, recovers, chosen):
-    plans = [Plan(rewrites=[str(index)]) for index in range(64)]
+@pytest.mark.parametrize(("allowance", "chosen"), [(99, 0), (30, 34), (40, 24), (0, 63)])
+def test_the_first_plan_within_the_allowance_takes_few_trials(allowance, chosen):
+    tried = set()
 
-    def trial(plan):
-        return "AP", Trial(plans.index(plan), 0, 0, drop=64 - plans.index(plan))
+    def drop(at):
+        tried.add(at)
+        return 64 - at
 
-    found = list(candidates(plans, trial, max_drop, recovers=recovers))
-    assert [plans.index(plan) for plan, _ in found] == chosen
-    assert len(found[0][1].trials) <= 8
+    assert first_within(drop, range(64), allowance) == chosen
+    assert len(tried) <= 8
+
+
+def test_a_new_kind_of_site_is_one_registration(tmp_path):
+    def stems(survey):
+        yield Site("rewrites", "fold-stem", [Choice("off", 0.5, 0), Choice("on", 0, 1)])
+
+    with mock.patch.object(sys.modules[ladder.__module__], "SITE_KINDS", [stems, SITE_KINDS[0]]):
+        plans = plans_for(sandwich(silu), tmp_path)
+    assert [list(plan.rewrites) for plan in plans[:2]] == [[], ["fold-stem"]]
 
 
 def test_a_search_keeps_its_budget_and_its_plan_replays(tmp_path):
@@ -74,3 +84,12 @@ def test_profile_adds_up_and_gives_what_crosses_each_boundary(tmp_path):
 
 def test_a_report_has_the_estimate(demo_build):
     assert json.loads((demo_build / "report.json").read_bytes())["estimated_cycles"] > 100_000
+
+
+def test_profile_takes_a_build_and_another_clock(demo_build):
+    report = json.loads((demo_build / "report.json").read_bytes())
+    own, slower = (graphfix("profile", demo_build, "--json", *flags).json for flags in ([], ["--clock", "500MHz"]))
+    assert (own["layers"], own["frame"]) == (report["profile"]["layers"], report["frame"])
+    times = [{step["name"]: step["milliseconds"] for step in each["frame"]["steps"]} for each in (own, slower)]
+    assert times[1] == pytest.approx(times[0] | {"npu": 2 * times[0]["npu"]})
+    assert "is not a graphfix build" in graphfix("profile", demo_build.parent).err

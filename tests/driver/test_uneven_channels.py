@@ -1,6 +1,7 @@
 """Whole builds of networks that one int8 scale for each tensor ruins."""
 
 from dataclasses import replace
+from unittest import mock
 
 import pytest
 from support.builds import build
@@ -10,7 +11,6 @@ import graphfix
 from graphfix.calibrate.effects import NoGradients
 from graphfix.passes import SiluToLeakyRelu
 from graphfix.targets import get_target
-from graphfix.targets.first_release import as_first_released
 
 
 @pytest.mark.parametrize("route", ROUTES)
@@ -37,13 +37,17 @@ def test_narrow_channels_survive_as_pieces(route, tmp_path):
 def test_pieces_are_chosen_where_they_beat_magnifying(tmp_path, monkeypatch):
     model = uneven_net("silu")
     hinges = build(model, tmp_path / "hinges")
-    monkeypatch.setattr("graphfix.passes.approximate.fit_for_int8._GOOD_ENOUGH", 0)
+    monkeypatch.setattr("graphfix.passes.activations.fitter._GOOD_ENOUGH", 0)
     assert build(model, tmp_path / "pieces").error() < hinges.error()
 
 
+def without_remedies(model, folder):
+    with mock.patch("graphfix.calibrate.effects._measure", side_effect=NoGradients):
+        return build(model, folder, silu="fit", skip="equalize-channels")
+
+
 def test_plain_int8_does_ruin_them(tmp_path):
-    plain = as_first_released(get_target(graphfix.Options()))
-    assert build(uneven_net("silu"), tmp_path, target=plain).error() > 0.25
+    assert without_remedies(uneven_net("silu"), tmp_path).error() > 0.25
 
 
 @pytest.mark.parametrize("route", ["direct", "add", "concat"])
@@ -51,7 +55,7 @@ def test_magnifying_alone_adds_no_layer(route, tmp_path):
     target = get_target(graphfix.Options())
     hinges = [SiluToLeakyRelu() if isinstance(step, SiluToLeakyRelu) else step for step in target.passes]
     built = build(uneven_net("silu", route), tmp_path / "new", target=replace(target, passes=hinges))
-    plain = build(uneven_net("silu", route), tmp_path / "plain", target=as_first_released(target))
+    plain = without_remedies(uneven_net("silu", route), tmp_path / "plain")
     assert built.error() < 0.5 * plain.error()
     assert built.report.estimated_cycles <= plain.report.estimated_cycles
 

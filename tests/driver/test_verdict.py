@@ -9,8 +9,7 @@ import pytest
 from onnx import helper, numpy_helper
 from PIL import Image
 from support.builds import build
-from support.commands import graphfix as command
-from support.commands import sandwich, softmax
+from support.commands import graphfix as command, sandwich, softmax
 from support.graphs import Net
 
 from graphfix import EvalOptions, Options, Preprocess
@@ -142,7 +141,7 @@ def test_labels_measure_a_build_with_one_held_back_sample(demo, models, tmp_path
 
 
 def test_a_low_agreement_does_not_collapse_a_build_that_keeps_its_score(demo, monkeypatch):
-    monkeypatch.setattr("graphfix.driver.verification.Verifier.final_agreement", lambda *_: {"output0": 0.08})
+    monkeypatch.setattr("graphfix.driver.simulation.Simulation.agreement", {"output0": 0.08})
     report, _ = demo("--calib-count", 16)
     assert (report["status"], report["verdict"]["kept"] > 0.85) == ("degraded", True)
 
@@ -161,7 +160,7 @@ def test_a_flood_of_confident_boxes_draws_no_advice(demo, models, tmp_path):
     assert report["warnings"] == []
     source = Source(models / "shapes_detector.onnx", Options(classes="square", input_shapes={"": (1, 3, 96, 160)}))
     samples, _ = read_samples(models / "shapes" / "calib", input_specs(source.normalized), Preprocess(), 32)
-    assert data_problems(source.runnable(), samples, Preprocess(), EvalOptions()) == []
+    assert data_problems(source._unnarrowed(), samples, Preprocess(), EvalOptions()) == []
 
 
 def test_a_scaling_that_the_first_layer_does_not_betray_is_found_by_the_mirror(demo):

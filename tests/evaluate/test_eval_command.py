@@ -1,10 +1,9 @@
-import argparse
 import json
 from pathlib import Path
 
 import pytest
 
-from graphfix.cli.eval import add_parser
+from graphfix.cli import make_parser
 
 MODELS = Path(__file__).parents[2] / "models"
 DETECTOR = MODELS / "shapes_detector.onnx"
@@ -14,9 +13,7 @@ ZOO = Path(__file__).parents[3] / "shared/zoo"
 @pytest.fixture
 def command(capsys):
     def run(*words):
-        parser = argparse.ArgumentParser()
-        add_parser(parser.add_subparsers())
-        args = parser.parse_args(["eval", *map(str, words)])
+        args = make_parser()[0].parse_args(["eval", *map(str, words)])
         assert args.handler(args) == 0
         return capsys.readouterr().out
 

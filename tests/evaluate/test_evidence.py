@@ -15,7 +15,7 @@ from support.graphs import Net
 
 from graphfix import EvalOptions, Preprocess
 from graphfix.data.samples import read_samples
-from graphfix.evaluate.predictor import find_reading
+from graphfix.evaluate.finding import find_task
 from graphfix.ir.runtime import open_model
 
 CORNERS = np.block([[np.eye(2), -np.eye(2) / 2], [np.eye(2), np.eye(2) / 2]])
@@ -48,24 +48,24 @@ def demo(models):
 
 
 @pytest.fixture
-def reading(demo, runner):
+def task(demo, runner):
     def of(change, decoder=None):
         model = runner(lambda x: change(demo[0].run({"images": x})["output0"]), (1, 3, 128, 128))
-        return find_reading(model, [{"x": feeds["images"]} for feeds in demo[1]], EvalOptions(decoder))
+        return find_task(model, [{"x": feeds["images"]} for feeds in demo[1]], EvalOptions(decoder))
 
     return of
 
 
-def test_the_usual_layout_is_read_by_its_own_decoder_alone(reading):
-    found = reading(lambda table: table)
+def test_the_usual_layout_is_read_by_its_own_decoder_alone(task):
+    found = task(lambda table: table)
     assert (found.decoder, [name for name, why in found.objections.items() if not why]) == ("yolov8", ["yolov8"])
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_another_layout_has_none(layout, reading):
+def test_another_layout_has_none(layout, task):
     change, words = LAYOUTS[layout]
-    assert reading(change).decoder is None
-    assert words in reading(change, "yolov8").reason
+    assert task(change).decoder is None
+    assert words in task(change, "yolov8").reason
 
 
 @pytest.mark.parametrize(
@@ -83,8 +83,8 @@ def test_another_layout_has_none(layout, reading):
     ],
     ids=["rows", "logits", "softmax", "embedding", "landmarks", "pixels", "peaks", "semantic", "semantic-logits"],
 )
-def test_what_has_only_the_shape_of_classes_or_heatmaps(make, decoder, reading):
-    assert reading(lambda table: make(np.random.default_rng(0))).decoder == decoder
+def test_what_has_only_the_shape_of_classes_or_heatmaps(make, decoder, task):
+    assert task(lambda table: make(np.random.default_rng(0))).decoder == decoder
 
 
 def test_a_table_of_rows_is_not_scored_as_a_classifier(tmp_path):
@@ -105,7 +105,7 @@ def test_each_command_says_why_there_is_none(models):
     onnx.save(model, "m.onnx")
     ran = graphfix("run", "m.onnx", "--calib", models / "shapes" / "calib", "--calib-count", 8)
     assert "two corners" in " ".join(ran.out.split()) and "box AP" not in ran.out
-    assert json.loads(Path("build/manifest.json").read_bytes())["reading"]["decoder"] is None
+    assert json.loads(Path("build/manifest.json").read_bytes())["task"]["decoder"] is None
     for path in ("m.onnx", "build"):
         assert "two corners" in graphfix("eval", path, "--data", models / "shapes" / "val").err
     for _ in ("now", "earlier"):
@@ -118,6 +118,6 @@ def test_each_command_says_why_there_is_none(models):
 def test_a_build_cannot_name_a_module_to_import(demo_build, tmp_path):
     folder = shutil.copytree(demo_build, tmp_path / "build")
     manifest = json.loads((folder / "manifest.json").read_bytes())
-    manifest["reading"]["decoder"] = "no_such_module:decode"
+    manifest["task"]["decoder"] = "no_such_module:decode"
     (folder / "manifest.json").write_text(json.dumps(manifest))
     assert "by the decoder yolov8" in graphfix("deploy", folder, "-o", tmp_path / "library").out

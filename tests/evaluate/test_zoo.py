@@ -5,7 +5,6 @@ from dataclasses import replace
 import pytest
 
 from graphfix import EvalOptions, Options, Preprocess
-from graphfix.driver.meaning import find_meaning
 from graphfix.driver.source import Source
 from graphfix.evaluate.suitability import data_problems
 
@@ -44,17 +43,18 @@ def scoring_of(name):
 
 @pytest.fixture
 def source_of(shared):
-    def source(name, preprocess, seed=0):
+    def source(name, preprocess, seed=0, scoring=None):
         shapes = {"": SHAPES[name]} if name in SHAPES else {}
         options = Options(preprocess=preprocess, input_shapes=shapes, calib_count=32, seed=seed)
-        return Source(shared / "zoo" / "models" / f"{name}.onnx", options, shared / "zoo" / "data" / "coco_calib")
+        model, calib = shared / "zoo" / "models" / f"{name}.onnx", shared / "zoo" / "data" / "coco_calib"
+        return Source(model, options, calib, scoring or scoring_of(name))
 
     return source
 
 
 def problems_of(name, source):
     return [
-        each.text for each in data_problems(source.runnable(), source.drawn.fit, source.preprocess, scoring_of(name))
+        each.text for each in data_problems(source._unnarrowed(), source.drawn.fit, source.preprocess, scoring_of(name))
     ]
 
 
@@ -64,7 +64,7 @@ def test_right_flags_draw_no_warning_and_find_the_decoder(name, seed, source_of)
     source = source_of(name, ZOO[name][0], seed)
     assert problems_of(name, source) == []
     assert source.samples.warnings == () or name == "tcmonodepth_small"  # It does have outliers.
-    assert find_meaning(source, scoring_of(name), is_narrowed=False).reading.decoder == ZOO[name][1]
+    assert source.task.decoder == ZOO[name][1]
 
 
 # That one was quantized on noise, and its own first operator clips whatever it is given.
@@ -83,5 +83,5 @@ def test_a_detector_that_is_given_a_classifiers_flags_is_told_its_own(name, sour
 
 
 def test_masks_are_not_read_as_classes(source_of):
-    meaning = find_meaning(source_of("yolov8n_seg_int8", Preprocess()), EvalOptions("yolov8"), is_narrowed=False)
-    assert "mask coefficients" in meaning.reading.reason
+    source = source_of("yolov8n_seg_int8", Preprocess(), scoring=EvalOptions("yolov8"))
+    assert "mask coefficients" in source.task.reason

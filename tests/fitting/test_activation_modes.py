@@ -7,8 +7,7 @@ from support.graphs import run_onnx
 from support.rewriting import apply
 
 import graphfix as gf
-from graphfix.passes.activations.modes import ACTIVATION_MODES
-from graphfix.passes.activations.modes import ActivationMode
+from graphfix.passes.activations.modes import ACTIVATION_MODES, ActivationMode
 
 
 class Rectifier:

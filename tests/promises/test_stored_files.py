@@ -1,7 +1,10 @@
 """What a release stored opens whole."""
 
 import json
+import shlex
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -13,8 +16,9 @@ import graphfix as gf
 from graphfix.backends.tflite.graph import CONVOLUTIONS, Graph
 from graphfix.driver.checkpoint_names import checkpoint_paths
 from graphfix.driver.source import Source
+from graphfix.targets import resolve
 
-
+ROOT = Path(__file__).resolve().parents[2]
 of_the_second = pytest.mark.parametrize("release", ["d487a1f"])
 
 
@@ -68,6 +72,17 @@ def test_the_plan_replays(released):
     assert "LeakyRelu" not in {node["op"] for node in report["nodes"]}
 
 
+def checkpoints(name):
+    return list(Path().glob(f"{name}.recovery-*.pt"))
+
+
+def upgrade(*words):
+    if subprocess.run(["git", "-C", ROOT, "cat-file", "-e", "059acab"], capture_output=True, check=False).returncode:
+        pytest.skip("needs the git history")
+    command = [sys.executable, ROOT / "tools" / "upgrade_checkpoint.py", *words]
+    return subprocess.run(command, capture_output=True, text=True, check=False)
+
+
 def trained_layers(path):
     """Not the copies, whose weights are all alike."""
     layers = [op for op in Graph.read(Path(path).read_bytes()).operators if op.code in CONVOLUTIONS]
@@ -85,19 +100,37 @@ def trained_layers(path):
 )
 def test_a_checkpoint_resumes_to_the_weights_that_its_own_release_got(name, words, kept_step, released, monkeypatch):
     monkeypatch.setattr("importlib.metadata.Distribution.version", "9.9")
-    report, _ = run(*words.split(), "--no-config", "--calib", "images", "--recover", 16, "-o", name)
+    words, (old,) = (
+        [*words.split(), "--no-config", "--calib", "images", "--recover", "16", "-o", name],
+        checkpoints(name),
+    )
+    stored, refusal = old.read_bytes(), graphfix("run", *words)
+    assert (refusal.status, refusal.err.endswith(f"python tools/upgrade_checkpoint.py {shlex.join(words)}\n")) == (
+        2,
+        True,
+    )
+    assert (upgraded := upgrade(*words)).returncode == 0, upgraded.stderr
+    assert Path(f"{old}.version1").read_bytes() == stored
+    report, _ = run(*words)
     assert (report["recovery"]["resumed_at_step"], report["recovery"]["kept_step"]) == (16, kept_step)
     for now, before in zip(trained_layers(f"{name}/npu.tflite"), trained_layers(f"{name}.tflite"), strict=True):
         np.testing.assert_array_equal(now.weights.values, before.weights.values)
         np.testing.assert_allclose(now.weights.scales, before.weights.scales, rtol=1e-4)
         np.testing.assert_allclose(now.outputs[0].scales, before.outputs[0].scales, rtol=0.02)
-    assert not list(released.glob(f"{name}.recovery-*"))
+    assert not checkpoints(name)
+
+
+@pytest.mark.torch
+def test_an_upgrade_with_another_runs_arguments_changes_nothing(released):
+    before = checkpoints("stem")
+    result = upgrade("stem.onnx", "--no-config", "--calib", "images", "--recover", "16", "-o", "stem")
+    assert (result.returncode, "there is none" in result.stderr, checkpoints("stem")) == (2, True, before)
 
 
 def test_the_name_of_a_version_2_checkpoint_stays(released):
     options = gf.Options(tops=4, preprocess=gf.Preprocess(bgr=True), passes=[gf.passes.AlignChannels(32), "default"])
     assert (
-        checkpoint_paths(Path("out"), Source("small.onnx", options, "images"), options)[1].name
+        checkpoint_paths(Path("out"), Source("small.onnx", options, "images"), resolve(options))[1].name
         == "out.recovery-d9346b404a8d.pt"
     )
 

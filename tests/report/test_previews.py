@@ -10,10 +10,10 @@ from PIL import Image
 
 from graphfix.data.inputs import InputSpec, image_tensor
 from graphfix.data.preprocess import Preprocess
+from graphfix.evaluate.finding import find_task
 from graphfix.evaluate.options import EvalOptions
-from graphfix.evaluate.predictor import find_reading
 from graphfix.report.model import CalibrationReport, CheckedSample, Report
-from graphfix.report.page.previews import previews
+from graphfix.report.page.previews import findings, previews
 from graphfix.report.page.render import render
 
 IMAGE = InputSpec("x", (1, 3, 32, 32), "float32")
@@ -22,11 +22,12 @@ EMPTY = Report("m.onnx", "an NPU", "unmeasured", {}, 1.0, CalibrationReport("arr
 
 def show(source, built=None, spec=IMAGE, tensor=None, preprocess=None, is_partial=False, **options):
     """Also renders it, so that each view goes through its template."""
-    build = SimpleNamespace(inputs=[spec], metadata={"names": "{0: 'cat'}"}, preprocess=preprocess)
     inputs = {"x": np.zeros(spec.shape, spec.dtype) if tensor is None else tensor}
-    example = CheckedSample(inputs, {"y": source}, {"y": source if built is None else built})
+    example = CheckedSample({"y": source}, {"y": source if built is None else built})
     model = SimpleNamespace(inputs=[spec], metadata={}, run=lambda feeds: example.source)
-    shown = previews([example], build, find_reading(model, [inputs], EvalOptions(**options)), is_partial=is_partial)
+    task, image = find_task(model, [inputs], EvalOptions(**options)), spec if spec.layout else None
+    found = findings([example], image, {"names": "{0: 'cat'}"}, task, is_partial=is_partial)
+    shown = previews([inputs], found, lambda: [example], image, preprocess)
     assert ("Before and after" in render(EMPTY, [], shown)) == bool(shown.samples)
     return shown
 

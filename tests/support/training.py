@@ -2,10 +2,13 @@
 
 import numpy as np
 
+from graphfix import EvalOptions
 from graphfix.backends.ethos_n import TVM_FORMS
 from graphfix.config.options import Options
+from graphfix.evaluate.finding import find_task
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.normalize import normalize
+from graphfix.ir.runtime import open_model
 from graphfix.partition.cutting import cut_into_stages
 from graphfix.partition.placement import place
 from graphfix.partition.rewriting import rewrite
@@ -41,3 +44,7 @@ def quantized_stages(model, samples, **options):
         rewritten.network, {s.name: s.network for s in stages if s.device == "npu"}, samples, Scheme(forms=TVM_FORMS)
     )
     return from_onnx(normalized), stages, integer
+
+
+def task_of(model, samples):
+    return find_task(open_model(model), samples, EvalOptions())

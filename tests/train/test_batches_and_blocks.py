@@ -3,9 +3,10 @@ import math
 import numpy as np
 import pytest
 from support.graphs import Net, random_feeds
-from support.training import quantized_stages
+from support.training import quantized_stages, task_of
 
 from graphfix.data.samples import LazyFeeds
+from graphfix.evaluate.task import Task
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.normalize import normalize
 from graphfix.ir.stage import Stage
@@ -18,8 +19,8 @@ from graphfix.train.module import GraphModule  # noqa: E402
 from graphfix.train.objective import Objective  # noqa: E402
 from graphfix.train.recovery import _batch_and_rounds  # noqa: E402
 from graphfix.train.student import Student  # noqa: E402
-from graphfix.train.training import Task  # noqa: E402
 from graphfix.train.teacher import Teacher, as_batch  # noqa: E402
+from graphfix.train.training import Training  # noqa: E402
 
 CPU = torch.device("cpu")
 
@@ -60,7 +61,7 @@ def test_the_source_in_torch_gives_a_batch_what_onnxruntime_gives(attentive):
 def test_the_block_around_attention_ends_where_the_map_changes_size(with_mean, attentive):
     source, student, samples = attentive if with_mean else attentive_stages()
     softmax = next(node.name for node in source.nodes if node.op == "Softmax")
-    objective = Objective(source, student, samples, [softmax])
+    objective = Objective(source, student, samples, Task(None), [softmax])
     objective.measure_terms(samples)
     (block,) = objective.blocks
     origin = student.trained[0].network.provenance.origin
@@ -110,7 +111,9 @@ def test_only_a_classifier_of_many_classes_gets_bold_views(classes, softmax, is_
     model = net.model(net.Softmax(x, axis=1) if softmax else x)
     samples = random_feeds(model, 6)
     source, stages, integer = quantized_stages(model, samples)
-    assert Objective(source, Student(stages, integer, CPU), samples).has_many_classes == is_many
+    assert (
+        Objective(source, Student(stages, integer, CPU), samples, task_of(model, samples)).has_many_classes == is_many
+    )
 
 
 def test_a_student_that_is_wider_than_its_teacher_gets_no_larger_a_batch_for_it():
@@ -120,7 +123,7 @@ def test_a_student_that_is_wider_than_its_teacher_gets_no_larger_a_batch_for_it(
 
     def samples_a_step(width, side):
         stages = [Stage("npu", "npu", network(width, side))]
-        task = Task(network(128, side), stages, {}, None, 0, is_compressed=False)
+        task = Training(network(128, side), stages, {}, None, Task(None), 0, is_compressed=False)
         return math.prod(_batch_and_rounds(task, Student(stages, {}, CPU).starting_weights(), CPU))
 
     assert samples_a_step(512, 32) == samples_a_step(128, 32) < samples_a_step(128, 8)

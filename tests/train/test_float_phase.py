@@ -14,7 +14,7 @@ from support.training import smooth_samples
 import graphfix
 from graphfix.errors import GraphfixError
 from graphfix.ir.convert import to_onnx
-from graphfix.passes.approximate import site_fitter
+from graphfix.passes.activations import fitter
 
 torch = pytest.importorskip("torch")
 pytestmark = pytest.mark.torch
@@ -158,7 +158,7 @@ def test_only_a_compressed_build_imitates_the_source_in_both_phases(tmp_path, op
     assert has_attention == [True, is_source]
 
 
-def with_two_forms():
+def with_two_modes():
     """A net with attention, and a plan that gives one of its activations a clip and the other pieces."""
     net = Net()
     x = net.Relu(net.conv(net.silu(net.conv(net.input(1, 3, 16, 16), 16, 3)), 16, 3, 2))
@@ -168,8 +168,8 @@ def with_two_forms():
     return model, graphfix.Plan(activations={"first": "clip", "last": "pieces-4"})
 
 
-def test_pieces_come_after_the_float_phase_and_other_forms_before(tmp_path):
-    model, plan = with_two_forms()
+def test_pieces_come_after_the_float_phase_and_other_modes_before(tmp_path):
+    model, plan = with_two_modes()
     with mock.patch("graphfix.train.recovery.distil", wraps=distil) as spy:
         trained = recover(tmp_path / "trained", model, recover=16, plan=plan)
     gates = [
@@ -182,8 +182,8 @@ def test_pieces_come_after_the_float_phase_and_other_forms_before(tmp_path):
     assert trained.report.size == recover(tmp_path / "plain", model, recover=None, plan=plan).report.size
 
 
-def test_a_run_resumed_in_float_keeps_the_forms_that_it_chose(tmp_path):
-    model, plan = with_two_forms()
+def test_a_run_resumed_in_float_keeps_the_modes_that_it_chose(tmp_path):
+    model, plan = with_two_modes()
     whole, resumed = recover(tmp_path / "a", model, plan=plan), stopped_and_resumed(tmp_path / "b", 3, model, plan=plan)
     assert resumed.report.recovery.resumed_at_step < resumed.report.recovery.in_float.steps
     assert resumed.report.passes == whole.report.passes
@@ -192,7 +192,7 @@ def test_a_run_resumed_in_float_keeps_the_forms_that_it_chose(tmp_path):
 
 def test_cycles_count_for_less_with_a_float_phase(tmp_path):
     def thrift(steps):
-        with mock.patch.object(site_fitter, "default_forms", wraps=site_fitter.default_forms) as spy:
+        with mock.patch.object(fitter, "worth_their_cycles", wraps=fitter.worth_their_cycles) as spy:
             recover(tmp_path / str(steps), attentive_net(), recover=steps)
         return spy.call_args.args[2]
 
@@ -236,9 +236,7 @@ def test_with_no_coarse_change_there_is_no_float_phase(tmp_path):
 def test_a_narrowed_detector_is_pruned_gradually(tmp_path, models):
     def pruned_demo(steps):
         options = graphfix.Options(prune=0.3, classes=["0"], recover=steps, calib_count=16)
-        return graphfix.compile(
-            models / "shapes_detector.onnx", tmp_path / "b", options, calib=models / "shapes/calib"
-        )
+        return graphfix.compile(models / "shapes_detector.onnx", tmp_path / "b", options, calib=models / "shapes/calib")
 
     plain, trained = pruned_demo(None), pruned_demo(24)
     assert trained.recovery.in_float.kept_step

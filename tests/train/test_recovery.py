@@ -159,7 +159,7 @@ def test_another_run_neither_resumes_nor_removes_the_checkpoint(tmp_path, other)
 )
 def test_a_later_release_resumes_the_network_that_the_checkpoint_holds(options, tmp_path, monkeypatch):
     whole = recover(tmp_path / "whole", recover=8, **options)
-    with mock.patch("graphfix.driver.steps.written", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
+    with mock.patch("graphfix.driver.phases.written", side_effect=KeyboardInterrupt), pytest.raises(KeyboardInterrupt):
         recover(tmp_path, recover=8, **options)
     monkeypatch.setattr("importlib.metadata.Distribution.version", "9.9")
     for step in ("graphfix.driver.source.rewrite", "graphfix.quantize.calibrate.quantize"):
@@ -175,11 +175,11 @@ def test_a_search_is_not_repeated_on_resuming(tmp_path, monkeypatch):
     whole = recover(tmp_path / "whole", **options).folder
     assert (searched := json.loads((whole / "plan.json").read_bytes())["activations"])
     with (
-        mock.patch("graphfix.driver.reporting.describe", side_effect=KeyboardInterrupt),
+        mock.patch("graphfix.driver.reporting.reported", side_effect=KeyboardInterrupt),
         pytest.raises(KeyboardInterrupt),
     ):
         recover(tmp_path, **options)
-    monkeypatch.setattr("graphfix.driver.search.speed.Upgrades", mock.Mock(side_effect=AssertionError))
+    monkeypatch.setattr("graphfix.driver.search.Survey", mock.Mock(side_effect=AssertionError))
     built = recover(tmp_path, **options)
     assert (built.report.recovery.resumed_at_step, built.report.search.metric) == (4, "agreement")
     assert json.loads((built.folder / "plan.json").read_bytes())["activations"] == searched
@@ -270,9 +270,7 @@ def test_other_kinds_of_network_recover_too(tmp_path, make):
 
 def test_the_demo_detector_wins_accuracy_back(tmp_path, models):
     options = graphfix.Options(silu="clip", recover=40, calib_count=16)
-    report = graphfix.compile(
-        models / "shapes_detector.onnx", tmp_path / "b", options, calib=models / "shapes/calib"
-    )
+    report = graphfix.compile(models / "shapes_detector.onnx", tmp_path / "b", options, calib=models / "shapes/calib")
     history = report.recovery.history
     assert np.min([check.error for check in history]) < 0.8
     assert min(report.agreement.values()) > history[0].agreement

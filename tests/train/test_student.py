@@ -5,12 +5,13 @@ import onnx
 import pytest
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 from support.graphs import Net
-from support.training import quantized_stages, residual_net, smooth_samples
+from support.training import quantized_stages, residual_net, smooth_samples, task_of
 
 from graphfix.backends.tflite.simulator import Simulator
 from graphfix.backends.tflite.writer import to_tflite
 from graphfix.data.preprocess import Preprocess
 from graphfix.data.samples import load_samples
+from graphfix.evaluate.task import Task
 from graphfix.ir.runtime import input_specs
 from graphfix.quantize.sharing import is_clipped_at_once
 
@@ -144,7 +145,12 @@ def layout(table):
 
 def test_a_detectors_scores_are_told_from_its_boxes(demo):
     source, student, samples = demo
-    assert layout(Objective(source, student, samples).tables["output0"]) == (1, [4, 5, 6], [], [0, 1, 2, 3])
+    assert layout(Objective(source, student, samples, Task("yolov8", "detection")).tables["output0"]) == (
+        1,
+        [4, 5, 6],
+        [],
+        [0, 1, 2, 3],
+    )
 
 
 def test_objectness_is_told_from_class_scores_and_plain_maps_are_no_table():
@@ -194,7 +200,8 @@ def test_a_map_of_depths_is_judged_by_ratios():
     model = net.model(net.Relu(net.Add(net.conv(net.Relu(net.conv(net.input(1, 3, 16, 16), 8, 3)), 1), np.float32(9))))
     samples = smooth_samples(model, 4)
     source, stages, integer = quantized_stages(model, samples)
-    objective, name = Objective(source, Student(stages, integer, CPU), samples), model.graph.output[0].name
+    objective = Objective(source, Student(stages, integer, CPU), samples, task_of(model, samples))
+    name = model.graph.output[0].name
     objective.measure_terms(samples)
 
     def error(left, right):

@@ -36,13 +36,9 @@ def check_kit(kit: Path, results: Sequence[Path], given: GivenSteps) -> list[Tes
     """`results` are files named after the tests, or folders of such. `given` is for the prefixes."""
     tests = read_index(kit)
     files = _by_test(results, [test.name for test in tests])
-    outcomes = []
-    for test in tests:
-        ports = []
-        if test.name in files:
-            ports = _check(kit, test, files[test.name], given)
-        outcomes.append(TestResult(test, ports))
-    return outcomes
+    return [
+        TestResult(test, _check(kit, test, files[test.name], given) if test.name in files else []) for test in tests
+    ]
 
 
 def _check(kit: Path, test: KitTest, result: Path, given: GivenSteps) -> list[PortCheck]:

@@ -16,8 +16,7 @@ from graphfix.artifact.npz import save_arrays
 from graphfix.artifact.reader import Stages, opened, read_stage
 from graphfix.artifact.sample import before_the_head, sample_to_ship, stored_sample, trace
 from graphfix.artifact.selftest import prefixes
-from graphfix.artifact.selftest.kit import FILE_NAME as KIT_INDEX
-from graphfix.artifact.selftest.kit import KitTest, ports_of, write_index
+from graphfix.artifact.selftest.kit import FILE_NAME as KIT_INDEX, KitTest, ports_of, write_index
 from graphfix.artifact.selftest.scripts import write_scripts
 from graphfix.backends.base import Compilation, Toolchain
 from graphfix.backends.board import BoardBackend
@@ -64,8 +63,8 @@ def write_kit(
     build: Path, output: Path, options: KitOptions, progress: Callable[[str, float], None]
 ) -> list[tuple[KitTest, Compilation]]:
     """Each test, and what became of its compile."""
-    if options.prefixes < 0 or options.tvmc_timeout <= 0:
-        raise GraphfixError("--prefixes must be 0 or more, and --tvmc-timeout more than 0")
+    if options.prefixes < 0:
+        raise GraphfixError("--prefixes must be 0 or more")
     with opened(build) as manifest:
         host = options.host or manifest.options.get("host", "native")
         tools = Toolchain(options.tvmc, options.tvmc_timeout, host, manifest.options.get("driver", ""), options.sdk)

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from graphfix.backends.ethos_n.variant import DRIVERS
 from graphfix.config.toolchain import BILINEAR_RESIZE, DECONV_BY_CHANNEL, OBLONG_POOL, PRODUCT, SILU, ToolchainProfile
-from graphfix.errors import GraphfixError
+from graphfix.errors import GraphfixError, attempt_to
 
 _HEADER = "include/ethosn_support_library/Support.hpp"
 _LIBRARIES = "lib/libEthosNSupport.*"
@@ -52,10 +52,8 @@ class Sdk:
         for pattern in (_HEADER, _LIBRARIES):
             if not any(path.is_file() for path in folder.glob(pattern)):
                 raise GraphfixError(f"{folder} does not hold Arm's Support Library: it has no {pattern}")
-        try:
+        with attempt_to(f"read {folder / _HEADER}"):
             header = (folder / _HEADER).read_text("utf-8", "replace")
-        except OSError as error:
-            raise GraphfixError(f"cannot read {folder / _HEADER}: {error.strerror}") from error
         parts = dict(re.findall(r"#define\s+ETHOSN_SUPPORT_LIBRARY_VERSION_(\w+)\s+(\d{1,9})", header))
         if not parts.keys() >= {"MAJOR", "MINOR", "PATCH"}:
             raise GraphfixError(f"{folder / _HEADER} does not give the version of Arm's Support Library")

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from graphfix.errors import GraphfixError
+from graphfix.errors import GraphfixError, attempt_to
 
 # A class as the label file writes it: a number or a name.
 ClassKey = int | str
@@ -81,10 +81,8 @@ def read_text(path: Path) -> str:
 
 def skim(path: Path) -> str:
     """The ASCII in a file, which is enough to tell whether it is meant as labels."""
-    try:
+    with attempt_to(f"read {path}"):
         return path.read_bytes().decode("utf-8-sig", "replace").replace("\0", "") if path.is_file() else ""
-    except OSError as error:
-        raise GraphfixError(f"Cannot read {path}: {error.strerror}.") from error
 
 
 def finite(values: object) -> np.ndarray:

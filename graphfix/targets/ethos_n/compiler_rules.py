@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
 from functools import partial
 
 from graphfix.backends.ethos_n.shapes import (
@@ -14,8 +13,7 @@ from graphfix.backends.ethos_n.shapes import (
 from graphfix.backends.ethos_n.variant import Variant
 from graphfix.ir.nodes import Node, axis_of
 from graphfix.ir.windows import Window
-from graphfix.targets.base import Rule, Violation
-from graphfix.targets.common import vendor_rule as _rule
+from graphfix.targets.base import Check, Rule, Violation, listed_rule as _rule
 from graphfix.targets.ethos_n.driver_rules import (
     BRICK,
     CHANNEL_MULTIPLE,
@@ -26,8 +24,6 @@ from graphfix.targets.ethos_n.driver_rules import (
     takes_window,
 )
 from graphfix.targets.export_rules import shape_text
-
-_Check = Callable[[Node], Violation | None]
 
 
 def _wide_growth(node: Node) -> Violation | None:
@@ -75,7 +71,7 @@ def _last_part(variant: Variant, node: Node) -> Violation | None:
 
 
 def compiler_rules(variant: Variant) -> list[Rule]:
-    def of_taken(check: _Check) -> _Check:
+    def of_taken(check: Check) -> Check:
         """A window that the driver refuses has its finding already."""
         return lambda node: check(node) if takes_window(variant, node) else None
 

@@ -9,8 +9,7 @@ from graphfix.backends.ethos_n.variant import Variant
 from graphfix.ir.gates import is_product
 from graphfix.ir.nodes import Node, axis_of, kind, parameter, variables
 from graphfix.ir.windows import NO_PADS, Window, explicit_pads
-from graphfix.targets.base import Rule, Violation
-from graphfix.targets.common import vendor_rule as _rule
+from graphfix.targets.base import Rule, Violation, listed_rule as _rule
 from graphfix.targets.ethos_n.route_rules import takes_product
 from graphfix.targets.export_rules import dense_or_depthwise, one_image, shape_text
 
@@ -207,14 +206,9 @@ def _standalone_pad(node: Node) -> Violation | None:
 
 def operator_rule(variant: Variant, forms: Collection[str] = ()) -> Rule:
     """`forms` are those that the toolchain was found to take."""
-    return Rule(
-        code="EN101",
-        name="unsupported-operator",
-        origin="driver",
-        summary="The driver has no such operator. Softmax, MatMul and, before 25.03, tensor products are among them.",
-        check=partial(_operator, variant, forms),
-        final=True,
-    )
+    return _rule("EN101", "unsupported-operator", (), partial(_operator, variant, forms), None,
+        "The driver has no such operator. Softmax, MatMul and, before 25.03, tensor products are among them.",
+        final=True)  # fmt: skip
 
 
 def driver_rules(variant: Variant, *, spreads_gates: bool = False) -> list[Rule]:

@@ -12,7 +12,7 @@ from graphfix.ir.gates import is_product, is_silu_product
 from graphfix.ir.nodes import Node
 from graphfix.ir.resizes import repeats_pixels, source_positions
 from graphfix.ir.windows import Window
-from graphfix.targets.base import Rule, Violation
+from graphfix.targets.base import Rule, Violation, listed_rule as _rule
 from graphfix.targets.export_rules import is_free_transpose, shape_text, tflite_padding
 
 
@@ -68,70 +68,23 @@ def _square_pool(node: Node) -> Violation | None:
 def _tvm_rules(forms: Collection[str]) -> list[Rule]:
     """A vendor's fork may offload some of `forms`."""
     return [
-        Rule(
-            code="TV101",
-            name="not-offloaded",
-            origin="tvm",
-            summary="TVM has no Ethos-N pattern for a product of two tensors, a Pad on its own, or a Transpose.",
-            ops=("Mul", "Pad", "Transpose"),
-            check=partial(_not_offloaded, forms),
-        ),
-        Rule(
-            code="TV102",
-            name="resize-mode",
-            origin="tvm",
-            summary="TVM hands over only nearest resizes, and the NPU then repeats each pixel.",
-            ops=("Resize",),
-            check=partial(_resize, forms),
-            fix="lower-resize",
-        ),
-        Rule(
-            code="TV103",
-            name="padding-form",
-            origin="tvm",
-            summary="TFLite pools and deconvolutions have only VALID and SAME padding, and TVM folds no Pad into them.",
-            ops=("MaxPool", "AveragePool", "ConvTranspose"),
-            check=tflite_padding,
-            fix="lower-max-pool",
-        ),
-        Rule(
-            code="TV104",
-            name="oblong-pool",
-            origin="tvm",
-            summary="TVM swaps a pool's height and width as it hands them over, so the two must be equal.",
-            ops=("MaxPool",),
-            check=_square_pool,
-            fix="lower-max-pool",
-        ),
-    ]
+        _rule("TV101", "not-offloaded", ("Mul", "Pad", "Transpose"), partial(_not_offloaded, forms), None,
+              "TVM has no Ethos-N pattern for a product of two tensors, a Pad on its own, or a Transpose."),
+        _rule("TV102", "resize-mode", ("Resize",), partial(_resize, forms), "lower-resize",
+              "TVM hands over only nearest resizes, and the NPU then repeats each pixel."),
+        _rule("TV103", "padding-form", ("MaxPool", "AveragePool", "ConvTranspose"), tflite_padding, "lower-max-pool",
+              "TFLite pools and deconvolutions have only VALID and SAME padding, and TVM folds no Pad into them."),
+        _rule("TV104", "oblong-pool", ("MaxPool",), _square_pool, "lower-max-pool",
+              "TVM swaps a pool's height and width as it hands them over, so the two must be equal."),
+    ]  # fmt: skip
 
 
 def _direct_rules(forms: Collection[str]) -> list[Rule]:
     return [
-        Rule(
-            code="EN306",
-            name="resize-sampling",
-            origin="driver",
-            summary="With `--sdk`: a resize repeats each pixel. Driver 25.03 can also put a mean after each one.",
-            ops=("Resize",),
-            check=partial(_resize, forms),
-            fix="lower-resize",
-        ),
-        Rule(
-            code="GF106",
-            name="tflite-padding",
-            origin="graphfix",
-            summary="With `--sdk`: a stage is a TFLite file, whose pools and deconvolutions pad only as VALID or SAME.",
-            ops=("MaxPool", "AveragePool", "ConvTranspose"),
-            check=tflite_padding,
-            fix="lower-max-pool",
-        ),
-        Rule(
-            code="GF107",
-            name="inner-transpose",
-            origin="graphfix",
-            summary="With `--sdk`: graphfix writes a Transpose only where it is free, at an NHWC input or output.",
-            ops=("Transpose",),
-            check=_transpose,
-        ),
-    ]
+        _rule("EN306", "resize-sampling", ("Resize",), partial(_resize, forms), "lower-resize",
+              "With `--sdk`: a resize repeats each pixel. Driver 25.03 can also put a mean after each one."),
+        _rule("GF106", "tflite-padding", ("MaxPool", "AveragePool", "ConvTranspose"), tflite_padding, "lower-max-pool",
+              "With `--sdk`: a stage is a TFLite file, whose pools and deconvolutions pad only as VALID or SAME."),
+        _rule("GF107", "inner-transpose", ("Transpose",), _transpose, None,
+              "With `--sdk`: graphfix writes a Transpose only where it is free, at an NHWC input or output."),
+    ]  # fmt: skip

@@ -7,8 +7,7 @@ from functools import partial
 from graphfix.ir.nodes import CONVOLUTIONS, Node, kind
 from graphfix.ir.resizes import sampling
 from graphfix.ir.windows import Window
-from graphfix.targets.base import Rule, Violation
-from graphfix.targets.common import vendor_rule as _rule
+from graphfix.targets.base import Rule, Violation, listed_rule as _rule
 from graphfix.targets.export_rules import (
     CONSTANT_PARAMETERS,
     EXPORT_RULES,
@@ -118,13 +117,13 @@ def rules(*, is_u85: bool) -> list[Rule]:
     pools = ("MaxPool", "AveragePool")
     listed = [
         _rule("EU101", "unsupported-operator", (), _operator, None, "Vela has no such operator.", final=True),
-        Rule(code="GF106", name="not-written", origin="graphfix", check=_is_written, final=True,
-             summary="Vela has this operator, but graphfix does not write it in int8."),
+        _rule("GF106", "not-written", (), _is_written, None,
+              "Vela has this operator, but graphfix does not write it in int8.", final=True),
         FEATURE_MAPS,
         CONSTANT_PARAMETERS,
-        Rule(code="GF107", name="no-tflite-form", origin="graphfix", check=_tflite_form, final=True,
-             ops=(*pools, "ConvTranspose", "Resize"),
-             summary="TFLite's pools and deconvolutions are VALID or SAME, and its resizes sample in three ways."),
+        _rule("GF107", "no-tflite-form", (*pools, "ConvTranspose", "Resize"), _tflite_form, None,
+              "TFLite's pools and deconvolutions are VALID or SAME, and its resizes sample in three ways.",
+              final=True),
         _rule("EU102", "batch-size", (), one_image, "unroll-batch",
               "The NPU takes one image at a time. A stage runs once for each, so it cannot mix them."),
         _rule("EU201", "conv-groups", CONVOLUTIONS, dense_or_depthwise, "lower-groups",

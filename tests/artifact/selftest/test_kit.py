@@ -20,8 +20,8 @@ from support.random_nets import random_net
 from support.rtvm import rtvm_saves
 
 from graphfix.artifact.manifest import Manifest
-from graphfix.artifact.selftest.forms import form_of
 from graphfix.backends.ethos_n.miscompiles import find_miscompiles
+from graphfix.backends.ethos_n.tiny_networks import form_of
 from graphfix.backends.ports import to_ports
 from graphfix.backends.tflite.graph import Graph
 from graphfix.backends.tflite.simulator import Simulator

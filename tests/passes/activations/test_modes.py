@@ -1,21 +1,14 @@
+import numpy as np
 import pytest
 from support.builds import build
 from support.commands import sandwich, silu
-from support.graphs import Net
-from support.rewriting import relative_error
+from support.graphs import Net, run_onnx
+from support.rewriting import apply, relative_error
 
+import graphfix as gf
+from graphfix.config.modes import ACTIVATION_MODES, SILU_MODES
 from graphfix.config.plan import Plan
-from graphfix.passes.activations.modes import CLIP, FIT, LOOSE, PIECES
-from graphfix.passes.approximate.forms import Form, best_forms, default_forms
-
-
-@pytest.mark.parametrize(
-    ("effect", "risk", "price", "chosen"),
-    [(0.002, 0, 1e-8, FIT), (0.002, 0, 1e-5, CLIP), (0.05, 0, 1, FIT), (0.002, 0.05, 1, FIT)],
-)
-def test_a_faster_form_must_pay_and_may_not_lose_much(effect, risk, price, chosen):
-    forms = {"site": [Form(CLIP, effect, 0, 0, None, risk), Form(FIT, 0.001, 1000, 0, None)]}
-    assert best_forms(forms, price)["site"].mode is chosen
+from graphfix.passes.activations.modes import CLIP, FIT, LOOSE, MODES, PIECES
 
 
 def test_by_default_only_the_layer_that_matters_pays_for_a_leaky_relu(tmp_path):
@@ -40,7 +33,7 @@ def inner_error(built):
 
 
 @pytest.mark.parametrize("mode", [CLIP, FIT], ids=lambda mode: mode.name)
-def test_a_loose_form_spares_a_copy_and_errs_mostly_at_the_border(mode, tmp_path):
+def test_a_loose_mode_spares_a_copy_and_errs_mostly_at_the_border(mode, tmp_path):
     tight, loose = planned(mode, tmp_path), planned(LOOSE[mode.name], tmp_path)
     assert loose.report.estimated_cycles < tight.report.estimated_cycles
     assert inner_error(loose) < 1.2 * inner_error(tight)
@@ -50,7 +43,13 @@ def test_more_pieces_fit_better(tmp_path):
     assert planned(PIECES[-1], tmp_path).error() < 0.5 * planned(PIECES[0], tmp_path).error()
 
 
-@pytest.mark.parametrize(("gain", "chosen"), [(0.01, FIT), (0.1, PIECES[0])])
-def test_a_network_gets_slower_than_its_hinges_only_for_a_large_gain(gain, chosen):
-    forms = {"site": [Form(FIT, 0.2, 0, 0, None), Form(PIECES[0], 0.2 - gain, 100, 0, None)]}
-    assert default_forms(forms, 1000)["site"].mode is chosen
+@pytest.mark.parametrize("name", [name for name in SILU_MODES if MODES[name].typical(2, 1.0, 1)])
+def test_a_mode_builds_the_function_that_it_computes(name):
+    model = gf.testing.parse("net (float[1, 2, 1, 64] x) => (float[1, 2, 1, 64] y) { y = HardSwish(x) }")
+    x = np.linspace(-8, 8, 128, dtype=np.float32).reshape(1, 2, 1, 64)
+    built = run_onnx(apply(model, gf.passes.SiluToLeakyRelu(name)).model, {"x": x})["y"]
+    np.testing.assert_allclose(built[0, :, 0], MODES[name].typical(2, 1.0, 1)(x[0, :, 0]), atol=1e-5)
+
+
+def test_a_plan_can_name_every_mode_and_no_other():
+    assert set(ACTIVATION_MODES) == set(MODES)

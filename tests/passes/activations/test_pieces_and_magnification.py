@@ -1,10 +1,11 @@
 import numpy as np
+import onnx_graphsurgeon as gs
 import pytest
 
-from graphfix.passes.activations.modes import ACTIVATION_MODES
-from graphfix.passes.activations.modes import FitProblem
-from graphfix.passes.activations.distribution import Bins
+from graphfix.passes.activations.distribution import Bins, FitProblem
+from graphfix.passes.activations.hinge_fit import fit_hinge
 from graphfix.passes.activations.ladder import RUNG, ladder
+from graphfix.passes.activations.modes import FINE, FIT
 from graphfix.passes.activations.pieces import fit_pieces
 
 
@@ -12,12 +13,18 @@ def silu(x):
     return x / (1 + np.exp(-x))
 
 
+def points_of(x):
+    bins = Bins(gs.Variable("x", np.float32, [1, len(x), 1, 250]))
+    for index, part in enumerate(np.split(x, x.shape[1] // 250, axis=1)):
+        bins.add(bins.look({"x": part[None, :, None]}, index))
+    return bins.points(silu)
+
+
 def channels(seed, spreads):
     """Values, and the points that stand for them."""
-    rng, bins = np.random.default_rng(seed), Bins(len(spreads))
+    rng = np.random.default_rng(seed)
     x = rng.normal(rng.normal(0, 0.5, (len(spreads), 1)), np.array(spreads)[:, None], (len(spreads), 20_000))
-    bins.add(x)
-    return x, bins.points(silu)
+    return x, points_of(x)
 
 
 def errors(function, x):
@@ -40,9 +47,8 @@ def test_pieces_go_to_the_channels_that_count():
 
 
 def test_pieces_rise_where_a_channel_was_never_seen():
-    bins = Bins(1)
-    bins.add(np.random.default_rng(0).normal(-3, 0.3, (1, 5000)))
-    pieces = fit_pieces(bins.points(silu).with_unseen(silu)).pieces(np.array([3]))
+    points = points_of(np.random.default_rng(0).normal(-3, 0.3, (1, 5000)))
+    pieces = fit_pieces(points.with_unseen(silu)).pieces(np.array([3]))
     assert pieces(np.array([[5.0]])).item() == pytest.approx(5, abs=0.3)
 
 
@@ -50,7 +56,7 @@ def test_pieces_rise_where_a_channel_was_never_seen():
 def test_a_magnified_channel_fills_more_of_the_range_and_still_fits(seed):
     x, points = channels(seed, [0.05, 0.2, 3, 10])
     problem = FitProblem(points, True, True)
-    hinge = ACTIVATION_MODES["fit"].fit(problem, 1.0)
+    hinge = fit_hinge(FIT.shape, problem, 1.0)
     magnified = ladder(hinge, problem, 12).hinge(np.array([12, 8, 2, 0]), 0)
     np.testing.assert_allclose(hinge.gain / magnified.gain, RUNG ** np.array([12, 8, 2, 0]))
     assert (errors(magnified, x) < 0.03 * silu(x).var(axis=1)).all()
@@ -59,5 +65,5 @@ def test_a_magnified_channel_fills_more_of_the_range_and_still_fits(seed):
 def test_magnifying_a_whole_layer_changes_nothing():
     x, points = channels(0, [1, 2])
     problem = FitProblem(points, True, True)
-    hinge = ACTIVATION_MODES["fine"].fit(problem, 1.0)
+    hinge = fit_hinge(FINE.shape, problem, 1.0)
     np.testing.assert_allclose(ladder(hinge, problem, 3).hinge(np.array([3, 3]), 3)(x), hinge(x), atol=1e-9)
