@@ -34,7 +34,8 @@ def test_onnxruntime_leaves_no_device_id(words, project, tmp_path):
     environment = {"HOME": str(home), "PATH": os.environ["PATH"]}
     command = [sys.executable, *(word.format(**vars(project)) for word in words)]
     subprocess.run(command, env=environment, check=True, capture_output=True)
-    assert list(home.rglob("*")) == []
+    phases = home / ".cache" / "graphfix" / "phases"
+    assert [path for path in home.rglob("*") if not (phases.is_relative_to(path) or path.parent == phases)] == []
 
 
 def picture_of(folder):

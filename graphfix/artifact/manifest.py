@@ -89,7 +89,7 @@ class Manifest:
         release = (self.compiled_by or {}).get("driver") or self.options.get("driver")
         return stored_backend(self.backend, self.stages, self.target, self.options, release)
 
-    def compiler(self, tools: Toolchain) -> Backend:
+    def backend_for(self, tools: Toolchain) -> Backend:
         """The back end that compiles this build with these tools."""
         backend, profile = self.find_backend(), self.options.get("toolchain")
         refuse_both_routes(tools.sdk, tools.tvmc)

@@ -99,7 +99,7 @@ def _measure(network: Network, names: Sequence[str], samples: Sequence[Feeds], p
 
 def _differentiable_part(whole: Network, ends: Collection[str]) -> tuple[Network, list[list[str]]]:
     """A copy, and its outputs in two levels: those before the head, and those after it."""
-    network = whole.copy()
+    network = whole.copy(whole.provenance.aside())
     tensors = network.tensors()
     body = upstream([tensors[name] for name in ends if name in tensors])
     in_body = {node.name for node in body}

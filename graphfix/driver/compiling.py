@@ -114,7 +114,7 @@ def compile_again(
         tools = Toolchain(
             tvmc, timeout, stored.get("host", Options.host), stored.get("driver", ResolvedOptions.driver), sdk
         )
-        backend = manifest.compiler(tools)
+        backend = manifest.backend_for(tools)
         backend.check(Scheme(), tools)
         entries = [entry for entry in manifest.stages if entry.device != "cpu"]
         if isinstance(backend, BoardBackend) and (release := backend.release_in(tools)):

@@ -41,7 +41,7 @@ class Builder:
         provenance.origins[name] = self._origin
         operands = [self._tensor(value) for value in inputs]
         outputs = [gs.Variable(provenance.unique(f"{name}:{index}")) for index in range(output_count)]
-        plain = {key: np.asarray(v).tolist() if isinstance(v, _NUMERIC) else v for key, v in attributes.items()}
+        plain = {key: _as_stored(v) if isinstance(v, _NUMERIC) else v for key, v in attributes.items()}
         node = gs.Node(op_type, name, plain, operands, outputs)
         self._made.append(node)
         self._infer_types(node)
@@ -139,4 +139,10 @@ def _ask_onnx(node: Node, opset: int, values: dict[str, np.ndarray]) -> list[tup
     return answers
 
 
-_NUMERIC = (tuple, list, np.ndarray, np.generic)
+_NUMERIC = (float, tuple, list, np.ndarray, np.generic)
+
+
+def _as_stored(numbers: Any) -> Any:
+    """ONNX has float32 attributes, and a network must be the same after it has been saved."""
+    array = np.asarray(numbers)
+    return (array.astype(np.float32) if array.dtype.kind == "f" else array).tolist()

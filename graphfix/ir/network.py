@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
 
 import numpy as np
@@ -57,6 +57,10 @@ class Provenance:
             name = f"{stem}_{self.names[stem]}"
         self.names[name] = 0
         return name
+
+    def aside(self) -> Provenance:
+        """For work that must leave no trace here, so that it does not matter whether it was done or was cached."""
+        return replace(self, names=dict(self.names), origins=dict(self.origins))
 
     def origin(self, node: Node) -> str:
         return self.origins.get(node.name, node.name)
@@ -195,8 +199,8 @@ class Network:
         }
         return assemble(nodes, list(inputs.values()), outputs, self.provenance)
 
-    def copy(self) -> Network:
-        return assemble(self.nodes, self.inputs, self.outputs, self.provenance)
+    def copy(self, provenance: Provenance | None = None) -> Network:
+        return assemble(self.nodes, self.inputs, self.outputs, provenance or self.provenance)
 
     def __reduce__(self) -> tuple[object, ...]:
         """Without the links, which pickle would follow thousands deep."""

@@ -33,8 +33,9 @@ def quantize(
     on_sample(0)
     samples = samples[::-1]  # The passes were fitted on the first ones.
     grids = {name: each.grid for name, each in byte_inputs(whole).items()}
-    scheme = replace(scheme, grids=grids, by_effect=not whole.provenance.qparams)
-    networks = {name: stage.copy() for name, stage in stages.items()}
+    scheme = replace(scheme, grids=grids, by_effect=scheme.by_effect and not whole.provenance.qparams)
+    whole = whole.copy(whole.provenance.aside())
+    networks = {name: stage.copy(whole.provenance) for name, stage in stages.items()}
     for network in networks.values():
         write_arithmetic_as_convs(network, scheme.forms)
     means_rescale = scheme.forms.means_rescale

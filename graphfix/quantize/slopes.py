@@ -27,4 +27,4 @@ def settle_slopes(network: Network, qparams: Mapping[str, QuantParams]) -> None:
         wanted = alpha * (before.zero_point - INT8_MIN) * before.scale / qparams[result].scale
         usable = slopes[(np.abs(floors - round(wanted)) <= _NEAR_A_STEP) & (slopes < 1)]
         if len(usable):
-            node.attrs = {**node.attrs, "alpha": float(usable[np.argmin(np.abs(usable - alpha))])}
+            node.attrs = {**node.attrs, "alpha": float(np.float32(usable[np.argmin(np.abs(usable - alpha))]))}

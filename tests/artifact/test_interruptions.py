@@ -36,7 +36,7 @@ def test_a_kill_at_each_step_of_writing(signal, project):
     project.run("--tvmc", compiling_to(project.folder, NPU_FUNCTION))
     add_my_files(project.build)
     old, leftovers = lasting(project.build), project.folder / "leftovers"
-    words = ["run", project.model, "--calib", project.calib, "-o", project.build, "--silu", "plain"]
+    words = ["run", project.model, "--calib", project.calib, "-o", project.build, "--silu", "plain", "--no-cache"]
     command = [sys.executable, "-m", "support.killed_runs", project.build, leftovers, signal, *words]
     subprocess.run(command, cwd=Path(__file__).parents[1], check=True, capture_output=True)
     new = lasting(project.build)

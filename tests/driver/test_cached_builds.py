@@ -8,7 +8,7 @@ import onnx
 import pytest
 from support.builds import build
 from support.commands import graphfix, sandwich, silu
-from support.graphs import random_feeds
+from support.graphs import Net, random_feeds
 from support.project import files_in
 
 import graphfix as gf
@@ -41,17 +41,27 @@ def test_a_cached_build_is_the_uncached_one_and_runs_no_model(demo, phase_cache)
         assert demo() == uncached
         assert demo("--host", "aarch64")["npu.tflite"] == uncached["npu.tflite"]
         assert demo("--clock", "800MHz")["report.json"] != uncached["report.json"]
-    for path in sorted(phase_cache.iterdir())[::2]:
-        path.write_bytes(path.read_bytes()[:-1])
-    assert demo() == uncached
+
+
+def test_whichever_entries_are_damaged_the_build_is_the_same(tmp_path, phase_cache):
+    net = Net()
+    x = net.silu(net.conv(net.input(1, 3, 16, 16), 16, 3, 2))
+    model = net.model(net.conv(net.silu(net.conv(net.Add(x, net.attention(x)), 16, 3)), 4))
+    uncached = files_in(build(model, tmp_path, count=16).folder)
+    assert files_in(build(model, tmp_path, count=16, cache=True).folder) == uncached
+    by_age = sorted(phase_cache.iterdir(), key=lambda path: path.stat().st_mtime_ns)
+    for damaged in [*([path] for path in by_age), *(by_age[at:] for at in range(1, len(by_age), 2))]:
+        for path in damaged:
+            path.write_bytes(path.read_bytes()[:-1])
+        assert files_in(build(model, tmp_path, count=16, cache=True).folder) == uncached
 
 
 def test_another_budget_reuses_the_prices_and_the_fits(tmp_path):
     model = sandwich(silu, silu, size=48)
-    loose = build(model, tmp_path / "loose", max_cycles="9M")
+    loose = build(model, tmp_path / "loose", max_cycles="9M", cache=True)
     tight = loose.report.frontier.points[0].flags.split()[1]
     with forbidding("priced", "fit_pieces", "effects_in"):
-        cached = build(model, tmp_path / "cached", max_cycles=tight)
+        cached = build(model, tmp_path / "cached", max_cycles=tight, cache=True)
     assert cached.tflites() == build(model, tmp_path / "uncached", max_cycles=tight, cache=False).tflites()
     assert cached.tflites() != loose.tflites()
 
@@ -66,7 +76,7 @@ def with_other_weights(model):
 def test_whatever_changes_the_result_changes_the_key(tmp_path):
     model = sandwich(silu)
     samples = random_feeds(model, 12)
-    first = build(model, tmp_path, samples).tflites()
+    first = build(model, tmp_path, samples, cache=True).tflites()
     one_other = [*samples[:5], *random_feeds(model, 1, seed=7), *samples[6:]]
     flags = [{"seed": 1}, {"silu": "plain"}, {"symmetric": True}, {"ranges": "mse"}, {"weight_bits": 4}]
     cases = [(with_other_weights(model), samples, {}), (model, one_other, {}), *((model, samples, f) for f in flags)]
@@ -85,7 +95,7 @@ def test_a_users_own_pass_is_never_cached(tmp_path):
             calls.append(context)
 
     for _ in range(2):
-        build(sandwich(silu), tmp_path, passes=["default", Counting()])
+        build(sandwich(silu), tmp_path, passes=["default", Counting()], cache=True)
     assert len(calls) == 2
 
 
@@ -99,7 +109,7 @@ def test_the_cache_holds_no_sample_and_no_map_of_one(tmp_path, phase_cache):
                 shapes.append(value.shape)
             return NotImplemented
 
-    built = build(model, tmp_path, count=16)
+    built = build(model, tmp_path, count=16, cache=True)
     with Path("sink").open("wb") as sink:
         for path in phase_cache.iterdir():
             Noting(sink).dump(pickle.loads(content := path.read_bytes()[32:]))

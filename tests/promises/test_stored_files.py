@@ -14,9 +14,9 @@ from support.rtvm import rtvm_saves
 
 import graphfix as gf
 from graphfix.backends.tflite.graph import CONVOLUTIONS, Graph
+from graphfix.config.options import ResolvedOptions
 from graphfix.driver.checkpoint_names import checkpoint_paths
 from graphfix.driver.source import Source
-from graphfix.targets import resolve
 
 ROOT = Path(__file__).resolve().parents[2]
 of_the_second = pytest.mark.parametrize("release", ["d487a1f"])
@@ -130,7 +130,7 @@ def test_an_upgrade_with_another_runs_arguments_changes_nothing(released):
 def test_the_name_of_a_version_2_checkpoint_stays(released):
     options = gf.Options(tops=4, preprocess=gf.Preprocess(bgr=True), passes=[gf.passes.AlignChannels(32), "default"])
     assert (
-        checkpoint_paths(Path("out"), Source("small.onnx", options, "images"), resolve(options))[1].name
+        checkpoint_paths(Path("out"), Source("small.onnx", options, "images"), ResolvedOptions.usual(options))[1].name
         == "out.recovery-d9346b404a8d.pt"
     )
 

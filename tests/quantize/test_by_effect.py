@@ -5,7 +5,7 @@ import pytest
 from support.builds import build
 from support.graphs import Net
 
-from graphfix.quantize.ranges import Histogram
+from graphfix.quantize.ranges import Histogram, counted
 
 ALL = (-np.inf, np.inf)
 
@@ -14,7 +14,7 @@ def distribution(count, size=20_000):
     """Each sample has its own loudness."""
     rng, histogram = np.random.default_rng(0), Histogram()
     for _ in range(count):
-        histogram.add(np.float32(rng.exponential(rng.lognormal(0, 0.3), (1, size))))
+        histogram.add(counted(np.float32(rng.exponential(rng.lognormal(0, 0.3), (1, size)))))
     return histogram.distribution()
 
 
@@ -32,9 +32,9 @@ def test_few_samples_leave_more_room():
 
 def test_percentile_ignores_one_value_in_millions():
     histogram, rng = Histogram(), np.random.default_rng(0)
-    histogram.add(np.float32([[50, 1]]))
+    histogram.add(counted(np.float32([[50, 1]])))
     for _ in range(20):
-        histogram.add(np.float32(rng.random((1, 50_000))))
+        histogram.add(counted(np.float32(rng.random((1, 50_000)))))
     assert histogram.distribution().range("percentile")[1] == pytest.approx(1, abs=0.02)
 
 

@@ -71,9 +71,14 @@ def save_samples(path, samples):
 
 
 def build(model, folder, samples=None, path=None, count=12, **options):
-    """Into `folder`/build, calibrated on random inputs unless `samples` are given. A verdict takes 16."""
+    """Into `folder`/build, calibrated on random inputs unless `samples` are given. A verdict takes 16.
+
+    With no cache, whose keys do not show what a test has patched.
+    """
     samples = samples or random_feeds(model, count)
     folder.mkdir(exist_ok=True)
     calib = save_samples(folder / "calib.npz", samples)
-    report = graphfix.compile(path or model, folder / "build", graphfix.Options(**options), calib=calib)
+    report = graphfix.compile(
+        path or model, folder / "build", graphfix.Options(**{"cache": False, **options}), calib=calib
+    )
     return Built(model, folder / "build", report, samples)

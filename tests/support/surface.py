@@ -45,7 +45,7 @@ def _is_ours(member):
 
 def exported_paths():
     modules = {"graphfix": graphfix, "graphfix.passes": graphfix.passes, "graphfix.testing": graphfix.testing}
-    return [f"{stem}:{name}" for stem, module in modules.items() for name in module.__all__]
+    return [f"{stem}:{name}" for stem, module in modules.items() for name in getattr(module, "__all__", dir(module))]
 
 
 def flags():

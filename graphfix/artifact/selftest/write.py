@@ -68,7 +68,7 @@ def write_kit(
     with opened(build) as manifest:
         host = options.host or manifest.options.get("host", "native")
         tools = Toolchain(options.tvmc, options.tvmc_timeout, host, manifest.options.get("driver", ""), options.sdk)
-        if not (isinstance(backend := manifest.compiler(tools), BoardBackend) and backend.flags):
+        if not (isinstance(backend := manifest.backend_for(tools), BoardBackend) and backend.flags):
             raise GraphfixError(f"{build} is built for {manifest.target}; the self-test is for the Ethos-N78")
         if backend.compile_flags(host) is None and backend.release_in(tools) is None:
             raise GraphfixError(f"{build} is for Arm's Support Library, so its kit needs --sdk or GRAPHFIX_SDK")
