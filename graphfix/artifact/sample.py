@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -17,6 +18,7 @@ from graphfix.data.inputs import Feeds, InputSpec
 from graphfix.data.preprocess import UNKNOWN, Preprocess
 from graphfix.data.synthetic import feeds_like
 from graphfix.errors import GraphfixError
+from graphfix.ir.cores import side_by_side
 from graphfix.ir.runtime import checked_feeds
 
 FILE_NAME = "sample_input.npz"
@@ -59,7 +61,8 @@ def generated_sample(manifest: Manifest, stages: Stages, like: Sequence[Feeds]) 
 
     inputs = input_specs_of(manifest)
     try:
-        return max((feeds_like(like, inputs, np.random.default_rng(seed)) for seed in range(_CANDIDATES)), key=variety)
+        rngs = map(np.random.default_rng, range(_CANDIDATES))
+        return max(side_by_side(partial(feeds_like, like, inputs), rngs), key=variety)
     except GraphfixError as error:
         raise GraphfixError(
             f"on a generated sample, {error}; name an input that may be shipped, with --sample"

@@ -170,14 +170,11 @@ def _sums(network: Network, tensor: Tensor, gradients: dict[str, Tensor]) -> Ten
     if tensor.shape[0] > 1:
         tensor, gradient = (build.op("Transpose", each, perm=[1, 0, 2, 3]) for each in (tensor, gradient))
     values, gradient = (build.op("Reshape", each, shape) for each in (tensor, gradient))
-    squares = build.op("Mul", values, values)
-
-    def reduced(op: str, rows: Tensor) -> Tensor:
-        return build.reduce(op, rows, [1], keepdims=0)
-
-    powers = [reduced("ReduceSumSquare", each) for each in (gradient, build.op("Mul", gradient, squares), squares)]
-    total = build.op("ReduceSum", gradient, [1], keepdims=0)
-    rows = [*powers, total, reduced("ReduceMin", values), reduced("ReduceMax", values)]
+    # ReduceSumSquare takes three times as long as a Mul and a ReduceSum.
+    power, squares = (build.op("Mul", each, each) for each in (gradient, values))
+    tail = build.op("Mul", squares, squares)
+    rows = [build.op("ReduceSum", x, [1], keepdims=0) for x in (power, build.op("Mul", power, tail), tail, gradient)]
+    rows += [build.reduce(op, values, [1], keepdims=0) for op in ("ReduceMin", "ReduceMax")]
     count = np.full(shape[0], element_count(tensor) / shape[0])
     return build.op("Reshape", build.concat([*rows, build.constant(count)], 0), [-1, shape[0]])
 

@@ -10,15 +10,19 @@ from graphfix.ir.nodes import macs
 
 
 class Need(Enum):
-    """As many samples as the network can be run on with so many MACs, but at least and at most so many."""
+    """As many samples as the network can be run on with so many MACs, but at least and at most so many.
 
-    MEANS = 2.7e10, 4, 64
+    The least gives way to two thirds of a small set.
+    """
+
+    MEANS = 2.2e10, 4, 64
     """Each sample's many pixels already average out."""
-    DISTRIBUTIONS = 6e10, 16, 64
+    DISTRIBUTIONS = 5e10, 16, 64
     REGRESSIONS = 2.4e11, 64, 128
-    EXTREMES = 3e11, 64, math.inf
+    EXTREMES = 2e11, 64, math.inf
     EVERY_SAMPLE = math.inf, 0, math.inf
 
     def count(self, network: Network, available: int) -> int:
         allowed, fewest, most = self.value
+        fewest = min(fewest, math.ceil(available * 2 / 3))
         return int(min(max(allowed / max(sum(map(macs, network.nodes)), 1), fewest), most, available))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ctypes
 import faulthandler
+import gc
 import os
 import platform
 import re
@@ -14,16 +15,16 @@ import threading
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, redirect_stderr
 
-_M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD, _M_TOP_PAD = -1, -3, -2
+_M_TRIM_THRESHOLD, _M_TOP_PAD, _M_MMAP_MAX = -1, -2, -4
 _STANDARD_ERROR = 2
 _CHATTER = re.compile(rb'(INFO: Created TensorFlow Lite |WARNING: failed to run ".*, skip\.\.\. ).*\n')
 """LiteRT announces its delegate, and onnxsim each node that it puts off to its next round. Neither has a switch."""
 
 
 def _keep_freed_memory() -> None:
-    """glibc gives each large block back to the kernel, and faulting it in again takes a third of a training step."""
+    """glibc gives each large block back to the kernel, and faulting it in again takes up to a third of the time."""
     if platform.libc_ver()[0] == "glibc":
-        for setting, value in ((_M_TRIM_THRESHOLD, 2**30), (_M_MMAP_THRESHOLD, 2**25), (_M_TOP_PAD, 2**26)):
+        for setting, value in (_M_TRIM_THRESHOLD, 2**30), (_M_TOP_PAD, 2**26), (_M_MMAP_MAX, 0):
             ctypes.CDLL(None).mallopt(setting, value)
 
 
@@ -36,7 +37,9 @@ def tuned_for_fitting(jobs: int | None) -> Iterator[None]:
 
     _keep_freed_memory()
     # The matrices here are small, and BLAS threads that spin for each other stall on a busy machine.
-    with threadpool_limits(1, "blas"), using_jobs(jobs):
+    with threadpool_limits(1, "blas"), using_jobs(jobs), ExitStack() as stack:
+        stack.callback(gc.set_threshold, *gc.get_threshold())
+        gc.set_threshold(50_000)  # Graphs are many objects, which live long.
         yield
 
 

@@ -110,7 +110,7 @@ class Recoverer:
             draft = replace(draft, recovery=result.record, teacher=None if options.changes_layers else network.copy())
             verifier.resume(verifier.checks.passes, network)
         whole = rewrite_further(Rewritten(network, staged.head, []), rest, target, samples, after_pass)
-        return replace(draft, staged=phases.staged_for(target, whole))
+        return replace(draft, staged=phases.staged_for(target, whole), checks=verifier.checks)
 
     def recovered(self, recipe: Recipe, draft: Draft) -> Draft:
         earlier = draft.recovery

@@ -121,11 +121,12 @@ def rewrite_file(
         stem = output.with_name(f"{output.stem}_after")
         after_pass = dumping(options.dump_after, stem, verifier.after_pass, inputs)
         rewritten = model.rewrite(target, options.cut, after_pass, None if calib else stand_ins)
+        checks = verifier.checks
     save(_valid_model(rewritten.network), output)
     notes = list(model.samples.warnings) if calib else []
     if stand_ins.were_read:
         notes.append(_NO_DATA.format("--calib"))
-    return Rewriting(verifier.checks.passes, [*notes, *verifier.checks.warnings])
+    return Rewriting(checks.passes, [*notes, *checks.warnings])
 
 
 def _exact(steps: Sequence[Pass]) -> list[Pass]:

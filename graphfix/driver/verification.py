@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 from graphfix.data.inputs import Feeds
 from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.agreement import agreement, largest_relative_error
-from graphfix.ir.convert import to_onnx
+from graphfix.ir.cores import side_by_side
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Node, is_custom, kind, producer, variables
 from graphfix.ir.runtime import Session
@@ -17,6 +17,7 @@ from graphfix.ir.scores import holds_scores
 from graphfix.passes.base import Fidelity
 from graphfix.passes.runner import Outcome
 from graphfix.report.model import PassReport
+from graphfix.targets.pass_list import BUILT_IN_PASSES
 
 EXACT_TOLERANCE = 1e-3
 """Of an output's largest value. Float rounding stays far below it, and a wrong rewrite far above."""
@@ -52,7 +53,7 @@ class Checks:
     def expected(self, source: Source, samples: Sequence[Feeds]) -> list[Feeds]:
         if self.is_partial:
             return comparable_outputs(self.renamed or source.network(), samples)
-        return [source.session.run(feeds) for feeds in samples]
+        return side_by_side(source.session.run, samples)
 
 
 def agreement_on(source: Source, expected: Sequence[Feeds], results: Sequence[Feeds]) -> dict[str, float]:
@@ -60,32 +61,53 @@ def agreement_on(source: Source, expected: Sequence[Feeds], results: Sequence[Fe
 
 
 class Verifier:
-    """Fills `checks`, pass by pass."""
+    """Checks each pass. graphfix's own exact passes are checked together, and one by one only if that fails."""
 
     def __init__(self, source: Source, samples: Sequence[Feeds]) -> None:
         normalized, self._source, self._samples = source.network(), source, list(samples)
-        self.checks = Checks(comparable_part(normalized) is not None)
+        self._checks, self._waiting = Checks(comparable_part(normalized) is not None), dict[int, Network]()
         self._latest = self._checked_values(normalized, 1)[0]
-        self._expected = self.checks.expected(source, self._samples)
+        self._expected = self._checks.expected(source, self._samples)
         if min(agreement(self._expected[:1], [self._latest]).values(), default=1) < 0.99:
-            self.checks.warnings.append("converting the opset and folding constants changed the model's outputs")
+            self._checks.warnings.append("converting the opset and folding constants changed the model's outputs")
+
+    @property
+    def checks(self) -> Checks:
+        self._check_waiting()
+        return self._checks
 
     def after_pass(self, outcome: Outcome, whole: Callable[[], Network]) -> None:
-        error = score = None
+        score, passes = None, self._checks.passes
         if outcome.rewritten and outcome.fidelity is Fidelity.EXACT:
-            before, self._latest = self._latest, self._checked_values(whole(), 1, outcome.name)[0]
-            error = largest_relative_error(before, self._latest)
-            if error > EXACT_TOLERANCE:
-                raise GraphfixError(
-                    f"pass {outcome.name} should be exact, but changed an output by {error:.2%} of its range"
-                )
+            self._waiting[len(passes)] = whole()
         elif outcome.rewritten:
+            self._check_waiting()
             results = self._checked_values(whole(), len(self._samples), outcome.name)
             self._latest = results[0]
             score = min(agreement_on(self._source, self._expected, results).values(), default=None)
-        if outcome.rewritten:
             self._follow_renaming(whole)
-        self.checks.passes.append(PassReport(**vars(outcome), error=error, agreement=score))
+        passes.append(PassReport(**vars(outcome), error=None, agreement=score))
+        if outcome.name not in BUILT_IN_PASSES or self._checks.is_partial:
+            self._check_waiting()
+
+    def _check_waiting(self) -> None:
+        if waiting := self._waiting:
+            self._waiting = {}
+            try:
+                self._check_exact(list(waiting), waiting[max(waiting)])
+            except GraphfixError:
+                for at, network in waiting.items():
+                    self._check_exact([at], network)
+
+    def _check_exact(self, places: Sequence[int], network: Network) -> None:
+        passes = self._checks.passes
+        after = self._checked_values(network, 1, name := passes[places[-1]].name)[0]
+        if (error := largest_relative_error(self._latest, after)) > EXACT_TOLERANCE:
+            raise GraphfixError(f"pass {name} should be exact, but changed an output by {error:.2%} of its range")
+        self._latest = after
+        self._follow_renaming(network.copy)
+        for at in places:
+            passes[at] = replace(passes[at], error=error)
 
     def resume(self, passes: Sequence[PassReport], rewritten: Network) -> None:
         """Take over the checks of an earlier run, which made this network."""
@@ -97,12 +119,12 @@ class Verifier:
         """Scores count apart too, since beside boxes in pixels no change to them would look large."""
         joins = [node for node in map(producer, network.outputs) if node is not None and kind(node) == "Concat"]
         scores = [tensor.name for node in joins for tensor in variables(node) if holds_scores(tensor)]
-        return comparable_outputs(network, self._samples[:count], after, [] if self.checks.is_partial else scores)
+        return comparable_outputs(network, self._samples[:count], after, [] if self._checks.is_partial else scores)
 
     def _follow_renaming(self, whole: Callable[[], Network]) -> None:
-        if self.checks.is_partial and self._latest.keys() != self._expected[0].keys():
-            self.checks.renamed = whole()
-            self._expected = self.checks.expected(self._source, self._samples)
+        if self._checks.is_partial and self._latest.keys() != self._expected[0].keys():
+            self._checks.renamed = whole()
+            self._expected = self._checks.expected(self._source, self._samples)
 
 
 def from_npu_outputs(quantized: Network, known: Sequence[Feeds]) -> list[Feeds]:
@@ -121,8 +143,8 @@ def comparable_outputs(
     if not part.outputs:
         return [{} for _ in samples]
     try:
-        session = Session(to_onnx(part), also)
-        return [session.run(feeds) for feeds in samples]
+        session = Session.of(part, also)
+        return side_by_side(session.run, samples)
     except Exception as error:  # An attribute that a pass set to anything at all can fail in many ways.
         if after is None:
             raise

@@ -12,8 +12,9 @@ from graphfix.evaluate.decoders import BUILT_IN
 from graphfix.evaluate.decoders.base import SAMPLES, Outputs
 from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictions import ModelInfo, TaskKind
-from graphfix.evaluate.predictor import Predictor, Runner, finite_outputs
+from graphfix.evaluate.predictor import Predictor, Runner, finite
 from graphfix.evaluate.task import Task
+from graphfix.ir.cores import side_by_side
 from graphfix.ir.scores import are_scores
 
 _FEWEST_CLASSES, _LEAST_PEAK = 32, 0.1
@@ -24,7 +25,7 @@ def find_task(source: Runner, samples: Sequence[Feeds], options: EvalOptions) ->
     """`source` is the float model, and `samples` are its calibration data."""
     objections, runs = {}, []
     try:
-        runs = [finite_outputs(source, feeds) for feeds in samples[:SAMPLES]]
+        runs = side_by_side(lambda feeds: finite(source.run(feeds).values()), samples[:SAMPLES])
         if image := next((spec for spec in source.inputs if spec.layout), None):
             model = ModelInfo(image.size, source.metadata, batch=image.shape[0])
             objections = {n: each.objection(runs, model, is_named=True) for n, each in BUILT_IN.items() if each.check}

@@ -1,6 +1,6 @@
 """A runner and its decoder together: pictures in, predictions in the picture's own pixels out."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Protocol
 
@@ -63,7 +63,7 @@ class Predictor:
             self.decoder = named_decoder(
                 options.decoder or self._stored_decoder(options) or recognise(outputs, self.info)
             )
-        self.blank_prediction = self._decode(outputs)
+        self.blank_prediction = self.decode(outputs)
         self.task = task_of(self.blank_prediction)
 
     def _stored_decoder(self, options: EvalOptions) -> str | None:
@@ -104,7 +104,7 @@ class Predictor:
         return len(blank.scores) if isinstance(blank, ClassScores) else getattr(blank, "class_count", None)
 
     def on_feeds(self, feeds: Feeds) -> Prediction:
-        return self._decode(self._outputs(feeds))
+        return self.decode(self._outputs(feeds))
 
     def on_picture(self, picture: np.ndarray) -> Prediction:
         tensor, placement = prepare(picture, self.input, self.preprocess)
@@ -137,9 +137,9 @@ class Predictor:
         )
 
     def _outputs(self, feeds: Feeds) -> list[np.ndarray]:
-        return finite_outputs(self.runner, feeds)
+        return finite(self.runner.run(feeds).values())
 
-    def _decode(self, outputs: list[np.ndarray]) -> Prediction:
+    def decode(self, outputs: list[np.ndarray]) -> Prediction:
         try:
             prediction = self.decoder(outputs, self.info)
         except (ValueError, IndexError, TypeError) as error:
@@ -152,7 +152,7 @@ class Predictor:
         return prediction
 
 
-def finite_outputs(runner: Runner, feeds: Feeds) -> list[np.ndarray]:
+def finite(outputs: Iterable[np.ndarray]) -> list[np.ndarray]:
     """NaN would otherwise sort as the best score, or be left out of a mean."""
-    outputs = (np.array(output, np.float32, ndmin=1) for output in runner.run(feeds).values())
-    return [np.nan_to_num(output, copy=False, posinf=1e9, neginf=-1e9) for output in outputs]
+    arrays = (np.array(output, np.float32, ndmin=1) for output in outputs)
+    return [x if np.isfinite(x).all() else np.nan_to_num(x, posinf=1e9, neginf=-1e9) for x in arrays]

@@ -30,7 +30,7 @@ from graphfix.evaluate.predictor import Predictor
 from graphfix.evaluate.tallies import DepthTally, joint_count
 from graphfix.evaluate.without_labels import MIN_CONFIDENCE, as_truth, comparable
 
-_MOST_VIEWS = 8
+_MOST_VIEWS = 3
 _RESAMPLINGS = 200
 _FEWEST_OBJECTS = 10
 _AS_IT_IS = ImageTransform((1.0, 1.0), (0.0, 0.0))

@@ -9,6 +9,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 import onnx
@@ -22,8 +23,9 @@ from graphfix.evaluate.confidence import confidence
 from graphfix.evaluate.mirroring import found_again, mirrored
 from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictions import NoTaskMetric
-from graphfix.evaluate.predictor import Predictor
+from graphfix.evaluate.predictor import Predictor, finite
 from graphfix.evaluate.without_labels import MIN_CONFIDENCE
+from graphfix.ir.cores import side_by_side
 from graphfix.ir.runtime import Session, zero_feeds
 
 _USUAL_SPREAD = (1 / 16, 16)
@@ -46,7 +48,7 @@ def data_problems(
     # On blank or dark pictures some other scaling always looks better, and is not the cure.
     if not any(problem.voids_check for problem in problems) and (better := _better(probe, samples, preprocess)):
         return [*problems, better]
-    if probe.finds_objects and not any(probe.confidence(feeds) >= MIN_CONFIDENCE for feeds in samples):
+    if probe.finds_objects and not any((confidence(probe.look(feeds)[1]) or 0) >= MIN_CONFIDENCE for feeds in samples):
         text = (
             f"the source model finds nothing in the {len(samples)} samples looked at, so they cannot show what a build "
             "loses. Check the preprocessing, or use pictures of what it was trained to find"
@@ -78,13 +80,12 @@ def _is_usual(spread: float) -> bool:
 
 
 class _Probe:
-    """A runner of the source model that also notes what its first layer gives."""
+    """The source model, which also shows what its first layer gives."""
 
     def __init__(self, model: onnx.ModelProto, preprocess: Preprocess, options: EvalOptions) -> None:
         self._layer, self._outputs = _first_layer(model.graph), [value.name for value in model.graph.output]
         self._session = Session(model, [self._layer] if self._layer else [])
         self.inputs, self.metadata = self._session.inputs, self._session.metadata
-        self._spread = 1.0
         self._predictor: Predictor | None
         try:
             self._predictor = Predictor(self, preprocess, options)
@@ -96,30 +97,30 @@ class _Probe:
 
     def run(self, feeds: Feeds) -> dict[str, np.ndarray]:
         values = self._session.run(feeds)
-        if self._layer and (maps := values[self._layer]).ndim == 4:
-            self._spread = float(np.median(maps.std((0, 2, 3), np.float32)))
         return {name: values[name] for name in self._outputs}
 
-    def confidence(self, feeds: Feeds) -> float:
-        assert self._predictor is not None
-        return confidence(self._predictor.on_feeds(feeds)) or 0.0
+    def look(self, feeds: Feeds) -> tuple[float, Any]:
+        """The first layer's spread, and any findings."""
+        values, spread = self._session.run(feeds), 1.0
+        if self._layer and (maps := values[self._layer]).ndim == 4:
+            spread = float(np.median(maps[:, :, :: 1 + maps.shape[2] // 64].std((0, 2, 3), np.float32)))
+        if self._predictor and self.has_findings:
+            return spread, self._predictor.decode(finite([values[name] for name in self._outputs]))
+        return spread, None
 
-    def trial(self, samples: Sequence[Feeds], to_beat: float = -1.0) -> _Trial:
-        """The mirror images are run only if its consistency could be above `to_beat`."""
-        predictor, spreads, plain, mirrors = self._predictor if self.has_findings else None, [], [], []
-        for feeds in samples:
-            if predictor is None:
-                self.run(feeds)
-            else:
-                plain.append(predictor.on_feeds(feeds))
-            spreads.append(self._spread)
-        spread = float(np.median(spreads))
-        if predictor is None:
-            return _Trial(spread, 0.0, np.empty(0))
-        sureness = float(np.mean([confidence(each) or 0 for each in plain]))
-        if _is_usual(spread) and sureness > to_beat:  # No sample's consistency is above its confidence.
-            mirrors = [predictor.on_feeds({s.name: mirrored(f[s.name], s) for s in self.inputs}) for f in samples]
-        size = predictor.input.size
+    def trial(self, samples: Sequence[Feeds], to_beat: float | None = None) -> _Trial:
+        """One that could not be in range, or could not have a consistency above `to_beat`, is cut short."""
+        first = [self.look(samples[0])] if to_beat is not None else []
+        is_hopeless = any(not _is_usual(spread / 2) and not _is_usual(spread * 2) for spread, _ in first)
+        spreads, plain = zip(
+            *first, *side_by_side(self.look, () if is_hopeless else samples[len(first) :]), strict=True
+        )
+        spread, sureness = float(np.median(spreads)), float(np.mean([confidence(each) or 0 for each in plain]))
+        # No sample's consistency is above its confidence.
+        if not (self._predictor and self.has_findings and _is_usual(spread) and sureness > (to_beat or -1)):
+            return _Trial(spread, sureness, np.empty(0))
+        flipped = ({spec.name: mirrored(feeds[spec.name], spec) for spec in self.inputs} for feeds in samples)
+        mirrors, size = side_by_side(self._predictor.on_feeds, flipped), self._predictor.input.size
         # A model that says the same of every picture agrees with any mirror.
         shared = [
             found_again(plain[at], mirror, size) - found_again(plain[at], mirrors[at - 1], size)

@@ -9,25 +9,24 @@ shrinks strong responses and scores worse.
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from functools import partial
 
 import numpy as np
 
 from graphfix.calibrate.focus import Focus
 from graphfix.calibrate.sweep import sweep, threads_for_a_sample
+from graphfix.data.inputs import Feeds
 from graphfix.fitting.ridge import Moments, Regressions
 from graphfix.ir.builder import Builder
+from graphfix.ir.channels import Role, role
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.cores import using_jobs
 from graphfix.ir.network import Network, upstream
-from graphfix.ir.nodes import Node, variables
+from graphfix.ir.nodes import Node, Tensor, constant, variables
 
-if TYPE_CHECKING:
-    from graphfix.data.inputs import Feeds
-
-PIXELS_PER_SAMPLE = 1024
+_PIXELS = 256
 _WIDEST_GROUP = 2048
 _RIDGE = 2e-3
 _RIDGE_FOR_FEW_PIXELS = 0.5
@@ -40,31 +39,60 @@ def absorb_errors(before: Network, network: Network, samples: Sequence[Feeds]) -
     Each convolution sees only the errors made since the convolutions before it. Aiming at all the
     error gathered so far measured worse: it shrinks strong responses, and overfits.
     """
-    from graphfix.ir.runtime import observer
-
     readers, unchanged = _first_convolutions_after_changes(before, network)
     if not readers:
         return
     inputs = list({node.inputs[0].name: node.inputs[0] for node, _ in readers}.values())
-    changes, originals = network.extract(upstream(inputs, stop=unchanged), inputs), before.tensors()
-    with using_jobs(threads_for_a_sample()):
-        run_changes = observer(changes, changes.outputs)
+    needed, changed_pixels = _changes(network, inputs, unchanged)
     moments = {(node.inputs[0].name, conv.group): Moments(conv.group) for node, conv in readers}
     scored = before.outputs if before.provenance.finds_objects else []
 
     def errors(seen: Feeds, index: int) -> Iterator[tuple[np.ndarray, ...]]:
-        got, focus = run_changes(seen), Focus((seen[tensor.name] for tensor in scored), index)
+        sample = partial(Focus((seen[tensor.name] for tensor in scored), index).sample, count=_PIXELS)
+        got = changed_pixels(seen, sample)
         for name, _ in moments:
-            values, exact = (focus.sample(side[name], PIXELS_PER_SAMPLE) for side in (got, seen))
+            values, exact = got[name], sample(seen[name])
             # Objects stand out from the mean and background does not, so the fit follows the objects.
             weights = np.square(values - values.mean(axis=1, keepdims=True)).mean(axis=0)
             yield values, exact - values, (weights + 1e-30) / (weights.mean() + 1e-30)
 
-    tensors = [*(originals[tensor.name] for tensor in [*changes.inputs, *inputs]), *scored]
+    originals = before.tensors()
+    tensors = [*(originals[tensor.name] for tensor in [*needed, *inputs]), *scored]
     sweep(before, [Regressions(tensors, moments.values(), errors)], samples)
     for node, conv in readers:
         fitted = corrected(conv, moments[node.inputs[0].name, conv.group], border_share(node, conv))
         network.replace(node.outputs[0], fitted.apply(Builder(network, node), node.inputs[0]))
+
+
+def _changes(
+    network: Network, results: list[Tensor], known: frozenset[str]
+) -> tuple[list[Tensor], Callable[..., Feeds]]:
+    """What these tensors follow from, and a function that gives some of their pixels. Most need only those computed."""
+    from graphfix.ir.runtime import observer
+
+    is_local = {tensor.name: all(map(_is_by_pixel, upstream([tensor], known))) for tensor in results}
+    parts = ([tensor for tensor in results if is_local[tensor.name] == side] for side in (True, False))
+    local, whole = (network.extract(upstream(part, known), part) for part in parts)
+    for tensor in local.tensors().values():
+        tensor.shape = [1, tensor.shape[1], 1, None]
+    with using_jobs(threads_for_a_sample()):
+        run_local, run_whole = observer(local, local.outputs), observer(whole, whole.outputs)
+
+    def pixels(seen: Feeds, sample: Callable[[np.ndarray], np.ndarray]) -> Feeds:
+        rows, maps = run_local({t.name: sample(seen[t.name])[None, :, None] for t in local.inputs}), run_whole(seen)
+        return {name: rows[name][0, :, 0] if each else sample(maps[name]) for name, each in is_local.items()}
+
+    return [*local.inputs, *whole.inputs], pixels
+
+
+def _is_by_pixel(node: Node) -> bool:
+    maps, conv = [*variables(node), *node.outputs], Convolution.of(node)
+    if role(node) is Role.OPAQUE or len({(each.shape[0], *each.shape[2:]) for each in maps}) > 1:
+        return False
+    if conv:
+        return conv.kernel == conv.strides == (1, 1) and not any(conv.pads)
+    is_even = all(set(x.shape[-2:]) <= {1} for x in map(constant, node.inputs) if x is not None)
+    return node.op in ("Concat", "Split") or (is_even and node.op in ("Add", "Mul", "Clip", "Relu", "LeakyRelu"))
 
 
 def _first_convolutions_after_changes(

@@ -44,7 +44,10 @@ class Moments:
         return gram, cross, float(np.einsum("cp,cp->", targets, targets)), values.shape[2]
 
     def add_sums(self, sums: _Sums) -> None:
-        self._gram, self._cross = self._gram + sums[0], self._cross + sums[1]
+        if not self.count:
+            self._gram, self._cross = np.zeros(np.shape(sums[0])), np.zeros(np.shape(sums[1]))
+        self._gram += sums[0]
+        self._cross += sums[1]
         self._target_power += sums[2]
         self.count += sums[3]
 

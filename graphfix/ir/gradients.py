@@ -123,7 +123,7 @@ def _rule_for(node: Node) -> _Rule | None:
 def _by_slope(build: Builder, node: Node, after: Tensor) -> Tensor:
     source, result = node.inputs[0], node.outputs[0]
     if node.op == "Relu":
-        slope = build.op("Sign", result)
+        slope = build.op("Cast", build.op("Greater", result, 0.0), to=1)
     elif node.op == "LeakyRelu" and 0 <= (alpha := node.attrs.get("alpha", 0.01)) <= 1:
         slope = build.op("Clip", build.op("Sign", source), float(alpha))
     elif clip_bounds(node):

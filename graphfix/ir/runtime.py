@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 
 import numpy as np
 import onnx
+import onnx_graphsurgeon as gs
 import onnxruntime as ort
 from onnx import helper
 
@@ -17,29 +18,30 @@ from graphfix.ir.cores import chosen_jobs
 from graphfix.ir.files import ModelSource, load
 from graphfix.ir.input_shapes import InputShapes
 from graphfix.ir.network import Network, upstream
-from graphfix.ir.nodes import Tensor
+from graphfix.ir.nodes import Tensor, constant
 from graphfix.ir.runnable import with_fixed_inputs
 
 ort.disable_telemetry_events()  # For a program that imported onnxruntime before graphfix.
+# All sessions share one arena. With one each, faulting its pages in takes a quarter of a build's time.
+ort.create_and_register_allocator(
+    ort.OrtMemoryInfo("Cpu", ort.OrtAllocatorType.ORT_ARENA_ALLOCATOR, 0, ort.OrtMemType.DEFAULT),
+    ort.OrtArenaCfg({"initial_chunk_size_bytes": 2**30, "max_dead_bytes_per_chunk": 2**12}),
+)
 
+_FEW_WEIGHTS = 4096
 _INTEGER_PRODUCTS = ("QLinearConv", "QLinearMatMul", "QGemm", "MatMulInteger")
 
 
 class Session:
-    """A model ready to run. `extra_outputs` names inner tensors to return as well.
+    """A model ready to run. `extra_outputs` names inner tensors to return as well. `weights` are external ones."""
 
-    `reuses_memory` spares a page fault for each page of each result, but any result that is kept pins it all.
-    """
-
-    def __init__(
-        self, model: onnx.ModelProto, extra_outputs: Sequence[str] = (), *, reuses_memory: bool = False
-    ) -> None:
+    def __init__(self, model: onnx.ModelProto, extra_outputs: Sequence[str] = (), weights: Feeds | None = None) -> None:
         self.inputs = input_specs(model)
         self._sequences = [value.name for value in model.graph.input if value.type.HasField("sequence_type")]
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
         declared = [value.name for value in model.graph.output]
         self.output_names = list(dict.fromkeys([*declared, *extra_outputs]))
-        self._chunks = [Session(each, reuses_memory=reuses_memory) for each in in_chunks(model, self.output_names)]
+        self._chunks = [Session(each, (), weights) for each in in_chunks(model, self.output_names)]
         if self._chunks:
             return
         # Protobuf appends repeated fields on parsing, which adds the outputs without copying the model.
@@ -48,10 +50,14 @@ class Session:
         options = ort.SessionOptions()
         options.log_severity_level = 4
         options.intra_op_num_threads = chosen_jobs() or 0  # Left to itself, it takes the physical cores.
-        options.enable_cpu_mem_arena = reuses_memory
+        options.enable_mem_pattern = False
+        options.add_session_config_entry("session.use_env_allocators", "1")
         options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         # Fused integer kernels saturate on some processors; Q/DQ must mean the same everywhere.
         options.add_session_config_entry("session.disable_quant_qdq", "1")
+        if names := [each.name for each in model.graph.initializer if weights and each.name in weights]:
+            self._weights = [ort.OrtValue.ortvalue_from_numpy((weights or {})[name]) for name in names]
+            options.add_external_initializers(names, self._weights)
         if _multiplies_unsigned_inputs(model):
             options.add_session_config_entry("session.x64quantprecision", "1")
         try:
@@ -64,6 +70,21 @@ class Session:
             )
         except Exception as error:  # onnxruntime's exceptions share no base class.
             raise GraphfixError(f"onnxruntime cannot load the model: {_first_line(error)}") from error
+
+    @classmethod
+    def of(cls, network: Network, extra_outputs: Sequence[str] = ()) -> Session:
+        """Large weights go around protobuf, which would copy them five times."""
+        network, weights = network.copy(), {}
+        for node in network.nodes:
+            for at, tensor in enumerate(node.inputs):
+                is_large = (values := constant(tensor)) is not None and values.size > _FEW_WEIGHTS
+                if is_large and tensor.dtype == np.float32 and not network.is_output(tensor):
+                    weights[tensor.name], node.inputs[at] = np.ascontiguousarray(values), gs.Variable(tensor.name)
+        model = to_onnx(network)
+        for name, values in weights.items():
+            stored = model.graph.initializer.add(name=name, dims=values.shape, data_type=onnx.TensorProto.FLOAT)
+            stored.data_location, stored.external_data.add(key="location").value = stored.EXTERNAL, "memory"
+        return cls(model, extra_outputs, weights)
 
     def run(self, feeds: Mapping[str, np.ndarray]) -> Feeds:
         if self._chunks:
@@ -100,7 +121,7 @@ def open_model(source: ModelSource, input_shapes: InputShapes | None = None) -> 
 def observer(network: Network, tensors: Sequence[Tensor]) -> Callable[[Feeds], Feeds]:
     """A function from a sample to it and these tensors' values. Only the nodes that compute them run."""
     wanted = list({tensor.name: tensor for tensor in tensors if tensor.inputs}.values())
-    session = Session(to_onnx(network.extract(upstream(wanted), wanted)), reuses_memory=True) if wanted else None
+    session = Session.of(network.extract(upstream(wanted), wanted)) if wanted else None
     return lambda feeds: feeds | (session.run(feeds) if session else {})
 
 

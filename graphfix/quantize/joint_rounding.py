@@ -27,7 +27,7 @@ from graphfix.quantize.weights import IntegerConvolution, quantize_convolution
 
 _PATCHES_PER_SAMPLE = 256
 _MOST_TAPS = 2304
-"""Of one filter. The covariance of a wider one takes too much memory, and its errors average out anyway."""
+"""Of one filter. The covariance of a wider one takes too long, and its errors average out. Half that at 8 bits."""
 _DAMPING, _INT8_DAMPING = 0.003, 0.0003
 _SCALE_TRIALS = np.geomspace(0.8, 1.7, 12)
 """Times the scale that suits plain rounding. A clipped weight is hard to make up for, so most are larger."""
@@ -107,7 +107,7 @@ def _layers(stage: Network, also: Collection[str], scheme: Scheme) -> list[tuple
     return [
         (node, conv)
         for node in stage.nodes
-        if (conv := Convolution.of(node)) and conv.weights[0].size <= _MOST_TAPS
+        if (conv := Convolution.of(node)) and conv.weights[0].size <= _MOST_TAPS // (1 + (scheme.weight_bits == 8))
         if (node.outputs[0].name in also if scheme.bits_of_weights(stage, node, conv) == 8 else not conv.transposed)
     ]
 

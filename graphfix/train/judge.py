@@ -14,9 +14,6 @@ from graphfix.train.student import Student
 from graphfix.train.supervision import Supervision
 from graphfix.train.workers import Workers
 
-_SAY_OF_LABELS = 0.9
-"""Labels may well lead away from the teacher."""
-
 
 class Judge:
     def __init__(
@@ -48,5 +45,5 @@ class Judge:
 
 
 def error_left(losses: Sequence[float], first: Sequence[float]) -> float:
-    by_teacher, *by_labels = (now / then for now, then in zip(losses, first, strict=True))
-    return (1 - _SAY_OF_LABELS) * by_teacher + _SAY_OF_LABELS * by_labels[0] if by_labels else by_teacher
+    """By the labels alone, if there are any, since they may well lead away from the teacher."""
+    return losses[-1] / first[-1]

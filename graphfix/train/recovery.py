@@ -96,8 +96,8 @@ class _Trainer:
         self._objective = objective = Objective(
             teacher, student, sizing, training.task, training.coarse, is_compressed=training.is_compressed
         )
-        # Before it is pruned, a network may have no error to go by.
-        student.load(_with_noise(start) if self.pruning else start, rounded=True)
+        # Before it is pruned, a network may have no error to go by. And labels must be able to lead away from it.
+        student.load(_with_noise(start) if self.pruning or training.labelled else start, rounded=True)
         objective.measure_terms(sizing)
         student.load(start, rounded=True)
         levels = student.levels(sizing)

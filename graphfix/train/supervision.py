@@ -1,4 +1,4 @@
-"""What labels add to recovery: samples with a term of their own, and a say in which state is kept."""
+"""What labels add to recovery: samples with a term of their own, and the choice of the state that is kept."""
 
 from __future__ import annotations
 

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 
 from graphfix.data.inputs import Feeds
-from graphfix.ir.convert import to_onnx
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.runtime import Session
 from graphfix.train.module import GraphModule, Values
@@ -25,7 +24,7 @@ class Teacher:
         if device.type != "cpu" and all(map(operator_for, part.nodes)):
             self._runner = GraphModule(part).to(device)
         else:
-            self._runner = Session(to_onnx(part), reuses_memory=True)
+            self._runner = Session.of(part)
 
     @torch.no_grad()
     def run(self, batch: Values) -> Values:

@@ -30,4 +30,4 @@ def test_a_larger_network_gets_fewer_samples_within_limits():
         network = from_onnx(normalize(net.model(net.conv(net.input(1, 64, side, side), 64, 3))))
         return Need.DISTRIBUTIONS.count(network, available)
 
-    assert count(8) == 64 > count(256) > count(1024) == 16 > count(1024, 5) == 5
+    assert count(8) == 64 > count(256) > count(1024) == 16 > count(1024, 6) == 4

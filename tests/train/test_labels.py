@@ -70,7 +70,7 @@ def test_a_classifier_learns_them_too(tmp_path):
         )
     x = net.Flatten(net.GlobalAveragePool(net.Relu(net.conv(net.input(1, 3, 16, 16), 16, 3))))
     model = net.model(net.Gemm(x, net.random(16, 2, scale=0.3), np.zeros(2)))
-    options = graphfix.Options(recover=24)
+    options = graphfix.Options(recover=120)
     report = graphfix.compile(model, tmp_path / "b", options, calib=tmp_path / "train", labels=tmp_path / "train")
     assert min(check.error for check in report.recovery.history) < 0.99
 

@@ -11,6 +11,8 @@ from graphfix.passes.activations.distribution import FitProblem, Points
 from graphfix.passes.activations.hinge import Hinge, Shape
 
 _ROUNDS = 12
+_SETTLED = 0.995
+"""The share of the error that a round leaves, from which on no more are worth their time."""
 _BOUNDS = {"gain": (0.4, 2.5), "floor": (-np.inf, -0.01), "alpha": (0.05, 0.95), "branch_top": (0.02, np.inf)}
 """A positive gain passes through max pools, and one near 1 leaves the channels alike in int8."""
 
@@ -21,12 +23,15 @@ def fit_hinge(shape: Shape, problem: FitProblem, slope: float) -> Hinge:
     hinge = shape.hinge(len(points.x), slope)
     importance = 1 if problem.importance is None else problem.importance[:, None]
     pooled = replace(points, weight=points.weight * importance)
-    for _ in range(_ROUNDS // 2):  # All channels alike first, which finds the layer's overall shape.
-        hinge = _step_layer(hinge, pooled)
     own, damping = own_fields(hinge, problem), np.full(len(points.x), 1e-2)
-    for _ in range(_ROUNDS):
-        hinge, damping = step_channels(hinge, points, own, damping)
-        hinge = _step_layer(hinge, pooled)
+    for is_by_channel in (False, True):  # All channels alike first, which finds the layer's overall shape.
+        error = np.inf
+        for _ in range(_ROUNDS if is_by_channel else _ROUNDS // 2):
+            if is_by_channel:
+                hinge, damping = step_channels(hinge, points, own, damping)
+            before, (hinge, error) = error, _step_layer(hinge, pooled)
+            if error > _SETTLED * before:
+                break
     return hinge
 
 
@@ -64,7 +69,7 @@ def _moved(hinge: Hinge, names: Iterable[str], steps: np.ndarray) -> Hinge:
     return replace(hinge, **moved | {name: np.clip(moved[name], *_BOUNDS[name]) for name in moved.keys() & _BOUNDS})
 
 
-def _step_layer(hinge: Hinge, points: Points) -> Hinge:
+def _step_layer(hinge: Hinge, points: Points) -> tuple[Hinge, float]:
     derivatives = _derivatives(hinge, points.x)
     names = [name for name in derivatives if name not in ("gain", "offset")]
     jacobian = np.stack([derivatives[name].ravel() for name in names])
@@ -75,7 +80,7 @@ def _step_layer(hinge: Hinge, points: Points) -> Hinge:
     step = np.linalg.solve(normal, weighted @ misses.ravel())
     error = (points.weight * misses**2).sum(axis=1).sum()
     trials = (_moved(hinge, names, size * step) for size in (1.0, 0.3))
-    return next((trial for trial in trials if points.errors(trial).sum() < error), hinge)
+    return next(((trial, new) for trial in trials if (new := points.errors(trial).sum()) < error), (hinge, error))
 
 
 def step_channels(

@@ -6,6 +6,7 @@ sums the pieces. Unlike a hinge, every piece can be scaled freely, and so can th
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING
 
@@ -19,8 +20,7 @@ if TYPE_CHECKING:
     from graphfix.ir.nodes import Tensor
 
 MOST_PIECES = 6
-_ROUNDS = 4
-_NEW_KNOTS = (-5.0, -3.0, -1.0, 0.0, 1.0, 3.0)
+_ROUNDS = 3
 
 
 @dataclass(frozen=True)
@@ -65,8 +65,8 @@ def typical_pieces(times: float, channels: int, slope: float, lanes: int) -> Pie
 class PieceFits:
     """Each channel's best fit with one piece, with two, and so on."""
 
-    knots: list[np.ndarray]
-    terms: list[np.ndarray]
+    knots: Sequence[np.ndarray]
+    terms: Sequence[np.ndarray]
     """The base, then the slopes."""
     errors: np.ndarray
     """The mean square, [pieces - 1, channels]."""
@@ -89,22 +89,8 @@ class PieceFits:
 
 def fit_pieces(points: Points) -> PieceFits:
     """`points` must be in rising order, with some weight wherever the activation bends."""
-    knots: list[np.ndarray] = [np.zeros((len(points.x), 0))]
-    terms, errors = [], []
-    for start in _best_knots(points):
-        first, second = _refined(points, start), _refined(points, _with_another(points, knots[-1]))
-        is_first = first[2] <= second[2]
-        knots.append(np.where(is_first[:, None], first[0], second[0]))
-        terms.append(np.where(is_first[:, None], first[1], second[1]))
-        errors.append(np.minimum(first[2], second[2]))
-    return PieceFits(knots[1:], terms, np.stack(errors))
-
-
-def _with_another(points: Points, knots: np.ndarray) -> np.ndarray:
-    """A second start, for where the best lines lie far from meeting."""
-    trials = [np.pad(knots, ((0, 0), (0, 1)), constant_values=knot) for knot in _NEW_KNOTS]
-    best = np.argmin([_solved(points, _basis(points, trial))[1] for trial in trials], axis=0)
-    return np.stack(trials)[best, np.arange(len(knots))]
+    knots, terms, errors = zip(*(_refined(points, start) for start in _best_knots(points)), strict=True)
+    return PieceFits(knots, terms, np.stack(errors))
 
 
 def _best_knots(points: Points) -> list[np.ndarray]:

@@ -11,7 +11,7 @@ from graphfix.calibrate.pixels import pixel_sample
 from graphfix.calibrate.sweep import sweep
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
-from graphfix.fitting.refit import PIXELS_PER_SAMPLE, correction
+from graphfix.fitting.refit import correction
 from graphfix.fitting.ridge import Moments, Regressions
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
@@ -107,7 +107,7 @@ def _fitted(context: Context, chosen: list[tuple[Node, _Pair]]) -> list[tuple[No
 
     def errors(seen: Feeds, seed: int) -> Iterator[tuple[np.ndarray, ...]]:
         for spatial_name, dense_name, pair, _ in fits.values():
-            x, y = (pixel_sample(seen[name], PIXELS_PER_SAMPLE, seed) for name in (spatial_name, dense_name))
+            x, y = (pixel_sample(seen[name], 1024, seed) for name in (spatial_name, dense_name))
             mix, groups = pair.second, pair.shuffled_groups
             got = mix.weights.reshape(groups, -1, mix.weights.shape[1]) @ x.reshape(groups, -1, x.shape[1])
             yield x, y[_shuffled(len(y), groups)] - got.reshape(y.shape) - mix.offsets[:, None]

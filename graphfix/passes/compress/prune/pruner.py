@@ -11,7 +11,7 @@ import numpy as np
 from graphfix.calibrate.pixels import pixel_sample
 from graphfix.calibrate.policy import Need
 from graphfix.calibrate.sweep import by_sample, sweep
-from graphfix.fitting.refit import PIXELS_PER_SAMPLE, border_share, corrected
+from graphfix.fitting.refit import border_share, corrected
 from graphfix.fitting.ridge import Moments, Regressions
 from graphfix.ir.builder import Builder
 from graphfix.ir.channels import Role, channel_classes, rearrange, role
@@ -60,7 +60,7 @@ class Pruner:
         shared = {(node.inputs[0].name, conv.group): Moments(conv.group) for node, conv in self._convs}
 
         def pixels(seen: Feeds, seed: int) -> Iterator[tuple[np.ndarray]]:
-            return ((pixel_sample(seen[name], PIXELS_PER_SAMPLE // 4, seed),) for name, _ in shared)
+            return ((pixel_sample(seen[name], 256, seed),) for name, _ in shared)
 
         sweep(self.network, [Regressions([n.inputs[0] for n, _ in self._convs], shared.values(), pixels)], samples)
         return {node.name: shared[node.inputs[0].name, conv.group] for node, conv in self._convs}
