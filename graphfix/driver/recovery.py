@@ -19,7 +19,6 @@ from graphfix.driver.source import Source
 from graphfix.driver.verification import Verifier
 from graphfix.ir.network import Network, assemble
 from graphfix.partition.rewriting import Rewritten, Staged, into_stages, rewrite_further
-from graphfix.passes import AttentionToConv
 from graphfix.passes.compress.prune.gradual import Goal
 from graphfix.quantize.stage import IntegerStage
 from graphfix.report.model import Report
@@ -140,8 +139,6 @@ class Recoverer:
         from graphfix.train.training import Training
 
         options, source, job = recipe.options, self._job.source, self._job
-        since_teacher = draft.checks.passes if draft.teacher is None else []
-        replaced = [step for step in since_teacher if step.name == AttentionToConv.name]
         training = Training(
             source.network() if draft.teacher is None else draft.teacher,
             staged.stages,
@@ -150,7 +147,6 @@ class Recoverer:
             source.task,
             options.seed,
             options.changes_layers,
-            [site for step in replaced for site in step.rewritten],
             job.labelled,
             pruning,
             draft.recovery,

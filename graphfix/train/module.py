@@ -78,13 +78,9 @@ class GraphModule(torch.nn.Module):
 
     def evaluate(self, inputs: Mapping[str, torch.Tensor], keep: Collection[str] = ()) -> Values:
         """The outputs, and any inner tensors named in `keep`, for inputs of just the network's shapes."""
-        return self.evaluate_part(self.network.nodes, inputs, {*keep, *(t.name for t in self.network.outputs)})
-
-    def evaluate_part(
-        self, nodes: Sequence[Node], inputs: Mapping[str, torch.Tensor], wanted: Collection[str]
-    ) -> Values:
-        values, wanted = {name: self.constant(name) for name in self._attributes} | dict(inputs), set(wanted)
-        for node in nodes:
+        values = {name: self.constant(name) for name in self._attributes} | dict(inputs)
+        wanted = {*keep, *(tensor.name for tensor in self.network.outputs)}
+        for node in self.network.nodes:
             results = self.operators[node.name](*(values.get(tensor.name) for tensor in node.inputs))
             results = results if isinstance(results, tuple) else (results,)
             values.update(zip((tensor.name for tensor in node.outputs), results, strict=True))

@@ -17,7 +17,6 @@ from graphfix.ir.network import Network
 from graphfix.ir.nodes import static_shape
 from graphfix.ir.scores import are_scores, computes_scores
 from graphfix.ir.windows import Pair, pair
-from graphfix.train.blocks import blocks_around
 from graphfix.train.detections import DetectionTable, divergence
 from graphfix.train.features import Feature, candidates
 from graphfix.train.module import Values, has_weights
@@ -36,32 +35,20 @@ _LEAST_HEAT = 0.01
 
 Term = Callable[[Values, Values], torch.Tensor]
 """From the student's outputs and the teacher's."""
-Lesson = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
-"""A block's inputs, its targets, and how much each pixel counts."""
 
 
 class Objective:
     """Each term is divided by its size before training, so none outweighs the others by its units."""
 
     def __init__(
-        self,
-        teacher: Network,
-        student: Student,
-        samples: Sequence[Feeds],
-        task: Task,
-        coarse: Collection[str] = (),
-        *,
-        is_compressed: bool = False,
+        self, teacher: Network, student: Student, samples: Sequence[Feeds], task: Task, *, is_compressed: bool = False
     ) -> None:
-        """`coarse` are the source nodes whose replacements need a block of their own trained."""
         self._student = student
         self.outputs = _shared_outputs(teacher, student)
         if not self.outputs:
             raise GraphfixError("--recover has nothing to train: no output depends on a convolution on the NPU")
         self.features = _matched_features(teacher, student, samples, self.outputs)
         self.names = [*self.outputs, *(feature.own for feature in self.features)]
-        self.blocks = blocks_around(coarse, student.trained, self.features)
-        self.names += [block.source for block in self.blocks]
         self._given = _same_in_both(teacher, student, samples[0])
         theirs = [*self.outputs, *self._given, *(feature.theirs for feature in self.features)]
         self._teacher = Teacher(teacher, theirs, student.device)
@@ -105,25 +92,23 @@ class Objective:
     def targets(self, feeds: Feeds) -> Values:
         return _sample(self._teacher.run(as_batch([feeds], self._student.device)), 0)
 
-    def loss(
-        self, batch: Values, feature_weight: float, more: Sequence[Term] = ()
-    ) -> tuple[torch.Tensor, list[Lesson]]:
+    def loss(self, batch: Values, feature_weight: float, more: Sequence[Term] = ()) -> torch.Tensor:
         """`more` has a further term for each sample. A crowded image counts for little more than the rest."""
-        terms, lessons, pairs = self._all_terms(batch)
+        terms, pairs = self._all_terms(batch)
         terms, count = terms / self._sizes, terms.shape[1] - len(self.features)
         losses = terms[:, :count] @ self._shares + feature_weight * terms[:, count:].sum(1) / max(len(self.features), 1)
         if more:  # The teacher's values are wrong wherever they differ from labels, so they count for little here.
             losses = _BESIDE_LABELS * losses + torch.stack(
                 [term(*each) for term, each in zip(more, pairs, strict=True)]
             )
-        return (losses / losses.detach().clamp(min=1e-12).sqrt()).mean(), lessons
+        return (losses / losses.detach().clamp(min=1e-12).sqrt()).mean()
 
     def output_error(self, got: Values, wanted: Values) -> float:
         terms = torch.stack(self._output_terms(got, wanted))
         return float(terms / self._sizes[: len(terms)] @ self._shares)
 
-    def _all_terms(self, batch: Values) -> tuple[torch.Tensor, list[Lesson], list[tuple[Values, Values]]]:
-        """[samples, terms]; what the samples teach each block; and each one's outputs, beside the teacher's."""
+    def _all_terms(self, batch: Values) -> tuple[torch.Tensor, list[tuple[Values, Values]]]:
+        """[samples, terms], and each sample's outputs, beside the teacher's."""
         wanted = self._teacher.run(batch)
         got = self._student.run_batch(batch | {name: wanted[name] for name in self._given}, self.names)
         count = len(got[self.outputs[0]])
@@ -139,13 +124,7 @@ class Objective:
             own = got[feature.own]
             errors = feature.errors(own.flatten(0, 1), wanted[feature.theirs].flatten(0, 1))
             terms.append((errors * weights(pair(own.shape[3:]), own.shape[1])).view(count, -1).mean(1))
-        lessons = []
-        for block in self.blocks:
-            inputs, targets = got[block.source].detach(), wanted[block.feature.theirs]
-            lessons.append(
-                (inputs.flatten(0, 1), targets.flatten(0, 1), weights(pair(targets.shape[3:]), targets.shape[1]))
-            )
-        return torch.stack(terms, 1), lessons, pairs
+        return torch.stack(terms, 1), pairs
 
     def _output_terms(self, got: Values, wanted: Values) -> list[torch.Tensor]:
         terms = []

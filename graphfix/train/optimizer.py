@@ -36,8 +36,6 @@ class Optimizer:
     ) -> None:
         self._weight_rate = WEIGHT_RATE * weight_rate_factor
         self._threads = threads
-        self.boosts: dict[int, float] = {}
-        """Factors on the rate of single layers."""
         self._spreads = [level.spreads for level in levels]
         self._sizes = [_size(weights, level) for weights, level in zip(start[::2], levels, strict=False)]
         self.states: list[State] = [{} for _ in range(len(start) - len(levels))]
@@ -56,13 +54,12 @@ class Optimizer:
         def step_layer(layer: int) -> None:
             values, bias = weights[2 * layer : 2 * layer + 2]
             by_values, by_bias = gradients[2 * layer : 2 * layer + 2]
-            own = rate * self.boosts.get(layer, 1)
             size, state = self._sizes[layer], self.states[layer]
             gain = _adam(state, "gain", (by_values * values).sum((1, 2, 3), keepdim=True), count)
             if not keep_steps:
-                values.addcmul_(_rotated_adam(state, by_values * size, count), size, value=-own * self._weight_rate)
-            values.mul_(1 - own * GAIN_RATE * gain)
-            bias.addcmul_(_adam(state, "bias", by_bias, count), self._spreads[layer], value=-own * BIAS_RATE)
+                values.addcmul_(_rotated_adam(state, by_values * size, count), size, value=-rate * self._weight_rate)
+            values.mul_(1 - rate * GAIN_RATE * gain)
+            bias.addcmul_(_adam(state, "bias", by_bias, count), self._spreads[layer], value=-rate * BIAS_RATE)
 
         # A GPU's work is queued by one thread as fast as by several.
         list((map if weights[0].is_cuda else self._threads.map)(step_layer, range(len(self._sizes))))

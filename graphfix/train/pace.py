@@ -15,8 +15,6 @@ class Pace:
     """Features give a far less noisy gradient than outputs do, which matters most while the rate is high."""
     weight_rate: float = 1.0
     """A further factor for the weights, but not their gains or the biases."""
-    block_rate: float = 1.0
-    """A further factor for the block around a coarse approximation."""
 
 
 _COMPRESSED = Pace(0.85, 2.0)
@@ -24,7 +22,7 @@ _COMPRESSED = Pace(0.85, 2.0)
 _HIGHEST_RATE = 2.5
 _LOW_BIT = Pace(1.5, 1.0, weight_rate=3.0)
 """A weight must move far before it changes at all."""
-_USUAL = Pace(1.0, 2.0, block_rate=4.0)
+_USUAL = Pace(1.0, 2.0)
 _GENTLE = replace(_USUAL, rate=0.3)
 """Where little is left that can be learned, a higher rate adds more noise than it removes error."""
 
@@ -34,4 +32,4 @@ def pace_of(training: Training, batch: int, *, is_low_bit: bool) -> Pace:
         return _LOW_BIT
     if training.is_compressed and not training.earlier:
         return replace(_COMPRESSED, rate=min(_COMPRESSED.rate * batch**0.5, _HIGHEST_RATE))
-    return _GENTLE if training.earlier or (training.coarse and not training.integer) else _USUAL
+    return _GENTLE if training.earlier or not training.integer else _USUAL

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 
 import numpy as np
 import torch
@@ -13,11 +13,10 @@ import torch
 from graphfix.config.budget import Budget
 from graphfix.ir.nodes import element_count, macs
 from graphfix.train.augment import Augmenter
-from graphfix.train.blocks import Block
 from graphfix.train.checkpoint import Checkpoint, TrainingState
 from graphfix.train.judge import Judge, error_left
 from graphfix.train.module import Values
-from graphfix.train.objective import Lesson, Objective, Term
+from graphfix.train.objective import Objective, Term
 from graphfix.train.optimizer import Optimizer
 from graphfix.train.pace import pace_of
 from graphfix.train.pruning import GradualPruning
@@ -45,9 +44,6 @@ _MACS_FOR_A_WEIGHT = 1300
 _GPU_BATCH = 32
 _GPU_VALUES, _CPU_VALUES = 1e9, 1e8
 """The most that the teacher's tensors may hold for one batch."""
-_REHEARSALS, _REHEARSAL_WEIGHT = 4, 2.0
-"""A block's kept samples for each new one, and how much more than those they count."""
-
 
 Save = Callable[[TrainingState], None]
 
@@ -85,16 +81,13 @@ def distil(
 
 class _Trainer:
     def __init__(self, training: Training, workers: Workers) -> None:
-        teacher, data, student = (
-            training.teacher,
-            training.data,
-            Student(training.stages, training.integer, workers.device),
-        )
+        teacher, data = training.teacher, training.data
+        student = Student(training.stages, training.integer, workers.device)
         self.student, self._workers, self._training = student, workers, training
         self.pruning = GradualPruning(training.pruning, student.trained[0], workers) if training.pruning else None
         start, sizing = student.starting_weights(), list(data.fit[:_SIZING_SAMPLES])
         self._objective = objective = Objective(
-            teacher, student, sizing, training.task, training.coarse, is_compressed=training.is_compressed
+            teacher, student, sizing, training.task, is_compressed=training.is_compressed
         )
         # Before it is pruned, a network may have no error to go by. And labels must be able to lead away from it.
         student.load(_with_noise(start) if self.pruning or training.labelled else start, rounded=True)
@@ -110,8 +103,6 @@ class _Trainer:
         self._parts = workers.shares * self._rounds
         self._pace = pace = pace_of(training, workers.size * self._parts * self._batch, is_low_bit=student.is_low_bit)
         self._optimizer = Optimizer(start, levels, workers.threads, pace.weight_rate)
-        self._blocks = [(block, student.positions(block.nodes)) for block in objective.blocks]
-        self._optimizer.boosts = {at: pace.block_rate for _, positions in self._blocks for at in positions}
         self.state = TrainingState(start, _copy(start), self._optimizer.states)
         self._least_error, self._first_losses = 1.0, list[float]()
         if not self.pruning:
@@ -161,12 +152,8 @@ class _Trainer:
         state.is_settling = settles
         rounded = is_low_bit or (bool(self._training.integer) and done >= _ROUNDS_FROM)
         self.student.load(state.weights, rounded=rounded, quick=not rounded or (is_low_bit and not settles))
-        each, lessons = zip(*self._workers.threads.map(self._gradients, range(self._parts)), strict=True)
+        each = self._workers.threads.map(self._gradients, range(self._parts))
         gradients = [functools.reduce(torch.add, parts) for parts in zip(*each, strict=True)]
-        for (block, positions), taught in zip(self._blocks, zip(*lessons, strict=True), strict=True):
-            for lesson in taught:
-                block.keep(*lesson)
-            self._rehearse(block, positions, gradients)
         gradients = self._workers.average(gradients)
         if self.pruning:
             self.pruning.observe(state, gradients)
@@ -187,7 +174,7 @@ class _Trainer:
             self._start_judging()
             state.best, state.best_step, state.losses_when_pruned = _copy(state.average), state.step, self._first_losses
 
-    def _gradients(self, part: int) -> tuple[Weights, list[Lesson]]:
+    def _gradients(self, part: int) -> Weights:
         """For some new samples, and of unit length."""
         workers, training = self._workers, self._training
         first = self.drawn + (workers.rank * self._parts + part) * self._batch
@@ -197,22 +184,10 @@ class _Trainer:
         batch = {name: torch.stack([sample[name] for sample, _ in drawn]) for name in drawn[0][0]}
         age = self.state.step + (training.earlier.steps if training.earlier else 0)
         feature_weight = self._pace.feature_weight * _rate_decay(age)
-        loss, lessons = self._objective.loss(batch, feature_weight, [t for _, t in drawn if t])
-        return _of_length(self.student.gradients(loss), 1.0), lessons
-
-    def _rehearse(self, block: Block, positions: Sequence[int], gradients: Weights) -> None:
-        """Adds what earlier samples say about the block's layers."""
-
-        def share(number: int) -> Weights:
-            rng = np.random.default_rng([self._training.seed, self.state.step, self._workers.rank, number])
-            loss = block.loss(rng, _REHEARSALS * self._batch * self._rounds)
-            return [] if loss is None else _of_length(self.student.layer_gradients(loss, positions), weight)
-
-        own = [gradients[2 * at + part] for at in positions for part in (0, 1)]
-        weight = _REHEARSAL_WEIGHT * _length(own) / self._workers.shares
-        for more in list(self._workers.threads.map(share, range(self._workers.shares))):
-            for total, gradient in zip(own, more, strict=False):
-                total.add_(gradient)
+        loss = self._objective.loss(batch, feature_weight, [t for _, t in drawn if t])
+        gradients = self.student.gradients(loss)
+        length = float(torch.stack([each.norm() for each in gradients]).norm())
+        return [each * (1 / length) if 0 < length < np.inf else torch.zeros_like(each) for each in gradients]
 
     def _start_judging(self) -> None:
         """Errors are relative to the network as it is now."""
@@ -272,15 +247,6 @@ def _batch_and_rounds(training: Training, weights: Weights, device: torch.device
     samples = int(np.clip(_MACS_FOR_A_WEIGHT * count / work, 1, 8)) if count > 10**5 else 1
     rounds = min(math.ceil(samples * values / _CPU_VALUES), samples)
     return math.ceil(samples / rounds), rounds
-
-
-def _length(gradients: Weights) -> float:
-    return float(torch.stack([gradient.norm() for gradient in gradients]).norm())
-
-
-def _of_length(gradients: Weights, wanted: float) -> Weights:
-    length = _length(gradients)
-    return [each * (wanted / length) if 0 < length < np.inf else torch.zeros_like(each) for each in gradients]
 
 
 def _rate_decay(step: int) -> float:

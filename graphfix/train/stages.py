@@ -55,11 +55,9 @@ class FloatStage(GraphModule):
             if product := _silu_product(self.network, gate):  # One pass over memory, not several.
                 self.operators[gate.name], self.operators[product.name] = lambda x: x, lambda x, _: functional.silu(x)
 
-    def evaluate_part(
-        self, nodes: Sequence[Node], inputs: Mapping[str, torch.Tensor], wanted: Collection[str]
-    ) -> Values:
+    def evaluate(self, inputs: Mapping[str, torch.Tensor], keep: Collection[str] = ()) -> Values:
         with torch.autocast("cpu", torch.bfloat16, self.in_bfloat16, cache_enabled=False):
-            values = super().evaluate_part(nodes, inputs, wanted)
+            values = super().evaluate(inputs, keep)
         return {name: x.float() if x.dtype == torch.bfloat16 else x for name, x in values.items()}
 
     def starting_state(self) -> tuple[list[Convolution], list[np.ndarray]]:

@@ -11,7 +11,6 @@ import torch
 
 from graphfix.data.inputs import Feeds
 from graphfix.ir.convolution import Convolution
-from graphfix.ir.nodes import Node
 from graphfix.ir.stage import Stage
 from graphfix.quantize.stage import IntegerStage
 from graphfix.train import bfloat16
@@ -102,15 +101,6 @@ class Student:
     @property
     def trained(self) -> list[FloatStage]:
         return list(self._trained.values())
-
-    def positions(self, nodes: Sequence[Node]) -> list[int]:
-        """Of those nodes that are trained, among all layers."""
-        names, layers = {node.name for node in nodes}, [node for module in self.trained for node in module.layers]
-        return [at for at, layer in enumerate(layers) if layer.name in names]
-
-    def layer_gradients(self, loss: torch.Tensor, positions: Sequence[int]) -> Weights:
-        """Of the weights and biases of these layers, none of which is a deconvolution."""
-        return list(torch.autograd.grad(loss, [self._parameters[2 * at + part] for at in positions for part in (0, 1)]))
 
     def keep_means(self, levels: Sequence[Levels]) -> None:
         """From now on, rounding the weights leaves each channel's mean as it is for such inputs."""

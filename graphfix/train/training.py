@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -31,8 +31,6 @@ class Training:
     task: Task
     seed: int
     is_compressed: bool
-    coarse: Collection[str] = ()
-    """The source nodes whose replacements are only roughly like them."""
     labelled: Labelled | None = None
     pruning: Goal | None = None
     """To do on the way, in the one float stage that trains."""

@@ -57,24 +57,6 @@ def test_the_source_in_torch_gives_a_batch_what_onnxruntime_gives(attentive):
     torch.testing.assert_close(GraphModule(source).evaluate_batch(batch), Teacher(source, [name], CPU).run(batch))
 
 
-@pytest.mark.parametrize("with_mean", [False, True])
-def test_the_block_around_attention_ends_where_the_map_changes_size(with_mean, attentive):
-    source, student, samples = attentive if with_mean else attentive_stages()
-    softmax = next(node.name for node in source.nodes if node.op == "Softmax")
-    objective = Objective(source, student, samples, Task(None), [softmax])
-    objective.measure_terms(samples)
-    (block,) = objective.blocks
-    origin = student.trained[0].network.provenance.origin
-    sizes = [(origin(node) == softmax, tuple(node.outputs[0].shape[2:])) for node in block.nodes]
-    assert {size for is_replacement, size in sizes if not (with_mean and is_replacement)} == {(16, 16)}
-    assert ((True, (1, 1)) in sizes) == with_mean
-    assert block.nodes[-1].op == "Relu"
-    assert block.loss(np.random.default_rng(0), 1) is None
-    block.keep(*objective.loss(as_batch(samples, CPU), 1.0)[1][0])
-    gradients = student.layer_gradients(block.loss(np.random.default_rng(0), 1), student.positions(block.nodes))
-    assert all(gradient.any() for gradient in gradients)
-
-
 def test_every_sample_is_read_once_an_epoch_and_few_stay_in_memory():
     read = []
 
