@@ -1,7 +1,5 @@
 """Helpers for the tests of your own passes."""
 
-from __future__ import annotations
-
 import numpy as np
 import onnx
 from onnx import numpy_helper

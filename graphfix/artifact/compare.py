@@ -1,7 +1,5 @@
 """Checks what a board returned against what the build's simulation expects."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field

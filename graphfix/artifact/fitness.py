@@ -1,7 +1,5 @@
 """Whether a stored build is fit to be delivered."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from graphfix.artifact.manifest import Manifest

@@ -1,7 +1,5 @@
 """Settles how a stored build takes images."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from graphfix.artifact.manifest import Manifest

@@ -1,7 +1,5 @@
 """Finds the source node that a tensor of a stage's file stands for."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterable, Mapping
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Completes the manifest of a build from commit d487a1f or earlier, which left some facts to its report."""
 
-from __future__ import annotations
-
 import json
 from pathlib import Path
 from typing import Any

@@ -1,7 +1,5 @@
 """NPZ files of named arrays."""
 
-from __future__ import annotations
-
 import io
 import zipfile
 import zlib

@@ -1,7 +1,5 @@
 """`weights.packed`: every convolution's weights, at the bits that they really have."""
 
-from __future__ import annotations
-
 import io
 import json
 import lzma

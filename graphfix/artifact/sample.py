@@ -1,7 +1,5 @@
 """The one input that a build ships, to check a board with. It is generated, unless the user names one."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Puts a build in its folder whole, or not at all. The folder stays in place, and so do the user's files in it."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress

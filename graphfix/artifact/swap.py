@@ -4,8 +4,6 @@ The new files wait in a hidden folder with a journal of what else to do. One ren
 swap. Each step after it can be repeated, and the manifest goes first and comes back last.
 """
 
-from __future__ import annotations
-
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager

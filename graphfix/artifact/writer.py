@@ -1,7 +1,5 @@
 """Writes the model files and samples of a build."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Runs a compiler as a child process, since compilers crash and hang, and spells commands for this system."""
 
-from __future__ import annotations
-
 import contextlib
 import os
 import re

@@ -1,7 +1,5 @@
 """The inputs and outputs of a written stage, as the manifest lists them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Literal

@@ -1,7 +1,5 @@
 """Works around TVM 0.18's `rtvm`, the program that runs a compiled stage on a board."""
 
-from __future__ import annotations
-
 import io
 import json
 import tarfile

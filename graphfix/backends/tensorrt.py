@@ -1,7 +1,5 @@
 """Builds a TensorRT engine with trtexec, where there is one: an engine works only on the GPU that built it."""
 
-from __future__ import annotations
-
 import os
 import re
 import shutil

@@ -1,7 +1,5 @@
 """Finds where in an image a detector sees something, so that a fit can spend its pixels there."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from functools import cache
 

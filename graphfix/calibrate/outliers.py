@@ -4,8 +4,6 @@ Some real models reach a hundred times them on one image in a hundred. Such a sa
 and range that saw it, and leave the others a step or two.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import NamedTuple
 

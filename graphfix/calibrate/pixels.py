@@ -1,7 +1,5 @@
 """Takes a few of a feature map's pixels, which is enough for most statistics."""
 
-from __future__ import annotations
-
 import numpy as np
 
 

@@ -1,7 +1,5 @@
 """How many of the samples each kind of statistic is taken from."""
 
-from __future__ import annotations
-
 import math
 from enum import Enum
 

@@ -1,7 +1,5 @@
 """A *sweep* runs a network once on each sample, and serves any number of statistics."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections import deque
 from collections.abc import Callable, Sequence

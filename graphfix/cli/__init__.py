@@ -1,7 +1,5 @@
 """The command line: one module a command, and the only code that prints or changes the whole process."""
 
-from __future__ import annotations
-
 import argparse
 import shlex
 import sys

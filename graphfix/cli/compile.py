@@ -5,8 +5,6 @@ Compile the NPU stages of a build whose compile was skipped or failed, and updat
     graphfix compile build --tvmc /path/to/tvmc
 """
 
-from __future__ import annotations
-
 import argparse
 
 from graphfix.cli import option_flags

@@ -1,7 +1,5 @@
 """Lays the settings file under the flags. Each key is a flag's name, and goes through that flag's own checks."""
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path

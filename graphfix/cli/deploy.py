@@ -6,8 +6,6 @@ run_model.
     graphfix deploy build -o library
 """
 
-from __future__ import annotations
-
 import argparse
 
 from graphfix.cli import option_flags

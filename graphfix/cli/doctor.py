@@ -6,8 +6,6 @@ toolchain profile, for the --toolchain of `run` and `lint`.
     graphfix doctor --sdk /opt/ethos-n -o toolchain.json
 """
 
-from __future__ import annotations
-
 import argparse
 
 from graphfix.cli import option_flags

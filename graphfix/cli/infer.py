@@ -5,8 +5,6 @@ Run a build's own files on one input, with the NPU stages simulated on this CPU.
     graphfix infer build photo.jpg -o outputs.npz
 """
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The flags that fill `Options`. Each defaults to None, which means "not given"."""
 
-from __future__ import annotations
-
 import argparse
 import re
 from dataclasses import fields

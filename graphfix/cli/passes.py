@@ -5,8 +5,6 @@ List the passes, numbered in the order that they would run with these flags, or 
     graphfix passes lower-conv
 """
 
-from __future__ import annotations
-
 import argparse
 
 from graphfix.cli import option_flags
@@ -26,7 +24,7 @@ def run(args: argparse.Namespace) -> int:
     from graphfix.targets import get_target
     from graphfix.targets.pass_list import pass_class, pass_names
 
-    target = get_target(option_flags.checked_options_from(args))
+    target = get_target(option_flags.checked_options_from(args), for_a_build=True)
     running = [type(step) for step in [*target.prepare, *target.passes]]
     by_name = {kind.name: kind for kind in running}
     if args.name is not None:

@@ -1,7 +1,5 @@
 """Prints to the standard streams, whatever state they are in and whatever a name holds."""
 
-from __future__ import annotations
-
 import io
 import os
 import sys

@@ -1,7 +1,5 @@
 """Settings of the whole process, which the library must leave to the program that uses it."""
 
-from __future__ import annotations
-
 import ctypes
 import faulthandler
 import gc

@@ -6,8 +6,6 @@ Estimate the cycles, DRAM traffic and memory of a model as it would be built, an
     graphfix profile yolo11n.onnx --target ethos-n78 --tops 4 --silu clip
 """
 
-from __future__ import annotations
-
 import argparse
 import json
 from dataclasses import asdict

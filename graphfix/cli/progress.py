@@ -1,7 +1,5 @@
 """A progress bar on standard error."""
 
-from __future__ import annotations
-
 import re
 import sys
 from collections.abc import Callable, Iterator

@@ -5,8 +5,6 @@ Run the target's passes and write one float ONNX model, with no quantization.
     graphfix rewrite model.onnx --calib images/ -o rewritten.onnx
 """
 
-from __future__ import annotations
-
 import argparse
 from pathlib import Path
 

@@ -5,8 +5,6 @@ Explain a rule, or list those of --target, or of every built-in target.
     graphfix rule EN202
 """
 
-from __future__ import annotations
-
 import argparse
 from dataclasses import replace
 

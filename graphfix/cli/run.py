@@ -5,8 +5,6 @@ Rewrite, quantize and compile a model into a build folder.
     graphfix run yolo11n.onnx --target ethos-n78 --calib images/ -o build
 """
 
-from __future__ import annotations
-
 import argparse
 from collections.abc import Callable
 from functools import partial

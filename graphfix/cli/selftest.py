@@ -7,8 +7,6 @@ that differs.
     graphfix selftest build -o kit --tvmc /path/to/tvmc
 """
 
-from __future__ import annotations
-
 import argparse
 import shlex
 

@@ -6,8 +6,6 @@ Prune each layer alone by 0.1 to 0.9, and write a table, a plot, and a plan with
     graphfix sensitivity model.onnx --calib images/ --prune 0.4 -o sweep
 """
 
-from __future__ import annotations
-
 import argparse
 from dataclasses import replace
 from pathlib import Path

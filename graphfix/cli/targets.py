@@ -5,8 +5,6 @@ List the NPUs, with those that plug-ins add, each as its default options make it
     graphfix targets
 """
 
-from __future__ import annotations
-
 import argparse
 
 from graphfix.cli.printing import say

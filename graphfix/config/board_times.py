@@ -1,7 +1,5 @@
 """What `run_model --bench` measured on a board."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Mapping

@@ -1,7 +1,5 @@
 """Pieces of messages for the user."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Iterable
 

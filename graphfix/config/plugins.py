@@ -1,7 +1,5 @@
 """What other installed packages add, by entry points."""
 
-from __future__ import annotations
-
 from functools import cache
 from importlib.metadata import EntryPoint, EntryPoints, entry_points
 from typing import Any, Literal, get_args

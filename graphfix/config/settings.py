@@ -1,7 +1,5 @@
 """Finds and reads `graphfix.toml`, or `[tool.graphfix]` in `pyproject.toml`."""
 
-from __future__ import annotations
-
 import tomllib
 from dataclasses import dataclass
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Names the folder that is full, since a failed write says only that some disk is."""
 
-from __future__ import annotations
-
 import errno
 import os
 import shutil

@@ -1,7 +1,5 @@
 """Finds samples that are unlike what a camera gives: blank, dark, masks, or all the same."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path

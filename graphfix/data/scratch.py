@@ -3,8 +3,6 @@
 Each is locked while in use. The system drops a lock when its process ends, so one that is free is abandoned.
 """
 
-from __future__ import annotations
-
 import glob
 import os
 import secrets

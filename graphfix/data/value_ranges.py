@@ -1,7 +1,5 @@
 """Checks image flags against the values of the arrays that a build was calibrated on."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 import numpy as np

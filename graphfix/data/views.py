@@ -1,7 +1,5 @@
 """Other views of a sample: the same scene, a little smaller and moved, which a model sees as new pixels."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from graphfix.data.inputs import InputSpec

@@ -1,7 +1,5 @@
 """Spells a definition as C++ initializers."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import fields, is_dataclass
 from typing import Any

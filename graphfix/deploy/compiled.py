@@ -1,7 +1,5 @@
 """Puts a stage's compiled network in the model file, for TVM's runtime and for Arm's Driver Library alike."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from graphfix.backends.board import CompiledStage

@@ -1,7 +1,5 @@
 """What the generated code says about a model. runtime/definition.h explains the fields, and has them in this order."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 NONE = -1

@@ -1,7 +1,5 @@
 """Describes an int8 stage to the desktop runner. Elementwise operators become tables of what the simulator gives."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Puts a project in its folder. An earlier one is replaced, unless someone has changed it."""
 
-from __future__ import annotations
-
 import hashlib
 import shutil
 from collections.abc import Callable, Mapping

@@ -4,8 +4,6 @@ Each element of each tensor becomes one integer: a formula, and the pixel that i
 data move those integers, whatever their spelling. Any other makes new formulas, if its operands share their pixel.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import reduce

@@ -1,7 +1,5 @@
 """All the CPU's work in a build as one graph: its stages, and the conversions to and from the NPU's int8 ports."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

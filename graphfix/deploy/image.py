@@ -1,7 +1,5 @@
 """Says how a frame's pixels become the model's input."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

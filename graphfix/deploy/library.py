@@ -1,7 +1,5 @@
 """Works out all that differs by model in a library: the definition, the model file and the CPU's kernels."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The .gfm file: a header, and parts that hold nothing but arrays."""
 
-from __future__ import annotations
-
 import struct
 import zlib
 

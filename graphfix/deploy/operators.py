@@ -1,7 +1,5 @@
 """The nodes that the library's runtime evaluates itself, since their sizes or indices come from the data."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection
 

@@ -1,7 +1,5 @@
 """Turns segments into the steps and values of a definition, and gives each value its memory."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass

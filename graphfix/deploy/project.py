@@ -1,7 +1,5 @@
 """Writes a library's CMake project."""
 
-from __future__ import annotations
-
 import re
 import unicodedata
 from dataclasses import dataclass, fields

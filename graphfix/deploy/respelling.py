@@ -1,7 +1,5 @@
 """Other spellings of some CPU operators, which TVM compiles better, or rightly."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

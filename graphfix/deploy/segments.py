@@ -1,7 +1,5 @@
 """Cuts the CPU's work into runs of nodes that TVM compiles and single nodes for the runtime, and compiles the runs."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from itertools import groupby

@@ -1,7 +1,5 @@
 """Lets a detector compare the NPU's bytes with the threshold, and decode only the anchors that pass."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

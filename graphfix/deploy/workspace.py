@@ -1,7 +1,5 @@
 """Places buffers in one block of memory, where two may overlap if they are never needed at once."""
 
-from __future__ import annotations
-
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import TypeVar
 

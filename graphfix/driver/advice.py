@@ -1,7 +1,5 @@
 """What to try next, from where a build lost its accuracy and how far it is from the board."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 

@@ -3,8 +3,6 @@
 A later release must arrive at the same name, so nothing here may depend on the package's version.
 """
 
-from __future__ import annotations
-
 import hashlib
 import json
 import os

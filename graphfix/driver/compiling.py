@@ -1,7 +1,5 @@
 """Has the vendor's compiler compile a build's stages: as part of a run, or again on their own."""
 
-from __future__ import annotations
-
 import shutil
 from collections import Counter
 from collections.abc import Mapping, Sequence

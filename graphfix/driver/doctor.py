@@ -1,7 +1,5 @@
 """Finds the user's compilers, and saves what their toolchain takes."""
 
-from __future__ import annotations
-
 import importlib.util
 import shutil
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Saves the network after the passes that `--dump-after` names."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from itertools import count
 from pathlib import Path

@@ -1,7 +1,5 @@
 """What one call of `compile` was given, checked before any long work."""
 
-from __future__ import annotations
-
 import os
 from dataclasses import replace
 from pathlib import Path

@@ -1,7 +1,5 @@
 """The phases of a build. Each takes values and gives one, which is cached under all that it depends on."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass, field, fields, replace
 from pathlib import Path

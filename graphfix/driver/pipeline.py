@@ -1,7 +1,5 @@
 """The path of a model, from an ONNX file to a build folder."""
 
-from __future__ import annotations
-
 from pathlib import Path
 
 from graphfix.artifact.staging import staged

@@ -1,7 +1,5 @@
 """Estimates the time and memory of a model as it would be built, or of a stored build."""
 
-from __future__ import annotations
-
 import json
 import os
 from collections import Counter

@@ -1,7 +1,5 @@
 """What a build's manifest says of how it was made."""
 
-from __future__ import annotations
-
 import hashlib
 from collections.abc import Sequence
 from dataclasses import fields, replace

@@ -1,7 +1,5 @@
 """Gathers the facts of a finished build, and writes its two reports and its plan."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 from graphfix.artifact import packed

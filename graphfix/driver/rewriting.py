@@ -1,7 +1,5 @@
 """Rewrites float models: with a list of passes, or with all that a target has."""
 
-from __future__ import annotations
-
 import os
 import warnings
 from collections.abc import Iterable, Mapping, Sequence

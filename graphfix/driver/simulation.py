@@ -1,7 +1,5 @@
 """Runs a build's written files beside its source. Nothing is loaded or run until it is asked for."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path

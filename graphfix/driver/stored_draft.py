@@ -3,8 +3,6 @@
 With it a run resumes without rewriting or calibrating, so it does not matter how a later release does those.
 """
 
-from __future__ import annotations
-
 import io
 import json
 import zipfile

@@ -1,7 +1,5 @@
 """Estimates the time of a frame for a network, at the user's clock and with their board's times."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Reads `--labels` for recovery, and keeps the images that the build is scored on out of it."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 from collections.abc import Mapping, Sequence

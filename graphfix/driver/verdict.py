@@ -1,7 +1,5 @@
 """Decides whether a finished build works, in its task's own terms where that is known."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 

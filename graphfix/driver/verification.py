@@ -1,7 +1,5 @@
 """Checks each pass against the source model on held-back samples."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 

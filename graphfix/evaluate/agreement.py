@@ -1,7 +1,5 @@
 """How closely one model's outputs follow another's, with no labels."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

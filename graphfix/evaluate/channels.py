@@ -1,7 +1,5 @@
 """Judges each channel of an output against its own spread, since large channels hide the ruin of small ones."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 

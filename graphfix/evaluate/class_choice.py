@@ -1,7 +1,5 @@
 """Narrows a detector to some of its classes, exactly."""
 
-from __future__ import annotations
-
 import json
 from collections.abc import Mapping, Sequence
 

@@ -1,7 +1,5 @@
 """Finds a model's task from its outputs on a few samples."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

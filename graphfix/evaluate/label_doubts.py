@@ -1,7 +1,5 @@
 """Finds labels on which a model fails for a reason of their own. They can judge nothing."""
 
-from __future__ import annotations
-
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 

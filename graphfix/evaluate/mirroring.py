@@ -3,8 +3,6 @@
 Real things are still there. The false ones that wrong input brings on, however sure the model is of them, are not.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from graphfix.data.inputs import InputSpec

@@ -5,8 +5,6 @@ though real labels would favour either as often. So the labels here are the sour
 each sample. The source misses those too, and the ratio of the two scores is what is kept.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace

@@ -5,8 +5,6 @@ Two things can. Training leaves the deviation of the first layer's outputs near 
 And what the model rightly finds, it finds again in a mirror.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any

@@ -1,7 +1,5 @@
 """What a model is for, and how its outputs are read. It is found once, from the source, and the build stores it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field
 
 from graphfix.evaluate.predictions import TaskKind

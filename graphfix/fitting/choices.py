@@ -1,7 +1,5 @@
 """Chooses among the ways to build each site, of whatever kind, by their effect on the outputs and their cycles."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass

@@ -7,8 +7,6 @@ Inputs come from the network before the approximation. Fitting on the rewritten 
 shrinks strong responses and scores worse.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from functools import partial

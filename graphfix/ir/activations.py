@@ -1,7 +1,5 @@
 """Finds smooth rectifiers (SiLU, hard-swish, Mish, GELU...) by what they compute, in any spelling."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

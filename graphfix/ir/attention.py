@@ -1,7 +1,5 @@
 """Finds softmax attention between two feature maps, by structure."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Reads an operator that is linear in one tensor as a matrix for each axis that it changes."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Callable
 

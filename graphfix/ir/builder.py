@@ -1,7 +1,5 @@
 """Makes the nodes of a replacement, with names and shapes."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

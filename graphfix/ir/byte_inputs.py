@@ -1,7 +1,5 @@
 """Inputs of 8-bit integers, which an NPU can take as they are."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

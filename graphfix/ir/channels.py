@@ -6,8 +6,6 @@ Add and Mul join the classes of their operands. A grouped convolution joins the 
 group, which keeps its groups equal. Any other node is opaque: it must see its tensors unchanged.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import replace
 from enum import Enum, auto

@@ -1,7 +1,5 @@
 """Cuts a very long model into parts that run in turn. onnxruntime's time to load one grows with its length squared."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import onnx

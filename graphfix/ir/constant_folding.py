@@ -1,7 +1,5 @@
 """Folds constant arithmetic with onnxsim."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import onnx

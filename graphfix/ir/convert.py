@@ -1,7 +1,5 @@
 """Between `onnx.ModelProto` and `Network`."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 import numpy as np

@@ -1,7 +1,5 @@
 """How many processor cores the work in hand may use."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import ThreadPoolExecutor

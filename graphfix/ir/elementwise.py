@@ -1,7 +1,5 @@
 """Elementwise operators as NumPy functions, to tell what a small subgraph computes."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Any

@@ -1,7 +1,5 @@
 """Reads and writes model files, refusing what is not a usable model."""
 
-from __future__ import annotations
-
 import math
 import os
 from collections.abc import Iterable

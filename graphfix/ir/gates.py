@@ -1,7 +1,5 @@
 """Products of two tensors, and which of the two is the gate."""
 
-from __future__ import annotations
-
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Node, Tensor, element_count, kind, producer, variables
 

@@ -1,7 +1,5 @@
 """Back-propagation as ONNX operators, so that onnxruntime computes gradients and a build needs no PyTorch."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import replace

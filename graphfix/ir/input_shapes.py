@@ -1,7 +1,5 @@
 """Gives every input a fixed shape, as an NPU needs."""
 
-from __future__ import annotations
-
 import re
 import shlex
 import subprocess

@@ -1,7 +1,5 @@
 """Tells a network's layers, which have learned weights, from the products that only decode its outputs."""
 
-from __future__ import annotations
-
 from graphfix.ir.movement import only_moves
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import CONVOLUTIONS, MATRIX_PRODUCTS, Node, Tensor, has_constant_parameters, kind, producer

@@ -1,7 +1,5 @@
 """Refuses, from shapes alone, a model whose tensors would take too much memory."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Rearranges the rows and columns of feature maps with Split, Concat and Reshape, which an NPU does by addresses."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from itertools import pairwise
 

@@ -1,7 +1,5 @@
 """Traces where operators that only move data send each element, whatever their spelling."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 

@@ -1,7 +1,5 @@
 """Removes elements from a model's outputs, with the filters of the last convolutions that compute only those."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

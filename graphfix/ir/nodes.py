@@ -1,7 +1,5 @@
 """Questions about single nodes and tensors."""
 
-from __future__ import annotations
-
 import math
 from typing import TypeAlias
 

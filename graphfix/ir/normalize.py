@@ -3,8 +3,6 @@
 That form is valid, sorted, float32, at opset 17 or later, with fixed shapes and no constant arithmetic.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper, version_converter

@@ -1,7 +1,5 @@
 """Respells the nodes to which ONNX's converter or shape inference would give another meaning than onnxruntime does."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from typing import Any
 

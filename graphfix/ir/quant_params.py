@@ -1,7 +1,5 @@
 """The quantization parameters of one int8 tensor."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Parts of a network that users name: its encoder, its decoder, and the skip connections between them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
 

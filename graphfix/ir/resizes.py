@@ -1,7 +1,5 @@
 """Where a Resize reads from, whichever of ONNX's many spellings it uses."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from typing import Literal
 

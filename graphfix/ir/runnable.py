@@ -1,7 +1,5 @@
 """Makes a model runnable as its author meant it: sorted, with fixed input shapes, and with its own operators."""
 
-from __future__ import annotations
-
 import onnx
 
 from graphfix.errors import GraphfixError

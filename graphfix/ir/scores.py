@@ -1,7 +1,5 @@
 """Tells a detector's scores from its other outputs, by structure or by value."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from graphfix.ir.movement import only_moves

@@ -1,7 +1,5 @@
 """One of the parts that a network is cut into, which run one after another."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from typing import Literal
 

@@ -1,7 +1,5 @@
 """Turns the trace of each node into findings."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 

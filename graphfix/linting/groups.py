@@ -1,7 +1,5 @@
 """Finds the groups of nodes that a reader thinks of as one layer, so that each is one finding."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from graphfix.ir.activations import smooth_activations

@@ -1,7 +1,5 @@
 """Findings for programs: plain JSON, and SARIF 2.1.0."""
 
-from __future__ import annotations
-
 import hashlib
 import json
 import re

@@ -1,7 +1,5 @@
 """Rules about a model as a whole. They hold for every target, and place no node."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from graphfix.backends.board import BoardBackend

@@ -1,7 +1,5 @@
 """Finds, in a stage that an earlier graphfix wrote, the forms that Arm's compilers get wrong."""
 
-from __future__ import annotations
-
 from graphfix.backends.board import BoardBackend
 from graphfix.errors import read_file
 from graphfix.linting.finding import Finding

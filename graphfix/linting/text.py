@@ -1,7 +1,5 @@
 """Findings for people: grouped text, and GitHub's annotations."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterator, Sequence
 

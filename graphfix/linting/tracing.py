@@ -1,7 +1,5 @@
 """Follows each refused node through the target's passes to its place in the build."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Cuts a placed network into the separate networks that a build holds."""
 
-from __future__ import annotations
-
 from graphfix.ir.network import Network
 from graphfix.ir.stage import Stage
 from graphfix.partition.placement import Placement

@@ -1,7 +1,5 @@
 """The stages that a build holds: those of the partitioner, less the conversions that the NPU's ports make needless."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 from graphfix.ir.byte_inputs import ByteInput, byte_inputs

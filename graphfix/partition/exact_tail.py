@@ -1,7 +1,5 @@
 """Keeps what follows the last layers exact, where approximating it would save no NPU stage."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 
 from graphfix.ir.activations import smooth_activations

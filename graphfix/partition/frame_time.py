@@ -1,7 +1,5 @@
 """Estimates the time of a whole frame, step by step as the deployed library runs it."""
 
-from __future__ import annotations
-
 import re
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence

@@ -1,7 +1,5 @@
 """Finds the CPU head: the end of the network, which no pass touches and nothing quantizes."""
 
-from __future__ import annotations
-
 import difflib
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Puts each node on the NPU or the CPU, and orders them into stages that form no cycle."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Lets a pass measure the effect of errors on the whole model's outputs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from typing import Any
 

@@ -3,8 +3,6 @@
 Values that sit on a clip's floor all round the same way, and clipping errs to one side only.
 """
 
-from __future__ import annotations
-
 from collections.abc import Collection, Mapping, Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Moves each bias by what rounding the layer's weights, and its input, takes from its channel's mean."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Mapping
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Quantizes all NPU stages of a network from calibration samples."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Where back ends differ in the integer operators that they take."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 

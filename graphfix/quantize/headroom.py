@@ -1,7 +1,5 @@
 """Widens ranges beyond what the samples showed, as far as the coarser steps cost next to nothing."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Mapping

@@ -4,8 +4,6 @@ A layer's inputs are correlated, so the weights not yet rounded can make up for 
 (Frantar et al., 2022). The mean's share of the error is left to bias correction.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Iterable
 from dataclasses import replace

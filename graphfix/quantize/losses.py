@@ -1,7 +1,5 @@
 """Estimates the effect on the outputs of each rounding in an integer stage."""
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Mapping
 

@@ -4,8 +4,6 @@ The integers' product must have 16 bits, so the gate gets 128 steps on each side
 so its range must hold all that the operands' ranges can give.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Writes an integer stage as ONNX in Q/DQ form."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

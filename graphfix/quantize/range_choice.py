@@ -1,7 +1,5 @@
 """Chooses the range of each tensor that a stage rounds."""
 
-from __future__ import annotations
-
 import math
 from collections import defaultdict
 from collections.abc import Container, Iterable, Mapping, Sequence

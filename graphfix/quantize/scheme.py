@@ -1,7 +1,5 @@
 """How a network is to be quantized."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 

@@ -1,7 +1,5 @@
 """Which tensors must share their quantization parameters, because an operator passes their bytes on unchanged."""
 
-from __future__ import annotations
-
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import (

@@ -4,8 +4,6 @@ About half of such a map's values sit on the floor. LiteRT's XNNPACK keeps 8 bit
 or round twice. Near a tie they would differ by a whole step on all those values, and the biases could suit only one.
 """
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Turns a float NPU stage into an integer one."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, field, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Brings the two reports of a stored build up to date with a later compile."""
 
-from __future__ import annotations
-
 import json
 import re
 from collections.abc import Sequence

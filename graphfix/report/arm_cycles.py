@@ -1,7 +1,5 @@
 """Arm's own estimate of a build's cycles, beside the cost model's."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Describes a build's nodes and stages for its report."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 
 from graphfix.ir.nodes import element_count, kind, macs

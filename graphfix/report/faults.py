@@ -1,7 +1,5 @@
 """Names the layers whose rounding matters most to the outputs, and what was done about each."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 
 from graphfix.ir.network import Provenance

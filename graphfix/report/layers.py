@@ -1,7 +1,5 @@
 """How far each layer of the delivered int8 files is from the float network that they were made from."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping
 

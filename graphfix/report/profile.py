@@ -1,7 +1,5 @@
 """Estimates the time and memory of a staged network, layer by layer."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

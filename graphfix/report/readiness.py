@@ -1,7 +1,5 @@
 """How ready a build is for the board. Each takes a report's own lists, as objects or as JSON."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Mapping, Sequence
 from typing import Any

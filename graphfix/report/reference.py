@@ -1,11 +1,10 @@
 """Descriptions of rules and passes, for the terminal and for the generated pages of the manual."""
 
-from __future__ import annotations
-
 import inspect
+import re
 from collections.abc import Iterator, Sequence
 from dataclasses import MISSING, fields, is_dataclass
-from typing import Any
+from typing import Any, Literal, get_type_hints
 
 from graphfix.passes.base import Pass
 from graphfix.targets.base import Rule, Target
@@ -39,9 +38,10 @@ def explain_pass(kind: type[Pass], target: Target) -> str:
 
 
 def _options(kind: Any) -> Iterator[str]:
+    hints = get_type_hints(kind)
     for option in fields(kind) if is_dataclass(kind) else ():
         choices = option.metadata.get("choices")
-        hint = f"Literal{list(choices)}" if choices else getattr(option.type, "__name__", option.type)
+        hint = re.sub(r"\b(\w+\.)+", "", inspect.formatannotation(Literal[choices] if choices else hints[option.name]))
         default = "" if option.default is MISSING else f" = {option.default!r}"
         yield f"`{option.name}: {hint}{default}`"
 

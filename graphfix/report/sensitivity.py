@@ -1,7 +1,5 @@
 """The table and the plot of a pruning sweep."""
 
-from __future__ import annotations
-
 import csv
 import io
 from collections.abc import Sequence

@@ -1,7 +1,5 @@
 """The one-screen summary of a build."""
 
-from __future__ import annotations
-
 from collections import Counter
 from pathlib import Path
 

@@ -1,7 +1,5 @@
 """The pieces that several targets' pass lists share."""
 
-from __future__ import annotations
-
 from graphfix import passes
 from graphfix.config.options import ResolvedOptions
 from graphfix.passes.base import Pass

@@ -1,7 +1,5 @@
 """What graphfix's own quantizer and TFLite writer need of a node, on any int8 target, and shared checks."""
 
-from __future__ import annotations
-
 import numpy as np
 
 from graphfix.ir.nodes import (

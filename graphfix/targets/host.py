@@ -1,7 +1,5 @@
 """What the board's CPU is taken to cost: one small Arm core at about 1.8 GHz. No board has confirmed these."""
 
-from __future__ import annotations
-
 NS_PER_MAC, NS_PER_VALUE, NS_PER_PIXEL = 0.25, 1.0, 6.0
 NS_PER_MOVED_BYTE, NS_PER_SCANNED_BYTE = 0.25, 0.2
 MS_PER_CALL = 0.2

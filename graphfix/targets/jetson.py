@@ -3,8 +3,6 @@
 The rules follow its ONNX parser: builtin_op_importers.cpp and onnx2trt_utils.cpp in onnx-tensorrt, 7.1 and 8.2-GA.
 """
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

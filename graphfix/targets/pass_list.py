@@ -1,7 +1,5 @@
 """Finds passes by name, and applies `--passes` and `--skip` to a target's list."""
 
-from __future__ import annotations
-
 import ast
 import re
 from collections.abc import Iterable, Sequence

@@ -1,7 +1,5 @@
 """Makes new training inputs from the calibration samples."""
 
-from __future__ import annotations
-
 import functools
 from collections.abc import Sequence
 

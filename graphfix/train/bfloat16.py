@@ -1,7 +1,5 @@
 """Where training computes in bfloat16, which halves the time of a product on a processor that has it."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from functools import cache
 

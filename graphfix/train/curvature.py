@@ -4,8 +4,6 @@ This is Optimal Brain Surgeon (Hassibi and Stork, 1993), on a Kronecker product 
 information. Both factors come from the gradients that training computes anyway, so they weigh what the loss weighs.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Measures the student on the held-back samples, to choose which state is kept."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import torch

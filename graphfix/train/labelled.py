@@ -1,7 +1,5 @@
 """A labelled training set, as recovery takes it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What recovery minimises: how far the student's outputs and features are from the teacher's."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Collection, Mapping, Sequence
 from functools import cache
 

@@ -1,7 +1,5 @@
 """ONNX operators as torch functions."""
 
-from __future__ import annotations
-
 import functools
 import math
 from collections.abc import Callable

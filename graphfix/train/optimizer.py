@@ -1,7 +1,5 @@
 """Adam, turned so that a few hundred steps go a long way."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from concurrent.futures import Executor
 

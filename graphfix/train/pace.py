@@ -1,7 +1,5 @@
 """How fast each kind of phase trains."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 from graphfix.train.training import Training

@@ -1,7 +1,5 @@
 """Removes channels a few at a time while a float network trains."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """One phase of a recovery: trains float or quantized stages to imitate the teacher."""
 
-from __future__ import annotations
-
 import functools
 import math
 import time

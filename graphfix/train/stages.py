@@ -1,7 +1,5 @@
 """One accelerator stage in torch: in float, or quantized as its TFLite file is."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, replace

@@ -1,7 +1,5 @@
 """The network that recovery trains: all the stages of a build, in torch."""
 
-from __future__ import annotations
-
 from collections.abc import Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice

@@ -1,7 +1,5 @@
 """What labels add to recovery: samples with a term of their own, and the choice of the state that is kept."""
 
-from __future__ import annotations
-
 from functools import partial
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The loss of a classifier or a detector against true labels."""
 
-from __future__ import annotations
-
 import torch
 from torch.nn import functional
 

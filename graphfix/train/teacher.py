@@ -1,7 +1,5 @@
 """Runs the network whose values the student learns."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """What one phase of a recovery is given, and what it gives back."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

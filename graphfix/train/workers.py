@@ -1,7 +1,5 @@
 """The workers that train together: the threads of one process, or of each process that `torchrun` started."""
 
-from __future__ import annotations
-
 import os
 from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor, ThreadPoolExecutor

@@ -1,7 +1,5 @@
 """Checks what a board returned for a kit, and finds the first form and the first layer that differ."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path

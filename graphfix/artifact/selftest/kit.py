@@ -1,7 +1,5 @@
 """`kit.json`: the tests that a self-test kit holds."""
 
-from __future__ import annotations
-
 import re
 from collections.abc import Sequence
 from dataclasses import asdict, dataclass

@@ -1,7 +1,5 @@
 """Cuts a stage off after a source layer. Such a prefix holds all that the layer's result depends on."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The kit's two shell scripts. They hold only names that graphfix made up."""
 
-from __future__ import annotations
-
 import shlex
 from collections.abc import Sequence
 from pathlib import Path

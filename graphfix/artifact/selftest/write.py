@@ -1,7 +1,5 @@
 """Writes a self-test kit from a build."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import takewhile

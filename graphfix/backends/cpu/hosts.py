@@ -1,7 +1,5 @@
 """The toolchain for a board's CPU."""
 
-from __future__ import annotations
-
 import os
 import shutil
 from pathlib import Path

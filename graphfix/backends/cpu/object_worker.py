@@ -3,8 +3,6 @@
 Each kernel is a C function of pointers, with its scratch memory among them. `objects.py` reads what this writes.
 """
 
-from __future__ import annotations
-
 import json
 import math
 from pathlib import Path

@@ -1,7 +1,5 @@
 """Orders, tiles and vectorises the loops of one TVM function, for one thread. Only `object_worker` imports it."""
 
-from __future__ import annotations
-
 from contextlib import suppress
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Arm's own estimate of a compiled network's cycles, from the graph that driver stack 25.03 dumps."""
 
-from __future__ import annotations
-
 import re
 from collections import Counter
 from collections.abc import Mapping

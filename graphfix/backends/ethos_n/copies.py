@@ -1,7 +1,5 @@
 """A copy is a 1x1 depthwise convolution with weights of one. Arm's compilers never merge, move or drop it."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Compiles a stage with Arm's Support Library and no TVM, and reads the result back."""
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Mapping
 from pathlib import Path

@@ -4,8 +4,6 @@ It differs from TFLite's in rounding, and in wrapping around at some scales. How
 power and a reciprocal round is not documented; here they round to the nearest. Max pools are exact.
 """
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable
 

@@ -4,8 +4,6 @@ Each is right in LiteRT. A check may also flag a place where the compiler happen
 its schedule. The causes name files in the driver stack's `driver/support_library/src`.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 

@@ -3,8 +3,6 @@
 For the forms that TVM 0.18 offloads, they are the calls that TVM makes.
 """
 
-from __future__ import annotations
-
 import io
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Takes the padding off a convolution of a TFLite stage, and gives it a pass of its own."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from copy import copy as shallow_copy
 from dataclasses import replace

@@ -1,7 +1,5 @@
 """Tiny networks that each show whether a compiler takes one form."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 

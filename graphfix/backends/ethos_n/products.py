@@ -4,8 +4,6 @@ The quantizer chooses such scales. Here every product is checked on all that can
 overflow gets copies around it. `truncation.py` makes up for the kernel's rounding down.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Keeps the layer engine's kernels at scales at which they do not wrap around. `products.py` does so for MUL."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import replace
 

@@ -3,8 +3,6 @@
 Every way of writing it gives the same integers.
 """
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Callable, Iterator
 from contextlib import suppress

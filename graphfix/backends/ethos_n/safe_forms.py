@@ -18,8 +18,6 @@ What remains, and why it is safe:
 - Where the toolchain takes them, a bilinear resize, and a MUL of two different tensors that `products.py` has checked.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import partial
 

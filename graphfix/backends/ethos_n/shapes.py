@@ -1,7 +1,5 @@
 """Shapes that Arm's support queries accept, and its cascading compiler then mishandles."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 from graphfix.ir.windows import Window

@@ -3,8 +3,6 @@
 How the MAC engine rounds is not documented, so it is taken to round to the nearest, as LiteRT does.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass

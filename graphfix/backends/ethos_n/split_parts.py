@@ -6,8 +6,6 @@ a split of channels allow it, the channels are rotated so that the shared part c
 read through a copy.
 """
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

@@ -4,8 +4,6 @@ In that plan the MAC engine works in rows, and the layer engine writes them into
 worked out for a depth that is rounded up to 16, but the tensor is read with its depth rounded up to 8.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from contextlib import contextmanager
 

@@ -1,7 +1,5 @@
 """Makes a tiny network for each form in a stage: an operator, with the settings that change its compiled code."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable
 from dataclasses import replace

@@ -4,8 +4,6 @@ The product's values then fall short by about half a step, all in one direction,
 up. So that convolution's bias, in the compiled network only, takes the mean shortfall of each channel.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path

@@ -3,8 +3,6 @@
 The formats are those of its `ethosn_runtime.cc`, `library_module.cc`, `graph_executor.h` and `file_utils.cc`.
 """
 
-from __future__ import annotations
-
 import hashlib
 import io
 import json

@@ -1,7 +1,5 @@
 """Compiles a TFLite stage with the user's Ethos-N tvmc, and reads back what was really offloaded."""
 
-from __future__ import annotations
-
 import json
 import os
 import re

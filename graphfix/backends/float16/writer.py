@@ -3,8 +3,6 @@
 ONNX's own converter has no way down for Split, Resize or Softmax, so the forms that changed are rewritten here.
 """
 
-from __future__ import annotations
-
 import numpy as np
 import onnx
 

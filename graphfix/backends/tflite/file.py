@@ -1,7 +1,5 @@
 """Assembles a TFLite flatbuffer from tensors and operators."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from typing import Any
 

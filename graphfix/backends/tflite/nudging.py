@@ -1,7 +1,5 @@
 """Changes how a stage rounds and not what it computes, as another right implementation would."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 
 import numpy as np

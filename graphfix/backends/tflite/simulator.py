@@ -1,7 +1,5 @@
 """Simulates a TFLite stage on this machine's CPU."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from functools import partial
 from typing import Any

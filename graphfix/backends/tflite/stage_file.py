@@ -1,7 +1,5 @@
 """Writes one stage of a build as a TFLite file, and runs that file."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 

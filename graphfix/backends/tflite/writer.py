@@ -1,7 +1,5 @@
 """Translates an integer stage to int8 NHWC TFLite, operator by operator."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Searches the ladder of plans, for a budget or for a limit on the drop."""
 
-from __future__ import annotations
-
 from bisect import bisect_left
 from collections.abc import Callable
 from contextlib import suppress

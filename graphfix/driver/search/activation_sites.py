@@ -1,7 +1,5 @@
 """Each smooth activation is a site."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Each attention block is a site: replaced on the NPU, or exact on the CPU."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from graphfix.driver.search.probe import Probe

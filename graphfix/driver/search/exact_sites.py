@@ -1,7 +1,5 @@
 """Resizes and the target's exact rewrites are sites whose choices differ only in time."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 
 from graphfix.driver.search.survey import Site, Survey

@@ -1,7 +1,5 @@
 """The two things that a search can be for: the most accurate plan within a time, or the fastest within a drop."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import replace

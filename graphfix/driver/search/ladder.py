@@ -1,7 +1,5 @@
 """Orders plans from the fastest to the most accurate."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 from graphfix.config.plan import Plan

@@ -1,7 +1,5 @@
 """Tries changes on a network as it is just before some pass."""
 
-from __future__ import annotations
-
 from functools import cached_property
 
 from graphfix.data.inputs import Feeds

@@ -1,7 +1,5 @@
 """Prunes each layer alone, by 10% to 90%, to find how much each can give up."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 
 import numpy as np

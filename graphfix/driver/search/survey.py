@@ -1,7 +1,5 @@
 """What a kind of site may ask, to find its sites and to price their choices."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property

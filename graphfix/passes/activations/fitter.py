@@ -1,7 +1,5 @@
 """Fits the smooth activations of a network, and settles the mode of each."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from functools import cache, cached_property
 

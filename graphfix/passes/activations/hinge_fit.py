@@ -1,7 +1,5 @@
 """Fits a hinge to an activation, channel by channel."""
 
-from __future__ import annotations
-
 from collections.abc import Iterable
 from dataclasses import replace
 

@@ -4,8 +4,6 @@ A hinge has one floor and one zero for all channels. So the more a channel is ma
 part between them, and the closer it comes to a plain clip: it trades error of fit for error of rounding.
 """
 
-from __future__ import annotations
-
 from dataclasses import dataclass, fields, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Chooses how far to magnify each channel of the hinges. Channels that are added together must agree."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """Folds the copies and the sums that pieces need into the convolutions around them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """What each of the activation modes builds."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from typing import Protocol
 

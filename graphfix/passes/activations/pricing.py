@@ -1,7 +1,5 @@
 """Prices each mode that an activation can take: its effect on the outputs, and the cycles that it costs."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import partial

@@ -1,7 +1,5 @@
 """Replaces SiLU and the other smooth rectifiers with piecewise linear functions."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 

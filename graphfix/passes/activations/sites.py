@@ -1,7 +1,5 @@
 """Finds the smooth activations that a target refuses, and what the layers after them can absorb."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Builds one activation aside, between the convolutions around it, to ask the target what a form would cost."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import replace
 

@@ -1,7 +1,5 @@
 """Replaces softmax attention with a convolutional block fitted to its output."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial

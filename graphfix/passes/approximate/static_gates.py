@@ -1,7 +1,5 @@
 """Replaces squeeze-excite and other products of two tensors with a fitted constant gain."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

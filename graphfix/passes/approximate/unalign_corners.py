@@ -1,7 +1,5 @@
 """Moves a resize's sampling to pixel centres, where a convolution can do it."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from graphfix.ir.builder import Builder

@@ -1,7 +1,5 @@
 """Writes fully connected layers as convolutions, which keep per-channel weights in every toolchain."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Removes operators that return their input."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 from graphfix.ir.builder import Builder

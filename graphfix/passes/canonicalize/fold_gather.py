@@ -1,7 +1,5 @@
 """Removes Gathers of channels, which shuffles and slices leave behind."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

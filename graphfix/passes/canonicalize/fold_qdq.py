@@ -1,7 +1,5 @@
 """Folds QuantizeLinear and DequantizeLinear nodes into the tensors they describe."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

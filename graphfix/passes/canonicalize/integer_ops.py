@@ -1,7 +1,5 @@
 """Rewrites onnxruntime's two other quantized formats, so that Q/DQ is the only one to fold."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Recognizes chains of Reshape, Transpose, Slice and the like by where they send each element."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

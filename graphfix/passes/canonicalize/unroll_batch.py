@@ -1,7 +1,5 @@
 """Repeats the layers that work on a small batch, once for each image."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Widely dilated convolutions, with no work on the zeros between their taps."""
 
-from __future__ import annotations
-
 from dataclasses import replace
 from functools import reduce
 

@@ -1,7 +1,5 @@
 """Spells newer activations with older operators."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Removes Pad nodes, which TVM hands to the NPU only as part of a convolution."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Writes average pools as depthwise convolutions."""
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 from itertools import groupby

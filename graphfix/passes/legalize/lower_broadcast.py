@@ -1,7 +1,5 @@
 """Writes broadcasting with operators that copy, since the NPU stretches no axis by itself."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Rewrites constant operands, since an NPU can only add one to a feature map."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Builds a convolution of any geometry from the ones that the NPU has."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace

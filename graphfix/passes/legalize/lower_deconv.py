@@ -1,7 +1,5 @@
 """Writes deconvolutions as ordinary convolutions and DepthToSpace."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

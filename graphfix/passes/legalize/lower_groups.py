@@ -1,7 +1,5 @@
 """Writes grouped convolutions as dense ones."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from functools import partial
 

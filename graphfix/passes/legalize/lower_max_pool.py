@@ -1,7 +1,5 @@
 """Builds any max pool from the few stride-2 ones that the NPU has."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import partial

@@ -1,7 +1,5 @@
 """Writes bilinear resizing and whole-factor shrinking with operators that reach the NPU."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

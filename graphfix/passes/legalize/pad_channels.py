@@ -1,7 +1,5 @@
 """Adds unused channels so that channel counts are multiples of a number."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

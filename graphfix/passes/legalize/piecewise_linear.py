@@ -1,7 +1,5 @@
 """Writes piecewise linear activations with the ones that an NPU has."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import reduce
 

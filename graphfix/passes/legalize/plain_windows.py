@@ -1,7 +1,5 @@
 """For chips that take windows of any size, but only TFLite's two paddings."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Gives the hard-swish and Swish that stay exact one spelling."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

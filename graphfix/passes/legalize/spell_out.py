@@ -1,7 +1,5 @@
 """Writes down what a node leaves to a default that an older parser lacks."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Brings a gate to the size of what it multiplies, since the NPU stretches no axis by itself."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Gives a feature map's channels like ranges, so that one int8 scale suits them all."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

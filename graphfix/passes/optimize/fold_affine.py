@@ -1,7 +1,5 @@
 """Folds per-channel gains and offsets into convolution weights."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 

@@ -1,7 +1,5 @@
 """Spares the NPU an Add whose operand goes to the same convolution anyway."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Makes a first convolution use more of the NPU's lanes."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 from itertools import takewhile
 

@@ -4,8 +4,6 @@ Such an activation is `x * gate(x)`. If the gate reads x through a constant Mul,
 carries the gain on. That costs one more operator.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from graphfix.calibrate.effects import Effect

@@ -1,7 +1,5 @@
 """Spares the NPU the copies of a Concat after upsampling."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass, replace
 
 import numpy as np

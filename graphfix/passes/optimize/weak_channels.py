@@ -4,8 +4,6 @@ A filter's weights share one step, so a weight far below the largest is mostly r
 multiplies. Narrowing the channel enlarges its weights, and costs only the precision of values that hardly count.
 """
 
-from __future__ import annotations
-
 import numpy as np
 
 from graphfix.ir.convolution import Convolution

@@ -4,8 +4,6 @@ A block is a run of nodes in execution order. Branches that part and meet again 
 a new block starts at a stage's edge, at a change of resolution, and where a tensor leaves for a long skip.
 """
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import groupby

@@ -1,7 +1,5 @@
 """The geometry of the page's charts. The templates draw them."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter
 from collections.abc import Iterable, Sequence

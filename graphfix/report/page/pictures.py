@@ -1,7 +1,5 @@
 """Arrays as pictures that a page can hold."""
 
-from __future__ import annotations
-
 import base64
 import io
 

@@ -1,7 +1,5 @@
 """The outputs of the source model and of the build, side by side, in the form that best shows them."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal

@@ -1,7 +1,5 @@
 """Fills the templates."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping, Sequence
 from importlib.metadata import version
 from typing import Any

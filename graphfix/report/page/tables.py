@@ -1,7 +1,5 @@
 """The rows of the page's tables: blocks, reasons for the CPU, and what each step cost."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass

@@ -1,7 +1,5 @@
 """The Arm Ethos-N78, reached through TVM 0.18 or through Arm's Support Library."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from graphfix import passes

@@ -1,7 +1,5 @@
 """What the driver's support queries accept, and its compiler then gets wrong or fails on."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from graphfix.backends.ethos_n.shapes import (

@@ -5,8 +5,6 @@ data. A pass takes as long as its slowest part. The figures for those parts are 
 finds by search, such as stripes and what stays in SRAM, is replaced by the constants marked as fitted.
 """
 
-from __future__ import annotations
-
 import math
 from dataclasses import dataclass
 

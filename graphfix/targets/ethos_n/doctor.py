@@ -1,7 +1,5 @@
 """Finds what an Ethos-N toolchain takes, by putting tiny networks through it."""
 
-from __future__ import annotations
-
 from collections.abc import Callable
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """What Arm's Support Library refuses, after its SupportQueries.cpp at tags 23.02 and 25.03."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from functools import partial
 

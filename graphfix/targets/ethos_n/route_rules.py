@@ -1,7 +1,5 @@
 """The rules that depend on the way to the driver: through TVM, which holds some forms back, or directly."""
 
-from __future__ import annotations
-
 from collections.abc import Collection
 from functools import partial
 

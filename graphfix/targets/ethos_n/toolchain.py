@@ -1,7 +1,5 @@
 """Settles which compiler an Ethos-N build is for, and the options that follow from it."""
 
-from __future__ import annotations
-
 from graphfix.backends.ethos_n.sdk import Sdk, sdk_folder
 from graphfix.config.options import ResolvedOptions
 from graphfix.config.toolchain import PRODUCT, SILU, ToolchainProfile, refuse_both_routes

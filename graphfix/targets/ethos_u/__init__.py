@@ -1,7 +1,5 @@
 """Arm's Ethos-U microNPUs, reached through Vela."""
 
-from __future__ import annotations
-
 from graphfix import passes
 from graphfix.backends.vela import VelaBackend
 from graphfix.config.options import ResolvedOptions

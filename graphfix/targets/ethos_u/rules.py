@@ -1,7 +1,5 @@
 """What Vela 5.2 leaves on the CPU, after the constraints that `vela --supported-ops-report` lists."""
 
-from __future__ import annotations
-
 from functools import partial
 
 from graphfix.ir.nodes import CONVOLUTIONS, Node, kind

@@ -5,8 +5,6 @@ what weights and settings. `default` (driver 23.02) and `cascading` (25.03) repl
 source, offset or layout shows as labels that no step reads, however the compiler moved the data.
 """
 
-from __future__ import annotations
-
 import struct
 from collections.abc import Sequence
 

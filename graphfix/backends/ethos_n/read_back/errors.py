@@ -1,7 +1,5 @@
 """The two ways in which a read-back fails."""
 
-from __future__ import annotations
-
 from graphfix.backends.base import CompilerFault
 
 

@@ -1,7 +1,5 @@
 """Puts a layer's decoded weights back in place, in the order in which the MAC engine takes them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cache

@@ -1,7 +1,5 @@
 """A label stands for one value of one tensor. Data that is only moved keeps its labels."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

@@ -1,7 +1,5 @@
 """The steps that a TFLite stage asks of the NPU, and the labels that each must read."""
 
-from __future__ import annotations
-
 import math
 import zlib
 from collections.abc import Callable, Sequence

@@ -5,8 +5,6 @@ reads. A filter has a header, and then chunks of Golomb-Rice codes: for its weig
 runs of those. Python only finds where each chunk lies, and NumPy then decodes them all at once.
 """
 
-from __future__ import annotations
-
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field

@@ -1,7 +1,5 @@
 """Gives work on tensors of any shape the four axes that an NPU needs."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 
 import numpy as np

@@ -1,7 +1,5 @@
 """Writes one node again, on the feature maps that hold its inputs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Mapping, Sequence
 from functools import reduce

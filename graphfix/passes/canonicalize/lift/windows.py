@@ -1,7 +1,5 @@
 """Convolutions, pools, pads and resizes along one axis or three, as the 2-D ones that do the same."""
 
-from __future__ import annotations
-
 from functools import reduce
 from typing import Any
 

@@ -1,7 +1,5 @@
 """Moves layout changes down the graph until they cancel, so that the body is all NCHW."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Work that a model does in NHWC, done in NCHW."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 
 import numpy as np

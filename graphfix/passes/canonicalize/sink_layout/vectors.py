@@ -1,7 +1,5 @@
 """Work that a model does on pooled or flattened feature maps, done on the maps themselves."""
 
-from __future__ import annotations
-
 import math
 
 import numpy as np

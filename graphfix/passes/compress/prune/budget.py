@@ -1,7 +1,5 @@
 """Decides how many channels each layer gives up."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Callable, Sequence
 from typing import Literal

@@ -1,7 +1,5 @@
 """The sets of channels that can be removed, and the order in which to keep them."""
 
-from __future__ import annotations
-
 import math
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence

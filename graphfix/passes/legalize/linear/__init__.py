@@ -1,7 +1,5 @@
 """Lowers any operator that is a matrix along each axis of a feature map."""
 
-from __future__ import annotations
-
 from dataclasses import dataclass
 from functools import partial
 

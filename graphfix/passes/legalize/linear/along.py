@@ -1,7 +1,5 @@
 """The ways to apply a matrix along the rows or the columns of a feature map."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import partial, reduce

@@ -1,7 +1,5 @@
 """Lowers any chain of operators that only moves data from feature maps to a feature map."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

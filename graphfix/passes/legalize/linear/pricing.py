@@ -1,7 +1,5 @@
 """Weighs a lowering against the trip to the CPU that it saves."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 
 import numpy as np

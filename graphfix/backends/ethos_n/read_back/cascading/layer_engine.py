@@ -1,7 +1,5 @@
 """One layer on the layer engine: what its registers say, as `PleRegisters.cpp` sets them, and what its stripes move."""
 
-from __future__ import annotations
-
 import math
 import struct
 from collections.abc import Callable, Iterator, Sequence

@@ -1,7 +1,5 @@
 """One layer on the MAC engine: what its registers say, and which labels its stripes find in SRAM."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property

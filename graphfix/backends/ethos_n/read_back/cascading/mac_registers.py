@@ -1,7 +1,5 @@
 """Reads the MAC engine's registers, as the driver stack's `MceRegisters.cpp` sets them."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """The NPU's SRAM and the network's buffers in DRAM, holding a label for each byte, and the transfers between them."""
 
-from __future__ import annotations
-
 from collections.abc import Mapping
 from dataclasses import dataclass
 

@@ -1,7 +1,5 @@
 """Finds an order in which the NPU may run the commands of its four queues, or that they never finish."""
 
-from __future__ import annotations
-
 from collections import Counter, deque
 from collections.abc import Iterator, Sequence
 

@@ -1,7 +1,5 @@
 """Runs a command stream on labels, command by command."""
 
-from __future__ import annotations
-
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 

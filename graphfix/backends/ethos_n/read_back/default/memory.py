@@ -1,7 +1,5 @@
 """The buffers of a compiled network, holding labels in place of values."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass

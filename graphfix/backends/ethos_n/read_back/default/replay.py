@@ -1,7 +1,5 @@
 """Replays the command stream of driver 23.02's default compiler, which is a row of plain C structs."""
 
-from __future__ import annotations
-
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import product
