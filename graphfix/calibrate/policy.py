@@ -10,7 +10,8 @@ from graphfix.ir.nodes import macs
 class Need(Enum):
     """As many samples as the network can be run on with so many MACs, but at least and at most so many.
 
-    The least gives way to two thirds of a small set.
+    The least gives way to two thirds of a small set, and grows to an eighth of a large one: a detector finds nothing
+    in many images, and with six of them the modes of its activations change from seed to seed.
     """
 
     MEANS = 2.2e10, 4, 64
@@ -22,5 +23,5 @@ class Need(Enum):
 
     def count(self, network: Network, available: int) -> int:
         allowed, fewest, most = self.value
-        fewest = min(fewest, math.ceil(available * 2 / 3))
+        fewest = max(min(fewest, math.ceil(available * 2 / 3)), available // 8)
         return int(min(max(allowed / max(sum(map(macs, network.nodes)), 1), fewest), most, available))
