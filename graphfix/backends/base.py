@@ -1,24 +1,20 @@
 """What a back end is."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, Protocol, runtime_checkable
+from typing import Literal, Protocol, runtime_checkable
 
+import numpy as np
+import onnx
+
+from graphfix.backends.ports import StageEntry
+from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
-
-if TYPE_CHECKING:
-    import numpy as np
-    import onnx
-
-    from graphfix.backends.ports import StageEntry
-    from graphfix.data.inputs import Feeds
-    from graphfix.ir.network import Network
-    from graphfix.ir.nodes import Tensor
-    from graphfix.quantize.scheme import Scheme
-    from graphfix.quantize.stage import IntegerStage
+from graphfix.ir.network import Network
+from graphfix.ir.nodes import Tensor
+from graphfix.quantize.scheme import Scheme
+from graphfix.quantize.stage import IntegerStage
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -19,11 +19,7 @@ _NATIVE_TRACE = re.compile(r"^Stack trace:\n(?:[ \t].*\n?)*", re.MULTILINE)
 
 
 def run_child(
-    label: str,
-    command: Sequence[str],
-    folder: Path,
-    timeout: float,
-    variables: Mapping[str, str] | None = None,
+    label: str, command: Sequence[str], folder: Path, timeout: float, variables: Mapping[str, str] | None = None
 ) -> str:
     """Its standard output. Any failure is one error that ends with the child's last words."""
     with scratch_folder() as temporary:

@@ -1,24 +1,20 @@
 """Finds a back end by its name: for `Target(compiler=...)`, and for a stored build."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphfix.backends.base import Backend
 from graphfix.backends.board import BoardBackend
 from graphfix.backends.ethos_n import EthosNBackend, SdkBackend, TvmcBackend
 from graphfix.backends.float16 import Float16Backend
+from graphfix.backends.ports import StageEntry
 from graphfix.backends.tensorrt import TensorRtBackend
 from graphfix.backends.tflite.backend import TfliteBackend
 from graphfix.backends.vela import VelaBackend
 from graphfix.config import plugins
 from graphfix.config.messages import suggestion
 from graphfix.errors import GraphfixError
-
-if TYPE_CHECKING:
-    from graphfix.backends.ports import StageEntry
 
 BackendFactory = Callable[[Mapping[str, str]], Backend]
 """Takes the settings."""

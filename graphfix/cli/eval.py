@@ -31,11 +31,7 @@ if TYPE_CHECKING:
 def add_flags(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("models", nargs="+", type=Path, metavar="MODEL_OR_BUILD", help="the source model first")
     parser.add_argument(
-        "--data",
-        required=True,
-        type=Path,
-        metavar="PATH",
-        help="a label file, or a folder with or without labels",
+        "--data", required=True, type=Path, metavar="PATH", help="a label file, or a folder with or without labels"
     )
     parser.add_argument("--limit", type=int, metavar="N", help="use only N images, from across the set")
     parser.add_argument("--json", action="store_true", help="print JSON instead of a table")

@@ -16,10 +16,7 @@ from graphfix.cli.printing import say
 def add_flags(parser: argparse.ArgumentParser) -> None:
     option_flags.add_build_argument(parser)
     parser.add_argument(
-        "input",
-        type=Path,
-        nargs="?",
-        help="an image, or a .npy or .npz of ready inputs (default: the build's sample)",
+        "input", type=Path, nargs="?", help="an image, or a .npy or .npz of ready inputs (default: the build's sample)"
     )
     option_flags.add_output_flag(parser, "FILE", "save the outputs as .npz")
     add_image_flags(parser)

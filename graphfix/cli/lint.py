@@ -58,9 +58,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     group.add_argument("--update-baseline", action="store_true", help="write the present findings to the baseline")
     group = parser.add_argument_group("fixing")
     group.add_argument(
-        "--fix",
-        action=argparse.BooleanOptionalAction,
-        help=f"write each model after the exact passes, as NAME{_FIXED}",
+        "--fix", action=argparse.BooleanOptionalAction, help=f"write each model after the exact passes, as NAME{_FIXED}"
     )
     group.add_argument("-o", "--output", type=Path, metavar="FILE", help="where --fix writes its one model")
     option_flags.add_target_flags(parser)
@@ -164,13 +162,8 @@ def _expand(names: Sequence[str]) -> list[str]:
             files += stages
             continue
         inside = (path for path in sorted(Path(name).rglob("*")) if not path.name.endswith(_FIXED))
-        models = [
-            str(path)
-            for path in inside
-            if path.suffix.lower() == ".onnx"
-            and not path.is_dir()
-            and not any(part[0] == "." for part in path.relative_to(name).parts)
-        ]
+        shown = (path for path in inside if not any(part[0] == "." for part in path.relative_to(name).parts))
+        models = [str(path) for path in shown if path.suffix.lower() == ".onnx" and not path.is_dir()]
         if not models:
             raise GraphfixError(f"there is no .onnx file in {name}")
         files += models

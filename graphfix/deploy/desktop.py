@@ -6,7 +6,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from graphfix.backends.tflite.graph import BILINEAR, CONVOLUTIONS, POOLS, RESIZE, Graph, Operator, Tensor
+from graphfix.backends.tflite.graph import ACTIVATIONS, BILINEAR, CONVOLUTIONS, POOLS, RESIZE, Graph, Operator, Tensor
 from graphfix.backends.tflite.simulator import Arithmetic, in_litert
 from graphfix.deploy.definition import CONSTANTS, PORT, WORKSPACE, Code, Layer, Map, Taps
 from graphfix.deploy.model_file import Arrays
@@ -14,18 +14,7 @@ from graphfix.deploy.workspace import pack
 from graphfix.errors import GraphfixError
 from graphfix.ir.quant_params import INT8_MAX, INT8_MIN
 
-_ELEMENTWISE = (
-    "ADD",
-    "MUL",
-    "QUANTIZE",
-    "LEAKY_RELU",
-    "LOGISTIC",
-    "TANH",
-    "HARD_SWISH",
-    "RELU",
-    "RELU6",
-    "RELU_N1_TO_1",
-)
+_ELEMENTWISE = ("ADD", "MUL", "QUANTIZE", "LEAKY_RELU", "LOGISTIC", "TANH", "HARD_SWISH", *ACTIVATIONS)
 _BYTES = np.arange(INT8_MIN, INT8_MAX + 1).astype(np.int8)
 _WHOLE_WEIGHT = 2048
 _PASTE = Code("Kind::Paste")
@@ -108,11 +97,9 @@ class _Writer:
             weights, bias = np.ones((count, source.channels), np.int8), np.zeros(source.channels, np.int32)
             scales = before * (np.float32(1) / np.float32(count)) / after
         else:
-            weights, bias, scales = (
-                operator.weights.values,
-                operator.bias.values,
-                before * operator.weights.scales / after,
-            )
+            weights = operator.weights.values
+            bias = operator.bias.values
+            scales = before * operator.weights.scales / after
         if code == "TRANSPOSE_CONV":
             weights = weights[:, ::-1, ::-1]
             taps = [Taps(each.count, padding=each.count - 1 - each.padding, spread=each.stride) for each in taps]

@@ -12,7 +12,7 @@ import numpy as np
 from scipy.special import expit
 
 from graphfix.deploy.operators import needs_runtime
-from graphfix.ir.movement import move, only_moves
+from graphfix.ir.movement import move_all, only_moves
 from graphfix.ir.network import upstream
 from graphfix.ir.nodes import Node, Tensor, axis_of, constant, has_constant_parameters, kind, parameter
 
@@ -105,16 +105,13 @@ class Tracer:
         return ids[which].reshape(array.shape) << _PIXEL_BITS | ANY_PIXEL
 
     def _run(self, node: Node) -> Sequence[np.ndarray]:
-        op, first = kind(node), self._array(node.inputs[0])
-        if op == "Split":
-            return np.split(first, np.cumsum([t.shape[axis_of(node)] for t in node.outputs])[:-1], axis_of(node))
-        if op == "Concat":
-            return [np.concatenate([self._traced(self._array(t)) for t in node.inputs], axis_of(node))]
-        if only_moves(node):
-            return [move(node, first)]
+        if kind(node) == "Concat":
+            return move_all(node, lambda tensor: self._traced(self._array(tensor)))
+        if kind(node) == "Split" or only_moves(node):
+            return move_all(node, self._array)
         if node.outputs[0].dtype != np.float32:
             raise NotByAnchor(f"its {node.op} gives {node.outputs[0].dtype}")
-        return [self._compute(node, first).reshape(node.outputs[0].shape)]
+        return [self._compute(node, self._array(node.inputs[0])).reshape(node.outputs[0].shape)]
 
     def _compute(self, node: Node, first: np.ndarray) -> np.ndarray:
         op = kind(node)

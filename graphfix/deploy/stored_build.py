@@ -114,12 +114,8 @@ def _module(
     path, bare = source.with_suffix(".tar"), source.with_suffix(BARE_SUFFIX)
     manifest.check_files(folder, [path.name])
     module = backend.read_compiled(path, source, graph)
-    if (
-        not module.stamp
-        and bare.name in manifest.files
-        and bare.is_file()
-        and bare.read_bytes() != module.network_bytes
-    ):
+    has_bare = bare.name in manifest.files and bare.is_file()
+    if not module.stamp and has_bare and bare.read_bytes() != module.network_bytes:
         raise GraphfixError(f"by its checksum, {path} is from another build; run `graphfix compile` again")
     if module.stamp or path.name in manifest.files:
         return module

@@ -21,20 +21,8 @@ from graphfix.passes.base import Pass
 from graphfix.targets.base import Target
 from graphfix.train.labelled import Labelled
 
-NO_EFFECT_ON_TRAINING = (
-    "recover",
-    "max_drop",
-    "dump_after",
-    "sdk",
-    "tvmc",
-    "tvmc_timeout",
-    "host",
-    "optimize",
-    "jobs",
-    "pictures",
-    "cache",
-    "filled",
-)
+_TOOLS = ("sdk", "tvmc", "tvmc_timeout", "host", "jobs", "cache")
+NO_EFFECT_ON_TRAINING = ("recover", "max_drop", "dump_after", "optimize", "pictures", "filled", *_TOOLS)
 
 
 def checkpoint_paths(
@@ -76,13 +64,9 @@ def _set_fields(instance: Any) -> dict[str, object]:
     chosen = {}
     for each in fields(instance):
         default = each.default_factory() if callable(each.default_factory) else each.default
-        if not _same(getattr(instance, each.name), default):
+        if json.dumps(getattr(instance, each.name), default=_plain) != json.dumps(default, default=_plain):
             chosen[each.name] = getattr(instance, each.name)
     return chosen
-
-
-def _same(value: object, default: object) -> bool:
-    return json.dumps(value, default=_plain) == json.dumps(default, default=_plain)
 
 
 def _plain(value: Any) -> object:

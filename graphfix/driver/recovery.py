@@ -159,14 +159,10 @@ class Recoverer:
             if checkpoint is not None and checkpoint.path != self._paths[0]:  # Other data could match its name.
                 checkpoint.path.unlink(missing_ok=True)
 
-        return distil(
-            training,
-            self._workers,
-            budget,
-            checkpoint,
-            save,
-            lambda label, done: job.progress(label, span[0] + span[1] * done),
-        )
+        def progress(label: str, done: float) -> None:
+            job.progress(label, span[0] + span[1] * done)
+
+        return distil(training, self._workers, budget, checkpoint, save, progress)
 
     def remove_checkpoints(self) -> None:
         for path in self._paths:

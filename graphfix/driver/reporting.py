@@ -35,10 +35,8 @@ def reported(job: Job, recipe: Recipe, files: Simulation, judgement: Judgement, 
     source, draft, target, folder = job.source, files.draft, recipe.target, files.folder
     staged, data, task = draft.staged, source.samples, source.task
     delivered, estimate = delivery(staged, target).stages, profile(staged.network, draft.npu_stages, target)
-    stages, shown = (
-        [describe_stage(stage, target) for stage in delivered],
-        _previews(files) if job.options.pictures else Previews(),
-    )
+    stages = [describe_stage(stage, target) for stage in delivered]
+    shown = _previews(files) if job.options.pictures else Previews()
     runs = zip(map(runs_of, draft.npu_stages.values()), compiles, strict=True)
     by_vendor = [count * step.estimates["cycles"] for count, step in runs if "cycles" in step.estimates]
     layers, size = draft.cache.under("layers").get(lambda: (_layer_errors(files), _size(files)))

@@ -124,12 +124,8 @@ class Source:
             each.SerializeToString(deterministic=True)
             for each in [self.exported, self.model][: 1 + bool(options.classes)]
         ]
-        samples = (
-            data.origin,
-            options.seed if data.origin == "generated" else data.digest,
-            len(data.fit),
-            len(data.check),
-        )
+        content = options.seed if data.origin == "generated" else data.digest
+        samples = data.origin, content, len(data.fit), len(data.check)
         reading = scoring.decoder, scoring.anchors, scoring.xy_scale
         cache = Cache.of_this_machine(is_kept=options.cache)
         return cache.under(models, options.input_shapes, samples, self.preprocess, options.ranges == "minmax", reading)

@@ -103,11 +103,9 @@ def _sample(
     if rng is None:
         tensor, placement = prepare(picture, spec, preprocess)
     else:
-        usual, zoom, size = (
-            preprocess.placement(picture.shape[1::-1], spec.size),
-            rng.uniform(*_ZOOMS),
-            np.array(spec.size),
-        )
+        usual = preprocess.placement(picture.shape[1::-1], spec.size)
+        zoom = rng.uniform(*_ZOOMS)
+        size = np.array(spec.size)
         offset = (np.array(usual.offset) - size / 2) * zoom + size * rng.uniform(0.5 - _SHIFT, 0.5 + _SHIFT, 2)
         placement = ImageTransform((usual.scale[0] * zoom, usual.scale[1] * zoom), (offset[0], offset[1]))
         tensor = image_tensor(warp(picture, placement, spec.size), spec, preprocess)

@@ -29,7 +29,7 @@ def agreement(expected: Sequence[Feeds], actual: Sequence[Feeds], *, is_faint: b
             wanted, got = (np.stack(side).astype(np.float32) for side in zip(*pairs, strict=True))
             parts = _by_kind(wanted, got)
             if is_faint:
-                parts = [_lifted(*part) for part in parts]
+                parts = [(np.cbrt(e), np.cbrt(a)) if are_scores(e) else (e, a) for e, a in parts]
             shares[name] = min(_explained(*part) for part in parts)
     return dict(sorted(shares.items()))
 
@@ -41,10 +41,6 @@ def _by_kind(wanted: np.ndarray, got: np.ndarray) -> list[tuple[np.ndarray, np.n
         return [(wanted, got)]
     axis, is_score = columns
     return [(wanted.compress(kept, axis), got.compress(kept, axis)) for kept in (is_score, ~is_score)]
-
-
-def _lifted(wanted: np.ndarray, got: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    return (np.cbrt(wanted), np.cbrt(got)) if are_scores(wanted) else (wanted, got)
 
 
 def _explained(wanted: np.ndarray, got: np.ndarray) -> float:

@@ -72,9 +72,7 @@ def _matched(pairs: Pairs, joints: int) -> COCOeval:
     classes = sorted({entry["category_id"] for entry in truths})
     with contextlib.redirect_stdout(io.StringIO()):
         scorer = COCOeval(
-            _index(truths, len(pairs), classes),
-            _index(found, len(pairs), classes),
-            "keypoints" if joints else "bbox",
+            _index(truths, len(pairs), classes), _index(found, len(pairs), classes), "keypoints" if joints else "bbox"
         )
         settings = scorer.params
         # Only the figures for all sizes are reported, and the others cost three times as much again.
@@ -100,12 +98,7 @@ def _index(entries: list[dict[str, Any]], images: int, classes: list[int]) -> CO
 def _entry(image: int, label: int, box: np.ndarray) -> dict[str, Any]:
     left, top, right, bottom = box.tolist()
     width, height = right - left, bottom - top
-    return {
-        "image_id": image,
-        "category_id": label,
-        "bbox": [left, top, width, height],
-        "area": width * height,
-    }
+    return {"image_id": image, "category_id": label, "bbox": [left, top, width, height], "area": width * height}
 
 
 def _true_entry(image: int, true: TrueObject, joints: int) -> dict[str, Any]:

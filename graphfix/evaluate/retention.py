@@ -165,12 +165,8 @@ def _class_scores(cases: Sequence[Any]) -> tuple[_Score, _Score] | None:
     chances = [probabilities(case.label) for case in cases]
     if max(chance.max() for chance in chances) < MIN_CONFIDENCE:
         return None
-    right = np.array(
-        [
-            chance[[case.source.scores.argmax(), case.build.scores.argmax()]]
-            for chance, case in zip(chances, cases, strict=True)
-        ]
-    )
+    winners = ([case.source.scores.argmax(), case.build.scores.argmax()] for case in cases)
+    right = np.array([chance[pair] for chance, pair in zip(chances, winners, strict=True)])
     return right[:, 0].dot, right[:, 1].dot
 
 

@@ -96,11 +96,8 @@ class Builder:
         if any(tensor.dtype is None for tensor in present):
             return
         opset = self._opset
-        small = {
-            t.name: t.values
-            for t in (() if node.op in _SHAPED_BY_SHAPES else present)
-            if isinstance(t, gs.Constant) and t.values.ndim <= 1 and t.values.size <= _LARGEST_SHAPE_OPERAND
-        }
+        read = [] if node.op in _SHAPED_BY_SHAPES else [t for t in present if isinstance(t, gs.Constant)]
+        small = {t.name: t.values for t in read if t.values.ndim <= 1 and t.values.size <= _LARGEST_SHAPE_OPERAND}
         # Passes make the same few nodes over and over, and asking ONNX costs far more than making one.
         operands = [
             (t.dtype and np.dtype(t.dtype).num, t.shape, small[t.name].tobytes() if t.name in small else None)

@@ -19,19 +19,7 @@ from graphfix.ir.network import Network
 from graphfix.ir.nodes import CONVOLUTIONS, Node, Tensor, axis_of, constant, is_feature_map, kind, parameter, variables
 
 _PER_CHANNEL = frozenset(
-    {
-        "Relu",
-        "LeakyRelu",
-        "Clip",
-        "Sigmoid",
-        "Tanh",
-        "HardSigmoid",
-        "HardSwish",
-        "Identity",
-        "Add",
-        "Sub",
-        "Mul",
-    }
+    {"Relu", "LeakyRelu", "Clip", "Sigmoid", "Tanh", "HardSigmoid", "HardSwish", "Identity", "Add", "Sub", "Mul"}
     | {"MaxPool", "AveragePool", "GlobalAveragePool", "Resize", "Reshape", "Concat", "Split"}
     | {"PRelu", "Mish", "Gelu", "Softplus", "Erf", "Elu", "Max", "Min", "Sum", "BatchNormalization", "GlobalMaxPool"}
 )

@@ -1,6 +1,7 @@
 """Between `onnx.ModelProto` and `Network`."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import numpy as np
 import onnx
@@ -19,6 +20,10 @@ def subgraphs(node: onnx.NodeProto) -> Iterator[onnx.GraphProto]:
         if attribute.HasField("g"):
             yield attribute.g
         yield from attribute.graphs
+
+
+def attributes_of(node: onnx.NodeProto) -> dict[str, Any]:
+    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
 
 
 def captured_names(node: onnx.NodeProto) -> list[str]:
@@ -134,10 +139,7 @@ def _read_annotations(graph: onnx.GraphProto, provenance: Provenance) -> None:
 def _write_annotations(graph: onnx.GraphProto, provenance: Provenance) -> None:
     entries = {name: {_SCALE: scales} for name, scales in provenance.weight_scales.items()}
     for name, params in provenance.qparams.items():
-        entries[name] = {
-            _SCALE: np.array(params.scale, np.float32),
-            _ZERO_POINT: np.array(params.zero_point, np.int8),
-        }
+        entries[name] = {_SCALE: np.array(params.scale, np.float32), _ZERO_POINT: np.array(params.zero_point, np.int8)}
     present = {name for node in graph.node for name in [*node.input, *node.output]}
     for name in sorted(present & entries.keys()):
         annotation = graph.quantization_annotation.add(tensor_name=name)

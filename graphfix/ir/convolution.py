@@ -177,16 +177,8 @@ def repeat_edges(build: Builder, image: Tensor, pads: Pads) -> Tensor:
 
 def repeat_pixels(build: Builder, image: Tensor, size: Pair) -> Tensor:
     """Nearest upsampling to twice the size, or to one less than that."""
-    return build.op(
-        "Resize",
-        image,
-        None,
-        None,
-        [*image.shape[:2], *size],
-        mode="nearest",
-        coordinate_transformation_mode="asymmetric",
-        nearest_mode="floor",
-    )
+    nearest = {"mode": "nearest", "coordinate_transformation_mode": "asymmetric", "nearest_mode": "floor"}
+    return build.op("Resize", image, None, None, [*image.shape[:2], *size], **nearest)
 
 
 def _swap_channel_axes(weights: np.ndarray, group: int) -> np.ndarray:

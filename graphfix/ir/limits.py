@@ -110,6 +110,5 @@ def _elements(value: onnx.ValueInfoProto) -> int:
 
 
 def _is_sized(value: onnx.ValueInfoProto) -> bool:
-    if not value.type.tensor_type.HasField("shape"):
-        return False
-    return all(dim.HasField("dim_value") for dim in value.type.tensor_type.shape.dim)
+    own = value.type.tensor_type
+    return own.HasField("shape") and all(dim.HasField("dim_value") for dim in own.shape.dim)

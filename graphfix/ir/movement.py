@@ -1,7 +1,7 @@
 """Traces where operators that only move data send each element, whatever their spelling."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 
 import numpy as np
 
@@ -9,26 +9,14 @@ from graphfix.ir.network import upstream
 from graphfix.ir.nodes import Node, Tensor, axis_of, has_constant_parameters, kind, parameter, static_shape
 
 RESHAPES = frozenset({"Reshape", "Flatten", "Squeeze", "Unsqueeze"})
-_MOVES = RESHAPES | {
-    "Transpose",
-    "Slice",
-    "Gather",
-    "Split",
-    "SpaceToDepth",
-    "DepthToSpace",
-    "Expand",
-    "Tile",
-}
+_MOVES = RESHAPES | {"Transpose", "Slice", "Gather", "Split", "SpaceToDepth", "DepthToSpace", "Expand", "Tile"}
 
 
 def only_moves(node: Node | None) -> bool:
     """Whether every output element is a copy of an element of the first input, in a way known ahead."""
-    return (
-        node is not None
-        and kind(node) in _MOVES
-        and has_constant_parameters(node)
-        and all(static_shape(tensor) is not None for tensor in [node.inputs[0], *node.outputs])
-    )
+    if node is None or kind(node) not in _MOVES or not has_constant_parameters(node):
+        return False
+    return all(static_shape(tensor) is not None for tensor in [node.inputs[0], *node.outputs])
 
 
 def trace(source: Tensor, result: Tensor) -> np.ndarray:
@@ -43,15 +31,19 @@ def trace_all(sources: Sequence[Tensor], result: Tensor) -> np.ndarray:
         indices[source.name] = np.arange(count, count + math.prod(source.shape), dtype=np.int32).reshape(source.shape)
         count += indices[source.name].size
     for node in upstream([result], frozenset(indices)):
-        if node.op == "Concat":
-            moved = [np.concatenate([indices[tensor.name] for tensor in node.inputs], axis_of(node))]
-        elif node.op == "Split":
-            ends = np.cumsum([tensor.shape[axis_of(node)] for tensor in node.outputs])
-            moved = np.split(indices[node.inputs[0].name], ends[:-1], axis_of(node))
-        else:
-            moved = [move(node, indices[node.inputs[0].name])]
+        moved = move_all(node, lambda tensor: indices[tensor.name])
         indices.update(zip((tensor.name for tensor in node.outputs), moved, strict=True))
     return indices[result.name]
+
+
+def move_all(node: Node, values_of: Callable[[Tensor], np.ndarray]) -> list[np.ndarray]:
+    """Like `move`, for a Concat and a Split too."""
+    if node.op == "Concat":
+        return [np.concatenate(list(map(values_of, node.inputs)), axis_of(node))]
+    if node.op == "Split":
+        ends = np.cumsum([tensor.shape[axis_of(node)] for tensor in node.outputs])
+        return np.split(values_of(node.inputs[0]), ends[:-1], axis_of(node))
+    return [move(node, values_of(node.inputs[0]))]
 
 
 def space_to_depth(values: np.ndarray, block: int) -> np.ndarray:

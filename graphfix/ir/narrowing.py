@@ -8,7 +8,7 @@ from graphfix.errors import GraphfixError
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.elementwise import is_scalar_function
-from graphfix.ir.movement import move, only_moves
+from graphfix.ir.movement import move_all, only_moves
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Node, Tensor, axis_of, constant, kind, parameter, static_shape, variables
 
@@ -58,15 +58,10 @@ def _follow(node: Node, filters: Mapping[str, np.ndarray]) -> list[np.ndarray]:
     def of(tensor: Tensor) -> np.ndarray:
         return filters.get(tensor.name, np.broadcast_to(_MIXED, tensor.shape))
 
-    first = of(variables(node)[0])
-    if kind(node) == "Concat":
-        return [np.concatenate(list(map(of, node.inputs)), axis_of(node))]
-    if kind(node) == "Split":
-        return np.split(first, np.cumsum([t.shape[axis_of(node)] for t in node.outputs])[:-1], axis_of(node))
-    if only_moves(node):
-        return [move(node, first)]
+    if kind(node) in ("Concat", "Split") or only_moves(node):
+        return move_all(node, of)
     is_alone = len(variables(node)) == 1 and (kind(node) in _BY_ELEMENT or is_scalar_function(node))
-    return [np.broadcast_to(first if is_alone else _MIXED, tensor.shape) for tensor in node.outputs]
+    return [np.broadcast_to(of(variables(node)[0]) if is_alone else _MIXED, tensor.shape) for tensor in node.outputs]
 
 
 def _kept_along_one_axis(mask: np.ndarray) -> tuple[int, np.ndarray]:

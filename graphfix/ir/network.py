@@ -184,19 +184,10 @@ class Network:
         inside = {id(node) for node in nodes}
         computed = {tensor.name for node in nodes for tensor in node.outputs}
         if outputs is None:
-            outputs = [
-                tensor
-                for node in nodes
-                for tensor in node.outputs
-                if tensor.name
-                and (self.is_output(tensor) or any(id(reader) not in inside for reader in tensor.outputs))
-            ]
+            made = (tensor for node in nodes for tensor in node.outputs if tensor.name)
+            outputs = [t for t in made if self.is_output(t) or any(id(reader) not in inside for reader in t.outputs)]
         read = [tensor for node in nodes for tensor in node.inputs] + list(outputs)
-        inputs = {
-            tensor.name: tensor
-            for tensor in read
-            if tensor.name and not isinstance(tensor, gs.Constant) and tensor.name not in computed
-        }
+        inputs = {t.name: t for t in read if t.name and not isinstance(t, gs.Constant) and t.name not in computed}
         return assemble(nodes, list(inputs.values()), outputs, self.provenance)
 
     def copy(self, provenance: Provenance | None = None) -> Network:

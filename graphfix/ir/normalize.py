@@ -10,6 +10,7 @@ from onnx import TensorProto, helper, numpy_helper, version_converter
 from graphfix.errors import GraphfixError
 from graphfix.ir import old_opsets
 from graphfix.ir.constant_folding import fold_constants
+from graphfix.ir.convert import attributes_of
 from graphfix.ir.input_shapes import InputShapes
 from graphfix.ir.limits import check_tensor_sizes, unbounded_constants
 from graphfix.ir.runnable import STANDARD_DOMAINS, forget_shapes, with_fixed_inputs
@@ -19,15 +20,7 @@ WORKING_OPSET = 17
 _TRUE_CEIL_MODE_OPSET = 22
 """Runtimes drop a pool's window that starts beyond the image, but ONNX's shapes count it until this opset."""
 # These keep their constant inputs: the first two carry scales, and the rest are not functions of them.
-_NEVER_FOLDED = (
-    "QuantizeLinear",
-    "DequantizeLinear",
-    "Constant",
-    "If",
-    "Loop",
-    "RandomNormal",
-    "RandomUniform",
-)
+_NEVER_FOLDED = ("QuantizeLinear", "DequantizeLinear", "Constant", "If", "Loop", "RandomNormal", "RandomUniform")
 _ONNX_ERRORS = (
     onnx.checker.ValidationError,
     onnx.shape_inference.InferenceError,
@@ -116,7 +109,7 @@ def _may_overshoot(node: onnx.NodeProto) -> bool:
     """Whether a pool's last window could start beyond the image."""
     if node.op_type not in ("MaxPool", "AveragePool"):
         return False
-    given = {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
+    given = attributes_of(node)
     reach = max(given.get("strides", [1])) + max(given.get("pads", [0]))
     return bool(given.get("ceil_mode")) and reach > min(given.get("kernel_shape", [reach]))
 

@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from graphfix.ir.convert import subgraphs
+from graphfix.ir.convert import attributes_of, subgraphs
 
 _COORDINATES = "coordinate_transformation_mode"
 _WITHOUT_THE_HALF = {b"floor": b"round_prefer_ceil", b"round_prefer_floor": b"ceil"}
@@ -22,10 +22,6 @@ def _nodes(graph: onnx.GraphProto, op_type: str) -> Iterator[onnx.NodeProto]:
             yield from _nodes(inner, op_type)
 
 
-def _attributes(node: onnx.NodeProto) -> dict[str, Any]:
-    return {attribute.name: helper.get_attribute_value(attribute) for attribute in node.attribute}
-
-
 def _set(node: onnx.NodeProto, attributes: dict[str, Any]) -> None:
     node.ClearField("attribute")
     node.attribute.extend(helper.make_attribute(name, value) for name, value in attributes.items())
@@ -35,7 +31,7 @@ def hide_tf_half_pixels(graph: onnx.GraphProto) -> set[str]:
     """The converter refuses that mode. Gives the results of the resizes that must get it back."""
     hidden = set()
     for node in _nodes(graph, "Resize"):
-        given = _attributes(node)
+        given = attributes_of(node)
         if given.get(_COORDINATES) == b"tf_half_pixel_for_nn":
             rounding = _WITHOUT_THE_HALF.get(given.get("nearest_mode", b"round_prefer_floor"))
             if rounding and given.get("mode", b"nearest") == b"nearest":
@@ -49,13 +45,13 @@ def hide_tf_half_pixels(graph: onnx.GraphProto) -> set[str]:
 def restore_tf_half_pixels(graph: onnx.GraphProto, hidden: set[str]) -> None:
     for node in _nodes(graph, "Resize"):
         if node.output[0] in hidden:
-            _set(node, _attributes(node) | {_COORDINATES: "tf_half_pixel_for_nn"})
+            _set(node, attributes_of(node) | {_COORDINATES: "tf_half_pixel_for_nn"})
 
 
 def keep_early_coordinates(graph: onnx.GraphProto) -> None:
     """Before opset 11 they were asymmetric, but the converter leaves the later default."""
     for node in _nodes(graph, "Resize"):
-        mode = {name: value for name, value in _attributes(node).items() if name == "mode"}
+        mode = {name: value for name, value in attributes_of(node).items() if name == "mode"}
         _set(node, mode | {_COORDINATES: "asymmetric", "nearest_mode": "floor"})
 
 
@@ -70,7 +66,7 @@ def _resizes_by_scales(graph: onnx.GraphProto) -> list[tuple[onnx.NodeProto, np.
 def keep_early_rounding(graph: onnx.GraphProto) -> None:
     """In opset 10, a nearest resize rounds up along an axis that shrinks."""
     for node, scales in _resizes_by_scales(graph):
-        given = _attributes(node)
+        given = attributes_of(node)
         if given.get("mode", b"nearest") == b"nearest" and (1 / scales[scales < 1] % 1).any():
             if (scales > 1).any():
                 _in_two_steps(graph, node, np.maximum(scales, 1), np.minimum(scales, 1))
@@ -82,7 +78,7 @@ def keep_float32_sizes(graph: onnx.GraphProto) -> bool:
     types = {value.name: value.type.tensor_type for value in [*graph.input, *graph.value_info, *graph.output]}
     for node, scales in _resizes_by_scales(graph):
         shape = np.array([dim.dim_value for dim in types[node.input[0]].shape.dim] if node.input[0] in types else [])
-        if scales.size and scales.size == shape.size and "axes" not in _attributes(node):
+        if scales.size and scales.size == shape.size and "axes" not in attributes_of(node):
             sizes = (shape.astype(np.float32) * scales).astype(np.int64)
             if (differs := sizes > shape * scales.astype(np.float64)).any():
                 _in_two_steps(graph, node, np.where(differs, sizes, shape), np.where(differs, np.float32(1), scales))
@@ -106,7 +102,7 @@ def spell_out_deconv_pads(graph: onnx.GraphProto) -> None:
     shapes = {weight.name: list(weight.dims) for weight in graph.initializer}
     shapes |= {node.output[0]: list(node.attribute[0].t.dims) for node in graph.node if node.op_type == "Constant"}
     for node in _nodes(graph, "ConvTranspose"):
-        given = _attributes(node)
+        given = attributes_of(node)
         kernel = np.array(given.get("kernel_shape") or shapes.get(node.input[1], [])[2:])
         if given.get("auto_pad", b"").startswith(b"SAME") and len(kernel) and "output_shape" not in given:
             extra = np.array(given.get("output_padding", 0))

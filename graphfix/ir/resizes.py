@@ -23,9 +23,8 @@ def source_positions(node: Node) -> tuple[np.ndarray, np.ndarray] | None:
     image, result = node.inputs[0], node.outputs[0]
     if not (is_feature_map(image) and is_feature_map(result) and has_constant_parameters(node)):
         return None
-    if node.attrs.get("mode", "nearest") not in ("nearest", "linear") or list(image.shape[:2]) != list(
-        result.shape[:2]
-    ):
+    is_plain = node.attrs.get("mode", "nearest") in ("nearest", "linear")
+    if not is_plain or list(image.shape[:2]) != list(result.shape[:2]):
         return None
     rows, columns = (_positions(node, axis) for axis in (2, 3))
     if rows is None or columns is None:
@@ -59,11 +58,8 @@ def _positions(node: Node, axis: int) -> np.ndarray | None:
         return None
     if scale == 1:
         return index.astype(np.float64)
-    return (
-        _ROUNDINGS[attrs.get("nearest_mode", "round_prefer_floor")](position.astype(np.float64))
-        if is_nearest
-        else position
-    )
+    rounding = _ROUNDINGS[attrs.get("nearest_mode", "round_prefer_floor")]
+    return rounding(position.astype(np.float64)) if is_nearest else position
 
 
 def interpolation_matrices(node: Node) -> dict[int, np.ndarray] | None:

@@ -44,11 +44,8 @@ _Axis = tuple[_Factor, ...]
 def with_input_shapes(model: onnx.ModelProto, given: InputShapes) -> onnx.ModelProto:
     """The model itself, unless `given` changes a height, a width or a batch above 1 that it has fixed."""
     stored = {weight.name for weight in model.graph.initializer}
-    declared = {
-        value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim]
-        for value in model.graph.input
-        if value.name not in stored
-    }
+    inputs = (value for value in model.graph.input if value.name not in stored)
+    declared = {value.name: [dim.dim_value for dim in value.type.tensor_type.shape.dim] for value in inputs}
     wanted = {
         name or next(iter(declared), ""): list(shape) for name, shape in given.items() if name or len(declared) == 1
     }
@@ -62,11 +59,8 @@ def with_input_shapes(model: onnx.ModelProto, given: InputShapes) -> onnx.ModelP
         try:
             resizer.visit(node)
         except (_Fixed, onnx.shape_inference.InferenceError) as error:
-            why = (
-                error
-                if isinstance(error, _Fixed)
-                else "does not fit the new sizes. They may have to be multiples of 32"
-            )
+            misfit = "does not fit the new sizes. They may have to be multiples of 32"
+            why = error if isinstance(error, _Fixed) else misfit
             raise GraphfixError(
                 f"--input-shape: {name!r} was exported as {show_shape(declared[name])}, and cannot become "
                 f"{show_shape(shape)}: node {node.name!r} ({node.op}) {why}. Export the model again at that size "

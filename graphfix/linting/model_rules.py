@@ -17,12 +17,8 @@ def _is_in_pixels(tensor: Tensor) -> bool:
     pending, seen = [tensor], set()
     while pending:
         maker = producer(pending.pop())
-        if (
-            maker is None
-            or maker.name in seen
-            or kind(maker) in (*CONVOLUTIONS, *MATRIX_PRODUCTS)
-            or computes_scores(maker)
-        ):
+        is_start = kind(maker) in (*CONVOLUTIONS, *MATRIX_PRODUCTS) or computes_scores(maker)
+        if maker is None or maker.name in seen or is_start:
             continue
         seen.add(maker.name)
         operands = split_operands(maker) if kind(maker) in ("Mul", "Add", "Sub") else None

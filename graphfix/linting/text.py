@@ -26,15 +26,11 @@ def as_text(findings: Sequence[Finding]) -> list[str]:
 
 def as_github(findings: Sequence[Finding]) -> list[str]:
     """Grouped as text is, since GitHub shows only the first few annotations of a step."""
-    return [
-        _annotation(
-            _GITHUB_LEVELS[group[0].severity],
-            group[0].file or "",
-            f"{group[0].code} {group[0].rule}: {_operators(group)}",
-            list(_details(group)),
-        )
-        for group in _groups(findings)
-    ]
+    lines = []
+    for group in _groups(findings):
+        first, title = group[0], f"{group[0].code} {group[0].rule}: {_operators(group)}"
+        lines.append(_annotation(_GITHUB_LEVELS[first.severity], first.file or "", title, list(_details(group))))
+    return lines
 
 
 def github_failure(file: str, message: str) -> str:

@@ -145,11 +145,8 @@ def _branch_starts(layers: list[Node]) -> list[Node]:
             previous = earlier[0]
             same_size = previous.inputs[0].shape[2:] == start.outputs[0].shape[2:]
             # The convolution that merges several others is the neck's last.
-            if (
-                not same_size
-                or len(neighbours(previous, before=False)) > 1
-                or len(neighbours(previous, before=True)) != 1
-            ):
+            is_alone = len(neighbours(previous, before=False)) <= 1 and len(neighbours(previous, before=True)) == 1
+            if not (same_size and is_alone):
                 break
             start = previous
         starts.append(start)

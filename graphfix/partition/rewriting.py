@@ -3,12 +3,10 @@
 Without samples this runs no model and is quick, so that lint and the compiler can share it.
 """
 
-from __future__ import annotations
-
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
+from graphfix.data.inputs import Feeds
 from graphfix.ir.network import Network, assemble
 from graphfix.ir.stage import Stage
 from graphfix.partition.cutting import cut_into_stages
@@ -18,9 +16,6 @@ from graphfix.partition.placement import Reason, place
 from graphfix.passes.base import Pass
 from graphfix.passes.runner import Outcome, run_passes
 from graphfix.targets.base import Target
-
-if TYPE_CHECKING:
-    from graphfix.data.inputs import Feeds
 
 AfterPass = Callable[[Outcome, Callable[[], Network]], None]
 """Gets each pass's outcome, and a function that gives a copy of the whole network as it then is."""

@@ -1,22 +1,18 @@
 """What a pass is."""
 
-from __future__ import annotations
-
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
 from enum import StrEnum
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
 
+from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
 from graphfix.ir.builder import Builder
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, Tensor, macs
 from graphfix.ir.pattern import Declined, Match, Pattern, find
-
-if TYPE_CHECKING:
-    from graphfix.data.inputs import Feeds
 
 MAX_SWEEPS = 32
 

@@ -1,20 +1,16 @@
 """Runs passes in order, finds out what each changed, and checks the graph after it."""
 
-from __future__ import annotations
-
 from collections import Counter
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Protocol
+from typing import Protocol
 
+from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, kind, variables
 from graphfix.ir.snapshot import Snapshot
 from graphfix.passes.base import Context, Curve, Fidelity, Pass, is_graphfixs
-
-if TYPE_CHECKING:
-    from graphfix.data.inputs import Feeds
 
 
 @dataclass(frozen=True)

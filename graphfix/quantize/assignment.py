@@ -256,11 +256,9 @@ def _saturating(bounds: Range, low: float, high: float, least_scale: float) -> Q
     scale = max((high - low or 1.0) / INT8_STEPS, least_scale)
     if high == bounds[1] and low != bounds[0]:
         steps = math.floor(high / scale)
-        return (
-            QuantParams(high / steps, INT8_MAX - steps)
-            if steps >= 4
-            else QuantParams(scale, INT8_MAX - round(high / scale))
-        )
+        if steps >= 4:
+            return QuantParams(high / steps, INT8_MAX - steps)
+        return QuantParams(scale, INT8_MAX - round(high / scale))
     steps = math.floor(-low / scale)
     # Many values sit on the lower bound, so meeting it exactly is worth a coarser step or a little clipping.
     if 0 < steps < 8 and -low / scale > steps + 0.7 and scale > least_scale * 1.5:

@@ -53,10 +53,8 @@ def quantize(
     least = _WORTH_JOINT_ROUNDING * sum(loss for losses in plain.values() for loss in losses.values())
     harmful = {result for losses in plain.values() for result, loss in losses.items() if loss > least}
 
-    distributions, patches = (
-        Distributions(whole, rounded, leaky, scheme),
-        Patches(whole, networks.values(), harmful, scheme),
-    )
+    distributions = Distributions(whole, rounded, leaky, scheme)
+    patches = Patches(whole, networks.values(), harmful, scheme)
     is_as_tuned = not scheme.by_effect and scheme.weight_bits == 8
     statistics: list[Statistic] = [distributions, patches, *([] if scheme.by_effect or is_as_tuned else [inputs])]
     sweep(whole, statistics, samples, lambda done: on_sample(round(done * len(samples))))

@@ -44,12 +44,8 @@ def tensors_to_observe(network: Network, *, means_rescale: bool = False) -> list
 
 def leaky_sources(stages: Iterable[Network]) -> dict[str, Node]:
     """The LeakyRelus after a clip, by their result. Its values follow from the clip's, and need no observing."""
-    return {
-        node.outputs[0].name: node
-        for stage in stages
-        for node in stage.nodes
-        if node.op == "LeakyRelu" and kind(producer(node.inputs[0])) == "Clip" and node.attrs.get("alpha", 0) > 0
-    }
+    leaky = (n for stage in stages for n in stage.nodes if n.op == "LeakyRelu" and n.attrs.get("alpha", 0) > 0)
+    return {node.outputs[0].name: node for node in leaky if kind(producer(node.inputs[0])) == "Clip"}
 
 
 class Distributions(Statistic[list[Counted]]):

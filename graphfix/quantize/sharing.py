@@ -2,27 +2,10 @@
 
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import (
-    Node,
-    Tensor,
-    clip_bounds,
-    consumers,
-    kind,
-    per_channel,
-    producer,
-    split_operands,
-)
+from graphfix.ir.nodes import Node, Tensor, clip_bounds, consumers, kind, per_channel, producer, split_operands
 
-_PASSES_BYTES = (
-    "MaxPool",
-    "AveragePool",
-    "GlobalAveragePool",
-    "Resize",
-    "Split",
-    "Reshape",
-    "DepthToSpace",
-    "Transpose",
-)
+_POOLS = ("MaxPool", "AveragePool", "GlobalAveragePool")
+_PASSES_BYTES = (*_POOLS, "Resize", "Split", "Reshape", "DepthToSpace", "Transpose")
 _REQUANTIZES = ("Conv", "ConvTranspose", "Add", "LeakyRelu")
 
 

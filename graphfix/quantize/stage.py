@@ -106,10 +106,8 @@ def quantize_stage(network: Network, ranges: dict[str, Range], scheme: Scheme) -
 def rounded_layer(
     network: Network, node: Node, conv: Convolution, source: QuantParams, result: QuantParams, scheme: Scheme
 ) -> IntegerConvolution:
-    bits, by_channel = (
-        scheme.bits_of_weights(network, node, conv),
-        scheme.forms.deconvs_by_channel or not conv.transposed,
-    )
+    bits = scheme.bits_of_weights(network, node, conv)
+    by_channel = scheme.forms.deconvs_by_channel or not conv.transposed
     given = network.provenance.weight_scales.get(node.inputs[1].name) if bits == 8 else None
     return quantize_convolution(conv, source, result, given, bits=bits, by_channel=by_channel)
 

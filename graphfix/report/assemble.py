@@ -5,10 +5,7 @@ from collections.abc import Mapping, Sequence
 from graphfix.ir.nodes import element_count, kind, macs
 from graphfix.ir.stage import Stage
 from graphfix.partition.placement import Reason
-from graphfix.report.model import (
-    NodeReport,
-    StageReport,
-)
+from graphfix.report.model import NodeReport, StageReport
 from graphfix.targets.base import Target
 
 

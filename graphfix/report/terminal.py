@@ -15,10 +15,7 @@ _MOST_ROWS = 4
 _VERDICTS = {
     "ok": ("Built", "bold green"),
     "degraded": ("Built, but much accuracy was lost:", "bold yellow"),
-    "collapsed": (
-        "COLLAPSED: the outputs no longer follow the source. Files for retraining are in",
-        "bold red",
-    ),
+    "collapsed": ("COLLAPSED: the outputs no longer follow the source. Files for retraining are in", "bold red"),
     "unmeasured": ("Built, but NOT CHECKED:", "bold yellow"),
 }
 
@@ -34,7 +31,6 @@ def summary(report: Report, folder: str) -> RenderableType:
         "Changed": _changes(report),
         "Runs": _stages(report),
         "Estimated": [each.describe() for each in (report.profile, report.arm_estimate, report.frame) if each],
-        "Assuming": [report.frame.assumptions] if report.frame else [],
         "Size": [report.size.describe()] if report.size and _has_shrunk(report.size) else [],
         "Search": [each.describe() for each in (report.search, report.frontier) if each],
         "Recovery": [report.recovery.describe(), *report.recovery.outlook()] if report.recovery else [],
@@ -87,10 +83,8 @@ def _changes(report: Report) -> list[str]:
         for step in changed
         if step.error is None
     ]
-    exact = [step for step in changed if step.error is not None]
-    if exact:
-        names = ", ".join(f"{step.name} x{len(step.rewritten)}" for step in exact)
-        lines.append(f"exact, checked to {max(step.error or 0 for step in exact):.0e}: {names}")
+    if errors := [step.error for step in changed if step.error is not None]:
+        lines.append(f"{counted(len(errors), 'exact pass', 'exact passes')}, checked to {max(errors):.0e}")
     return lines or ["nothing"]
 
 

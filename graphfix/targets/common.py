@@ -38,16 +38,8 @@ def compression(options: ResolvedOptions, multiple: int) -> list[Pass]:
     if options.separable:
         steps.append(passes.MakeSeparable(options.pointwise_groups))
     if options.prune or options.choices.prune:
-        steps.append(
-            passes.PruneChannels(
-                options.prune or 0.0,
-                options.align or multiple,
-                options.prune_by,
-                options.prune_for,
-                refit=options.recover is not None,
-                layers=options.choices.prune,
-            )
-        )
+        how = options.prune or 0.0, options.align or multiple, options.prune_by, options.prune_for
+        steps.append(passes.PruneChannels(*how, refit=options.recover is not None, layers=options.choices.prune))
     return steps
 
 

@@ -111,10 +111,8 @@ def _pad(version: str, node: Node) -> Violation | None:
 
 def _resize(version: str, node: Node) -> Violation | None:
     """7.1 has one switch, to align the corners, and its parser sets that for asymmetric coordinates."""
-    mode, coordinates = (
-        node.attrs.get("mode", "nearest"),
-        node.attrs.get("coordinate_transformation_mode", "half_pixel"),
-    )
+    mode = node.attrs.get("mode", "nearest")
+    coordinates = node.attrs.get("coordinate_transformation_mode", "half_pixel")
     if version == "7.1":
         is_taken = sampling(node) in (("asymmetric",) if mode == "nearest" else ("half_pixel", "align_corners"))
         limit = "nearest with asymmetric coordinates rounded down, or linear with half-pixel ones or aligned corners"

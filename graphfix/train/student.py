@@ -129,10 +129,8 @@ class Student:
     def gradients(self, loss: torch.Tensor) -> Weights:
         others = [parameter for module in self._trained.values() for parameter in module.step_parameters()]
         found = torch.autograd.grad(loss, [*self._parameters, *others], materialize_grads=True)
-        gradients, by_others = (
-            self._swap_transposed(found[: len(self._parameters)]),
-            iter(found[len(self._parameters) :]),
-        )
+        gradients = self._swap_transposed(found[: len(self._parameters)])
+        by_others = iter(found[len(self._parameters) :])
         for module, state in list(self._states(gradients)):
             gradients += [*module.step_gradients(state.weights), *islice(by_others, len(module.step_parameters()))]
         return gradients

@@ -83,8 +83,6 @@ def _overlap(first: torch.Tensor, second: torch.Tensor) -> torch.Tensor:
 def _keypoint_errors(got: torch.Tensor, joints: torch.Tensor, boxes: torch.Tensor) -> torch.Tensor:
     """One less the similarity of the joints that are labelled."""
     distances = (got.view(joints.shape)[..., :2] - joints[..., :2]).square().sum(-1)
-    misses, is_labelled = (
-        1 - (-distances / (2 * _KEYPOINT_REACH**2 * _area(boxes)[:, None] + _TINY)).exp(),
-        joints[..., 2] > 0,
-    )
+    misses = 1 - (-distances / (2 * _KEYPOINT_REACH**2 * _area(boxes)[:, None] + _TINY)).exp()
+    is_labelled = joints[..., 2] > 0
     return (misses * is_labelled).sum(1) / is_labelled.sum(1).clamp(min=1)

@@ -70,11 +70,8 @@ def _as_function_of(graph: Graph, tensor: Tensor, signal: Tensor) -> _Bounds | N
     if tensor is signal:
         return _LEVELS[:, None], _LEVELS[:, None]
     maker = graph.producers.get(tensor)
-    if (
-        maker is None
-        or not _is_pointwise(maker)
-        or (before := _as_function_of(graph, maker.sources[0], signal)) is None
-    ):
+    before = _as_function_of(graph, maker.sources[0], signal) if maker and _is_pointwise(maker) else None
+    if maker is None or before is None:
         return None
     return _through(maker, before)
 

@@ -85,10 +85,8 @@ def _kernel(operator: Operator, clamps_sigmoids: bool) -> _Run:
         return lambda inputs: [kernels.average(operator, inputs[0])]
     values = _BYTES
     if clamps_sigmoids and kernels.ELEMENTWISE[operator.code] is kernels.sigmoid:
-        reach, zero = (
-            int((kernels.SIGMOID_REACH - 1) / kernels.rescale_factors(operator)[0]),
-            operator.inputs[0].zero_point,
-        )
+        reach = int((kernels.SIGMOID_REACH - 1) / kernels.rescale_factors(operator)[0])
+        zero = operator.inputs[0].zero_point
         values = values.astype(np.int64).clip(zero - reach, zero + reach)
     table = kernels.results(operator, *np.meshgrid(*[values] * len(operator.inputs), indexing="ij", sparse=True))
     return partial(_look_up, table)

@@ -46,10 +46,7 @@ def find_tvmc(command: str | None) -> list[str] | None:
     if program is None:
         raise GraphfixError(f"the tvmc command {words[0]!r} does not exist, or is not executable")
     # It runs inside the build folder. Links stay unresolved, or a venv's python would lose its venv.
-    return [
-        str(Path(program).absolute()),
-        *(str(Path(w).absolute()) if Path(w).is_file() else w for w in words[1:]),
-    ]
+    return [str(Path(program).absolute()), *(str(Path(w).absolute()) if Path(w).is_file() else w for w in words[1:])]
 
 
 def tvmc_arguments(source: str, result: str, npu: Mapping[str, str], host: str) -> list[str]:

@@ -1,26 +1,22 @@
 """The base of every back end that takes FP16 ONNX files."""
 
-from __future__ import annotations
-
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, ClassVar
+from typing import ClassVar
+
+import numpy as np
+import onnx
 
 from graphfix.backends.base import Compilation, StageRunner, Toolchain, Traits, WrittenStage, not_compiled
+from graphfix.backends.ports import StageEntry
+from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
 from graphfix.ir.files import load, save
-
-if TYPE_CHECKING:
-    import numpy as np
-    import onnx
-
-    from graphfix.backends.ports import StageEntry
-    from graphfix.data.inputs import Feeds
-    from graphfix.ir.network import Network
-    from graphfix.ir.nodes import Tensor
-    from graphfix.quantize.scheme import Scheme
-    from graphfix.quantize.stage import IntegerStage
+from graphfix.ir.network import Network
+from graphfix.ir.nodes import Tensor
+from graphfix.quantize.scheme import Scheme
+from graphfix.quantize.stage import IntegerStage
 
 
 @dataclass(frozen=True)

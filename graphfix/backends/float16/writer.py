@@ -15,17 +15,8 @@ from graphfix.ir.resizes import sampling
 from graphfix.ir.runnable import sort_nodes
 
 _IR_VERSION = 6
-_STAY_FLOAT32 = [
-    "Clip",
-    "Pad",
-    "Resize",
-    "BatchNormalization",
-    "InstanceNormalization",
-    "TopK",
-    "Range",
-    "Loop",
-    "Scan",
-]
+_NORMALIZATIONS = ("BatchNormalization", "InstanceNormalization")
+_STAY_FLOAT32 = ["Clip", "Pad", "Resize", *_NORMALIZATIONS, "TopK", "Range", "Loop", "Scan"]
 """TensorRT 7 reads their constants as float32, whatever type the file gives."""
 
 

@@ -11,15 +11,8 @@ from graphfix.ir.quant_params import QuantParams
 
 _TYPES = {"int8": schema.TensorType.INT8, "int32": schema.TensorType.INT32}
 # The first version of each operator that takes int8; 2 for those not listed.
-_INT8_VERSIONS = {
-    "CONV_2D": 3,
-    "DEPTHWISE_CONV_2D": 3,
-    "TRANSPOSE_CONV": 3,
-    "RESHAPE": 1,
-    "HARD_SWISH": 1,
-    "RELU_N1_TO_1": 1,
-    "QUANTIZE": 1,
-}
+_INT8_VERSIONS = dict.fromkeys(("CONV_2D", "DEPTHWISE_CONV_2D", "TRANSPOSE_CONV"), 3)
+_INT8_VERSIONS |= dict.fromkeys(("RESHAPE", "HARD_SWISH", "RELU_N1_TO_1", "QUANTIZE"), 1)
 _OLDEST_CODE_LIMIT = 127
 
 
@@ -36,11 +29,7 @@ class TfliteFile:
         return self._tensor(name, shape, "int8", 0, _quantization([params.scale], params.zero_point, 0))
 
     def constant(
-        self,
-        values: np.ndarray,
-        scales: Sequence[float] | np.ndarray = (),
-        zero_point: int = 0,
-        axis: int = 0,
+        self, values: np.ndarray, scales: Sequence[float] | np.ndarray = (), zero_point: int = 0, axis: int = 0
     ) -> int:
         self._buffers.append(schema.BufferT(data=np.frombuffer(np.ascontiguousarray(values).tobytes(), np.uint8)))
         quantization = _quantization(scales, zero_point, axis) if len(scales) else None
@@ -48,12 +37,7 @@ class TfliteFile:
         return self._tensor(f"constant_{index}", values.shape, values.dtype.name, index, quantization)
 
     def operator(
-        self,
-        code: str,
-        inputs: Sequence[int],
-        outputs: Sequence[int],
-        options: str | None = None,
-        **fields: Any,
+        self, code: str, inputs: Sequence[int], outputs: Sequence[int], options: str | None = None, **fields: Any
     ) -> None:
         """`options` names the schema's table for this operator, less "Options"; `fields` fill it."""
         operator = schema.OperatorT(self._codes.setdefault(code, len(self._codes)), list(inputs), list(outputs))
@@ -100,8 +84,7 @@ def _signature(number: int, graph: Any) -> Any:
 
 
 def _quantization(scales: Sequence[float] | np.ndarray, zero_point: int, axis: int) -> Any:
+    zeros = np.full(len(scales), zero_point, np.int64)
     return schema.QuantizationParametersT(
-        scale=np.asarray(scales, np.float32),
-        zeroPoint=np.full(len(scales), zero_point, np.int64),
-        quantizedDimension=axis,
+        scale=np.asarray(scales, np.float32), zeroPoint=zeros, quantizedDimension=axis
     )

@@ -104,11 +104,8 @@ class _Writer:
             sides = Tensor.indices([[0, 0], [top, bottom], [left, right], [0, 0]])
             self._operators.append(Operator("PAD", [source, sides], [padded], schema.PadOptionsT()))
             source = padded
-        fields = _window_fields(window) | {
-            "dilationHFactor": window.dilations[0],
-            "dilationWFactor": window.dilations[1],
-            "fusedActivationFunction": self._fused_activation(node),
-        }
+        fields = _window_fields(window) | {"fusedActivationFunction": self._fused_activation(node)}
+        fields["dilationHFactor"], fields["dilationWFactor"] = window.dilations
         if conv.is_depthwise:
             options = schema.DepthwiseConv2DOptionsT(depthMultiplier=1, **fields)
             self._emit(node, "DEPTHWISE_CONV_2D", [source, *self._weight_operands(node, (1, 2, 3, 0))], options)

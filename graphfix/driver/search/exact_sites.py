@@ -9,11 +9,8 @@ from graphfix.passes import ResizeToDeconv
 
 def exact_sites(survey: Survey) -> Iterator[Site]:
     nodes = {node.name for node in survey.source.normalized.graph.node} if survey.is_open("resize") else ()
-    sites = [
-        ("resizes", name, "deconv", "keep")
-        for name in survey.rewritten_by.get(ResizeToDeconv.name, ())
-        if name in nodes
-    ]
+    resizes = survey.rewritten_by.get(ResizeToDeconv.name, ())
+    sites = [("resizes", name, "deconv", "keep") for name in resizes if name in nodes]
     for table, name, usual, other in [
         *sites,
         *(("rewrites", s.name, "off", "on") for s in survey.recipe.target.speedups),

@@ -37,11 +37,8 @@ class OverBudget(GraphfixError):
 
 def check_budget(job: Job, recipe: Recipe, draft: Draft, compiles: Sequence[Compilation] = ()) -> None:
     """A build can come out slower than its plan was estimated to be."""
-    if (
-        job.options.has_budget
-        and (built := timing_of(recipe, draft, compiles))
-        and _share_of_budget(built, job.options) > 1
-    ):
+    built = timing_of(recipe, draft, compiles) if job.options.has_budget else None
+    if built and _share_of_budget(built, job.options) > 1:
         raise OverBudget(built, job.options)
 
 
@@ -101,20 +98,16 @@ class WithinDrop:
             self._job.progress(f"trying a plan: {label}", done)
 
         if at not in self._trials:
-            source, recipe = (
-                self._job.source,
-                Recipe.planned(replace(self._options, dump_after=()), self.rungs[at].plan),
-            )
+            source = self._job.source
+            recipe = Recipe.planned(replace(self._options, dump_after=()), self.rungs[at].plan)
             with scratch_folder() as folder:
                 draft = phases.quantized(source, recipe, phases.rewritten(source, recipe, folder, progress), progress)
                 accuracy = self._job.accuracy.measure(phases.written(source, recipe, draft, folder, progress))
             assert accuracy is not None
             cycles = round(sum(map(recipe.target.cost, draft.npu_stages.values())))
             on_cpu = [node for stage in draft.staged.stages if stage.device == "cpu" for node in stage.network.nodes]
-            self._metric, self._trials[at] = (
-                accuracy.metric,
-                Trial(cycles, sum(map(macs, on_cpu)), accuracy.build, accuracy.drop),
-            )
+            self._metric = accuracy.metric
+            self._trials[at] = Trial(cycles, sum(map(macs, on_cpu)), accuracy.build, accuracy.drop)
         return self._trials[at].drop
 
     def allowance_after(self, at: int, error: Exception) -> float:

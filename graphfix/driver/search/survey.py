@@ -43,11 +43,8 @@ class Survey:
     def timing(self, plan: Plan) -> Timing:
         if (key := plan.to_json()) not in self._timings:
             recipe = Recipe.planned(self.options, plan)
-            found = (
-                self.cache_of(recipe)
-                .under("timing")
-                .get(lambda: timing_of(recipe, phases.sketched(self.source, recipe)))
-            )
+            cache = self.cache_of(recipe).under("timing")
+            found = cache.get(lambda: timing_of(recipe, phases.sketched(self.source, recipe)))
             assert found is not None
             self._timings[key] = found
         return self._timings[key]

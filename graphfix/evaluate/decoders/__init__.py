@@ -9,18 +9,8 @@ from graphfix.evaluate.decoders.base import Decoder, Outputs
 from graphfix.evaluate.predictions import ModelInfo, NoTaskMetric
 
 ENTRY_POINT_GROUP = "graphfix.decoders"
-BUILT_IN: dict[str, Decoder] = {
-    each.name: each
-    for each in (
-        darknet.DECODER,
-        distances.DECODER,
-        classes.DECODER,
-        end_to_end.DECODER,
-        *yolo.DECODERS,
-        *depth.DECODERS,
-        heatmaps.DECODER,
-    )
-}
+_DECODERS = darknet.DECODER, distances.DECODER, classes.DECODER, end_to_end.DECODER, *yolo.DECODERS
+BUILT_IN: dict[str, Decoder] = {each.name: each for each in (*_DECODERS, *depth.DECODERS, heatmaps.DECODER)}
 """In the order in which they are tried on a model's outputs."""
 
 

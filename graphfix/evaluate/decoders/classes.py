@@ -5,9 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphfix.evaluate.decoders.base import Decoder, Outputs
-from graphfix.evaluate.decoders.evidence import (
-    need,
-)
+from graphfix.evaluate.decoders.evidence import need
 from graphfix.evaluate.predictions import ClassScores, ModelInfo
 from graphfix.ir.scores import are_scores
 

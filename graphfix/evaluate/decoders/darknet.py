@@ -6,9 +6,7 @@ import numpy as np
 
 from graphfix.evaluate.decoders.anchors import corners, from_logarithms, sigmoid
 from graphfix.evaluate.decoders.base import Decoder, Outputs, Tables
-from graphfix.evaluate.decoders.evidence import (
-    need,
-)
+from graphfix.evaluate.decoders.evidence import need
 from graphfix.evaluate.predictions import ModelInfo, NoTaskMetric, channels_first
 from graphfix.ir.scores import are_scores
 

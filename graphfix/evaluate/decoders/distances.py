@@ -10,10 +10,7 @@ import numpy as np
 
 from graphfix.evaluate.decoders.anchors import cell_counts, follows_grid, grid, sigmoid
 from graphfix.evaluate.decoders.base import Decoder, Outputs, Tables
-from graphfix.evaluate.decoders.evidence import (
-    check_positions,
-    need,
-)
+from graphfix.evaluate.decoders.evidence import check_positions, need
 from graphfix.evaluate.decoders.tracing import expectation
 from graphfix.evaluate.predictions import ModelInfo, channels_first
 from graphfix.ir.scores import are_scores

@@ -5,11 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphfix.evaluate.decoders.base import Decoder, Outputs, Tables
-from graphfix.evaluate.decoders.evidence import (
-    FEWEST_PIXELS,
-    check_keypoints,
-    need,
-)
+from graphfix.evaluate.decoders.evidence import FEWEST_PIXELS, check_keypoints, need
 from graphfix.evaluate.decoders.yolo import anchor_counts, anchor_rows, is_a_detectors_table
 from graphfix.evaluate.predictions import ModelInfo
 from graphfix.ir.scores import are_scores

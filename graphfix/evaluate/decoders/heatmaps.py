@@ -5,9 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphfix.evaluate.decoders.base import Decoder, Outputs, Tables
-from graphfix.evaluate.decoders.evidence import (
-    need,
-)
+from graphfix.evaluate.decoders.evidence import need
 from graphfix.evaluate.predictions import ModelInfo, channels_first
 
 _KNOWN_JOINT_COUNTS = (16, 17)

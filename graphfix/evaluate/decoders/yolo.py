@@ -8,14 +8,7 @@ import numpy as np
 
 from graphfix.evaluate.decoders.anchors import cell_counts, corners, follows_grid, from_logarithms, grid
 from graphfix.evaluate.decoders.base import Decoder, Outputs, Tables
-from graphfix.evaluate.decoders.evidence import (
-    SLACK,
-    check_centred,
-    check_class_scores,
-    check_keypoints,
-    need,
-    some,
-)
+from graphfix.evaluate.decoders.evidence import SLACK, check_centred, check_class_scores, check_keypoints, need, some
 from graphfix.evaluate.labels.names import SOURCE_CLASSES
 from graphfix.evaluate.predictions import ModelInfo
 from graphfix.ir.scores import are_scores

@@ -126,13 +126,8 @@ def _file_per_image(folder: Path, joints: int, only: Collection[Path] | None = N
         notes = [f"Images with no label file, counted as empty: {bare}."] if bare else []
         origin = f"YOLO labels in {label_root}"
         return Dataset(origin, examples, dict(names.items()), numbered_as_model=True, notes=notes)
-    if only is None and (
-        strays := [
-            path
-            for path in find_files(label_root, (".txt", ".xml"))
-            if path.parent.name.lower() in ("labels", "annotations")
-        ]
-    ):
+    texts = find_files(label_root, (".txt", ".xml")) if only is None else []
+    if strays := [path for path in texts if path.parent.name.lower() in ("labels", "annotations")]:
         raise GraphfixError(f"No label file, such as {strays[0]}, has the name of an image under {image_root}.")
     return None
 

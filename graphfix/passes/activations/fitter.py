@@ -106,11 +106,9 @@ class Fitter:
     def _fit(self, site: Site, mode: Mode) -> Approximation:
         if mode.shape:
             return self._hinge(site, mode)
-        fits, channels, effect = (
-            self._pieces[site.result],
-            site.activation.source.shape[1],
-            self._effects.get(site.result),
-        )
+        fits = self._pieces[site.result]
+        channels = site.activation.source.shape[1]
+        effect = self._effects.get(site.result)
         weights = np.ones(channels) if effect is None else effect.weights
         return fits.pieces(fits.counts(weights, width_for(channels, mode.widening, self._lanes)))
 
@@ -129,11 +127,9 @@ class Fitter:
         return site.mode.is_loose or ((site.mode is AUTO or site.is_planned) and site.result in self._effects)
 
     def _problem(self, site: Site, is_free: bool) -> FitProblem:
-        (free_gain, free_offset), effect, importance = (
-            freedom(site.activation.result),
-            self._effects.get(site.result),
-            None,
-        )
+        (free_gain, free_offset) = freedom(site.activation.result)
+        effect = self._effects.get(site.result)
+        importance = None
         if effect is not None and effect.weights.any():  # By its root, or one channel alone could shape its layer.
             importance = np.sqrt(effect.weights) / np.sqrt(effect.weights).mean()
         return FitProblem(self._points[site.result], free_gain, free_offset or is_free, importance)

@@ -3,13 +3,11 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
-if TYPE_CHECKING:
-    from graphfix.ir.builder import Builder
-    from graphfix.ir.nodes import Tensor
+from graphfix.ir.builder import Builder
+from graphfix.ir.nodes import Tensor
 
 
 @dataclass(frozen=True)

@@ -4,20 +4,15 @@ Each ReLU is a *piece*: a copy of its channel with a shift of its own. So the la
 sums the pieces. Unlike a hinge, every piece can be scaled freely, and so can their sum.
 """
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
+from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
+from graphfix.ir.nodes import Tensor
 from graphfix.passes.activations.distribution import Points
-
-if TYPE_CHECKING:
-    from graphfix.ir.builder import Builder
-    from graphfix.ir.nodes import Tensor
 
 MOST_PIECES = 6
 _ROUNDS = 3

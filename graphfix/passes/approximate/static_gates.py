@@ -27,11 +27,8 @@ class StaticGates(Pass):
     def apply(self, context: Context) -> None:
         network = context.network
         activations = {node.name for site in smooth_activations(network) for node in site.nodes}
-        gated = [
-            (node, signal)
-            for node in network.nodes
-            if node.name not in activations and not context.is_supported(node) and (signal := _signal(node))
-        ]
+        refused = (node for node in network.nodes if node.name not in activations and not context.is_supported(node))
+        gated = [(node, signal) for node in refused if (signal := _signal(node))]
         gains = _fit(context, gated) if gated and context.samples else [np.array(0.5)] * len(gated)
         for (node, signal), gain in zip(gated, gains, strict=True):
             if node.outputs:

@@ -1,15 +1,13 @@
 """Replaces the variance in a normalization with a fitted constant."""
 
-from __future__ import annotations
-
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphfix.calibrate.policy import Need
 from graphfix.calibrate.sweep import by_sample
+from graphfix.data.inputs import Feeds
 from graphfix.ir.builder import Builder
 from graphfix.ir.layers import up_to_the_last_layers
 from graphfix.ir.network import Network
@@ -25,9 +23,6 @@ from graphfix.ir.nodes import (
     variables,
 )
 from graphfix.passes.base import Context, Fidelity, Pass
-
-if TYPE_CHECKING:
-    from graphfix.data.inputs import Feeds
 
 _BY_CHANNEL = ("InstanceNormalization", "GroupNormalization")
 _BY_LAST_AXES = ("LayerNormalization", "RMSNormalization")
@@ -47,11 +42,8 @@ class StaticNorms(Pass):
 
     def apply(self, context: Context) -> None:
         network, probe = context.network, context.network.copy()
-        sites = {
-            node.name: parts[1]
-            for node in up_to_the_last_layers(probe)
-            if not context.is_supported(node) and (parts := _signal_and_variance(Builder(probe, node), node))
-        }
+        refused = [node for node in up_to_the_last_layers(probe) if not context.is_supported(node)]
+        sites = {node.name: parts[1] for node in refused if (parts := _signal_and_variance(Builder(probe, node), node))}
         variances = dict(zip(sites, _mean_variances(probe, list(sites.values()), context.samples), strict=True))
         for node in network.live_nodes():
             if node.name in variances:

@@ -18,8 +18,7 @@ class DropNoOps(Rewrite):
     name = "drop-no-ops"
     fidelity = Fidelity.EXACT
     pattern = op(
-        ("Identity", "Dropout", "Cast", "Transpose", "Pad", "MaxPool", "AveragePool", *_NO_OP_AT_SAME_SHAPE),
-        "x",
+        ("Identity", "Dropout", "Cast", "Transpose", "Pad", "MaxPool", "AveragePool", *_NO_OP_AT_SAME_SHAPE), "x"
     )
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.nodes import Node, Tensor, constant, kind, optional_input, parameter, producer
+from graphfix.ir.nodes import Tensor, constant, kind, optional_input, parameter, producer
 from graphfix.ir.pattern import Match, op
 from graphfix.passes.base import Fidelity, Rewrite
 
@@ -73,14 +73,10 @@ class UndoDynamicQuantization(Rewrite):
         scale = constant(match["b"] if match["a"] is input_scale else match["a"])
         if scale is None or not (match["a"] is input_scale or match["b"] is input_scale):
             match.decline("its result is not scaled by the input's scale times a constant")
-        product = _integer_product(match.node)
+        cast = next(tensor.inputs[0] for tensor in match.node.inputs if kind(producer(tensor)) == "Cast")
+        product = cast.inputs[0].inputs[0]
         zero_point = parameter(product, 3)
         shape = (-1,) + (1,) * (weights.ndim - 1) if product.op == "ConvInteger" else (-1,)
         centred = weights.astype(np.float32) - (0 if zero_point is None else zero_point.reshape(shape))
         op_type = product.op.removesuffix("Integer")
         return build.op(op_type, quantizer.inputs[0], centred * scale.reshape(shape), **product.attrs)
-
-
-def _integer_product(scaling: Node) -> Node:
-    cast = next(tensor.inputs[0] for tensor in scaling.inputs if kind(producer(tensor)) == "Cast")
-    return cast.inputs[0].inputs[0]

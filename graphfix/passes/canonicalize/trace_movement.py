@@ -107,8 +107,7 @@ def _as_selection(indices: np.ndarray, source: Tensor) -> _Selection | None:
         return None
     # A stride skips its remainder by itself; only the rest needs cropping.
     pads = pads_of(
-        pair((-rows.min(), min(row_step - 1 - bottom, 0))),
-        pair((-columns.min(), min(column_step - 1 - right, 0))),
+        pair((-rows.min(), min(row_step - 1 - bottom, 0))), pair((-columns.min(), min(column_step - 1 - right, 0)))
     )
     geometry = Convolution(np.zeros((0, 0, *kernel)), None, pair((row_step, column_step)), pads)
     return _Selection(channels, rows - rows.min(), columns - columns.min(), geometry)

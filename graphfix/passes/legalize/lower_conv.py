@@ -88,10 +88,8 @@ class _Lowering:
 
     def dilated(self, conv: Convolution, image: Tensor) -> Tensor:
         stacks = self.trials.accepts(image.shape, lambda build, x: build.concat([x, x], 1))
-        size, dense = (
-            conv.window(image).output,
-            by_shifts(self.build, replace(conv, strides=(1, 1)), image, stacks=stacks),
-        )
+        size = conv.window(image).output
+        dense = by_shifts(self.build, replace(conv, strides=(1, 1)), image, stacks=stacks)
         return dense if conv.strides == (1, 1) else self._subsample(dense, conv.strides, size)
 
     def _takes(self, conv: Convolution, image: Tensor, kernel: Pair, pads: Pads | None = None) -> bool:

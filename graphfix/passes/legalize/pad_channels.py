@@ -33,11 +33,8 @@ class PadConcatChannels(Pass):
             return _pad(context, _parts(context), self._multiple_taken(context))
         for _ in range(_MOST_TIMES):  # The new channels reach other nodes, whose parts may then be refused.
             last_parts = {node.name: (node, tensor) for node, tensor in _parts(context)}.values()
-            refused = [
-                (node, part)
-                for node, part in last_parts
-                if part.shape[1] % self.multiple and not context.is_supported(node)
-            ]
+            uneven = [(node, part) for node, part in last_parts if part.shape[1] % self.multiple]
+            refused = [(node, part) for node, part in uneven if not context.is_supported(node)]
             if not refused:
                 break
             _pad(context, refused, self.multiple)
@@ -72,12 +69,8 @@ def _split_and_joined(build: Builder, image: Tensor) -> Tensor:
 
 def _parts(context: Context) -> list[tuple[Node, Tensor]]:
     sides = {Role.CONCATENATES: "inputs", Role.SPLITS: "outputs"}
-    return [
-        (node, tensor)
-        for node in context.network.nodes
-        if node.op in ("Concat", "Split") and role(node) in sides
-        for tensor in getattr(node, sides[role(node)])
-    ]
+    nodes = [node for node in context.network.nodes if node.op in ("Concat", "Split") and role(node) in sides]
+    return [(node, tensor) for node in nodes for tensor in getattr(node, sides[role(node)])]
 
 
 def _pad(context: Context, wanted: list[tuple[Node, Tensor]], multiple: int, *, may_retry: bool = True) -> None:

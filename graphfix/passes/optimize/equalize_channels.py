@@ -65,12 +65,9 @@ class EqualizeChannels(Pass):
             _fill_gates(context, classes, gains)
         by_tensor = {name: gains[labels] for name, labels in free.items() if (gains[labels] != 1).any()}
         for node in filter(makes_any_gain, network.nodes):
-            if (
-                own := by_tensor.get(node.outputs[0].name)
-            ) is not None and own.max() >= _LEAST_USEFUL_RATIO * own.min():
-                network.provenance.note(
-                    node, Remedy(f"channels were equalized, by up to {own.max() / own.min():.0f} times")
-                )
+            own = by_tensor.get(node.outputs[0].name, np.ones(1))
+            if (ratio := own.max() / own.min()) >= _LEAST_USEFUL_RATIO:
+                network.provenance.note(node, Remedy(f"channels were equalized, by up to {ratio:.0f} times"))
         apply_gains(context, by_tensor)
 
 

@@ -8,16 +8,7 @@ import numpy as np
 from graphfix.ir.affine import ARITHMETIC, Affine
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
-from graphfix.ir.nodes import (
-    Node,
-    Tensor,
-    axis_of,
-    has_constant_parameters,
-    is_feature_map,
-    kind,
-    producer,
-    variables,
-)
+from graphfix.ir.nodes import Node, Tensor, axis_of, has_constant_parameters, is_feature_map, kind, producer, variables
 from graphfix.ir.pattern import Match, op
 from graphfix.ir.resizes import source_positions
 from graphfix.passes.base import Fidelity, Rewrite

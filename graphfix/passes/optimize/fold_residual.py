@@ -33,12 +33,8 @@ class FoldResidual(Rewrite):
         names = [part.name for part in parts]
         for index, part in enumerate(parts):
             maker = producer(part)
-            if (
-                maker is None
-                or kind(maker) != "Add"
-                or network.sole_consumer(part) is None
-                or names.count(part.name) > 1
-            ):
+            is_shared = network.sole_consumer(part) is None or names.count(part.name) > 1
+            if maker is None or kind(maker) != "Add" or is_shared:
                 continue
             terms = sorted(variables(maker), key=lambda term: term.name not in names)
             if len(terms) == 2 and terms[0].name in names and all(term.shape == part.shape for term in terms):

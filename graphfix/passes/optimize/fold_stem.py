@@ -38,10 +38,8 @@ class FoldStem(Pass):
             if fold is None or not is_halving or conv.group > 1 or conv.dilations != (1, 1):
                 continue
             with context.editing(node) as build:
-                old, new = (
-                    node.outputs[0],
-                    _folded(conv, fold).apply(build, repacked(build, image, image.shape[2], width // fold)),
-                )
+                old = node.outputs[0]
+                new = _folded(conv, fold).apply(build, repacked(build, image, image.shape[2], width // fold))
                 while (reader := network.sole_consumer(old)) and kind(reader) in ("Relu", "Clip", "LeakyRelu"):
                     old, new = reader.outputs[0], build.like(reader, new, *reader.inputs[1:])[0]
                 network.replace(old, repacked(build, new, new.shape[2], width // 2))

@@ -15,16 +15,7 @@ from graphfix.ir.builder import Builder
 from graphfix.ir.channels import Role, connected, role
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.gates import is_product, signal_and_gate
-from graphfix.ir.nodes import (
-    Node,
-    Tensor,
-    element_count,
-    is_feature_map,
-    kind,
-    per_channel,
-    split_operands,
-    variables,
-)
+from graphfix.ir.nodes import Node, Tensor, element_count, is_feature_map, kind, per_channel, split_operands, variables
 from graphfix.passes.base import Context
 
 _PASS_A_GAIN_ON = (

@@ -158,11 +158,8 @@ def _stride_one_limit(variant: Variant, window: Window) -> str | None:
 def _average_pool(variant: Variant, node: Node) -> Violation | None:
     window = Window.of(node)
     if window.kernel == window.size and window.pads == NO_PADS:
-        return (
-            None
-            if window.size in ((7, 7), (8, 8))
-            else Violation(f"a mean over {shape_text(window.size)}", "7x7 or 8x8")
-        )
+        is_taken = window.size in ((7, 7), (8, 8))
+        return None if is_taken else Violation(f"a mean over {shape_text(window.size)}", "7x7 or 8x8")
     seen = f"stride {shape_text(window.strides)}, {pads_text(window)}"
     if (window.kernel, window.strides, window.pads) != ((3, 3), (1, 1), (1, 1, 1, 1)):
         return Violation(seen, "3x3 with stride 1 and pads of 1, or a whole 7x7 or 8x8 image")
@@ -192,11 +189,8 @@ def _standalone_pad(node: Node) -> Violation | None:
     assert sides is not None
     if value is not None and value.any():
         return Violation(f"padding with {value.item():g}", "zeros")
-    if (
-        node.attrs.get("mode", "constant") == "constant"
-        and not sides[:, :2].any()
-        and 0 <= sides.min() <= sides.max() <= _WIDEST_PAD
-    ):
+    is_constant = node.attrs.get("mode", "constant") == "constant"
+    if is_constant and not sides[:, :2].any() and 0 <= sides.min() <= sides.max() <= _WIDEST_PAD:
         return None
     seen = f"{node.attrs.get('mode', 'constant')} pads {','.join(map(str, sides.ravel()))}"
     return Violation(seen, f"zeros on height and width, at most {_WIDEST_PAD} a side")

@@ -162,10 +162,8 @@ class WeightDecoder:
         def by_weight(values: np.ndarray) -> np.ndarray:
             return np.repeat(values, header.coded_weights)
 
-        symbols, sizes = (
-            self._symbols(self._weights, by_weight(header.weight_bits), pairs),
-            by_weight(header.palette_size),
-        )
+        symbols = self._symbols(self._weights, by_weight(header.weight_bits), pairs)
+        sizes = by_weight(header.palette_size)
         direct = symbols - sizes + by_weight(header.offset)
         values, listed = np.where(direct & 1, -(direct + 1 >> 1), direct >> 1), symbols < sizes
         widths = by_weight(header.palette_bits)[listed]
@@ -178,10 +176,8 @@ class WeightDecoder:
 
     def _places(self, header: _Headers, pairs: np.ndarray) -> np.ndarray:
         """Of the coded weights. A run of zeros comes before each, and one after a filter's last."""
-        has_runs, ends = (
-            np.repeat(header.run_bits != _OFF, header.coded_weights + 1),
-            np.cumsum(header.coded_weights + 1) - 1,
-        )
+        has_runs = np.repeat(header.run_bits != _OFF, header.coded_weights + 1)
+        ends = np.cumsum(header.coded_weights + 1) - 1
         steps = np.ones(len(has_runs), np.int64)
         steps[has_runs] += self._symbols(
             self._runs, np.repeat(header.run_bits, header.coded_weights + 1)[has_runs], pairs

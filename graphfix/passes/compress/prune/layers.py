@@ -50,11 +50,8 @@ def find_layers(network: Network, classes: Classes, multiple: int, *, is_gradual
     # Gradual pruning does better without that rule, where the layer sees a whole map of each sample.
     for last in (tensor.inputs[0] for tensor in network.outputs if tensor.inputs):
         conv = Convolution.of(last)
-        if (
-            conv
-            and conv.output_count >= _MANY_CLASSES
-            and not (is_gradual and math.prod(last.outputs[0].shape[2:]) > 1)
-        ):
+        may_shrink = is_gradual and conv is not None and math.prod(last.outputs[0].shape[2:]) > 1
+        if conv and conv.output_count >= _MANY_CLASSES and not may_shrink:
             fixed.update(classes[last.inputs[0].name].tolist())
     for label in sorted(places.keys() - fixed):
         alike[tuple(places[label])].append(label)

@@ -1,16 +1,14 @@
 """Tries out and carries out the removal of channels."""
 
-from __future__ import annotations
-
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from graphfix.calibrate.pixels import pixel_sample
 from graphfix.calibrate.policy import Need
 from graphfix.calibrate.sweep import by_sample, sweep
+from graphfix.data.inputs import Feeds
 from graphfix.fitting.refit import border_share, corrected
 from graphfix.fitting.ridge import Moments, Regressions
 from graphfix.ir.builder import Builder
@@ -18,9 +16,6 @@ from graphfix.ir.channels import Role, channel_classes, rearrange, role
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
 from graphfix.passes.compress.prune.layers import find_layers, rank_by_data, rank_by_norm
-
-if TYPE_CHECKING:
-    from graphfix.data.inputs import Feeds
 
 _TRIAL_SAMPLES = 8
 

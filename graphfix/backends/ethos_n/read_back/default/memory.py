@@ -47,11 +47,8 @@ class Memory:
 
     def load(self, access: Access) -> np.ndarray:
         if content := self._network.constants.get(access.buffer):
-            self._held[access.buffer] = (
-                "NHWC",
-                None,
-                of_constants(np.frombuffer(content, np.int8, math.prod(access.whole))),
-            )
+            values = np.frombuffer(content, np.int8, math.prod(access.whole))
+            self._held[access.buffer] = "NHWC", None, of_constants(values)
         if access.buffer not in self._held:
             raise Miscompiled(f"buffer {access.buffer} is read before it is written, or after its memory is reused")
         return self._view(access)[access.box()]
