@@ -84,7 +84,7 @@ def _changes(report: Report) -> list[str]:
         if step.error is None
     ]
     if errors := [step.error for step in changed if step.error is not None]:
-        lines.append(f"{counted(len(errors), 'exact pass', 'exact passes')}, checked to {max(errors):.0e}")
+        lines.append(f"exact passes: {len(errors)}, checked to {max(errors):.0e}")
     return lines or ["nothing"]
 
 

@@ -19,7 +19,6 @@ class FoldStem(Pass):
     """Read neighbouring pixels of the input as the channels of one, for a first convolution of stride 2.
 
     The NPU spends as long on 3 channels as on `lanes`. In NHWC the folding is a reshape, which moves nothing.
-    A build with no plan does this last, where the cost model finds it faster.
     """
 
     name = "fold-stem"
@@ -50,7 +49,11 @@ class FoldStem(Pass):
 
 @dataclass(frozen=True)
 class FoldStemIfFaster(FoldStem):
-    """The same, if the target's cost model finds that it saves 1% or more."""
+    """Read neighbouring pixels of the input as the channels of one, for a first convolution of stride 2.
+
+    The NPU spends as long on 3 channels as on `lanes`. A build with no plan does this last, if the target's cost model
+    finds that it saves 1% or more.
+    """
 
     def apply(self, context: Context) -> None:
         if self._is_faster(context):
