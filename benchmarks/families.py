@@ -1,4 +1,4 @@
-"""Builds, compiles and deploys each model that export_families.py wrote, and prints the table of docs/families.md.
+"""Builds, compiles and deploys each model that export_families.py wrote, and prints its stages and frame time.
 
     python benchmarks/families.py FOLDER --calib images/ [--tvmc COMMAND | --old-sdk FOLDER] --sdk FOLDER [MODEL...]
 

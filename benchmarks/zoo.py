@@ -1,6 +1,6 @@
 """Builds real models, scores the delivered files, and prints one Markdown row for each.
 
-    python benchmarks/zoo.py ../shared/zoo [MODEL...] [FLAG...]
+    python benchmarks/zoo.py ZOO [MODEL...] [FLAG...]
 
 Flags go to `graphfix run`. Calibration uses coco_calib, which holds none of the scored images. A model with no
 labels is scored against its own float predictions on coco_val, and one with no decoder only by agreement.
