@@ -1,4 +1,4 @@
-"""Completes the manifest of a build from commit d487a1f or earlier, which left some facts to its report."""
+"""Completes the manifest of a build of version 0.1, which left some facts to its report."""
 
 import json
 from pathlib import Path

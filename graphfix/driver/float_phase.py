@@ -26,7 +26,7 @@ TRAINED = "trained"
 _FROZEN_SHARE = 0.12
 """Of the weights that will be left. The first layers hold few of them, but take much of the time."""
 _THRIFT = 0.25
-"""The factor on the price of a cycle. A recovery mends the cheap forms only in part."""
+"""The factor on the price of a cycle. A recovery mends the cheap modes only in part."""
 
 
 @dataclass(frozen=True)

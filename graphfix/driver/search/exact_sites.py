@@ -1,4 +1,8 @@
-"""Resizes and the target's exact rewrites are sites whose choices differ only in time."""
+"""Resizes and the target's exact rewrites are sites whose choices differ only in time.
+
+Three more rewrites would not pay. A convolution for each part of a Split raises Arm's estimate. An Add that does not
+rescale costs a bit of precision, and Adds take few cycles. Sibling convolutions mostly end in different activations.
+"""
 
 from collections.abc import Iterator
 

@@ -1,4 +1,4 @@
-"""Builds one activation aside, between the convolutions around it, to ask the target what a form would cost."""
+"""Builds one activation aside, between the convolutions around it, to ask the target what a mode would cost."""
 
 from collections.abc import Callable
 from dataclasses import replace

@@ -24,7 +24,7 @@ _CYCLES_PER_PATCH = {
 }
 """A patch is 4x4 pixels of one channel on each PLE lane. Arm's table has no Mul, so that is as an Add."""
 
-# Fitted, on the networks that docs/speed.md names.
+# Fitted to Arm's estimates at 8 TOPS, on the models of docs/benchmarks.md.
 _PATCH_OVERHEAD = {"copy": 7.0, "interleave": 2.4, "Add": 10.0, "Mul": 5.0}
 _OTHER_PATCH_OVERHEAD = 9.0
 _PACKED_WEIGHT = 0.88
