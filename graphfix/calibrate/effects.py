@@ -19,7 +19,7 @@ from graphfix.calibrate.pixels import by_channel
 from graphfix.calibrate.policy import Need
 from graphfix.calibrate.sweep import Statistic, by_sample, sweep
 from graphfix.data.inputs import Feeds
-from graphfix.data.samples import LazyFeeds
+from graphfix.data.lazy_feeds import LazyFeeds
 from graphfix.errors import GraphfixError
 from graphfix.ir.builder import Builder
 from graphfix.ir.gradients import add_gradients, is_differentiable

@@ -9,7 +9,7 @@ from typing import Any, Generic, TypeVar
 from graphfix.calibrate.policy import Need
 from graphfix.data.cache import Cache
 from graphfix.data.inputs import Feeds
-from graphfix.data.samples import LazyFeeds
+from graphfix.data.lazy_feeds import LazyFeeds
 from graphfix.ir.cores import core_count, using_jobs
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Tensor

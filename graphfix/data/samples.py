@@ -1,18 +1,18 @@
 """Calibration samples: some to fit on, and some held back to check the result."""
 
 import hashlib
-from collections.abc import Callable, Collection, Iterator, Sequence
-from dataclasses import dataclass, field, replace
+from collections.abc import Collection, Iterator, Sequence
+from dataclasses import dataclass, replace
 from functools import cached_property, partial
 from pathlib import Path
-from typing import Literal, overload
+from typing import Literal
 
 import numpy as np
 
 from graphfix.data.arrays import ArrayFile
-from graphfix.data.cache import Cache
 from graphfix.data.images import IMAGE_SUFFIXES, ImageStore, find_files, read_image
 from graphfix.data.inputs import Feeds, InputSpec
+from graphfix.data.lazy_feeds import LazyFeeds
 from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
 
@@ -24,15 +24,15 @@ Origin = Literal["images", "arrays", "generated"]
 
 @dataclass(frozen=True)
 class Calibration:
-    fit: "LazyFeeds"
-    check: "LazyFeeds"
+    fit: LazyFeeds
+    check: LazyFeeds
     origin: Origin
     warnings: tuple[str, ...]
     spare: Sequence[Feeds] = ()
     """More that nothing is fitted on. With `check`, they judge the finished build."""
 
     @property
-    def used(self) -> "LazyFeeds":
+    def used(self) -> LazyFeeds:
         """`check`, and then `fit`."""
         return replace(self.fit, keys=list(dict.fromkeys([*self.check.keys, *self.fit.keys])))
 
@@ -54,36 +54,6 @@ def digest_of(samples: Sequence[Feeds]) -> str:
     else:
         contents = (values.tobytes() for feeds in samples for values in feeds.values())
     return hashlib.sha256(b"".join(hashlib.sha256(each).digest() for each in contents)).hexdigest()
-
-
-@dataclass(frozen=True)
-class LazyFeeds(Sequence[Feeds]):
-    """Each sample is read when it is asked for, and is not kept."""
-
-    read: Callable[[int], Feeds]
-    keys: Sequence[int]
-    images: ImageStore | None = None
-    """If the samples come from images, their files by key."""
-    cache: Cache = field(default_factory=Cache)
-    """For what follows from these samples."""
-
-    def name(self, index: int) -> str:
-        return str(self.images.paths[self.keys[index]]) if self.images else f"sample {self.keys[index]}"
-
-    def __len__(self) -> int:
-        return len(self.keys)
-
-    def __iter__(self) -> Iterator[Feeds]:
-        return map(self.read, self.keys)
-
-    @overload
-    def __getitem__(self, index: int) -> Feeds: ...
-    @overload
-    def __getitem__(self, index: slice) -> "LazyFeeds": ...
-    def __getitem__(self, index: int | slice) -> "Feeds | LazyFeeds":
-        if isinstance(index, slice):
-            return replace(self, keys=self.keys[index])
-        return self.read(self.keys[index])
 
 
 def load_samples(

@@ -44,7 +44,7 @@ def _like(values: np.ndarray, spec: InputSpec, rng: np.random.Generator) -> np.n
     # With few values in a channel, its mean would be a value of the samples.
     is_by_channel = channels is not None and values[0].size > _MOST_SETTINGS * values.shape[channels]
     axes = tuple(axis for axis in range(values.ndim) if not is_by_channel or axis != channels)
-    some = values[:, :, :: 1 + values[0].size // 2**16] if spec.layout else values
+    some = values[:, :, :, :: 1 + values[0].size // 2**16] if spec.layout else values
     mean, deviation = (np.asarray(f(some, axes, np.float64, keepdims=True))[0] for f in (np.mean, np.std))
     made = ((pattern - pattern.mean()) / (pattern.std() or 1) * deviation + mean).clip(values.min(), values.max())
     return (made if values.dtype.kind == "f" else np.rint(made)).astype(spec.dtype)

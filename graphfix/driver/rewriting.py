@@ -11,7 +11,8 @@ import onnx
 
 from graphfix.config.options import DEFAULT_PASSES, Options
 from graphfix.data.inputs import Feeds
-from graphfix.data.samples import GENERATED_COUNT, LazyFeeds
+from graphfix.data.lazy_feeds import LazyFeeds
+from graphfix.data.samples import GENERATED_COUNT
 from graphfix.driver.dumps import dumping
 from graphfix.driver.source import Source
 from graphfix.driver.verification import Verifier
@@ -55,10 +56,10 @@ def run_with_outcomes(
     steps = [] if is_whole_flow else [make_pass(each, target) for each in wanted]
     samples: Sequence[Feeds]
     if calib is None or isinstance(calib, str | os.PathLike):
-        model = Source(source, options, calib)
-        samples = _StandIns(model, options.calib_count) if calib is None else model.samples.fit
+        stand_ins = _StandIns(model := Source(source, options, calib), options.calib_count)
+        samples = stand_ins.samples if calib is None else model.samples.fit
     else:
-        model = Source(source, options)
+        stand_ins = _StandIns(model := Source(source, options), options.calib_count)
         samples = _given_samples(model, calib)
     with using_jobs(options.jobs):
         if is_whole_flow:
@@ -70,7 +71,7 @@ def run_with_outcomes(
             outcomes.append(outcome)
             if len(outcomes) < len(steps) and outcome.rewritten:
                 _valid_model(network, outcome.name)
-    if isinstance(samples, _StandIns) and samples.were_read:
+    if stand_ins.were_read:
         warnings.warn(_NO_DATA.format("calib"), stacklevel=3)
     return _valid_model(network, steps[-1].name if steps else None), outcomes
 
@@ -81,13 +82,12 @@ def _given_samples(source: Source, calib: Iterable[Mapping[str, np.ndarray]]) ->
     return [checked_feeds(source.inputs, feeds) for feeds in given]
 
 
-class _StandIns(LazyFeeds):
+class _StandIns:
     """Generated samples that note their use, so that only a pass that really needed data draws a warning."""
 
     def __init__(self, source: Source, count: int) -> None:
-        super().__init__(self._read, range(min(count, GENERATED_COUNT)))
-        self._source = source
-        self.were_read = False
+        self.samples = LazyFeeds(self._read, range(min(count, GENERATED_COUNT)))
+        self._source, self.were_read = source, False
 
     def _read(self, index: int) -> Feeds:
         self.were_read = True
@@ -118,7 +118,7 @@ def rewrite_file(
         verifier = Verifier(model, model.samples.check[:1] if only_exact else model.samples.check)
         stem = output.with_name(f"{output.stem}_after")
         after_pass = dumping(options.dump_after, stem, verifier.after_pass, inputs)
-        rewritten = model.rewrite(target, options.cut, after_pass, None if calib else stand_ins)
+        rewritten = model.rewrite(target, options.cut, after_pass, None if calib else stand_ins.samples)
         checks = verifier.checks
     save(_valid_model(rewritten.network), output)
     notes = list(model.samples.warnings) if calib else []

@@ -7,9 +7,10 @@ from pathlib import Path
 
 from graphfix.data.images import read_image
 from graphfix.data.inputs import Feeds
+from graphfix.data.lazy_feeds import LazyFeeds
 from graphfix.data.preprocess import UNKNOWN, Preprocess
 from graphfix.data.quality import LOOKED_AT
-from graphfix.data.samples import LazyFeeds, holds_arrays, image_feeds, read_samples
+from graphfix.data.samples import holds_arrays, image_feeds, read_samples
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.label_doubts import failure
 from graphfix.evaluate.labels.discover import find_labels

@@ -13,9 +13,10 @@ import numpy as np
 import onnx
 
 from graphfix.data.inputs import Feeds
+from graphfix.data.lazy_feeds import LazyFeeds
 from graphfix.data.preprocess import USUAL_SCALINGS, Preprocess
 from graphfix.data.quality import LOOKED_AT, Problem, sample_problems
-from graphfix.data.samples import LazyFeeds, image_files, prepared_anew
+from graphfix.data.samples import image_files, prepared_anew
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.confidence import confidence
 from graphfix.evaluate.mirroring import found_again, mirrored

@@ -24,7 +24,7 @@ from graphfix.ir.cores import using_jobs
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Node, Tensor, constant, variables
 
-_PIXELS = 256
+_PIXELS = 384
 _WIDEST_GROUP = 2048
 _RIDGE = 2e-3
 _RIDGE_FOR_FEW_PIXELS = 0.5

@@ -99,6 +99,9 @@ def _inlined_count(model: onnx.ModelProto) -> int:
 
 def _declared_bytes(weight: onnx.TensorProto, label: object) -> int:
     try:
-        return math.prod(weight.dims) * onnx.helper.tensor_dtype_to_np_dtype(weight.data_type).itemsize
+        size = math.prod(weight.dims) * onnx.helper.tensor_dtype_to_np_dtype(weight.data_type).itemsize
     except KeyError:
         raise GraphfixError(f"{label} is damaged: the weight {weight.name!r} has no known type") from None
+    if weight.data_type == onnx.TensorProto.FLOAT and len(weight.raw_data) not in (0, size):
+        raise GraphfixError(f"{label} is damaged: the weight {weight.name!r} has more or fewer values than its shape")
+    return size

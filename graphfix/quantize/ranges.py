@@ -22,7 +22,7 @@ _EXCESSES, _SHARES = np.array([0, 1, 3]), np.array([0.7, 0.25, 0.05])
 _MOST_EXCESS = 0.4
 _LIMIT_EXCESSES = 2
 _COUNT_OF_AN_EXTREME = 0.1
-_VALUES_PER_SAMPLE = 2**14
+_VALUES_PER_SAMPLE = 2**15
 _DROPPED_BITS = 17
 # A bin is a float's sign, exponent and first six mantissa bits, so no range is needed in advance.
 _BIN_COUNT = 2 ** (32 - _DROPPED_BITS)

@@ -4,7 +4,7 @@ from support.graphs import Net, random_feeds, run_onnx
 
 from graphfix.calibrate.policy import Need
 from graphfix.calibrate.sweep import BySample, sweep
-from graphfix.data.samples import LazyFeeds
+from graphfix.data.lazy_feeds import LazyFeeds
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.cores import using_jobs
 from graphfix.ir.normalize import normalize
@@ -25,9 +25,10 @@ def test_one_sweep_gives_each_statistic_its_own_samples_in_order(jobs):
 
 
 def test_a_larger_network_gets_fewer_samples_within_limits():
-    def count(side, available=1000):
+    def count(side, available=100):
         net = Net()
         network = from_onnx(normalize(net.model(net.conv(net.input(1, 64, side, side), 64, 3))))
         return Need.DISTRIBUTIONS.count(network, available)
 
     assert count(8) == 64 > count(256) > count(1024) == 16 > count(1024, 6) == 4
+    assert count(1024, 400) == 50

@@ -5,7 +5,7 @@ import pytest
 from support.graphs import Net, random_feeds
 from support.training import quantized_stages, task_of
 
-from graphfix.data.samples import LazyFeeds
+from graphfix.data.lazy_feeds import LazyFeeds
 from graphfix.evaluate.task import Task
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.normalize import normalize

@@ -14,11 +14,11 @@ from graphfix.data.inputs import Feeds
 from graphfix.ir.nodes import Tensor
 
 _PIXELS = 384
-_BINS = 48
-_BINS_PER_UNIT = 6
+_BINS = 96
+_BINS_PER_UNIT = 12
 """Of asinh(x): fine where activations bend, coarse in the tails, out to about 27."""
 _CENTRES = np.sinh((np.arange(_BINS) + 0.5 - _BINS / 2) / _BINS_PER_UNIT)
-_UNSEEN = 4e-6 * (np.abs(_CENTRES) < 8)
+_UNSEEN = 2e-6 * (np.abs(_CENTRES) < 8)
 
 
 @dataclass(frozen=True)

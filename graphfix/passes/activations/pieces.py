@@ -15,7 +15,8 @@ from graphfix.ir.nodes import Tensor
 from graphfix.passes.activations.distribution import Points
 
 MOST_PIECES = 6
-_ROUNDS = 3
+_ROUNDS, _STUCK = 3, 0.8
+_NEW_KNOTS = (-5.0, -3.0, -1.0, 0.0, 1.0, 3.0)
 
 
 @dataclass(frozen=True)
@@ -85,7 +86,21 @@ class PieceFits:
 def fit_pieces(points: Points) -> PieceFits:
     """`points` must be in rising order, with some weight wherever the activation bends."""
     knots, terms, errors = zip(*(_refined(points, start) for start in _best_knots(points)), strict=True)
+    for at in range(1, MOST_PIECES):
+        # Where the best lines lie far from meeting, a piece more wins little. The fit before is then a better start.
+        if len(stuck := np.flatnonzero(errors[at] > _STUCK * errors[at - 1])):
+            some = Points(points.x[stuck], points.y[stuck], points.weight[stuck])
+            again = _refined(some, _with_another(some, knots[at - 1][stuck]))
+            is_better = again[2] < errors[at][stuck]
+            for kept, found in zip((knots[at], terms[at], errors[at]), again, strict=True):
+                kept[stuck[is_better]] = found[is_better]
     return PieceFits(knots, terms, np.stack(errors))
+
+
+def _with_another(points: Points, knots: np.ndarray) -> np.ndarray:
+    trials = [np.pad(knots, ((0, 0), (0, 1)), constant_values=knot) for knot in _NEW_KNOTS]
+    best = np.argmin([_solved(points, _basis(points, trial))[1] for trial in trials], axis=0)
+    return np.stack(trials)[best, np.arange(len(knots))]
 
 
 def _best_knots(points: Points) -> list[np.ndarray]:

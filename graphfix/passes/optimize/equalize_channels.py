@@ -98,8 +98,7 @@ def _peaks_and_reaches(context: Context, classes: GainClasses, wanted: np.ndarra
     def look(seen: Feeds, index: int) -> list[np.ndarray]:
         return [np.stack([-x.min(axis=1), x.max(axis=1)]).clip(0) for x in (by_channel(seen[t.name]) for t in tensors)]
 
-    # The quantizer must see samples that the gains were not fitted to, or it would leave no room for others.
-    extremes = by_sample(network, tensors, context.samples[: -(-len(context.samples) // 3)], Need.EXTREMES, look)
+    extremes = by_sample(network, tensors, context.samples, Need.EXTREMES, look)
     peaks, reaches = np.zeros((2, len(is_wanted)))
     margin = _MARGIN * max(np.log(_ENOUGH_SAMPLES / len(extremes)), 0)
     for tensor, rows in zip(tensors, map(np.stack, zip(*extremes, strict=True)), strict=True):
