@@ -79,8 +79,8 @@ def _new_graph() -> Any:
 
 
 def _signature(number: int, graph: Any) -> Any:
-    ends = ([schema.TensorMapT(graph.tensors[i].name, i) for i in side] for side in (graph.inputs, graph.outputs))
-    return schema.SignatureDefT(*ends, signatureKey=str(number), subgraphIndex=number)
+    ins, outs = ([schema.TensorMapT(graph.tensors[i].name, i) for i in side] for side in (graph.inputs, graph.outputs))
+    return schema.SignatureDefT(ins, outs, signatureKey=str(number), subgraphIndex=number)
 
 
 def _quantization(scales: Sequence[float] | np.ndarray, zero_point: int, axis: int) -> Any:

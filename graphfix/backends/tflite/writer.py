@@ -107,7 +107,7 @@ class _Writer:
         fields = _window_fields(window) | {"fusedActivationFunction": self._fused_activation(node)}
         fields["dilationHFactor"], fields["dilationWFactor"] = window.dilations
         if conv.is_depthwise:
-            options = schema.DepthwiseConv2DOptionsT(depthMultiplier=1, **fields)
+            options: object = schema.DepthwiseConv2DOptionsT(depthMultiplier=1, **fields)
             self._emit(node, "DEPTHWISE_CONV_2D", [source, *self._weight_operands(node, (1, 2, 3, 0))], options)
         else:
             options = schema.Conv2DOptionsT(**fields)
