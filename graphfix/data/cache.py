@@ -50,7 +50,11 @@ class Cache:
 
     @classmethod
     def of_this_machine(cls, *, is_kept: bool) -> Cache:
-        return cls(_code_and_processor(), is_kept)
+        from threadpoolctl import threadpool_info
+
+        # BLAS adds up in another order with other threads, and a fit carries the difference into the weights.
+        threads = frozenset(each["num_threads"] for each in threadpool_info() if each["user_api"] == "blas")
+        return cls(_code_and_processor(), is_kept).under(threads)
 
     def under(self, *parts: object) -> Cache:
         """The key of what also depends on these: plain values, and dataclasses of such."""

@@ -10,6 +10,7 @@ from support.builds import build
 from support.commands import graphfix, sandwich, silu
 from support.graphs import Net, random_feeds
 from support.project import files_in
+from threadpoolctl import threadpool_limits
 
 import graphfix as gf
 from graphfix.ir.runtime import Session
@@ -54,6 +55,16 @@ def test_whichever_entries_are_damaged_the_build_is_the_same(tmp_path, phase_cac
         for path in damaged:
             path.write_bytes(path.read_bytes()[:-1])
         assert files_in(build(model, tmp_path, count=16, cache=True).folder) == uncached
+
+
+def test_a_build_with_other_blas_threads_is_not_reused(demo, models):
+    uncached = demo("--no-cache")
+    with threadpool_limits(2, "blas"):
+        options = gf.Options(calib_count=10)
+        gf.compile(models / "shapes_detector.onnx", "other", options, calib=models / "shapes" / "calib")
+    with forbidding("effects_in"), pytest.raises(gf.GraphfixError, match="not cached"):
+        gf.compile(models / "shapes_detector.onnx", "other", options, calib=models / "shapes" / "calib")
+    assert demo() == uncached
 
 
 def test_another_budget_reuses_the_prices_and_the_fits(tmp_path):
