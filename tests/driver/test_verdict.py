@@ -17,6 +17,7 @@ from graphfix.data.samples import read_samples
 from graphfix.driver.source import Source
 from graphfix.evaluate.suitability import data_problems
 from graphfix.ir.runtime import input_specs
+from models.draw_shapes import write_labelled
 
 
 @pytest.fixture
@@ -47,7 +48,12 @@ def test_the_good_build_is_ok_and_its_estimate_is_right(demo_build, models):
     source, built = (each["metrics"]["box AP"] for each in scored.json["results"])
     assert report["verdict"]["kept"] == pytest.approx(built / source, abs=0.05)
     assert "give or take" in report["verdict"]["text"] and not scored.json["warnings"]
-    assert all(each.startswith("towards the board") for each in report["suggestions"])
+
+
+def test_a_good_build_gets_no_advice(demo, tmp_path):
+    write_labelled(tmp_path / "scenes", 160, 5)  # Those left over narrow the estimate, which the advice goes by.
+    report, _ = demo("--calib-count", 48, calib=tmp_path / "scenes" / "images")
+    assert all(each.startswith("towards the board") for each in report["suggestions"]), report["verdict"]
 
 
 def test_a_build_that_loses_much_is_not_ok(demo):

@@ -82,5 +82,5 @@ def _with_zero_padding(content):
 
 
 def _variant(options):
-    chosen = graphfix.Options(**options)
+    chosen = graphfix.Options(**{"driver": RELEASES[0]} | options)
     return Variant.of(chosen.driver, chosen.tops, chosen.ple_ratio, chosen.sram)

@@ -114,7 +114,7 @@ def shaken(student):
 def test_it_matches_the_exported_file_within_rounding(block):
     net = Net()
     x = net.silu(net.conv(net.input(1, 3, 16, 16), 16, 3, 2))
-    model = net.model(net.conv(BLOCKS[block](net, x), 8))
+    model = net.model(net.conv(BLOCKS[block](net, x), 64))
     samples = smooth_samples(model, 6)
     student = Student(*quantized_stages(model, samples)[1:], CPU)
     too_bright = {name: 1.5 * array for name, array in samples[0].items()}

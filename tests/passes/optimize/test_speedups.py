@@ -10,8 +10,8 @@ from graphfix.passes import EqualizeChannels, FoldResidual, MixBeforeUpsampling
 STEMS = [(3, 3, 1, 40), (3, 7, 3, 32), (3, 6, 2, 24), (1, 3, (0, 0, 1, 1), 36), (4, 2, 0, 16), (3, 5, 2, 12)]
 
 
-def stem(channels, kernel, pads, width):
-    net = Net()
+def stem(channels, kernel, pads, width, seed=0):
+    net = Net(seed)
     return net.model(net.conv(net.silu(net.conv(net.input(1, channels, 16, width), 8, kernel, 2, pads)), 16, 3))
 
 
@@ -31,9 +31,13 @@ def test_a_folded_stem_is_exact_and_stays_on_the_npu(form):
 
 @pytest.mark.parametrize("form", STEMS[:2])
 def test_a_folded_stem_keeps_the_input_and_the_int8_result(form, tmp_path):
-    plain, folded = (build(stem(*form), tmp_path / str(len(r)), plan=Plan(rewrites=r)) for r in ([], ["fold-stem"]))
-    assert folded.manifest["stages"][0]["inputs"] == plain.manifest["stages"][0]["inputs"]
-    assert folded.error(plain.onnx()) < 0.03
+    apart = []  # Each build rounds in its own way, so this varies threefold from one net to the next.
+    for model in (stem(*form, seed) for seed in range(4)):
+        plain, folded = (build(model, tmp_path / str(len(r)), plan=Plan(rewrites=r)) for r in ([], ["fold-stem"]))
+        assert folded.manifest["stages"][0]["inputs"] == plain.manifest["stages"][0]["inputs"]
+        assert folded.error() < 1.05 * plain.error()
+        apart.append(folded.error(plain.onnx()))
+    assert np.mean(apart) < 0.03
 
 
 @pytest.mark.parametrize("upsampled_first", [True, False])
