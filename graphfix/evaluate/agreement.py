@@ -26,7 +26,7 @@ def agreement(expected: Sequence[Feeds], actual: Sequence[Feeds], *, is_faint: b
     for name in expected[0].keys() & actual[0].keys():
         pairs = [(np.asarray(e[name]), np.asarray(a[name])) for e, a in zip(expected, actual, strict=True)]
         if all(e.shape == a.shape == pairs[0][0].shape and e.size and e.dtype.kind in "fiub" for e, a in pairs):
-            wanted, got = (np.stack(side).astype(np.float32) for side in zip(*pairs, strict=True))
+            wanted, got = (np.stack(side, dtype=np.float32) for side in zip(*pairs, strict=True))
             parts = _by_kind(wanted, got)
             if is_faint:
                 parts = [(np.cbrt(e), np.cbrt(a)) if are_scores(e) else (e, a) for e, a in parts]
@@ -44,13 +44,14 @@ def _by_kind(wanted: np.ndarray, got: np.ndarray) -> list[tuple[np.ndarray, np.n
 
 
 def _explained(wanted: np.ndarray, got: np.ndarray) -> float:
-    finite = np.isfinite(wanted)
-    wanted, got = wanted[finite].astype(np.float64), got[finite]
+    if not (finite := np.isfinite(wanted)).all():
+        wanted, got = wanted[finite], got[finite]
     if not wanted.size:
         return 1.0
+    wanted = wanted.astype(np.float64).ravel()
+    power, error = (each @ each / each.size for each in (wanted, wanted - got.ravel()))
     # An output that hardly varies is judged against its size.
-    spread = max(wanted.var(), 1e-3 * np.mean(wanted**2), 1e-12)
-    error = np.mean((wanted - got) ** 2)
+    spread = max(power - wanted.mean() ** 2, 1e-3 * power, 1e-12)
     return float(max(1 - error / spread, 0.0)) if np.isfinite(error) else 0.0
 
 

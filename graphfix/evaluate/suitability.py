@@ -150,14 +150,14 @@ def _better(probe: _Probe, samples: Sequence[Feeds], given: Preprocess) -> Probl
     if now.is_in_range and not (probe.has_findings and now.consistency < 1 - _PLAIN_GAIN):
         return None
     others = _other_scalings(probe, samples, given, now)
-    trials = {remedy: probe.trial(other[:_TRIED_ON], now.consistency) for remedy, other in others.items()}
+    to_beat = now.consistency + now.is_in_range * _PLAIN_GAIN / 2
+    trials = {remedy: probe.trial(other[:_TRIED_ON], to_beat) for remedy, other in others.items()}
     trials = {remedy: trial for remedy, trial in trials.items() if trial.is_in_range}
     if not trials:
         return None
     # Of those that do about as well, the first is the most usual.
     least = max(trial.consistency for trial in trials.values()) - _PLAIN_GAIN
-    if now.is_in_range:
-        least = max(least, now.consistency + _PLAIN_GAIN / 2)
+    least = max(least, to_beat) if now.is_in_range else least
     if (remedy := next((remedy for remedy, trial in trials.items() if trial.consistency >= least), None)) is None:
         return None
     if not now.is_in_range:

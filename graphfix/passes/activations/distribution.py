@@ -35,8 +35,9 @@ class Points:
 
     def with_unseen(self, activation: Callable[[np.ndarray], np.ndarray]) -> Points:
         """With a little weight all along the bend, for a channel that other images may take further."""
-        x = np.where(self.weight > 0, self.x, _CENTRES)
-        return Points(x, activation(x.ravel()).reshape(x.shape), self.weight + _UNSEEN)
+        own = slice(edge := (_BINS - self.x.shape[1]) // 2, _BINS - edge)
+        x = np.where(self.weight > 0, self.x, _CENTRES[own])
+        return Points(x, activation(x.ravel()).reshape(x.shape), self.weight + _UNSEEN[own])
 
     def relative_error(self, function: Callable[[np.ndarray], np.ndarray]) -> float:
         """As a share of the activation's variance."""
@@ -61,17 +62,20 @@ class Bins(Statistic[np.ndarray]):
 
     def __init__(self, source: Tensor) -> None:
         super().__init__([source], Need.DISTRIBUTIONS)
-        self._counts, self._sums = self._totals = np.zeros((2, source.shape[1], _BINS))
+        self._totals = np.zeros((2, source.shape[1], _BINS))
 
     def look(self, seen: Feeds, index: int) -> np.ndarray:
         x = np.nan_to_num(pixel_sample(seen[self.tensors[0].name], _PIXELS, index), copy=False, posinf=0, neginf=0)
         bins = np.clip(np.arcsinh(x) * _BINS_PER_UNIT + _BINS / 2, 0, _BINS - 1).astype(np.intp)
         bins += np.arange(len(x))[:, None] * _BINS
-        return np.stack([np.bincount(bins.ravel(), weights, self._counts.size) for weights in (None, x.ravel())])
+        return np.stack([np.bincount(bins.ravel(), weights, self._totals[0].size) for weights in (None, x.ravel())])
 
     def add(self, found: np.ndarray) -> None:
         self._totals += found.reshape(self._totals.shape)
 
     def points(self, activation: Callable[[np.ndarray], np.ndarray]) -> Points:
-        x = self._sums / np.maximum(self._counts, 1)
-        return Points(x, activation(x.ravel()).reshape(x.shape), self._counts / self._counts[0].sum())
+        """Without the outer bins that are empty on both sides."""
+        is_used = self._totals[0].any(axis=0) | (_UNSEEN > 0)
+        counts, sums = self._totals[..., (edge := (is_used | is_used[::-1]).argmax()) : _BINS - edge]
+        x = sums / np.maximum(counts, 1)
+        return Points(x, activation(x.ravel()).reshape(x.shape), counts / counts[0].sum())
