@@ -20,7 +20,7 @@ from graphfix.ir.cores import side_by_side
 from graphfix.ir.runtime import checked_feeds
 
 FILE_NAME = "sample_input.npz"
-_CANDIDATES = 6
+_CANDIDATES = 4
 
 
 @dataclass(frozen=True)

@@ -17,7 +17,7 @@ class Need(Enum):
     MEANS = 2.2e10, 4, 64
     """Each sample's many pixels already average out."""
     DISTRIBUTIONS = 5e10, 16, 64
-    REGRESSIONS = 2.4e11, 64, 128
+    REGRESSIONS = 6e10, 64, 128
     EXTREMES = 2e11, 64, math.inf
     EVERY_SAMPLE = math.inf, 0, math.inf
 

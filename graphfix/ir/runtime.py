@@ -73,8 +73,12 @@ class Session:
 
     @classmethod
     def of(cls, network: Network, extra_outputs: Sequence[str] = ()) -> Session:
+        return cls.using_up(network.copy(), extra_outputs)
+
+    @classmethod
+    def using_up(cls, network: Network, extra_outputs: Sequence[str] = ()) -> Session:
         """Large weights go around protobuf, which would copy them five times."""
-        network, weights = network.copy(), {}
+        weights = {}
         for node in network.nodes:
             for at, tensor in enumerate(node.inputs):
                 is_large = (values := constant(tensor)) is not None and values.size > _FEW_WEIGHTS
@@ -121,7 +125,7 @@ def open_model(source: ModelSource, input_shapes: InputShapes | None = None) -> 
 def observer(network: Network, tensors: Sequence[Tensor]) -> Callable[[Feeds], Feeds]:
     """A function from a sample to it and these tensors' values. Only the nodes that compute them run."""
     wanted = list({tensor.name: tensor for tensor in tensors if tensor.inputs}.values())
-    session = Session.of(network.extract(upstream(wanted), wanted)) if wanted else None
+    session = Session.using_up(network.extract(upstream(wanted), wanted)) if wanted else None
     return lambda feeds: feeds | (session.run(feeds) if session else {})
 
 

@@ -15,7 +15,7 @@ from graphfix.ir.nodes import Tensor
 from graphfix.passes.activations.distribution import Points
 
 MOST_PIECES = 6
-_ROUNDS, _STUCK = 3, 0.8
+_ROUNDS, _STUCK = 2, 0.8
 _NEW_KNOTS = (-5.0, -3.0, -1.0, 0.0, 1.0, 3.0)
 
 
