@@ -1,6 +1,5 @@
 """Settings of the whole process, which the library must leave to the program that uses it."""
 
-import atexit
 import ctypes
 import faulthandler
 import gc
@@ -35,7 +34,6 @@ def tuned_for_fitting(jobs: int | None) -> Iterator[None]:
     from graphfix.ir.cores import using_jobs
 
     _keep_freed_memory()
-    atexit.register(gc.freeze)  # Or Python goes through every graph once more as it ends.
     # The matrices here are small, and BLAS threads that spin for each other stall on a busy machine.
     with threadpool_limits(1, "blas"), using_jobs(jobs), ExitStack() as stack:
         stack.callback(gc.set_threshold, *gc.get_threshold())
