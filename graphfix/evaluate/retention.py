@@ -6,7 +6,6 @@ each sample. The source misses those too, and the ratio of the two scores is wha
 """
 
 from collections.abc import Callable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
@@ -27,6 +26,7 @@ from graphfix.evaluate.predictions import ClassScores, DepthMap, Joints, Objects
 from graphfix.evaluate.predictor import Predictor
 from graphfix.evaluate.tallies import DepthTally, joint_count
 from graphfix.evaluate.without_labels import MIN_CONFIDENCE, as_truth, comparable
+from graphfix.ir.cores import aside
 
 _MOST_VIEWS = 3
 _RESAMPLINGS = 200
@@ -134,8 +134,7 @@ def _cases(source: Predictor, build: Predictor, sample: _Sample, count: int, see
         wanted = next(predictions(source))
         yield _Case(wanted, wanted, next(predictions(build)))
         return
-    with ThreadPoolExecutor(1) as aside:
-        built = aside.submit(list, islice(predictions(build), count))
+    with aside(lambda: list(islice(predictions(build), count))) as built:
         found = list(predictions(source))
         yield from map(_Case, found[1:], found, built.result())
 

@@ -2,9 +2,9 @@
 
 import os
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from typing import Any, TypeVar
 
 _Result = TypeVar("_Result")
@@ -35,3 +35,11 @@ def side_by_side(work: Callable[..., _Result], *arguments: Iterable[Any]) -> lis
     """`map`, on all the cores."""
     with ThreadPoolExecutor(core_count()) as threads:
         return list(threads.map(work, *arguments))
+
+
+@contextmanager
+def aside(work: Callable[[], _Result]) -> Iterator[Future[_Result]]:
+    """Does it during the block, on the cores that the block leaves idle."""
+    with ThreadPoolExecutor(1) as thread:
+        wait([result := thread.submit(copy_context().run, work)], None if core_count() == 1 else 0)
+        yield result

@@ -7,6 +7,7 @@ from graphfix.calibrate.effects import Effect, NoGradients, measure_effects
 from graphfix.calibrate.sweep import Statistic, sweep
 from graphfix.data.inputs import Feeds
 from graphfix.ir.byte_inputs import byte_inputs
+from graphfix.ir.cores import aside
 from graphfix.ir.network import Network, upstream
 from graphfix.quantize.activation_bias import mean_errors
 from graphfix.quantize.bias_correction import InputMoments, correct_biases
@@ -63,9 +64,9 @@ def quantize(
     next(iter(integer.values())).notes.extend(notes)
     if is_as_tuned:
         return integer
-    integer = {name: round_jointly(stage, patches) for name, stage in integer.items()}
-    errors = mean_errors(whole, integer.values(), samples) if scheme.by_effect else {}
-    integer = {name: correct_biases(stage, inputs.means, errors) for name, stage in integer.items()}
+    with aside(lambda: {name: round_jointly(stage, patches) for name, stage in integer.items()}) as joint:
+        errors = mean_errors(whole, integer.values(), samples) if scheme.by_effect else {}
+    integer = {name: correct_biases(stage, inputs.means, errors) for name, stage in joint.result().items()}
     return {name: replace(stage, losses=layer_losses(stage, effects, plain[name])) for name, stage in integer.items()}
 
 
