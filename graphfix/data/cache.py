@@ -70,9 +70,9 @@ class Cache:
         if self.is_kept and (stored := _read(path)) is not None:
             return pickle.loads(stored)
         content = pickle.dumps(make(), pickle.HIGHEST_PROTOCOL)
-        with ThreadPoolExecutor(1) as aside:
+        with ThreadPoolExecutor(1) as thread:
             if self.is_kept and len(content) < MOST_BYTES // 2:
-                aside.submit(_write, path, content)  # If the disk is full or read-only, the next run is only slower.
+                thread.submit(_write, path, content)  # If the disk is full or read-only, the next run is only slower.
             return pickle.loads(content)
 
 

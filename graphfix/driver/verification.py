@@ -141,7 +141,7 @@ def comparable_outputs(
     if not part.outputs:
         return [{} for _ in samples]
     try:
-        session = Session.of(part, also)
+        session = Session.using_up(part.copy(), also)
         return side_by_side(session.run, samples)
     except Exception as error:  # An attribute that a pass set to anything at all can fail in many ways.
         if after is None:

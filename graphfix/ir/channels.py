@@ -60,23 +60,24 @@ def fixed_classes(network: Network, classes: Mapping[str, np.ndarray]) -> np.nda
     return np.unique(np.concatenate([np.zeros(0, int), *labels]))
 
 
-def channel_classes(network: Network, *, through_depthwise: bool = True) -> dict[str, np.ndarray]:
-    """For each feature map, the class of each of its channels. Classes count up from 0."""
-    labels: dict[str, np.ndarray] = {}
-    joined: list[tuple[np.ndarray, np.ndarray]] = []
+class ChannelLabels(dict[str, np.ndarray]):
     count = 0
 
-    def start(tensors: list[Tensor]) -> None:
-        nonlocal count
+    def start(self, tensors: list[Tensor]) -> None:
+        """Gives each channel of these a new number."""
         for tensor in filter(is_feature_map, tensors):
-            labels[tensor.name] = np.arange(count, count + tensor.shape[1])
-            count += tensor.shape[1]
+            self[tensor.name] = np.arange(self.count, self.count + tensor.shape[1])
+            self.count += tensor.shape[1]
 
-    start(network.inputs)
+
+def channel_classes(network: Network, *, through_depthwise: bool = True) -> dict[str, np.ndarray]:
+    """For each feature map, the class of each of its channels. Classes count up from 0."""
+    labels, joined = ChannelLabels(), list[tuple[np.ndarray, np.ndarray]]()
+    labels.start(network.inputs)
     for node in network.nodes:
         part = role(node)
         if part in (Role.MIXES, Role.OPAQUE) or (node.op in CONVOLUTIONS and not through_depthwise):
-            start(node.outputs)
+            labels.start(node.outputs)
             if part is Role.MIXES and (groups := node.attrs.get("group", 1)) > 1:
                 for side in (labels[node.inputs[0].name], labels[node.outputs[0].name]):
                     joined.append((side, np.tile(side[: len(side) // groups], groups)))
@@ -92,7 +93,7 @@ def channel_classes(network: Network, *, through_depthwise: bool = True) -> dict
             joined += [(first, other) for other in others if other is not first]
             results = [first] * len(node.outputs)
         labels.update(zip((tensor.name for tensor in node.outputs), results, strict=True))
-    classes = connected(count, joined)
+    classes = connected(labels.count, joined)
     return {name: classes[channels] for name, channels in labels.items()}
 
 

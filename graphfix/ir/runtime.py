@@ -72,10 +72,6 @@ class Session:
             raise GraphfixError(f"onnxruntime cannot load the model: {_first_line(error)}") from error
 
     @classmethod
-    def of(cls, network: Network, extra_outputs: Sequence[str] = ()) -> Session:
-        return cls.using_up(network.copy(), extra_outputs)
-
-    @classmethod
     def using_up(cls, network: Network, extra_outputs: Sequence[str] = ()) -> Session:
         """Large weights go around protobuf, which would copy them five times."""
         weights = {}

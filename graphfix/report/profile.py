@@ -37,8 +37,7 @@ class Profile:
     def describe(self) -> str:
         parts = []
         if self.estimated_cycles is not None and self.dram_bytes is not None:
-            parts.append(f"{self.estimated_cycles / 1e6:.2f} M cycles")
-            parts.append(f"{self.dram_bytes / 1e6:.1f} MB of DRAM traffic")
+            parts.append(f"{self.estimated_cycles / 1e6:.2f} M cycles, {self.dram_bytes / 1e6:.1f} MB of DRAM traffic")
         parts.append(f"{self.peak_live_bytes / 1e6:.2f} MB of feature maps at the peak")
         if self.skip_bytes:
             parts.append(f"{self.skip_bytes / 1e6:.2f} MB in skip connections")

@@ -22,7 +22,7 @@ class Teacher:
         if device.type != "cpu" and all(map(operator_for, part.nodes)):
             self._runner = GraphModule(part).to(device)
         else:
-            self._runner = Session.of(part)
+            self._runner = Session.using_up(part)
 
     @torch.no_grad()
     def run(self, batch: Values) -> Values:

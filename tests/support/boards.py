@@ -5,9 +5,11 @@ from dataclasses import replace
 import numpy as np
 from ai_edge_litert.interpreter import Interpreter, OpResolverType
 
-from graphfix.backends.ethos_n.simulator import on_the_npu
+from graphfix.backends.ethos_n.simulator import NpuArithmetic
 from graphfix.backends.tflite.graph import Graph
 from graphfix.backends.tflite.simulator import in_litert
+
+on_the_npu = NpuArithmetic()
 
 
 def without_xnnpack(graph, inputs):

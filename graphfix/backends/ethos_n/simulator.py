@@ -37,9 +37,6 @@ class NpuArithmetic(Arithmetic):
         return kernels.division_shift(operator) if operator.code in kernels.AVERAGES else None
 
 
-on_the_npu = NpuArithmetic()
-
-
 class _Simulator:
     def __init__(self, graph: Graph, label: str, clamps_sigmoids: bool) -> None:
         self._graph, depths = graph, dict.fromkeys(graph.inputs, 0)

@@ -35,15 +35,11 @@ def fit_hinge(shape: Shape, problem: FitProblem, slope: float) -> Hinge:
 
 def own_fields(hinge: Hinge, problem: FitProblem) -> list[str]:
     """Those that each channel is free to choose."""
-    own = ["scale", "shift"]
-    if problem.free_gain:
-        own.append("gain")
+    own = ["scale", "shift", "gain"] if problem.free_gain else ["scale", "shift"]
     # Before a padded convolution a LeakyRelu needs a pass for its zero point, and that can shift each channel too.
     if problem.free_offset or (problem.importance is not None and hinge.alpha < 1):
         own.append("offset")
-    if hinge.branch_top:
-        own += ["branch_scale", "branch_shift"]
-    return own
+    return [*own, "branch_scale", "branch_shift"] if hinge.branch_top else own
 
 
 def _derivatives(hinge: Hinge, x: np.ndarray) -> dict[str, np.ndarray]:

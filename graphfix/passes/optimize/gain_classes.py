@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.channels import Role, connected, role
+from graphfix.ir.channels import ChannelLabels, Role, connected, role
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.gates import is_product, signal_and_gate
 from graphfix.ir.nodes import Node, Tensor, element_count, is_feature_map, kind, per_channel, split_operands, variables
@@ -34,18 +34,10 @@ class GainClasses:
     @classmethod
     def of(cls, context: Context) -> GainClasses:
         network = context.network
-        labels: dict[str, np.ndarray] = {}
-        joined, fixed, count = [], [*network.inputs, *network.outputs], 0
-
-        def start(tensors: list[Tensor]) -> None:
-            nonlocal count
-            for tensor in filter(is_feature_map, tensors):
-                labels[tensor.name] = np.arange(count, count + tensor.shape[1])
-                count += tensor.shape[1]
-
-        start(network.inputs)
+        labels, joined, fixed = ChannelLabels(), [], [*network.inputs, *network.outputs]
+        labels.start(network.inputs)
         for node in network.nodes:
-            start(node.outputs)
+            labels.start(node.outputs)
             carried = _carried_operands(node)
             if gate := small_gate(context, node):
                 fixed.append(gate)
@@ -56,8 +48,8 @@ class GainClasses:
                 fixed += [tensor for tensor in variables(node) if all(tensor is not each for each in carried)]
             elif not makes_any_gain(node):
                 fixed += [*variables(node), *node.outputs]
-        classes, is_fixed = connected(count, joined), np.zeros(count, bool)
-        labels = {name: classes[own] for name, own in labels.items()}
+        classes, is_fixed = connected(labels.count, joined), np.zeros(labels.count, bool)
+        labels.update({name: classes[own] for name, own in labels.items()})
         for tensor in fixed:
             is_fixed[labels.get(tensor.name, [])] = True
         return cls(labels, is_fixed)

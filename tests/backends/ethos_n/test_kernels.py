@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from support.boards import on_the_npu
 from support.builds import build
 from support.direct_forms import SDK_25_03, direct_net
 from support.miscompiled_nets import CASES
@@ -10,7 +11,6 @@ from support.random_nets import random_net
 
 import graphfix
 from graphfix.backends.ethos_n.ranges import within_range
-from graphfix.backends.ethos_n.simulator import on_the_npu
 from graphfix.backends.ethos_n.truncation import with_stored_offsets
 from graphfix.backends.registry import stored_backend
 from graphfix.backends.tflite.graph import Graph, Operator, Tensor

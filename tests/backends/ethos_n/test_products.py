@@ -5,12 +5,12 @@ from dataclasses import replace
 import numpy as np
 import pytest
 from ai_edge_litert import schema_py_generated as schema
+from support.boards import on_the_npu
 from support.builds import build
 from support.direct_forms import PRODUCTS, SDK_25_03, direct_net
 
 from graphfix.backends.ethos_n import kernels
 from graphfix.backends.ethos_n.products import can_wrap, without_wrapping
-from graphfix.backends.ethos_n.simulator import on_the_npu
 from graphfix.backends.ethos_n.truncation import with_stored_offsets
 from graphfix.backends.tflite.graph import Graph, Operator, Tensor
 from graphfix.backends.tflite.simulator import Simulator

@@ -3,6 +3,7 @@
 import numpy as np
 import pytest
 from support.arm import options_in_turn
+from support.boards import on_the_npu
 from support.builds import build
 from support.direct_forms import SDK_25_03
 from support.graphs import Net
@@ -10,7 +11,6 @@ from support.graphs import Net
 import graphfix
 from graphfix.backends.base import CompilerFault
 from graphfix.backends.ethos_n.relowering import _other_ways, compiled_somehow
-from graphfix.backends.ethos_n.simulator import on_the_npu
 from graphfix.targets import get_target
 
 
