@@ -10,7 +10,6 @@ import hashlib
 import json
 import pickle
 from collections.abc import Callable, Mapping
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from dataclasses import dataclass, is_dataclass
 from functools import cache
@@ -67,13 +66,12 @@ class Cache:
         if self.key is None:
             return make()
         path = cache_folder() / self.key
-        if self.is_kept and (stored := _read(path)) is not None:
-            return pickle.loads(stored)
-        content = pickle.dumps(make(), pickle.HIGHEST_PROTOCOL)
-        with ThreadPoolExecutor(1) as thread:
+        if not self.is_kept or (content := _read(path)) is None:
+            content = pickle.dumps(make(), pickle.HIGHEST_PROTOCOL)
             if self.is_kept and len(content) < MOST_BYTES // 2:
-                thread.submit(_write, path, content)  # If the disk is full or read-only, the next run is only slower.
-            return pickle.loads(content)
+                with suppress(OSError):  # A full or read-only disk only costs the next run its time.
+                    _write(path, content)
+        return pickle.loads(content)
 
 
 @cache
