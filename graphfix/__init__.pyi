@@ -8,6 +8,7 @@ from .config.plan import Plan as Plan
 from .data.preprocess import Preprocess as Preprocess
 from .driver.lint import lint as lint
 from .driver.pipeline import compile as compile
+from .driver.predicting import predict as predict
 from .driver.retraining import from_torch as from_torch, to_torch as to_torch
 from .driver.rewriting import run as run
 from .errors import GraphfixError as GraphfixError, TooMuchLost as TooMuchLost
@@ -20,5 +21,6 @@ from .ir.pattern import Declined as Declined, Match as Match, op as op
 from .linting.finding import Finding as Finding
 from .passes.base import Context as Context, Fidelity as Fidelity, Pass as Pass, Rewrite as Rewrite
 from .report.model import Report as Report
+from .report.result import Result as Result
 from .targets import base_target as base_target
 from .targets.base import Cost as Cost, Rule as Rule, Target as Target, Violation as Violation

@@ -76,6 +76,14 @@ def demo_build(models, tmp_path_factory):
     return folder
 
 
+@pytest.fixture(scope="session")
+def task_of_its_own(tmp_path_factory):
+    """Gives the small trained model of a name, with its labelled scenes and its build. Read-only."""
+    from support.task_models import TaskModel
+
+    return functools.cache(lambda name: TaskModel(name, tmp_path_factory.mktemp(name)))
+
+
 @pytest.fixture(scope="session", autouse=True)
 def not_the_users_cache(tmp_path_factory):
     with pytest.MonkeyPatch.context() as patch:

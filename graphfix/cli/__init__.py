@@ -14,7 +14,9 @@ from graphfix.cli.process import native_chatter_dropped, quick_onnxsim_import, s
 from graphfix.config.messages import printable
 from graphfix.errors import GraphfixError, OldCheckpoint, TooMuchLost
 
-_COMMANDS = "run compile deploy lint profile sensitivity rewrite infer compare selftest doctor eval rule passes targets"
+_COMMANDS = (
+    "run predict compile deploy lint profile sensitivity rewrite infer compare selftest doctor eval rule passes targets"
+)
 """Each is a module with `add_flags` and `run`. Its docstring has a summary, a description and an example."""
 FAILED = 1
 ERROR = 2

@@ -9,7 +9,7 @@ run_model.
 import argparse
 
 from graphfix.cli import option_flags
-from graphfix.cli.eval import add_decoder_flags, options_from
+from graphfix.cli.decoder_flags import add_decoder_flags, scoring_from
 from graphfix.cli.image_flags import add_image_flags, preprocess_from, warn_if_overruled
 from graphfix.cli.option_flags import add_sample_flag
 from graphfix.cli.printing import say, warn
@@ -30,7 +30,7 @@ def run(args: argparse.Namespace) -> int:
     from graphfix.deploy.project import deploy
     from graphfix.deploy.stored_build import DeployOptions
 
-    options = DeployOptions(options_from(args), preprocess_from(args), args.sample, args.force)
+    options = DeployOptions(scoring_from(args), preprocess_from(args), args.sample, args.force)
     deployed, built = deploy(args.build, args.output, args.name, options), str(args.output / "build")
     warn_if_overruled(args, deployed.own_preprocess)
     for warning in deployed.warnings:

@@ -1,6 +1,7 @@
 """Run a build on this machine.
 
-Run a build's own files on one input, with the NPU stages simulated on this CPU.
+Run a build's own files on one input, with the NPU stages simulated on this CPU. It gives the raw
+outputs; `graphfix predict` shows what they mean.
 
     graphfix infer build photo.jpg -o outputs.npz
 """

@@ -50,7 +50,7 @@ def add_time_flags(parser: argparse.ArgumentParser, *, budgets: bool = False) ->
             group, "max_cycles", "build the most accurate network within so many NPU cycles, such as 3.4M", metavar="N"
         )
         _add(group, "max_ms", "the same, for the milliseconds of a whole frame", type=float, metavar="T")
-    add_classes_flag(group, "keep only these classes of a detector, by name or number")
+    add_classes_flag(group, "keep only these classes, by name or number")
 
 
 def add_classes_flag(group: Any, text: str) -> None:
@@ -133,7 +133,9 @@ def add_input_shape_flag(group: Any) -> None:
 
 def add_calibration_flags(parser: argparse.ArgumentParser) -> None:
     group = parser.add_argument_group("calibration")
-    group.add_argument("--calib", metavar="PATH", help="a folder of images, or a .npy or .npz of ready inputs")
+    group.add_argument(
+        "--calib", metavar="PATH", help="a folder of images, a dataset's .yaml, or a .npy or .npz of ready inputs"
+    )
     _add(group, "calib_count", "use at most this many samples", type=int, metavar="N")
     _add(group, "seed", "chooses and orders the samples", type=int, metavar="N")
     _add(group, "jobs", "threads to work with (default: one for each core)", type=int, metavar="N")

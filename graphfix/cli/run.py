@@ -9,14 +9,15 @@ import argparse
 from collections.abc import Callable
 from functools import partial
 
-from graphfix.cli import eval as eval_command, option_flags
+from graphfix.cli import option_flags
+from graphfix.cli.decoder_flags import add_decoder_flags, scoring_from
 from graphfix.cli.printing import say, warn
 
 COLLAPSED = 1
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("model", help="an ONNX file")
+    parser.add_argument("model", help="an ONNX file, or an Ultralytics .pt file")
     option_flags.add_output_flag(parser, "FOLDER", "where to build", "build")
     option_flags.add_dump_flag(parser)
     option_flags.add_target_flags(parser)
@@ -26,7 +27,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     option_flags.add_calibration_flags(parser)
     option_flags.add_build_flags(parser)
     option_flags.add_accuracy_flags(parser)
-    eval_command.add_decoder_flags(parser)
+    add_decoder_flags(parser)
 
 
 def _show(progress: Callable[[str, float], None], label: str, done: float) -> None:
@@ -57,7 +58,7 @@ def run(args: argparse.Namespace) -> int:
             data=args.data,
             labels=args.labels,
             sample=args.sample,
-            scoring=eval_command.options_from(args),
+            scoring=scoring_from(args),
             progress=partial(_show, progress),
         )
     if not is_first_process():

@@ -65,11 +65,11 @@ def read_image(path: Path, *, thumbnail: bool = False) -> np.ndarray:
         pixels = np.empty((image.height, image.width, 3), np.uint8)
         rows = max(1, _STRIP_PIXELS // image.width)  # Each conversion makes copies, so convert a strip at a time.
         for top in range(0, image.height, rows):
-            pixels[top : top + rows] = _rgb(image.crop((0, top, image.width, min(top + rows, image.height))))
+            pixels[top : top + rows] = as_rgb(image.crop((0, top, image.width, min(top + rows, image.height))))
         return pixels
 
 
-def _rgb(image: Image.Image) -> np.ndarray:
+def as_rgb(image: Image.Image) -> np.ndarray:
     if image.mode.startswith("I"):
         # Pillow's own conversion clips 16-bit grey to white.
         image = Image.fromarray(np.rint(np.asarray(image).clip(0, 65535) / 257).astype(np.uint8))

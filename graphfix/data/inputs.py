@@ -9,6 +9,7 @@ from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
 
 Feeds = dict[str, np.ndarray]
+LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 
 @dataclass(frozen=True)
@@ -47,12 +48,21 @@ def image_tensor(pixels: np.ndarray, spec: InputSpec, preprocess: Preprocess) ->
     if spec.channels == 1:
         if len(set(preprocess.mean)) > 1 or len(set(preprocess.std)) > 1:
             raise GraphfixError(f"Input {spec.describe()} has one channel: give one --mean and one --std.")
-        pixels = np.rint(pixels @ np.array([[0.299], [0.587], [0.114]], np.float32)).astype(np.uint8)
+        pixels = np.rint(pixels @ LUMA).astype(np.uint8)
     elif preprocess.bgr:
         pixels = pixels[..., ::-1]
     planes = [table.take(pixels[..., at]) for at, table in enumerate(_level_tables(spec, preprocess))]
     values = np.stack(planes, 0 if spec.layout == "NCHW" else -1)[None]
     return values if spec.shape[0] == 1 else values.repeat(spec.shape[0], 0)
+
+
+def pixels_of(tensor: np.ndarray, spec: InputSpec, preprocess: Preprocess | None) -> np.ndarray:
+    """[channels, height, width] from 0 to 255. Where the preprocessing is unknown, they go from black to white."""
+    values = (tensor[0] if spec.layout == "NCHW" else tensor[0].transpose(2, 0, 1)).astype(np.float32)
+    if preprocess is None or tensor.dtype.kind != "f":
+        return (values - values.min()) * (255 / (float(np.ptp(values)) or 1))
+    mean, std = (np.array(side[: spec.channels])[:, None, None] for side in (preprocess.mean, preprocess.std))
+    return (values * std + mean) / preprocess.scale
 
 
 def _level_tables(spec: InputSpec, preprocess: Preprocess) -> np.ndarray:

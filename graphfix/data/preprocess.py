@@ -1,6 +1,7 @@
 """How a picture becomes a model input: where it is placed, and how its pixels are scaled."""
 
 import math
+from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Literal
 
@@ -17,6 +18,16 @@ class ImageTransform:
 
     scale: tuple[float, float]
     offset: tuple[float, float]
+
+    def then(self, other: "ImageTransform") -> "ImageTransform":
+        """Where the picture lies once its canvas is itself placed so."""
+        (x, y), (left, top) = other.scale, other.offset
+        return ImageTransform(
+            (self.scale[0] * x, self.scale[1] * y), (self.offset[0] * x + left, self.offset[1] * y + top)
+        )
+
+
+AS_IT_IS = ImageTransform((1.0, 1.0), (0.0, 0.0))
 
 
 @dataclass(frozen=True)
@@ -74,6 +85,11 @@ class Preprocess:
         width, height = (max(1, round(side * ratio)) for side in picture)
         offset = (canvas[0] - width) // 2, (canvas[1] - height) // 2
         return ImageTransform((width / picture[0], height / picture[1]), offset)
+
+
+def stated_preprocess(metadata: Mapping[str, str]) -> Preprocess:
+    """The default for a model with this metadata. Ultralytics crops for its classifiers, and pads for all else."""
+    return Preprocess("crop" if metadata.get("task") == "classify" else "letterbox")
 
 
 def _per_channel(name: str, given: object) -> tuple[float, ...]:

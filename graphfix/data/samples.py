@@ -10,7 +10,8 @@ from typing import Literal
 import numpy as np
 
 from graphfix.data.arrays import ArrayFile
-from graphfix.data.images import IMAGE_SUFFIXES, ImageStore, find_files, read_image
+from graphfix.data.dataset_yaml import Split, images_of, is_yaml
+from graphfix.data.images import IMAGE_SUFFIXES, ImageStore, read_image
 from graphfix.data.inputs import Feeds, InputSpec
 from graphfix.data.lazy_feeds import LazyFeeds
 from graphfix.data.preprocess import Preprocess
@@ -65,7 +66,7 @@ def load_samples(
     held_back: int = 8,
     seed: int = 0,
 ) -> Calibration:
-    """Draw samples from a folder of images, one image, or a .npy or .npz file. None generates them."""
+    """Draw samples from a folder of images, one image, a dataset YAML, or a .npy or .npz file. None generates them."""
     if count < 1 or held_back < 1:
         raise GraphfixError(f"Calibration needs at least one sample, not {min(count, held_back)}.")
     if seed < 0:
@@ -73,7 +74,7 @@ def load_samples(
     if source is None:
         return _generated(inputs, preprocess, min(count, GENERATED_COUNT), held_back, seed)
     used = count + held_back
-    samples, warnings = read_samples(source, inputs, preprocess, used + MOST_SPARE, seed)
+    samples, warnings = read_samples(source, inputs, preprocess, used + MOST_SPARE, seed, "train")
     samples, spare = (_part(samples, part, inputs, preprocess) for part in (slice(used), slice(used, None)))
     origin: Origin = "arrays" if holds_arrays(source) else "images"
     if len(samples) == 1:
@@ -91,14 +92,19 @@ def unseen(data: Calibration) -> Sequence[Feeds]:
 
 
 def read_samples(
-    source: Path, inputs: Sequence[InputSpec], preprocess: Preprocess, limit: int | None, seed: int = 0
+    source: Path,
+    inputs: Sequence[InputSpec],
+    preprocess: Preprocess,
+    limit: int | None,
+    seed: int = 0,
+    split: Split = "val",
 ) -> tuple[LazyFeeds, list[str]]:
     """Up to `limit` samples in a seeded order, and warnings."""
     if not source.exists():
         raise GraphfixError(f"There is no file or folder {source}.")
     if holds_arrays(source):
         return _from_arrays(source, inputs, limit, seed)
-    return _from_images(source, inputs, preprocess, limit, seed)
+    return _from_images(source, inputs, preprocess, limit, seed, split)
 
 
 def _part(samples: LazyFeeds, part: slice, inputs: Sequence[InputSpec], preprocess: Preprocess) -> LazyFeeds:
@@ -135,7 +141,7 @@ def _from_arrays(path: Path, inputs: Sequence[InputSpec], wanted: int | None, se
 
 
 def _from_images(
-    source: Path, inputs: Sequence[InputSpec], preprocess: Preprocess, wanted: int | None, seed: int
+    source: Path, inputs: Sequence[InputSpec], preprocess: Preprocess, wanted: int | None, seed: int, split: Split
 ) -> tuple[LazyFeeds, list[str]]:
     for spec in inputs:
         if not spec.layout:
@@ -143,7 +149,7 @@ def _from_images(
                 f"Input {spec.describe()} is not an image, so it cannot be filled from {source}. "
                 f"Give a .npz file of ready tensors with the keys {[each.name for each in inputs]}."
             )
-    paths, warnings = _readable_images(source, wanted, seed)
+    paths, warnings = _readable_images(source, wanted, seed, split)
     return image_feeds(paths, inputs, preprocess), warnings
 
 
@@ -171,10 +177,10 @@ def _from_store(store: ImageStore, inputs: Sequence[InputSpec], preprocess: Prep
     return {spec.name: store.tensor(at, spec, preprocess) for at, spec in zip(places, inputs, strict=True)}
 
 
-def _readable_images(source: Path, wanted: int | None, seed: int) -> tuple[list[Path], list[str]]:
-    if source.is_file() and source.suffix.lower() not in IMAGE_SUFFIXES:
-        raise GraphfixError(f"{source} is not a folder of images, an image, or a .npy or .npz file.")
-    found = find_files(source) if source.is_dir() else [source]
+def _readable_images(source: Path, wanted: int | None, seed: int, split: Split) -> tuple[list[Path], list[str]]:
+    if source.is_file() and source.suffix.lower() not in IMAGE_SUFFIXES and not is_yaml(source):
+        raise GraphfixError(f"{source} is not a folder of images, an image, a dataset's .yaml, or a .npy or .npz file.")
+    found = images_of(source, split)
     if not found:
         raise GraphfixError(f"There are no images (JPEG, PNG, BMP, TIFF, WebP) in {source} or its subfolders.")
     readable: list[Path] = []

@@ -1,4 +1,4 @@
-"""Other views of a sample: the same scene, a little smaller and moved, which a model sees as new pixels."""
+"""Other views of a sample: the same scene, mirrored, or smaller and moved, which a model sees as new pixels."""
 
 import numpy as np
 
@@ -13,6 +13,10 @@ def random_placement(size: tuple[int, int], rng: np.random.Generator) -> ImageTr
     zoom = float(rng.uniform(*_ZOOMS))
     left, top = (float(rng.uniform(0, side * (1 - zoom))) for side in size)
     return ImageTransform((zoom, zoom), (left, top))
+
+
+def mirrored(tensor: np.ndarray, spec: InputSpec) -> np.ndarray:
+    return np.ascontiguousarray(np.flip(tensor, 2 if spec.layout == "NHWC" else 3))
 
 
 def viewed(tensor: np.ndarray, spec: InputSpec, placement: ImageTransform) -> np.ndarray:

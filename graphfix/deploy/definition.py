@@ -153,20 +153,30 @@ class AnchorGroup:
     objectness: Lookup
     classes: list[Lookup]
     box: Code
-    keypoints: Code
+    details: Code
 
 
 @dataclass(frozen=True)
-class Detector:
+class Decoder:
+    task: str = NULL
+    name: str = NULL
     decoding: Code = field(default_factory=lambda: Code("Decoding::None"))
+    usual_iou: float = 0.0
+    is_oriented: bool = False
     keypoint_count: int = 0
-    ports: list[int] = field(default_factory=list)
-    groups: list[AnchorGroup] = field(default_factory=list)
+    map_shape: list[int] = field(default_factory=list)
+    has_background: bool = False
+    background: float = 0.0
+    blank: int = 0
     program: Program = field(default_factory=lambda: Program("objects"))
     boxes: int = NONE
     scores: int = NONE
     classes: int = NONE
-    keypoints: int = NONE
+    details: int = NONE
+    maps: int = NONE
+    ports: list[int] = field(default_factory=list)
+    groups: list[AnchorGroup] = field(default_factory=list)
+    prototypes: list[Lookup] = field(default_factory=list)
 
 
 @dataclass(frozen=True)
@@ -193,7 +203,7 @@ class Definition:
     quantize: Program
     stages: list[Stage]
     head: Program
-    detector: Detector
+    decoder: Decoder
     class_names: list[ClassName]
     source_sha256: str
     build_sha256: str

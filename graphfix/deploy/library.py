@@ -8,22 +8,21 @@ from graphfix.artifact.tolerance import measured_tolerances
 from graphfix.data.inputs import Feeds
 from graphfix.data.preprocess import UNKNOWN, Preprocess
 from graphfix.deploy import compiled, model_file
+from graphfix.deploy.decoding import Decoding
 from graphfix.deploy.definition import (
     NONE,
     NULL,
     Board,
     ClassName,
-    Code,
     Compiled,
+    Decoder,
     Definition,
-    Detector,
     Image,
     NamedValue,
     Stage,
     Tolerance,
 )
 from graphfix.deploy.desktop import desktop_layers
-from graphfix.deploy.formulas import NotByAnchor
 from graphfix.deploy.host_graph import HostGraph, NpuCall, step_name
 from graphfix.deploy.image import describe_image, direct_port, takes_frames
 from graphfix.deploy.model_file import Arrays
@@ -31,18 +30,15 @@ from graphfix.deploy.operators import varying_bytes
 from graphfix.deploy.programs import Planner
 from graphfix.deploy.segments import Segment, compile_segments, cut
 from graphfix.deploy.stored_build import StoredBuild
-from graphfix.deploy.threshold_first import ThresholdFirst, threshold_first
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.decoders import BUILT_IN
-from graphfix.evaluate.decoders.base import Tables
-from graphfix.evaluate.decoders.tracing import traced_tables
+from graphfix.evaluate.finding import task_for
 from graphfix.evaluate.labels.names import own_names
+from graphfix.evaluate.naming import names_of
 from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictor import Predictor
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Tensor
-
-_DECODERS = [name for name, decoder in BUILT_IN.items() if decoder.gives_tables]
 
 
 @dataclass(frozen=True)
@@ -75,11 +71,11 @@ class _Maker:
         spec, preprocess = build.runner.inputs[0] if takes_frames(build.runner.inputs) else None, build.preprocess
         direct = direct_port(host, spec, preprocess) if spec and preprocess else None
         self._note_input(spec is not None, direct is not None)
-        predictor = self._predictor()
-        names = own_names(manifest.metadata, self._options.names, predictor.class_count if predictor else None)
-        tables = self._tables(predictor) if predictor else None
-        sparse = self._threshold_first(tables) if tables else None
-        decoded = tables.parts if tables and not sparse else []
+        predictor, file = self._predictor(), self._options.names
+        names = names_of(predictor, file) if predictor else own_names(manifest.metadata, file, None)
+        decoding = Decoding.of(predictor, host, self._constants) if predictor and spec else None
+        self._notes.setdefault("Results", decoding.note if decoding else "raw outputs: the input is not a single image")
+        decoded = decoding.needs if decoding else []
 
         fills = [tensors for call in host.calls for tensors in call.before.values()]
         goals = [[direct[0]] if direct else [], *fills, host.outputs, decoded]
@@ -96,7 +92,7 @@ class _Maker:
         quantize = planner.program("quantize", next(coming))
         stages = [self._stage(planner, call, coming) for call in host.calls]
         head = planner.program("head", next(coming))
-        detector = _detector(planner, tables, sparse, next(coming)) if tables else Detector()
+        decoder = decoding.described(planner, next(coming)) if decoding else Decoder()
         planner.need([*host.outputs, *decoded])
         image = Image(NONE, *spec.size) if spec else Image()  # Objects are clipped to its size.
         if spec and preprocess:
@@ -127,14 +123,14 @@ class _Maker:
             quantize=quantize,
             stages=stages,
             head=head,
-            detector=detector,
-            class_names=[ClassName(number, text) for number, text in names.items() if number < 2**31],
+            decoder=decoder,
+            class_names=[ClassName(number, text) for number, text in sorted(names.items()) if number < 2**31],
             source_sha256=manifest.source.get("sha256") or NULL,
             build_sha256=build.sha256 or NULL,
             driver=build.driver or NULL,
             board=Board(*build.board),
         )
-        functions = sparse.functions if sparse else {}
+        functions = decoding.sparse.functions if decoding and decoding.sparse else {}
         return Library(definition, content, kernels.objects.files, planner.kernels, functions, self._notes)
 
     def _note_input(self, is_image: bool, is_direct: bool) -> None:
@@ -147,40 +143,18 @@ class _Maker:
             self._notes["Input"] = f"tensors, or frames ({self._build.preprocess.describe()}), {way}"
 
     def _predictor(self) -> Predictor | None:
-        build, chosen = self._build, self._options.decoder
-        if chosen is not None and chosen not in BUILT_IN:
-            raise GraphfixError(f"a library cannot have the decoder {chosen!r}; choose from {', '.join(_DECODERS)}")
-        try:
-            predictor = Predictor(build.runner, Preprocess(), self._options)
-            predictor.check([build.own_sample])
-        except GraphfixError as error:
-            if chosen in _DECODERS or self._options.anchors:
-                raise
-            self._notes["Objects"] = f"none. {error}"
-            return None
-        return predictor
-
-    def _tables(self, predictor: Predictor) -> Tables | None:
-        build = self._build
-        if not predictor.decoder.gives_tables or not takes_frames(build.runner.inputs):
-            self._notes["Objects"] = "none: the outputs are not those of a known detector. If it is one, give --decoder"
-            return None
-        self._notes["Objects"] = f"by the decoder {predictor.decoder.name}"
-        outputs = [self._sample.values[entry.name] for entry in build.manifest.outputs]
-        return traced_tables(predictor.decoder, self._host.build, self._host.outputs, outputs, predictor.info)
-
-    def _threshold_first(self, tables: Tables) -> ThresholdFirst | None:
-        if tables.decoding == "Heatmaps":
-            return None
-        try:
-            found = threshold_first(
-                tables, [port for call in self._host.calls for port in call.outputs], self._constants
+        build, options = self._build, self._options
+        if options.decoder not in (None, *BUILT_IN):
+            raise GraphfixError(
+                f"a library cannot have the decoder {options.decoder!r}; choose from {', '.join(BUILT_IN)}"
             )
-        except NotByAnchor as reason:
-            self._notes["Objects"] += f", after the whole head: {reason}"
-            return None
-        self._notes["Objects"] += ", threshold first"
-        return found
+        task = task_for(build.runner, lambda: [build.own_sample], options, build.preprocess)
+        if task.decoder is not None:
+            return Predictor(build.runner, Preprocess(), task)
+        if options.decoder or options.anchors or options.box_format:
+            raise GraphfixError(task.reason)
+        self._notes["Results"] = f"raw outputs. {task.reason}"
+        return None
 
     def _feeds(self) -> Feeds:
         inputs = zip(self._host.inputs, self._build.manifest.inputs, strict=True)
@@ -215,13 +189,3 @@ def _programs(network: Network, goals: list[list[Tensor]]) -> list[list[Segment]
         done.update(tensor.name for node in nodes for tensor in node.outputs)
         programs.append(cut(network, nodes))
     return programs
-
-
-def _detector(planner: Planner, tables: Tables, sparse: ThresholdFirst | None, segments: list[Segment]) -> Detector:
-    if sparse:
-        ports = list(map(planner.port, sparse.ports))
-        return Detector(Code("Decoding::ThresholdFirst"), tables.keypoint_count, ports, sparse.groups)
-    program = planner.program("objects", segments)
-    parts = tables.boxes, tables.scores, tables.classes, tables.keypoints
-    values = [NONE if tensor is None else planner.value(tensor) for tensor in parts]
-    return Detector(Code(f"Decoding::{tables.decoding}"), tables.keypoint_count, [], [], program, *values)

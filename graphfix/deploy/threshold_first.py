@@ -9,7 +9,7 @@ from graphfix.deploy.c_source import float_literal
 from graphfix.deploy.definition import NULL, AnchorGroup, Code, Lookup
 from graphfix.deploy.formulas import ANY_PIXEL, OPERATIONS, Formula, NotByAnchor, Tracer, split
 from graphfix.deploy.model_file import Arrays
-from graphfix.evaluate.decoders.base import Tables
+from graphfix.evaluate.decoders.tables import Tables
 from graphfix.ir.nodes import Tensor
 from graphfix.ir.quant_params import INT8_MAX, INT8_MIN
 
@@ -20,6 +20,8 @@ class ThresholdFirst:
     groups: list[AnchorGroup]
     functions: dict[str, list[str]]
     """The statements of each function that the groups name."""
+    prototypes: list[Lookup]
+    """Empty unless the model has masks, and each prototype follows from one byte of a pixel."""
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ def threshold_first(tables: Tables, ports: Sequence[Tensor], arrays: Arrays) -> 
     if tables.decoding != "Dense":
         raise NotByAnchor("the model chooses its objects itself")
     tracer = Tracer(ports)
-    traced = tracer.trace(tables.parts)
+    traced = tracer.trace(tables.rows)
     ids, pixels = split(np.concatenate(traced, 1))
     own = pixels.min(1)
     if ((pixels != own[:, None]) & (pixels != ANY_PIXEL)).any():
@@ -43,15 +45,29 @@ def threshold_first(tables: Tables, ports: Sequence[Tensor], arrays: Arrays) -> 
     anchors: dict[bytes, list[int]] = {}
     for anchor, row in enumerate(ids):
         anchors.setdefault(row.tobytes(), []).append(anchor)
+    prototypes, edges = _prototypes(tracer, tables.maps), np.cumsum([each.shape[1] for each in traced[:2]])
     writer, groups = _Writer(tracer.formulas, ports, arrays), []
     for members in anchors.values():
         step = members[1] - members[0] if len(members) > 1 else 1
         if (np.diff(members) != step).any() or (own[members] != np.arange(len(members))).any():
             raise NotByAnchor("its anchors are not in the order of their pixels")
-        box, scores, keypoints = (part.tolist() for part in np.split(ids[members[0]], [4, 4 + traced[1].shape[1]]))
-        functions = writer.function(box), writer.function(keypoints) if keypoints else NULL
+        box, scores, details = (part.tolist() for part in np.split(ids[members[0]], edges))
+        functions = writer.function(box), writer.function(details) if details else NULL
         groups.append(AnchorGroup(members[0], step, len(members), *writer.lookups(scores), *functions))
-    return ThresholdFirst([ports[index] for index in writer.used_ports], groups, writer.functions)
+    lookups = writer.curves(prototypes)
+    return ThresholdFirst([ports[index] for index in writer.used_ports], groups, writer.functions, lookups)
+
+
+def _prototypes(tracer: Tracer, maps: Tensor | None) -> list[int]:
+    """The formula of each, if it has one for all its pixels."""
+    if maps is None:
+        return []
+    try:
+        ids, pixels = split(tracer.trace([maps])[0].reshape(maps.shape[0], -1))
+    except NotByAnchor:
+        return []
+    is_by_pixel = (ids == ids[:, :1]).all() and (pixels == np.arange(pixels.shape[1])).all()
+    return ids[:, 0].tolist() if is_by_pixel else []
 
 
 class _Writer:
@@ -80,6 +96,11 @@ class _Writer:
 
     def _lookup(self, byte: tuple[int, ...], results: np.ndarray) -> Lookup:
         return Lookup(self._port(byte[0]), byte[1], self._arrays.add(results))
+
+    def curves(self, formulas: Sequence[int]) -> list[Lookup]:
+        """Empty unless each is of one byte."""
+        found = [(curve.byte, curve.results) for at in formulas if (curve := self._curves[at]) and curve.byte]
+        return [self._lookup(*each) for each in found] if len(found) == len(formulas) else []
 
     def _factors(self, score: int) -> list[tuple[tuple[int, ...], np.ndarray]]:
         formula = self._formulas[score]

@@ -5,7 +5,7 @@ from __future__ import annotations
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from graphfix.data.preprocess import UNKNOWN, Preprocess
+from graphfix.data.preprocess import UNKNOWN
 from graphfix.data.samples import holds_arrays, read_samples
 from graphfix.driver.simulation import Simulation
 from graphfix.driver.source import Source
@@ -27,12 +27,11 @@ class AccuracyCheck:
         if data is None:
             return
         from graphfix.evaluate.labels.discover import find_labels
-        from graphfix.evaluate.tallies import joint_count
 
         if source.preprocess is None and not holds_arrays(data):
             raise GraphfixError(f"--data: {UNKNOWN}")
         predictor = source.predictor()
-        if not find_labels(data, predictor.task, joint_count(predictor.blank_prediction)):
+        if not find_labels(data, predictor.wanted):
             read_samples(data, predictor.runner.inputs, predictor.preprocess, 1)
             return
         (self._on_labels,) = self._score(data, predictor.runner)
@@ -53,7 +52,11 @@ class AccuracyCheck:
             else:
                 source, built = self._score(self._data, self._source.session, files.build)
             against = f"the {source.labels}" if source.labels else _PREDICTIONS
-            others = {name: (source.metrics[name], built.metrics[name]) for name in list(source.metrics)[1:]}
+            others = {
+                name: (source.metrics[name], built.metrics[name])
+                for name in list(source.metrics)[1:]
+                if name in built.metrics
+            }
             metric, images = source.headline, source.images
             return Accuracy(metric, source.points, built.points, images, against, limit, others, self._exported)
         if limit is None:
@@ -63,9 +66,9 @@ class AccuracyCheck:
         return Accuracy("agreement", 100.0, 100 * min(agreement.values()), held_back, _OUTPUTS, limit)
 
     def _score(self, data: Path, *runners: Runner) -> list[Score]:
-        from graphfix.evaluate.scoring import evaluate
+        from graphfix.evaluate.scoring import scores_of
 
-        return evaluate(runners, data, self._source.preprocess or Preprocess(), self._source.scoring)
+        return scores_of(list(map(self._source.predictor, runners)), data, self._source.scoring)
 
     def within_max_drop(self, files: Simulation) -> Accuracy | None:
         accuracy = self.measure(files)

@@ -23,6 +23,10 @@ def suggest(options: ResolvedOptions, report: Report, judgement: Judgement, *, i
         return ["--calib FOLDER with real images, before you rely on this build", *_for_fewer_stages(options, report)]
     if is_data_unfit:
         return ["mend the calibration data or its preprocessing, as the warnings say, and build again"]
+    if judgement.comparison and judgement.comparison.is_silent:
+        return [
+            "--calib with pictures of what the model is trained to find, cut as it gets them, or check the image flags"
+        ]
     return [*_for_accuracy(options, report, judgement), *_for_fewer_stages(options, report)]
 
 

@@ -50,7 +50,7 @@ class Job:
             progress(f"{WARNING}{problem.text}", 0.05)
         self.sample = read_input(given["sample"], source.inputs, source.preprocess) if "sample" in given else None
         """The one that the user named for the build to ship."""
-        self.task, self.names = source.task, source.names
+        self.task, self.named = source.task, source.named
         self.accuracy, self.labelled = AccuracyCheck(source, given.get("data"), options.max_drop), None
         if "labels" in given:
             from graphfix.driver.training_labels import read_labels  # Slow to import.

@@ -15,7 +15,6 @@ from graphfix.data.value_ranges import value_ranges
 from graphfix.driver.draft import Draft, Recipe
 from graphfix.driver.simulation import Simulation
 from graphfix.driver.source import Source
-from graphfix.evaluate.labels.names import as_metadata
 from graphfix.evaluate.options import EvalOptions
 from graphfix.report.model import Report
 
@@ -33,7 +32,7 @@ def new_manifest(source: Source, recipe: Recipe, draft: Draft, stages: list[Stag
         backend={"name": backend.name, "settings": dict(backend.settings)},
         options=_recorded(recipe.options),
         preprocessing=vars(source.preprocess) if source.preprocess else None,
-        metadata=metadata | ({"names": as_metadata(source.names)} if source.names else {}),
+        metadata=metadata | source.named,
         inputs=tensor_entries(whole.inputs),
         outputs=tensor_entries(whole.outputs),
         stages=stages,

@@ -71,7 +71,7 @@ class Recoverer:
             self._stored = stored_draft.from_bytes(self._checkpoint.network)
         except Exception as error:  # ZIP, JSON, ONNX and NumPy each have their own.
             raise damaged(self._checkpoint.path) from error
-        self._stored.staged.network.provenance.finds_objects = job.task.may_find_objects
+        self._stored.staged.network.provenance.attends_to = job.task.attends_to
 
     def earlier_recipe(self, options: ResolvedOptions) -> Recipe | None:
         """The one that a search chose for the network that was being trained."""
@@ -134,6 +134,7 @@ class Recoverer:
         is_paused: bool = False,
     ) -> Result:
         """One phase. `span` is the share of the run that is over when it starts, and the share that it takes."""
+        from graphfix.evaluate.dense import dense_decoder
         from graphfix.train.checkpoint import Checkpoint
         from graphfix.train.recovery import distil
         from graphfix.train.training import Training
@@ -150,6 +151,7 @@ class Recoverer:
             job.labelled,
             pruning,
             draft.recovery,
+            dense_decoder(source.network(), source.predictor()) if source.task.decoder else None,
         )
         network = stored_draft.to_bytes(recipe, draft, is_paused=is_paused)
         checkpoint, self._checkpoint = self._checkpoint, None

@@ -6,12 +6,18 @@ from graphfix.artifact import packed
 from graphfix.backends.base import Compilation
 from graphfix.config import plan
 from graphfix.config.messages import counted
+from graphfix.data.inputs import InputSpec
+from graphfix.data.samples import digest_of, unseen
 from graphfix.driver.advice import board_step, suggest
 from graphfix.driver.draft import Recipe
 from graphfix.driver.job import Job
 from graphfix.driver.simulation import Simulation
 from graphfix.driver.timing import timing_of
 from graphfix.driver.verdict import Judgement
+from graphfix.evaluate.decoders.tables import Selection
+from graphfix.evaluate.labels.names import names_in_metadata
+from graphfix.evaluate.naming import names_of
+from graphfix.evaluate.options import MIN_CONFIDENCE
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import parameter_count
 from graphfix.ir.stage import runs_of
@@ -22,9 +28,27 @@ from graphfix.report.arm_cycles import arm_cycles
 from graphfix.report.assemble import describe_nodes, describe_stage, npu_mac_share
 from graphfix.report.faults import layers_at_fault
 from graphfix.report.layers import layer_errors
-from graphfix.report.model import JSON_NAME, PAGE_NAME, CalibrationReport, CheckedSample, LayerError, Report, Size
+from graphfix.report.model import (
+    JSON_NAME,
+    PAGE_NAME,
+    CalibrationReport,
+    CheckedSample,
+    Headline,
+    LayerError,
+    Report,
+    Size,
+)
 from graphfix.report.page.blocks import find_blocks
-from graphfix.report.page.previews import SHOWN, Previews, findings, previews
+from graphfix.report.page.pictures import rgb_input
+from graphfix.report.page.previews import (
+    SHOWN,
+    Previews,
+    View,
+    decoded_previews,
+    raw_previews,
+    samples_to_show,
+    view_of,
+)
 from graphfix.report.page.render import render
 from graphfix.report.profile import profile
 from graphfix.report.readiness import as_compiled_by
@@ -36,7 +60,7 @@ def reported(job: Job, recipe: Recipe, files: Simulation, judgement: Judgement, 
     staged, data, task = draft.staged, source.samples, source.task
     delivered, estimate = delivery(staged, target).stages, profile(staged.network, draft.npu_stages, target)
     stages = [describe_stage(stage, target) for stage in delivered]
-    shown = _previews(files) if job.options.pictures else Previews()
+    shown = _previews(files, judgement) if job.options.pictures else Previews()
     runs = zip(map(runs_of, draft.npu_stages.values()), compiles, strict=True)
     by_vendor = [count * step.estimates["cycles"] for count, step in runs if "cycles" in step.estimates]
     layers, size = draft.cache.under("layers").get(lambda: (_layer_errors(files), _size(files)))
@@ -80,6 +104,7 @@ def reported(job: Job, recipe: Recipe, files: Simulation, judgement: Judgement, 
         frame=found.frame if (found := timing_of(recipe, draft, compiles)) else None,
         frontier=recipe.frontier,
         no_decoder=task.reason if task.reason and any(spec.layout for spec in source.inputs) else None,
+        headline=_headline(job, files),
         pictures=sum(each.picture is not None for each in shown.samples) * (data.origin != "generated"),
     )
     advice = suggest(recipe.options, report, judgement, is_data_unfit=any(each.voids_check for each in source.problems))
@@ -93,17 +118,65 @@ def reported(job: Job, recipe: Recipe, files: Simulation, judgement: Judgement, 
     return report
 
 
-def _previews(files: Simulation) -> Previews:
-    """Boxes and classes are cached. Raw outputs, which can show the picture, are not."""
-    source, manifest, is_partial = files.source, files.manifest, files.draft.checks.is_partial
-    image = next((spec for spec in source.inputs if spec.layout), None)
+def _previews(files: Simulation, judgement: Judgement) -> Previews:
+    source, task, is_partial = files.source, files.source.task, files.draft.checks.is_partial
+    image, note = (
+        next((spec for spec in source.inputs if spec.layout), None),
+        f"The outputs are shown raw. {task.reason}",
+    )
+    if image and task.decoder:
+        try:
+            return _decoded(files, judgement, image)
+        except Exception as error:  # A user's decoder can raise anything, and a picture is not worth a build.
+            note = f"The outputs are shown raw. {error}"
+    if is_partial:
+        note = "These are the tensors before the model's selections and custom operators, where the check stops."
+    elif image is None:
+        note = "The model has no image input, so its outputs are shown raw."
+    outputs = list(map(CheckedSample, files.expected[:SHOWN], files.results))
+    return raw_previews(source.samples.check[:SHOWN], outputs, image, source.preprocess, note)
 
-    def outputs() -> list[CheckedSample]:
-        return list(map(CheckedSample, files.expected[:SHOWN], files.results))
 
-    cache = files.draft.cache.under("findings", manifest.metadata)
-    found = cache.get(lambda: findings(outputs(), image, manifest.metadata, source.task, is_partial=is_partial))
-    return previews(source.samples.check[:SHOWN], found, outputs, image, source.preprocess)
+def _decoded(files: Simulation, judgement: Judgement, image: InputSpec) -> Previews:
+    """Boxes and classes are cached. Masks, maps and text, which can show what is in the picture, are not."""
+    source, compared, metadata = files.source, judgement.comparison, files.manifest.metadata
+    chosen = samples_to_show(compared.responses, compared.disagreements) if compared else range(SHOWN)
+    samples = [unseen(source.samples)[at] for at in chosen if at < len(unseen(source.samples))]
+    pictures = [rgb_input(feeds[image.name], image, source.preprocess) for feeds in samples]
+
+    def find() -> list[View]:
+        exact, built = source.predictor(), source.predictor(files.build)
+        exact.selection = built.selection = Selection(MIN_CONFIDENCE)
+        pairs = zip(map(exact.on_feeds, samples), map(built.on_feeds, samples), pictures, strict=True)
+        return [view_of(*each, names_of(built)) for each in pairs]
+
+    is_private = source.task.kind not in ("detection", "keypoints", "oriented", "classification")
+    views = (
+        find()
+        if is_private
+        else files.draft.cache.under("views", metadata, list(chosen), digest_of(source.samples.spare)).get(find)
+    )
+    return decoded_previews(pictures, views, str(source.task.decoder), starts_with_the_worst=compared is not None)
+
+
+def _headline(job: Job, files: Simulation) -> Headline:
+    source, options, task = job.source, job.options, job.task
+    count = names = None
+    if task.decoder and task.kind not in ("depth", "image", "text"):
+        count, names = (
+            files.draft.cache.under("classes").get(lambda: source.predictor().class_count),
+            names_in_metadata(files.manifest.metadata),
+        )
+    budgets = [f"{float(options.max_cycles) / 1e6:g} M cycles"] if options.max_cycles else []
+    budgets += [f"{options.max_ms:g} ms"] if options.max_ms else []
+    return Headline(
+        task.kind if task.decoder else None,
+        task.decoder,
+        next((list(spec.size[::-1]) for spec in source.inputs if spec.layout), None),
+        count or (len(names) if names else None),
+        list((names or {}).values()) or [str(each) for each in options.classes],
+        " and ".join(budgets) or None,
+    )
 
 
 def _layer_errors(files: Simulation) -> list[LayerError]:

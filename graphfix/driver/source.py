@@ -13,12 +13,12 @@ import onnx
 
 from graphfix.config.options import Options, ResolvedOptions
 from graphfix.data.cache import Cache
-from graphfix.data.preprocess import Preprocess
+from graphfix.data.preprocess import Preprocess, stated_preprocess
+from graphfix.driver.exporting import load_or_export
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.options import EvalOptions
 from graphfix.ir.convert import from_onnx
-from graphfix.ir.files import ModelSource, load
-from graphfix.ir.input_shapes import InputShapes
+from graphfix.ir.files import ModelSource
 from graphfix.ir.network import Network
 from graphfix.ir.normalize import normalize
 from graphfix.ir.resizing import with_input_shapes
@@ -47,18 +47,22 @@ class Source:
     ) -> None:
         self.path = None if isinstance(given, onnx.ModelProto) else Path(given)
         self.calib = None if calib is None else Path(calib)
-        self.exported = load(given)
+        self.exported = load_or_export(given)
         """With its own input size, and all its classes."""
-        self._options, self._scoring = ResolvedOptions.usual(options), scoring or EvalOptions()
-        self._resized = with_input_shapes(self.exported, options.input_shapes)
-        self.model = self._narrowed(self._resized, options.input_shapes)
+        usual = stated_preprocess({entry.key: entry.value for entry in self.exported.metadata_props})
+        self._options, self._scoring = (
+            ResolvedOptions.usual(options).filling(preprocess=usual),
+            scoring or EvalOptions(),
+        )
+        self.model = self._resized = with_input_shapes(self.exported, options.input_shapes)
+        if options.classes:
+            self.model = self._narrowed(self.normalized)
+            del self.normalized
 
-    def _narrowed(self, model: onnx.ModelProto, shapes: InputShapes) -> onnx.ModelProto:
-        if not self._options.classes:
-            return model
+    def _narrowed(self, normalized: onnx.ModelProto) -> onnx.ModelProto:
         from graphfix.evaluate.class_choice import with_only_classes
 
-        return with_only_classes(normalize(model, shapes), self._options.classes, self._scoring)
+        return with_only_classes(normalized, self._options.classes, self._task_with_all_classes, self._scoring.names)
 
     @cached_property
     def normalized(self) -> onnx.ModelProto:
@@ -77,9 +81,9 @@ class Source:
     @cached_property
     def session(self) -> Session:
         """With its own operators: the reference for every check."""
-        from graphfix.ir.runtime import Session
+        from graphfix.ir.runtime import with_its_head
 
-        return Session(with_fixed_inputs(self.model, self._options.input_shapes))
+        return with_its_head(with_fixed_inputs(self.model, self._options.input_shapes))
 
     def _unnarrowed(self) -> onnx.ModelProto:
         return with_fixed_inputs(self._resized, self._options.input_shapes)
@@ -102,7 +106,9 @@ class Source:
     def session_before_resizing(self) -> Session | None:
         from graphfix.ir.runtime import Session
 
-        return None if self.before_resizing is None else Session(self._narrowed(self.before_resizing, {}))
+        if (model := self.before_resizing) is None:
+            return None
+        return Session(self._narrowed(normalize(model)) if self._options.classes else model)
 
     @cached_property
     def drawn(self) -> Calibration:
@@ -126,7 +132,7 @@ class Source:
         ]
         content = options.seed if data.origin == "generated" else data.digest
         samples = data.origin, content, len(data.fit), len(data.check)
-        reading = scoring.decoder, scoring.anchors, scoring.xy_scale
+        reading = scoring.decoder, scoring.anchors, scoring.xy_scale, scoring.box_format
         cache = Cache.of_this_machine(is_kept=options.cache)
         return cache.under(models, options.input_shapes, samples, self.preprocess, options.ranges == "minmax", reading)
 
@@ -172,22 +178,24 @@ class Source:
         return self.cache.under("problems").get(find)
 
     @cached_property
-    def task(self) -> Task:
-        from graphfix.evaluate.decoders import named_decoder
+    def _task_with_all_classes(self) -> Task:
         from graphfix.evaluate.finding import find_task
         from graphfix.evaluate.task import Task
-        from graphfix.ir.runtime import Session
+        from graphfix.ir.runtime import with_its_head
 
-        def find() -> Task:
-            try:
-                session = Session(self._unnarrowed()) if self._options.classes else self.session
-            except GraphfixError as error:  # A custom operator.
-                return Task(None, reason=str(error))
-            return find_task(session, self.samples.fit, self._scoring)
+        try:
+            session = with_its_head(self._unnarrowed()) if self._options.classes else self.session
+        except GraphfixError as error:  # A custom operator.
+            return Task(None, reason=str(error))
+        return find_task(session, self.drawn.fit, self._scoring, self.preprocess)
 
-        if self._scoring.decoder is not None:
-            named_decoder(self._scoring.decoder)  # A mistyped name is refused.
-        return self.cache.under("task").get(find)
+    @cached_property
+    def task(self) -> Task:
+        from graphfix.evaluate.class_choice import narrowed_task
+
+        if self._options.classes:
+            return narrowed_task(self._task_with_all_classes)
+        return self.cache.under("task").get(lambda: self._task_with_all_classes)
 
     @property
     def scoring(self) -> EvalOptions:
@@ -195,22 +203,26 @@ class Source:
         return replace(self._scoring, decoder=self.task.decoder)
 
     def predictor(self, runner: Runner | None = None) -> Predictor:
-        from graphfix.evaluate.predictions import NoTaskMetric
+        """Whatever is made of the source is read as the source is."""
         from graphfix.evaluate.predictor import Predictor
 
-        if self.task.decoder is None:
-            raise NoTaskMetric(self.task.reason)
-        return Predictor(runner or self.session, self._options.preprocess, self.scoring)
+        return Predictor(runner or self.session, self._options.preprocess, self.task)
 
     @cached_property
-    def names(self) -> dict[int, str]:
-        """Those of `--names`, where the model's metadata does not have them yet."""
-        if self._scoring.names is None or self._options.classes:
+    def named(self) -> dict[str, str]:
+        """The metadata that holds `--names`, where the model's own does not yet."""
+        if (file := self._scoring.names) is None or self._options.classes:
             return {}
-        from graphfix.evaluate.labels.names import own_names
+        from graphfix.evaluate.labels.names import CHARACTERS, as_metadata, own_names
+        from graphfix.evaluate.naming import names_of
 
         others = {entry.key: entry.value for entry in self.model.metadata_props if entry.key != "names"}
-        return own_names(others, self._scoring.names, self.predictor().class_count if self.task.decoder else None)
+        if self.task.decoder is None:
+            return {"names": as_metadata(own_names(others, file, None))}
+        predictor = self.predictor()
+        predictor.info = replace(predictor.info, metadata=others)
+        names = names_of(predictor, file)
+        return {CHARACTERS: "\n".join(names.values())} if self.task.kind == "text" else {"names": as_metadata(names)}
 
     def sketch(self, target: Target, cut: str | Sequence[str]) -> Rewritten:
         """Rewritten with no data, so only its structure counts."""
@@ -226,5 +238,5 @@ class Source:
         """Fitted for its task on its own samples, unless others are given."""
         network = self.network()
         if samples is None:
-            samples, network.provenance.finds_objects = self.samples.fit, self.task.may_find_objects
+            samples, network.provenance.attends_to = self.samples.fit, self.task.attends_to
         return rewrite(network, target, cut, samples, after_pass)

@@ -14,17 +14,14 @@ from graphfix.data.inputs import Feeds, image_tensor
 from graphfix.data.preprocess import UNKNOWN, ImageTransform
 from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError, read_file
-from graphfix.evaluate.decoders.tracing import traced_tables
+from graphfix.evaluate.dense import dense_decoder
 from graphfix.evaluate.labels.dataset import ClassKey, Example, TrueObject
 from graphfix.evaluate.labels.discover import find_labels
 from graphfix.evaluate.options import EvalOptions
-from graphfix.evaluate.predictions import Objects
+from graphfix.evaluate.predictions import Objects, joint_count
 from graphfix.evaluate.predictor import Predictor
-from graphfix.evaluate.tallies import joint_count
 from graphfix.evaluate.with_labels import NothingToScore, class_numbers_of, score_with_labels
-from graphfix.ir.builder import Builder
-from graphfix.ir.network import Network, upstream
-from graphfix.ir.runtime import zero_feeds
+from graphfix.ir.network import Network
 from graphfix.train.labelled import Labelled, Truth
 
 _ZOOMS, _SHIFT = (0.75, 1.3), 0.1
@@ -37,21 +34,23 @@ def read_labels(path: Path, data: Path | None, source: Source) -> Labelled:
     if source.preprocess is None:
         raise GraphfixError(f"--labels: {UNKNOWN}")
     predictor, scoring = source.predictor(), source.scoring
-    joints, decoder = joint_count(predictor.blank_prediction), _decoder(source.network(), predictor)
-    dataset = find_labels(path, predictor.task, joints)
+    decoder, dataset = _decoder(source.network(), predictor), find_labels(path, predictor.wanted, "train")
     if not dataset or len(dataset.examples) < 2:
-        raise GraphfixError(f"--labels: {path} does not hold {predictor.task} labels for two or more images")
+        raise GraphfixError(f"--labels: {path} does not hold {predictor.kind} labels for two or more images")
+    numbers = class_numbers_of(predictor, dataset, scoring)[0]
+    dataset = replace(
+        dataset, examples=[each for each in dataset.examples if each.label is None or each.label in numbers]
+    )
     examples = [dataset.examples[at] for at in np.random.default_rng(0).permutation(len(dataset.examples))]
     contents = {_digest(example.image): example.image for example in examples}
     if data is not None:
-        scored = find_labels(data, predictor.task, joints)
+        scored = find_labels(data, predictor.wanted)
         images = [each.image for each in scored.examples] if scored else find_files(data) if data.is_dir() else [data]
         if twice := [image for image in images if image.is_file() and _digest(image) in contents]:
             raise GraphfixError(
                 f"--labels and --data share {len(twice)} of their images, such as {contents[_digest(twice[0])]}. "
                 "A score on images that were trained on would flatter the build"
             )
-    numbers = class_numbers_of(predictor, dataset, scoring)[0]
     # Training is what a model that merely scores low needs, so only the classes' order is checked.
     with suppress(NothingToScore):
         if why := score_with_labels(predictor, dataset, examples[:_CHECKED], scoring, lambda: None).other_order:
@@ -79,18 +78,12 @@ def _digest(image: Path) -> str:
 
 def _decoder(network: Network, predictor: Predictor) -> Network | None:
     name = predictor.decoder.name
-    if len(network.inputs) == 1 and predictor.task == "classification":
+    if len(network.inputs) == 1 and predictor.kind == "classification":
         return None
-    if len(network.inputs) == 1 and predictor.decoder.gives_tables:
-        sample = list(predictor.runner.run(zero_feeds(predictor.runner.inputs)).values())
-        tables = traced_tables(
-            predictor.decoder, Builder(network, network.nodes[-1]), network.outputs, sample, predictor.info
-        )
-        if tables.decoding == "Dense":
-            outputs = frozenset(tensor.name for tensor in network.outputs)
-            return network.extract(upstream(tables.parts, outputs), tables.parts)
+    if len(network.inputs) == 1 and predictor.kind != "oriented" and (decoded := dense_decoder(network, predictor)):
+        return decoded.network
     raise GraphfixError(
-        "--labels is for classifiers, and for detectors that score every anchor, with one input; "
+        "--labels is for classifiers, and for detectors of upright boxes that score every anchor, with one input; "
         f"this model's decoder is {name}"
     )
 

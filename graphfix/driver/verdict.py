@@ -10,12 +10,12 @@ from graphfix.data.quality import Problem
 from graphfix.data.samples import Calibration, digest_of, image_files, unseen
 from graphfix.driver.accuracy import WITHOUT_LABELS
 from graphfix.driver.simulation import Simulation
+from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.agreement import COLLAPSED, DEGRADED
 from graphfix.evaluate.channels import Channel, needs_more, worst_channel
-from graphfix.evaluate.predictions import NoTaskMetric
-from graphfix.evaluate.predictor import Predictor
-from graphfix.evaluate.retention import Retention, retention, retention_on_pictures
+from graphfix.evaluate.predictions import OBJECT_TASKS, NoTaskMetric
+from graphfix.evaluate.retention import Comparison, Retention, compare, compare_on_pictures
 from graphfix.ir.nodes import macs
 from graphfix.ir.runtime import input_specs
 from graphfix.report.model import Accuracy, Status, Verdict
@@ -24,6 +24,8 @@ KEEPS_ENOUGH = 0.85
 _RUNS, _MACS = (64, 256), 2e11
 """The build is run as often as these MACs allow, within that range."""
 _MORE_SAMPLES = 16
+_ONLY_NOISE_WHEN_SILENT = ("semantic", "text")
+"""Tasks whose outputs say nothing where there is nothing to find, so that they cannot be compared there."""
 
 
 @dataclass(frozen=True)
@@ -33,6 +35,7 @@ class Judgement:
     lost_channel: Channel | None
     warnings: list[str]
     accuracy: Accuracy | None
+    comparison: Comparison | None = None
 
 
 def judge(files: Simulation, accuracy: Accuracy | None) -> Judgement:
@@ -40,22 +43,25 @@ def judge(files: Simulation, accuracy: Accuracy | None) -> Judgement:
     source, agreement, problems = files.source, files.agreement, files.source.problems
     if not agreement:
         return Judgement("unmeasured", Verdict("no output could be compared with the source's"), None, [], accuracy)
-    data, (kept, of_exported, channel, warnings) = source.samples, (None, None, None, list[str]())
+    data, (compared, of_exported, channel, warnings) = source.samples, (None, None, None, list[str]())
     if data.origin != "generated":  # Those hold nothing to find.
         cache = files.draft.cache.under("measures", digest_of(data.spare))
-        kept, of_exported, channel, warnings = cache.get(lambda: _measures(files))
+        compared, of_exported, channel, warnings = cache.get(lambda: _measures(files))
+    kept, is_silent = compared.kept if compared else None, bool(compared and compared.is_silent)
 
     labelled = accuracy if accuracy and accuracy.source > 0 and accuracy.against not in WITHOUT_LABELS else None
     exported = source.before_resizing
     whose = "source's" if exported is None else "resized source's"
     shares = list(_shares(kept, of_exported, labelled, whose, f"source's at {_size(exported)}, as exported"))
     worst, findings = min(agreement.values()), [text for text, _ in shares]
-    statuses = {_status(share, KEEPS_ENOUGH) for _, share in shares}
-    if worst < DEGRADED or not findings:
+    floor = kept.floor if kept else 0.0
+    statuses = {_status(share, KEEPS_ENOUGH, floor + COLLAPSED * (1 - floor)) for _, share in shares}
+    # The task's own measure knows better: a detector with no NMS may find the same box at another anchor.
+    is_overruled = bool(shares) and not any(problem.voids_check for problem in problems)
+    if not findings or (worst < DEGRADED and not (is_overruled and _is_read_whole(source))):
         findings.append(f"its outputs have an agreement of {worst:.3f} with the {whose}")
-        # The task's own measure knows better: a detector with no NMS may find the same box at another anchor.
-        is_overruled = bool(shares) and not any(problem.voids_check for problem in problems)
-        statuses.add(_status(max(worst, COLLAPSED) if is_overruled else worst, DEGRADED))
+        if not (is_silent and source.task.kind in _ONLY_NOISE_WHEN_SILENT):
+            statuses.add(_status(max(worst, COLLAPSED) if is_overruled else worst, DEGRADED))
     if channel is not None and channel.is_lost:
         findings.append(
             f"channel {channel.index} of {channel.output!r} has an agreement of only {channel.agreement:.2f}"
@@ -65,7 +71,7 @@ def judge(files: Simulation, accuracy: Accuracy | None) -> Judgement:
         findings.append(f"the worst channel has {channel.agreement:.3f}")
     if exported is not None and of_exported is None and labelled is None:
         findings.append("what the resizing itself costs was not measured")
-    if why := _why_unmeasured(data, labelled, problems):
+    if why := _why_unmeasured(data, labelled, problems, compared):
         findings.append(f"but {why}")
         statuses.add("unmeasured")
 
@@ -77,22 +83,35 @@ def judge(files: Simulation, accuracy: Accuracy | None) -> Judgement:
         verdict = Verdict(text, kept.metric, kept.share, kept.margin, kept.images, channel_agreement)
         verdict = replace(verdict, kept_of_exported=of_exported.share if of_exported else None)
     lost = channel if channel and channel.is_lost else None
-    return Judgement(next((each for each in order if each in statuses), "ok"), verdict, lost, warnings, accuracy)
+    return Judgement(
+        next((each for each in order if each in statuses), "ok"), verdict, lost, warnings, accuracy, compared
+    )
 
 
-def _measures(files: Simulation) -> tuple[Retention | None, Retention | None, Channel | None, list[str]]:
-    kept, of_exported, warnings, count = None, None, [], len(unseen(files.source.samples))
+def _is_read_whole(source: Source) -> bool:
+    """Whether the task's metric rests on every output."""
+    if source.task.kind not in OBJECT_TASKS:
+        return len(source.model.graph.output) <= len(source.task.layouts.get("semantic", {}).get("outputs", [0]))
+    return source.task.decoder not in ("scrfd", "yunet")  # Their landmarks are not scored.
+
+
+def _measures(files: Simulation) -> tuple[Comparison | None, Retention | None, Channel | None, list[str]]:
+    compared, of_exported, warnings, count = None, None, [], len(unseen(files.source.samples))
     try:
         if count > 1:
-            kept, of_exported = _retentions(files)
+            compared, of_exported = _comparisons(files)
     except NoTaskMetric:
         pass
     except GraphfixError as error:
         warnings.append(f"the share that is kept could not be estimated. {error}")
-    # In one picture, most of a known task's classes or joints have nothing to show.
-    is_one_scene = count < 2 and files.source.task.decoder is not None
-    by_channel = not is_one_scene and (kept is None or not kept.metric.endswith("AP"))
-    return kept, of_exported, _worst_channel(files) if by_channel else None, warnings
+    task = files.source.task
+    # In one picture, most of a known task's classes or joints have nothing to show. Nor has a class that is never seen.
+    is_told_by_the_task = task.decoder is not None and (
+        count < 2
+        or task.kind in _ONLY_NOISE_WHEN_SILENT
+        or bool(compared and compared.kept and task.kind in OBJECT_TASKS)
+    )
+    return compared, of_exported, None if is_told_by_the_task else _worst_channel(files), warnings
 
 
 def _shares(
@@ -110,9 +129,17 @@ def _shares(
         yield f"on the labels it keeps {shares[0]:.0%} of the {whose} {labelled.metric}{also}", min(shares)
 
 
-def _why_unmeasured(data: Calibration, labelled: Accuracy | None, problems: Sequence[Problem]) -> str | None:
+def _why_unmeasured(
+    data: Calibration, labelled: Accuracy | None, problems: Sequence[Problem], compared: Comparison | None
+) -> str | None:
     if any(problem.voids_check for problem in problems):
         return "the calibration data or its preprocessing is unfit to judge by; see the warnings"
+    if compared and compared.is_silent:
+        found = f"only {count}" if (count := sum(compared.responses)) else "none"
+        return (
+            f"the calibration data does not make the source respond: it finds something in {found} of the "
+            f"{len(compared.responses)} held-back samples, which cannot show what is lost. Its ranges may be wrong too"
+        )
     if labelled is not None and labelled.images > 1:
         return None
     if data.origin == "generated":
@@ -120,8 +147,8 @@ def _why_unmeasured(data: Calibration, labelled: Accuracy | None, problems: Sequ
     return "one held-back sample cannot show what it loses" if len(unseen(data)) < 2 else None
 
 
-def _status(share: float, enough: float) -> Status:
-    return "collapsed" if share < COLLAPSED else "degraded" if share < enough else "ok"
+def _status(share: float, enough: float, collapsed: float = COLLAPSED) -> Status:
+    return "collapsed" if share < collapsed else "degraded" if share < enough else "ok"
 
 
 def _basis(kept: Retention) -> str:
@@ -134,15 +161,16 @@ def _size(model: onnx.ModelProto | None) -> str:
     return next((f"{s.size[1]}x{s.size[0]}" for s in input_specs(model) if s.layout), "") if model else ""
 
 
-def _retentions(files: Simulation) -> tuple[Retention | None, Retention | None]:
+def _comparisons(files: Simulation) -> tuple[Comparison, Retention | None]:
     """Against the source, and if that was resized, against the model as it was exported."""
     source, data, exact = files.source, files.source.samples, files.source.predictor()
-    built = Predictor(files.build, exact.preprocess, source.scoring, exact)
+    built = source.predictor(files.build)
     runs = min(max(round(_MACS / max(sum(map(macs, source.network().nodes)), 1)), _RUNS[0]), _RUNS[1])
-    kept, paths = retention(exact, built, unseen(data), runs), image_files(data.check) + image_files(data.spare)
-    if not (kept and paths and len(source.inputs) == 1) or (exported := source.session_before_resizing) is None:
-        return kept, None
-    return kept, retention_on_pictures(source.predictor(exported), built, paths, runs)
+    compared, paths = compare(exact, built, unseen(data), runs), image_files(data.check) + image_files(data.spare)
+    is_comparable = compared.kept and paths and len(source.inputs) == 1 and source.task.kind != "image"
+    if not is_comparable or (exported := source.session_before_resizing) is None:
+        return compared, None
+    return compared, compare_on_pictures(source.predictor(exported), built, paths, runs).kept
 
 
 def _worst_channel(files: Simulation) -> Channel | None:

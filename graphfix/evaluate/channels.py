@@ -7,11 +7,13 @@ import numpy as np
 
 from graphfix.data.inputs import Feeds
 from graphfix.evaluate.agreement import COLLAPSED, DEGRADED
-from graphfix.evaluate.predictions import channels_first
-from graphfix.evaluate.without_labels import MIN_CONFIDENCE
+from graphfix.evaluate.maps import channels_first
+from graphfix.evaluate.options import MIN_CONFIDENCE
 
 _FEW_VALUES = 32
 _FAR_SMALLER = 32
+_STILL, _ROUNDING = 0.02, 1e-6
+"""A channel never varies if it stays within the first of its own size, or the second of its output's."""
 _WEAK_SHARE = 0.05
 """Of an output's channels. A wide feature map has a few weak ones and loses nothing by them."""
 
@@ -82,10 +84,11 @@ def _by_channel(outputs: Sequence[np.ndarray], size: tuple[int, int]) -> np.ndar
 
 
 def _is_telling(seen: np.ndarray, *, is_vector: bool) -> np.ndarray:
-    """Which channels these samples exercise. A class that is absent, or a ReLU that is mostly off, is only noise."""
+    """Which channels these samples exercise. An absent class, a constant or a ReLU that is mostly off is noise."""
     low, high = seen.min(1), seen.max(1)
     is_absent = (low >= 0) & (high < MIN_CONFIDENCE) & (high.max() >= MIN_CONFIDENCE / 2) & (high.max() <= 1)
-    is_telling = (np.mean(seen == low[:, None], 1) < 0.5) & ~is_absent & (len(seen) > 1)
+    is_still = seen.std(1) <= np.maximum(_STILL * np.abs(seen.mean(1)), _ROUNDING * np.abs(seen).max())
+    is_telling = (np.mean(seen == low[:, None], 1) < 0.5) & ~is_absent & ~is_still & (len(seen) > 1)
     if is_vector:  # Class scores are read against each other, so only a few numbers of unlike sizes are judged apart.
         sizes = np.abs(seen).max(1)
         is_telling &= (len(seen) <= _FEW_VALUES) & (_FAR_SMALLER * sizes < sizes.max()) & (sizes.max() > 1)

@@ -3,15 +3,20 @@
 from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 
-from graphfix.evaluate.labels.dataset import TrueObject
-from graphfix.evaluate.predictions import ClassScores, Objects, Prediction, overlaps
-from graphfix.evaluate.without_labels import MIN_CONFIDENCE
+from graphfix.evaluate.geometry import overlaps
+from graphfix.evaluate.options import MIN_CONFIDENCE
+from graphfix.evaluate.predictions import ClassScores, Objects, Prediction
 
 _FAILS_BELOW = 10
 """In points of the task's most forgiving metric."""
 _FORGIVING = {
     "box AP50": "boxes in another form, labels of other images, or wrong image flags",
     "keypoint AP50": "joints in another order, labels of other images, or wrong image flags",
+    "mask AP50": "masks of other images, classes in another order, or wrong image flags",
+    "oriented AP50": "boxes in another form, labels of other images, or wrong image flags",
+    "mIoU": "classes in another order, masks of other images, or wrong image flags",
+    "PSNR": "targets of other images, or wrong image flags",
+    "characters right": "characters in another order, labels of other images, or wrong image flags",
     "top-1": "classes in another order, labels of other images, or wrong image flags",
     "delta1": "a wrong --depth-scale or --decoder, or wrong image flags",
 }
@@ -25,10 +30,10 @@ class Confusion:
     def __init__(self) -> None:
         self._called: defaultdict[int, Counter[int]] = defaultdict(Counter)
 
-    def add(self, truth: int | Sequence[TrueObject], prediction: Prediction) -> None:
+    def add(self, truth: object, prediction: Prediction) -> None:
         if isinstance(truth, int) and isinstance(prediction, ClassScores):
             self._called[truth][int(prediction.scores.argmax())] += 1
-        elif isinstance(truth, Sequence) and isinstance(prediction, Objects):
+        elif isinstance(truth, Sequence) and isinstance(prediction, Objects) and prediction.angles is None:
             for each in truth:
                 scores = prediction.scores * (overlaps(each.box, prediction.boxes) > 0.5)
                 if scores.max(initial=0) >= MIN_CONFIDENCE:

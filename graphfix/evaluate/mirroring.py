@@ -5,18 +5,14 @@ Real things are still there. The false ones that wrong input brings on, however 
 
 import numpy as np
 
-from graphfix.data.inputs import InputSpec
 from graphfix.evaluate.confidence import probabilities
-from graphfix.evaluate.predictions import ClassScores, Joints, Objects, Prediction, overlaps
-from graphfix.evaluate.without_labels import MIN_CONFIDENCE
+from graphfix.evaluate.geometry import overlaps
+from graphfix.evaluate.options import MIN_CONFIDENCE
+from graphfix.evaluate.predictions import ClassScores, Joints, Objects, Prediction
 
 _SAME_BOX = 0.8
 """At an overlap of 0.6, half the boxes of a flood have a match by chance."""
 _SAME_POINT = 0.06
-
-
-def mirrored(tensor: np.ndarray, spec: InputSpec) -> np.ndarray:
-    return np.ascontiguousarray(np.flip(tensor, 2 if spec.layout == "NHWC" else 3))
 
 
 def found_again(plain: Prediction, mirror: Prediction, size: tuple[int, int]) -> float:

@@ -1,46 +1,69 @@
-"""COCO average precision for boxes and keypoints, and PCKh."""
+"""COCO's average precision for boxes, masks, turned boxes and keypoints; precision and recall; and PCKh."""
 
 import contextlib
 import io
 from collections import defaultdict
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 
+from graphfix.evaluate.geometry import areas, overlaps
 from graphfix.evaluate.labels.dataset import PERSON_SHARE_OF_BOX, TrueObject
-from graphfix.evaluate.predictions import Objects, areas, overlaps
+from graphfix.evaluate.predictions import Objects
 
-# For each image, the true objects (labelled with the model's class numbers) and the predicted ones.
-Pairs = Sequence[tuple[Sequence[TrueObject], Objects]]
-
-
-def box_metrics(pairs: Pairs) -> dict[str, float]:
-    overall, at_half = _average_precision(pairs, joints=0)
-    return {"box AP": overall, "box AP50": at_half}
+_ANY_SIZE = [-np.inf, np.inf]
+_SIZES = {"small": [0, 32**2], "medium": [32**2, 96**2], "large": [96**2, np.inf]}
+"""COCO's, by area in the picture's pixels."""
 
 
-def keypoint_metrics(pairs: Pairs, joint_names: Sequence[str]) -> dict[str, float]:
-    overall, at_half = _average_precision(pairs, len(joint_names))
-    return {"keypoint AP": overall, "keypoint AP50": at_half, **_pckh(pairs, joint_names)}
+class Pair(NamedTuple):
+    """Of one image."""
+
+    truths: Sequence[TrueObject]
+    """Labelled with the model's class numbers."""
+    found: Objects
+    overlaps: np.ndarray | None = None
+    """[found, true], where they are not those of the boxes or the keypoints."""
 
 
-def _average_precision(pairs: Pairs, joints: int) -> tuple[float, float]:
-    scorer = _matched(pairs, joints)
-    with contextlib.redirect_stdout(io.StringIO()):
-        scorer.accumulate()
-    precision = np.ma.masked_less(scorer.eval["precision"], 0)
-    return 100 * float(precision.mean()), 100 * float(precision[0].mean())
+class Precisions:
+    def __init__(self, pairs: Sequence[Pair], joints: int = 0, *, by_size: bool = False) -> None:
+        """`by_size` takes three times as long."""
+        self._scorer = scorer = _matched(pairs, joints, [_ANY_SIZE, *(_SIZES.values() if by_size else ())])
+        with contextlib.redirect_stdout(io.StringIO()):
+            scorer.accumulate()
+        self._values = 100 * np.ma.masked_less(scorer.eval["precision"][..., 0], 0)  # [IoUs, recalls, classes, sizes]
+
+    def overall(self, noun: str) -> dict[str, float]:
+        return {f"{noun} AP": float(self._values[..., 0].mean()), f"{noun} AP50": float(self._values[0, ..., 0].mean())}
+
+    def by_size(self, noun: str) -> dict[str, float]:
+        sizes = zip(_SIZES, np.moveaxis(self._values, -1, 0)[1:], strict=False)
+        return {f"{noun} AP {name}": float(values.mean()) for name, values in sizes if values.count()}
+
+    def by_class(self) -> dict[int, float]:
+        classes = zip(self._scorer.params.catIds, np.moveaxis(self._values[..., 0], -1, 0), strict=True)
+        return {int(number): float(values.mean()) for number, values in classes if values.count()}
+
+    def at(self, confidence: float) -> dict[str, float]:
+        """Over all objects of the labelled classes, with a match at an overlap of a half."""
+        hits = found = true = 0
+        for each in (each for each in self._scorer.evalImgs if each and each["aRng"] == _ANY_SIZE):
+            counts = (np.array(each["dtScores"]) > confidence) & ~each["dtIgnore"][0].astype(bool)
+            hits, found = hits + int(np.sum(each["dtMatches"][0][counts] > 0)), found + int(counts.sum())
+            true += int(np.sum(each["gtIgnore"] == 0))
+        return {"precision": 100 * hits / max(found, 1), "recall": 100 * hits / max(true, 1)}
 
 
 class Matches:
     """COCO's matches of found to true objects, from which AP can be had quickly for any resampling of the images."""
 
-    def __init__(self, pairs: Pairs, joints: int) -> None:
+    def __init__(self, pairs: Sequence[Pair], joints: int) -> None:
         by_class = defaultdict(list)
-        for each in filter(None, _matched(pairs, joints).evalImgs):
+        for each in filter(None, _matched(pairs, joints, [_ANY_SIZE]).evalImgs):
             by_class[each["category_id"]].append(each)
         self._classes = []
         for results in by_class.values():
@@ -66,17 +89,31 @@ class Matches:
         return float(np.mean(areas_under)) if areas_under else 0.0
 
 
-def _matched(pairs: Pairs, joints: int) -> COCOeval:
-    truths = [_true_entry(image, each, joints) for image, (true, _) in enumerate(pairs) for each in true]
-    found = [entry for image, (_, seen) in enumerate(pairs) for entry in _found_entries(image, seen)]
+class _Scorer(COCOeval):
+    pairs: Sequence[Pair]
+
+    def computeIoU(self, imgId: int, catId: int) -> Any:
+        truths, found = self._gts[imgId, catId], self._dts[imgId, catId]
+        if (given := self.pairs[imgId].overlaps) is None or not (truths and found):
+            return super().computeIoU(imgId, catId)
+        best_first = sorted(found, key=lambda each: -each["score"])[: self.params.maxDets[-1]]
+        return given[np.ix_([each["row"] for each in best_first], [each["row"] for each in truths])]
+
+
+def _matched(pairs: Sequence[Pair], joints: int, sizes: list[list[float]]) -> COCOeval:
+    truths = [
+        _true_entry(image, each, joints) | {"row": row}
+        for image, pair in enumerate(pairs)
+        for row, each in enumerate(pair.truths)
+    ]
+    found = [entry for image, pair in enumerate(pairs) for entry in _found_entries(image, pair.found)]
     classes = sorted({entry["category_id"] for entry in truths})
     with contextlib.redirect_stdout(io.StringIO()):
-        scorer = COCOeval(
+        scorer = _Scorer(
             _index(truths, len(pairs), classes), _index(found, len(pairs), classes), "keypoints" if joints else "bbox"
         )
-        settings = scorer.params
-        # Only the figures for all sizes are reported, and the others cost three times as much again.
-        settings.areaRng, settings.maxDets = [[-np.inf, np.inf]], settings.maxDets[-1:]
+        scorer.pairs, settings = pairs, scorer.params
+        settings.areaRng, settings.maxDets = sizes, settings.maxDets[-1:]
         if joints and joints != len(settings.kpt_oks_sigmas):
             settings.kpt_oks_sigmas = np.full(joints, 1 / joints)
         scorer.evaluate()
@@ -103,6 +140,7 @@ def _entry(image: int, label: int, box: np.ndarray) -> dict[str, Any]:
 
 def _true_entry(image: int, true: TrueObject, joints: int) -> dict[str, Any]:
     entry = {**_entry(image, int(true.label), true.box), "iscrowd": int(true.ignored)}
+    entry["area"] = true.area or entry["area"]
     if joints:
         points = np.zeros((joints, 3)) if true.keypoints is None else true.keypoints
         entry["keypoints"] = points.ravel().tolist()
@@ -114,16 +152,16 @@ def _true_entry(image: int, true: TrueObject, joints: int) -> dict[str, Any]:
 def _found_entries(image: int, found: Objects) -> list[dict[str, Any]]:
     entries = []
     for at, box in enumerate(found.boxes):
-        entries.append({**_entry(image, int(found.classes[at]), box), "score": float(found.scores[at])})
+        entries.append({**_entry(image, int(found.classes[at]), box), "score": float(found.scores[at]), "row": at})
         if found.keypoints is not None:
             entries[-1]["keypoints"] = found.keypoints[at].ravel()
     return entries
 
 
-def _pckh(pairs: Pairs, joint_names: Sequence[str]) -> dict[str, float]:
+def pckh(pairs: Sequence[Pair], joint_names: Sequence[str]) -> dict[str, float]:
     """The share of labelled joints found within half a head size, for people whose head size is given."""
     hits, labelled = np.zeros((2, len(joint_names)))
-    for truths, found in pairs:
+    for truths, found, _ in pairs:
         for true in truths:
             if not true.head_size or true.keypoints is None or true.ignored:
                 continue

@@ -6,6 +6,10 @@ from pathlib import Path
 
 from graphfix.errors import GraphfixError
 
+MIN_CONFIDENCE = 0.25
+"""A finding with less is not shown, and does not stand in for a label."""
+BOX_FORMATS = ("xyxy", "yxyx", "cxcywh", "xywh")
+
 
 @dataclass(frozen=True)
 class EvalOptions:
@@ -16,6 +20,8 @@ class EvalOptions:
     depth_scale: float | None = None
     limit: int | None = None
     classes: tuple[str | int, ...] = ()
+    box_format: str | None = None
+    confidence: float = MIN_CONFIDENCE
 
     def __post_init__(self) -> None:
         numbers = {
@@ -27,3 +33,7 @@ class EvalOptions:
         for flag, values in numbers.items():
             if wrong := [value for value in values if value is not None and not 0 < value < math.inf]:
                 raise GraphfixError(f"{flag} must be above zero, not {wrong[0]:g}.")
+        if self.box_format not in (None, *BOX_FORMATS):
+            raise GraphfixError(f"--box-format is {self.box_format!r}; choose from {', '.join(BOX_FORMATS)}")
+        if not 0 <= self.confidence <= 1:
+            raise GraphfixError(f"--confidence must be from 0 to 1, not {self.confidence:g}.")

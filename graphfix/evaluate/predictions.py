@@ -1,15 +1,28 @@
 """What a decoder is given, and what it returns. Positions are in the pixels of the model's input."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
-from typing import Literal
+from dataclasses import dataclass, field, replace
+from typing import Any, Literal
 
 import numpy as np
 
 from graphfix.data.preprocess import ImageTransform
 from graphfix.errors import GraphfixError
+from graphfix.evaluate.geometry import outlines, unstretched
+from graphfix.evaluate.maps import Mask, Masks, Size, on_cells, resampled, resampled_classes
 
-TaskKind = Literal["detection", "keypoints", "classification", "depth"]
+TaskKind = Literal[
+    "detection", "keypoints", "instances", "oriented", "semantic", "classification", "depth", "image", "text"
+]
+OBJECT_TASKS = ("detection", "keypoints", "instances", "oriented")
+TASK_TITLES = {
+    **{"detection": "Detection", "keypoints": "Keypoints", "instances": "Instance masks", "oriented": "Oriented boxes"},
+    **{"semantic": "Semantic maps", "classification": "Classification", "depth": "Depth", "image": "Images"},
+    "text": "Text lines",
+}
+DepthKind = Literal["metric", "relative", "inverse"]
+Layout = Mapping[str, Any]
+"""What a decoder has found out about one model's outputs, in JSON's types."""
 
 
 class NoTaskMetric(GraphfixError):
@@ -23,20 +36,48 @@ class ModelInfo:
     anchors: tuple[float, ...] = ()
     xy_scale: tuple[float, ...] = (1.0,)
     batch: int = 1
+    layout: Layout = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
 class Objects:
-    boxes: np.ndarray  # [n, 4]: left, top, right, bottom
+    boxes: np.ndarray  # [n, 4]: left, top, right, bottom, before any turn
     scores: np.ndarray  # [n]
     classes: np.ndarray  # [n]
     keypoints: np.ndarray | None = None  # [n, joints, 3]: x, y, confidence
     class_count: int | None = None
+    angles: np.ndarray | None = None  # [n]: radians, clockwise about the box's centre
+    masks: Masks | None = None
+    are_landmarks: bool = False
+    """Whether the keypoints only come with the boxes, as a face's do, and are not scored."""
 
-    def in_picture(self, placement: ImageTransform, size: tuple[int, int]) -> "Objects":
+    def mask(self, index: int) -> Mask:
+        if self.masks is None:
+            raise GraphfixError("These objects have no masks.")
+        return self.masks.mask(index, self.boxes[index])
+
+    @property
+    def outlines(self) -> np.ndarray:
+        """[n, 4, 2]: each box's corners."""
+        return outlines(self.boxes, 0.0 if self.angles is None else self.angles)
+
+    def only(self, rows: np.ndarray) -> "Objects":
+        names = "boxes", "scores", "classes", "keypoints", "angles"
+        taken = {name: values[rows] for name in names if (values := getattr(self, name)) is not None}
+        masks = self.masks and replace(self.masks, coefficients=self.masks.coefficients[rows])
+        return replace(self, **taken, masks=masks)
+
+    def in_picture(self, placement: ImageTransform, size: Size) -> "Objects":
         corners = (self.boxes.reshape(-1, 2) - placement.offset) / placement.scale
+        if self.angles is None:
+            boxes, angles = corners.clip(0, size).reshape(-1, 4), None
+        else:  # No smaller rectangle stands for one that hangs over the edge.
+            boxes, angles = unstretched(corners.reshape(-1, 4), self.angles, placement.scale)
         keypoints = None if self.keypoints is None else points_in_picture(self.keypoints, placement)
-        return replace(self, boxes=corners.clip(0, size).reshape(-1, 4), keypoints=keypoints)
+        if keypoints is not None:
+            keypoints[..., :2] = keypoints[..., :2].clip(0, size)
+        masks = self.masks and replace(self.masks, placement=placement.then(self.masks.placement), size=size)
+        return replace(self, boxes=boxes, keypoints=keypoints, angles=angles, masks=masks)
 
 
 @dataclass(frozen=True)
@@ -58,46 +99,76 @@ class ClassScores:
 @dataclass(frozen=True)
 class DepthMap:
     values: np.ndarray  # [height, width], covering the whole input
-    kind: Literal["metric", "relative", "inverse"] = "relative"
+    kind: DepthKind = "relative"
 
 
-Prediction = Objects | Joints | ClassScores | DepthMap
+@dataclass(frozen=True)
+class ClassMap:
+    classes: np.ndarray  # [height, width] of uint8, covering the whole input
+    class_count: int | None = None
+    scores: np.ndarray | None = None  # [classes, height, width], which give finer borders
+
+
+@dataclass(frozen=True)
+class Picture:
+    pixels: np.ndarray  # [1 or 3, height, width]: grey or RGB from 0 to 255, covering the whole input
+
+
+@dataclass(frozen=True)
+class TextLine:
+    classes: tuple[int, ...]  # one for each character
+    score: float
+    class_count: int | None = None
+
+
+Prediction = Objects | Joints | ClassScores | DepthMap | ClassMap | Picture | TextLine
+_TASKS: dict[type, TaskKind] = {
+    Joints: "keypoints",
+    ClassScores: "classification",
+    DepthMap: "depth",
+    ClassMap: "semantic",
+    Picture: "image",
+    TextLine: "text",
+}
 
 
 def task_of(prediction: Prediction) -> TaskKind:
-    if isinstance(prediction, ClassScores):
-        return "classification"
-    if isinstance(prediction, DepthMap):
-        return "depth"
-    return "detection" if prediction.keypoints is None else "keypoints"
+    if not isinstance(prediction, Objects):
+        return next(task for kind, task in _TASKS.items() if isinstance(prediction, kind))
+    if prediction.masks is not None:
+        return "instances"
+    if prediction.angles is not None:
+        return "oriented"
+    return "keypoints" if joint_count(prediction) else "detection"
+
+
+def joint_count(prediction: Prediction) -> int:
+    """Of those that are scored."""
+    if isinstance(prediction, Objects | Joints) and prediction.keypoints is not None:
+        return 0 if getattr(prediction, "are_landmarks", False) else prediction.keypoints.shape[-2]
+    return 0
 
 
 def points_in_picture(points: np.ndarray, placement: ImageTransform) -> np.ndarray:
     return (points - (*placement.offset, 0)) / (*placement.scale, 1)
 
 
-def overlaps(box: np.ndarray, boxes: np.ndarray) -> np.ndarray:
-    """The intersection over union of one box with each of many."""
-    sides = (np.minimum(box[2:], boxes[:, 2:]) - np.maximum(box[:2], boxes[:, :2])).clip(0)
-    shared = sides[:, 0] * sides[:, 1]
-    return shared / np.maximum(areas(box) + areas(boxes) - shared, 1e-9)
+def in_picture(prediction: Prediction, placement: ImageTransform, size: Size, canvas: Size) -> Prediction:
+    """In the pixels of a picture of this size, which lay so on the canvas that the prediction is of.
 
-
-def areas(boxes: np.ndarray) -> np.ndarray:
-    return (boxes[..., 2] - boxes[..., 0]) * (boxes[..., 3] - boxes[..., 1])
-
-
-def channels_first(output: np.ndarray, size: tuple[int, int]) -> np.ndarray:
-    """[channels, height, width] from NCHW or NHWC."""
-    return output[0] if has_channels_first(output.shape, size) else output[0].transpose(2, 0, 1)
-
-
-def has_channels_first(shape: Sequence[int], size: tuple[int, int]) -> bool:
-    """The spatial axes are the two shaped like the input."""
-    if len(shape) != 4:
-        raise ValueError("it needs outputs with four axes")
-
-    def distortion(height: int, width: int) -> float:
-        return abs(np.log(height * size[0] / (width * size[1])))
-
-    return distortion(*shape[2:]) <= distortion(*shape[1:3])
+    An image that the model enlarges is as much larger than the picture.
+    """
+    match prediction:
+        case Objects():
+            return prediction.in_picture(placement, size)
+        case Joints(keypoints):
+            return Joints(points_in_picture(keypoints, placement))
+        case DepthMap(values, kind):
+            return DepthMap(resampled(values, on_cells(placement, canvas, values.shape), size), kind)
+        case ClassMap(classes, count, scores):
+            return ClassMap(resampled_classes(classes, scores, on_cells(placement, canvas, classes.shape), size), count)
+        case Picture(pixels):
+            width, height = (max(round(size[xy] * pixels.shape[2 - xy] / canvas[xy]), 1) for xy in (0, 1))
+            shrunk = ImageTransform((size[0] / width, size[1] / height), (0, 0))
+            return Picture(resampled(pixels, on_cells(shrunk.then(placement), canvas, pixels.shape), (width, height)))
+    return prediction

@@ -17,15 +17,16 @@ from graphfix.data.lazy_feeds import LazyFeeds
 from graphfix.data.preprocess import USUAL_SCALINGS, Preprocess
 from graphfix.data.quality import LOOKED_AT, Problem, sample_problems
 from graphfix.data.samples import image_files, prepared_anew
+from graphfix.data.views import mirrored
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.confidence import confidence
-from graphfix.evaluate.mirroring import found_again, mirrored
-from graphfix.evaluate.options import EvalOptions
-from graphfix.evaluate.predictions import NoTaskMetric
+from graphfix.evaluate.finding import find_task
+from graphfix.evaluate.mirroring import found_again
+from graphfix.evaluate.options import MIN_CONFIDENCE, EvalOptions
+from graphfix.evaluate.predictions import OBJECT_TASKS
 from graphfix.evaluate.predictor import Predictor, finite
-from graphfix.evaluate.without_labels import MIN_CONFIDENCE
 from graphfix.ir.cores import side_by_side
-from graphfix.ir.runtime import Session, zero_feeds
+from graphfix.ir.runtime import with_its_head
 
 _USUAL_SPREAD = (1 / 16, 16)
 """Halfway, by ratio, from 1 to an error of 255 times."""
@@ -83,16 +84,12 @@ class _Probe:
 
     def __init__(self, model: onnx.ModelProto, preprocess: Preprocess, options: EvalOptions) -> None:
         self._layer, self._outputs = _first_layer(model.graph), [value.name for value in model.graph.output]
-        self._session = Session(model, [self._layer] if self._layer else [])
-        self.inputs, self.metadata = self._session.inputs, self._session.metadata
-        self._predictor: Predictor | None
-        try:
-            self._predictor = Predictor(self, preprocess, options)
-            self._predictor.check([zero_feeds(self.inputs)])  # Not on the samples, which are in doubt.
-        except NoTaskMetric:
-            self._predictor = None
-        task = self._predictor.task if self._predictor else None
-        self.finds_objects, self.has_findings = task in ("detection", "keypoints"), task not in (None, "depth")
+        self._session = with_its_head(model, [self._layer] if self._layer else [])
+        self.inputs, self.metadata, self.head = self._session.inputs, self._session.metadata, self._session.head
+        task = find_task(self, [], options)  # Not on the samples, which are in doubt.
+        self.finds_objects = task.decoder is not None and task.kind in OBJECT_TASKS
+        self.has_findings = self.finds_objects or (task.decoder is not None and task.kind == "classification")
+        self._predictor = Predictor(self, preprocess, task) if self.has_findings else None
 
     def run(self, feeds: Feeds) -> dict[str, np.ndarray]:
         values = self._session.run(feeds)
@@ -103,7 +100,7 @@ class _Probe:
         values, spread = self._session.run(feeds), 1.0
         if self._layer and (maps := values[self._layer]).ndim == 4:
             spread = float(np.median(maps[:, :, :: 1 + maps.shape[2] // 64].std((0, 2, 3), np.float32)))
-        if self._predictor and self.has_findings:
+        if self._predictor:
             return spread, self._predictor.decode(finite([values[name] for name in self._outputs]))
         return spread, None
 
@@ -116,7 +113,7 @@ class _Probe:
         )
         spread, sureness = float(np.median(spreads)), float(np.mean([confidence(each) or 0 for each in plain]))
         # No sample's consistency is above its confidence.
-        if not (self._predictor and self.has_findings and _is_usual(spread) and sureness > (to_beat or -1)):
+        if not (self._predictor and _is_usual(spread) and sureness > (to_beat or -1)):
             return _Trial(spread, sureness, np.empty(0))
         flipped = ({spec.name: mirrored(feeds[spec.name], spec) for spec in self.inputs} for feeds in samples)
         mirrors, size = side_by_side(self._predictor.on_feeds, flipped), self._predictor.input.size

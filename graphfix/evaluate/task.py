@@ -1,8 +1,10 @@
 """What a model is for, and how its outputs are read. It is found once, from the source, and the build stores it."""
 
 from dataclasses import dataclass, field
+from typing import Any
 
-from graphfix.evaluate.predictions import TaskKind
+from graphfix.evaluate.predictions import OBJECT_TASKS, TaskKind
+from graphfix.ir.network import Attended
 
 
 @dataclass(frozen=True)
@@ -16,14 +18,21 @@ class Task:
     anchors: tuple[float, ...] = ()
     xy_scale: tuple[float, ...] = (1.0,)
     objections: dict[str, str] = field(default_factory=dict)
-    """What those values say against each decoder that a later command may name. Empty if they bear it out."""
+    """What those values say against decoders that a later command may name."""
+    layouts: dict[str, dict[str, Any]] = field(default_factory=dict)
+    """For each decoder that they bear out, what it found."""
 
     def __post_init__(self) -> None:
         for name in ("anchors", "xy_scale"):  # Lists arrive from JSON.
             object.__setattr__(self, name, tuple(map(float, getattr(self, name))))
         object.__setattr__(self, "objections", dict(self.objections))
+        object.__setattr__(self, "layouts", {name: dict(each) for name, each in self.layouts.items()})
 
     @property
     def may_find_objects(self) -> bool:
         """A model of no known kind may be a detector whose head hides that."""
-        return self.kind in ("detection", "keypoints", None)
+        return self.kind in (*OBJECT_TASKS, None)
+
+    @property
+    def attends_to(self) -> Attended:
+        return "objects" if self.may_find_objects else "borders" if self.kind == "semantic" else None

@@ -2,17 +2,29 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
+from graphfix.evaluate.geometry import bounds
 from graphfix.evaluate.labels.dataset import TrueObject
-from graphfix.evaluate.predictions import ClassScores, DepthMap, Joints, NoTaskMetric, Objects, Prediction
+from graphfix.evaluate.options import MIN_CONFIDENCE
+from graphfix.evaluate.predictions import (
+    ClassMap,
+    ClassScores,
+    DepthMap,
+    Joints,
+    NoTaskMetric,
+    Objects,
+    Picture,
+    Prediction,
+    TextLine,
+)
 from graphfix.evaluate.predictor import Predictor
 from graphfix.evaluate.tallies import tally_for
 
-MIN_CONFIDENCE = 0.25
 # Inverse depth reaches zero at the horizon. Depths are cut off at this many times the nearest.
 DEPTH_RANGE = 100
 
@@ -23,7 +35,7 @@ def score_without_labels(
     source = predictors[0]
     for other in predictors[1:]:
         same_inputs = [spec.shape for spec in other.runner.inputs] == [spec.shape for spec in source.runner.inputs]
-        if not same_inputs or other.output_shapes != source.output_shapes:
+        if not same_inputs or _shapes(other) != _shapes(source):
             raise GraphfixError("With no labels, every model needs the input and output shapes of the first.")
     tallies = [tally_for(source.blank_prediction) for _ in predictors]
     for feeds in samples:
@@ -35,7 +47,7 @@ def score_without_labels(
             advance()
         truth = as_truth(predictions[0])
         for tally, prediction in zip(tallies, predictions, strict=True):
-            tally.add(truth, prediction)
+            tally.add(truth, as_answer(prediction))
     metrics = [tally.metrics() for tally in tallies]
     if not metrics[0]:
         raise NoTaskMetric(
@@ -45,7 +57,12 @@ def score_without_labels(
     return metrics
 
 
-def comparable(prediction: Prediction, size: tuple[int, int]) -> Objects | ClassScores | DepthMap:
+def _shapes(predictor: Predictor) -> list[tuple[int, ...]]:
+    """After NMS, the number of rows varies."""
+    return [] if predictor.decoder.name == "listed" else [each.shape for each in predictor.blank_outputs]
+
+
+def comparable(prediction: Prediction, size: tuple[int, int]) -> Prediction:
     if isinstance(prediction, Joints):
         return prediction.as_objects((0, 0, *size))
     if isinstance(prediction, DepthMap) and prediction.kind == "inverse":
@@ -54,16 +71,31 @@ def comparable(prediction: Prediction, size: tuple[int, int]) -> Objects | Class
     return prediction
 
 
-def as_truth(prediction: Objects | ClassScores | DepthMap) -> int | np.ndarray | list[TrueObject]:
-    if isinstance(prediction, ClassScores):
-        return int(prediction.scores.argmax())
-    if isinstance(prediction, DepthMap):
-        return prediction.values
-    truth = []
-    for at in np.flatnonzero(prediction.scores >= MIN_CONFIDENCE):
-        each = TrueObject(int(prediction.classes[at]), prediction.boxes[at])
-        if prediction.keypoints is not None:
-            points = prediction.keypoints[at]
-            each = replace(each, keypoints=np.column_stack([points[:, :2], points[:, 2] >= MIN_CONFIDENCE]))
-        truth.append(each)
-    return truth
+def as_answer(prediction: Prediction) -> Any:
+    """As its tally takes it."""
+    return prediction.classes if isinstance(prediction, TextLine) else prediction
+
+
+def as_truth(prediction: Prediction) -> Any:
+    """As its tally takes a label."""
+    match prediction:
+        case ClassScores(scores):
+            return int(scores.argmax())
+        case DepthMap(values) | ClassMap(values) | TextLine(values):
+            return values
+        case Picture(pixels):
+            return pixels.clip(0, 255)
+    assert isinstance(prediction, Objects)
+    return [_true_object(prediction, at) for at in np.flatnonzero(prediction.scores >= MIN_CONFIDENCE).tolist()]
+
+
+def _true_object(found: Objects, at: int) -> TrueObject:
+    true = TrueObject(int(found.classes[at]), found.boxes[at])
+    if found.masks is not None:
+        return replace(true, mask=found.mask(at))
+    if found.angles is not None:
+        return replace(true, box=bounds(outline := found.only(np.array([at])).outlines[0]), outlines=[outline])
+    if found.keypoints is not None:
+        points = found.keypoints[at]
+        return replace(true, keypoints=np.column_stack([points[:, :2], points[:, 2] >= MIN_CONFIDENCE]))
+    return true

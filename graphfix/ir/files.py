@@ -25,7 +25,8 @@ def load(source: ModelSource) -> onnx.ModelProto:
         model.CopyFrom(source)
         _check(model, "the model")
         return model
-    path = Path(source)
+    if is_checkpoint(path := Path(source)):
+        raise GraphfixError(f"{path} is a PyTorch checkpoint; export it to ONNX first")
     with attempt_to(f"read {path}"):
         _check_size(path.stat().st_size, path)
         content = path.read_bytes()
@@ -41,6 +42,10 @@ def load(source: ModelSource) -> onnx.ModelProto:
     except (OSError, ValueError, onnx.checker.ValidationError) as error:
         raise GraphfixError(f"cannot read the external weights of {path}: {error}") from error
     return model
+
+
+def is_checkpoint(path: Path) -> bool:
+    return path.suffix.lower() == ".pt"
 
 
 def save(model: onnx.ModelProto, path: str | os.PathLike[str]) -> None:

@@ -37,6 +37,26 @@ def remove_elements(network: Network, unwanted: Mapping[str, np.ndarray]) -> Non
             tensor.shape = [len(indices) if at == axis else size for at, size in enumerate(tensor.shape)]
 
 
+def gather_elements(network: Network, unwanted: Mapping[str, np.ndarray]) -> None:
+    """The same outputs, picked from the whole ones."""
+    build, results = Builder(network, network.nodes[-1]), {}
+    for tensor in (tensor for tensor in network.outputs if unwanted[tensor.name].any()):
+        axis, indices = _kept_along_one_axis(unwanted[tensor.name])
+        results[tensor.name] = build.op("Gather", tensor, indices, axis=axis)
+    replace_outputs(network, results)
+
+
+def replace_outputs(network: Network, results: Mapping[str, Tensor], *, keeps_the_rest: bool = True) -> None:
+    """Each result is computed from the output whose name it takes."""
+    outputs = []
+    for old in network.outputs:
+        if (new := results.get(old.name)) is not None:
+            old.name, new.name = network.provenance.unique(f"{old.name}/all_classes"), old.name
+        outputs += [new] if new is not None else [old] * keeps_the_rest
+    network.graph.outputs = outputs
+    network.tidy()
+
+
 def _last_filters(network: Network) -> tuple[dict[str, np.ndarray], int]:
     """For each tensor from the last convolutions on, the one filter that each element comes from."""
     layers = [node for node in network.nodes if (conv := Convolution.of(node)) and conv.output_count > 1]

@@ -20,6 +20,7 @@ from graphfix.ir.input_shapes import InputShapes
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Tensor, constant
 from graphfix.ir.runnable import with_fixed_inputs
+from graphfix.ir.scores import head_operators
 
 ort.disable_telemetry_events()  # For a program that imported onnxruntime before graphfix.
 # All sessions share one arena. With one each, faulting its pages in takes a quarter of a build's time.
@@ -39,6 +40,8 @@ class Session:
         self.inputs = input_specs(model)
         self._sequences = [value.name for value in model.graph.input if value.type.HasField("sequence_type")]
         self.metadata = {entry.key: entry.value for entry in model.metadata_props}
+        self.head: frozenset[str] | None = None
+        """The operators after the last layers with weights, where `open_model` has looked."""
         declared = [value.name for value in model.graph.output]
         self.output_names = list(dict.fromkeys([*declared, *extra_outputs]))
         self._chunks = [Session(each, (), weights) for each in in_chunks(model, self.output_names)]
@@ -115,7 +118,13 @@ def _multiplies_unsigned_inputs(model: onnx.ModelProto) -> bool:
 
 
 def open_model(source: ModelSource, input_shapes: InputShapes | None = None) -> Session:
-    return Session(with_fixed_inputs(load(source), input_shapes))
+    return with_its_head(with_fixed_inputs(load(source), input_shapes))
+
+
+def with_its_head(model: onnx.ModelProto, extra_outputs: Sequence[str] = ()) -> Session:
+    session = Session(model, extra_outputs)
+    session.head = head_operators(model.graph)
+    return session
 
 
 def observer(network: Network, tensors: Sequence[Tensor]) -> Callable[[Feeds], Feeds]:

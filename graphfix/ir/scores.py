@@ -1,9 +1,26 @@
 """Tells a detector's scores from its other outputs, by structure or by value."""
 
 import numpy as np
+import onnx
 
 from graphfix.ir.movement import only_moves
 from graphfix.ir.nodes import Node, Tensor, kind, producer
+
+_LAYERS = ("Conv", "ConvTranspose", "ConvInteger", "QLinearConv", "Gemm", "MatMul", "MatMulInteger", "QLinearMatMul")
+_LEAVE_VALUES_BE = (
+    *("Constant", "Identity", "Reshape", "Flatten", "Squeeze", "Unsqueeze", "Transpose", "Resize", "Upsample"),
+    *("QuantizeLinear", "DequantizeLinear", "BatchNormalization"),
+)
+
+
+def head_operators(graph: onnx.GraphProto) -> frozenset[str]:
+    """Those that compute the outputs from the last layers' results. With none, the outputs are those results."""
+    wanted, found = {value.name for value in graph.output}, set()
+    for node in reversed(graph.node):
+        if node.op_type not in _LAYERS and not wanted.isdisjoint(node.output):
+            found.add(node.op_type)
+            wanted.update(node.input)
+    return frozenset(found.difference(_LEAVE_VALUES_BE))
 
 
 def computes_scores(node: Node | None) -> bool:

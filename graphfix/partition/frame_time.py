@@ -55,7 +55,7 @@ class FrameTime:
 def frame_time(estimated: Iterable[FrameStep], board: Board) -> FrameTime:
     times = dict(board.times)
     if "objects" in times:
-        times["head"] = times.get("head", 0) + times["objects"]
+        times["head"] = times.get("head", 0) + times["objects"] + times.get("masks", 0)
     on_npu = _npu_times(times, board.npu_work)
     times = {name: ms for name, ms in times.items() if not _NPU_STEP.fullmatch(name)} | on_npu
     steps = [

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import TYPE_CHECKING, Any, Literal
 
+from graphfix.evaluate.predictions import TASK_TITLES
 from graphfix.passes.runner import Outcome
 
 if TYPE_CHECKING:
@@ -211,6 +212,25 @@ class CheckedSample:
 
 
 @dataclass(frozen=True)
+class Headline:
+    """What the build is for."""
+
+    task: str | None
+    decoder: str | None
+    input_size: list[int] | None
+    """Height and width."""
+    class_count: int | None
+    class_names: list[str]
+    budget: str | None
+
+    def describe(self) -> str:
+        parts = [f"{TASK_TITLES[self.task].lower()}, by the decoder {self.decoder}"] if self.task else []
+        parts += [f"input {self.input_size[0]}x{self.input_size[1]}"] if self.input_size else []
+        parts += [f"{self.class_count} class{'es' * (self.class_count > 1)}"] if self.class_count else []
+        return "; ".join(parts + ([f"a budget of {self.budget}"] if self.budget else []))
+
+
+@dataclass(frozen=True)
 class Report:
     source: str
     target: str
@@ -244,6 +264,7 @@ class Report:
     """Why the outputs of a model with an image input were not decoded."""
     pictures: int = 0
     """How many calibration images `report.html` shows."""
+    headline: Headline | None = None
 
     def to_json(self) -> str:
         return as_json(asdict(self))

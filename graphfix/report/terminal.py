@@ -27,6 +27,7 @@ def summary(report: Report, folder: str) -> RenderableType:
     table.add_column(overflow="fold")
     sections = {
         "Model": [f"{report.source} for {report.target}"],
+        "Task": [text] if report.headline and (text := report.headline.describe()) else [],
         "Calibration": [_calibration(report)],
         "Changed": _changes(report),
         "Runs": _stages(report),

@@ -68,7 +68,7 @@ class DetectionTable:
             anchors = 1
         is_presence, is_value = (np.asarray(mask.reshape(anchors, -1).all(0)) for mask in (is_presence, is_value))
         columns = _where(is_presence), _where(~is_presence & ~is_value), _where(is_value)
-        return cls(1, *columns, holds_logits=True, anchors=anchors)._with_classes(outputs)
+        return cls(1, *columns, holds_logits=True, anchors=anchors).with_classes(outputs)
 
     @classmethod
     def recognise(cls, outputs: np.ndarray) -> DetectionTable | None:
@@ -81,9 +81,9 @@ class DetectionTable:
         usual = np.where(is_score, np.median(columns[:, :: columns.shape[1] // 5000 + 1], 1), np.inf)
         is_rare = usual <= min(_RARE, max(100 * usual.min(), 1e-4))
         table = cls(axis - 1, _where(is_rare), _where(is_score & ~is_rare), _where(~is_score))
-        return table._with_classes(outputs) if table.presence else None
+        return table.with_classes(outputs) if table.presence else None
 
-    def _with_classes(self, outputs: np.ndarray) -> DetectionTable:
+    def with_classes(self, outputs: np.ndarray) -> DetectionTable:
         columns = torch.cat([self.columns(torch.tensor(output)) for output in outputs], 1)
         found = columns[self.presence]
         # One row has about one class, but any number of visible keypoints.

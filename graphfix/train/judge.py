@@ -24,7 +24,7 @@ class Judge:
     ) -> None:
         self._student, self._objective, self._supervision, self._workers = student, objective, supervision, workers
         # More views of the few samples, so that chance has less say.
-        views = Augmenter(list(samples), workers.device, mosaics=bool(objective.tables))
+        views = Augmenter(list(samples), workers.device, mosaics=objective.finds_objects)
         more = [{name: x.cpu().numpy() for name, x in views.draw(at).items()} for at in range(len(samples))]
         self._samples = [*samples, *more]
         targets = map(objective.targets, self._samples)

@@ -10,11 +10,13 @@ from torch.nn import functional
 from graphfix.calibrate.pixels import pixel_sample
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
+from graphfix.evaluate.dense import DenseDecoder
 from graphfix.evaluate.task import Task
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import static_shape
 from graphfix.ir.scores import are_scores, computes_scores
 from graphfix.ir.windows import Pair, pair
+from graphfix.train.decoded import Decoded
 from graphfix.train.detections import DetectionTable, divergence
 from graphfix.train.features import Feature, candidates
 from graphfix.train.module import Values, has_weights
@@ -39,7 +41,14 @@ class Objective:
     """Each term is divided by its size before training, so none outweighs the others by its units."""
 
     def __init__(
-        self, teacher: Network, student: Student, samples: Sequence[Feeds], task: Task, *, is_compressed: bool = False
+        self,
+        teacher: Network,
+        student: Student,
+        samples: Sequence[Feeds],
+        task: Task,
+        decoder: DenseDecoder | None = None,
+        *,
+        is_compressed: bool = False,
     ) -> None:
         self._student = student
         self.outputs = _shared_outputs(teacher, student)
@@ -60,17 +69,27 @@ class Objective:
         self.tables = {
             name: table for name, stack in stacks.items() if task.may_find_objects and (table := recognise(stack))
         }
-        self._is_raw = not ends_in_scores
+        self._is_raw, self._decoded = not ends_in_scores, None
+        is_in_one_table = (
+            self.tables and task.kind not in ("instances", "oriented") and (self._is_raw or len(stacks) == 1)
+        )
+        if decoder and not is_in_one_table and {tensor.name for tensor in decoder.network.inputs} <= stacks.keys():
+            self._decoded, self.tables = Decoded(decoder, list(map(self.targets, samples)), student.device), {}
+        self.finds_objects = bool(self.tables or self._decoded)
         self._probabilities = {n for n, x in stacks.items() if ends_in_scores and are_scores(x)}
         raw = {} if ends_in_scores else stacks
         self._magnitudes = {n for n, x in raw.items() if task.kind == "depth" and x.min() >= 0}
         self._logits = set(raw) if task.kind == "classification" else set()
+        self._class_axes = {
+            name: axis for name, x in raw.items() if (axis := _class_axis(x.shape[1:], task)) is not None
+        }
         self.has_many_classes = task.kind == "classification" and all(
             x[0].size >= _MANY_CLASSES for x in stacks.values()
         )
         self._units = self._row_units(samples[0])
         of_tables = {name: table.shares(is_compressed=is_compressed) for name, table in self.tables.items()}
         shares = [share for name in self.outputs for share in of_tables.get(name, [1.0])]
+        shares = self._decoded.shares(is_compressed=is_compressed) if self._decoded else shares
         self._shares = torch.tensor(shares, device=student.device) / sum(shares)
         self._sizes = torch.ones(1, device=student.device)
 
@@ -125,6 +144,8 @@ class Objective:
         return torch.stack(terms, 1), pairs
 
     def _output_terms(self, got: Values, wanted: Values) -> list[torch.Tensor]:
+        if self._decoded:
+            return self._decoded.errors(got, wanted)
         terms = []
         for name in self.outputs:
             if name in self.tables:
@@ -133,6 +154,8 @@ class Objective:
                 terms.append(divergence(got[name], wanted[name]).mean())
             elif name in self._logits:
                 terms.append(_class_error(got[name].flatten(), wanted[name].flatten()))
+            elif name in self._class_axes:
+                terms.append(_class_errors(got[name], wanted[name], self._class_axes[name]))
             elif name in self._magnitudes:
                 terms.append(_ratio_error(got[name], wanted[name]))
             else:
@@ -145,13 +168,16 @@ class Objective:
         A gradient traces each detection back to its pixel of the head's inputs, whatever the head's layout.
         """
         even = torch.ones(len(pairs), 1, 1, 1, device=self._student.device)
-        names = self.tables if self._is_raw else [t.name for t in self._student.modules[-1].network.inputs]
+        names = (
+            self.tables or self.outputs if self._is_raw else [t.name for t in self._student.modules[-1].network.inputs]
+        )
         maps = [x for x in map(got.__getitem__, names) if x.ndim == 5 and x.requires_grad]
-        if not (self.tables and maps):
+        if not (self.finds_objects and maps):
             return even
         detections = [
             table.detections(own[name], theirs[name]) for own, theirs in pairs for name, table in self.tables.items()
         ]
+        detections += [self._decoded.detections(*each) for each in pairs if self._decoded]
         traced = torch.autograd.grad(detections, maps, retain_graph=True, materialize_grads=True)
         size = max(x.shape[3:] for x in maps)
         heat = torch.stack([functional.interpolate(x.abs().sum((1, 2))[:, None], size) for x in traced]).sum(0)
@@ -185,6 +211,22 @@ def _class_error(got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:
     """Mostly of the likely classes, as in Hinton et al. (2015). The last term holds a row that is something else."""
     own, theirs = ((logits / _TEMPERATURE).log_softmax(0) for logits in (got, wanted))
     return (theirs.exp() * (theirs - own)).sum() + _PLAIN_SHARE * functional.mse_loss(got, wanted)
+
+
+def _class_axis(shape: Sequence[int], task: Task) -> int | None:
+    """Of logits for each pixel, or for each step of a line."""
+    axes = [axis for axis, length in enumerate(shape) if length > 1]
+    if task.kind == "text" and len(axes) == 2:
+        return axes[not task.layouts.get(task.decoder or "", {}).get("classes_first")]
+    return (1 if shape[1] <= shape[3] else 3) if task.kind == "semantic" and len(shape) == 4 else None
+
+
+def _class_errors(got: torch.Tensor, wanted: torch.Tensor, axis: int) -> torch.Tensor:
+    """They count most where the teacher is least sure, which is where a class can change. One map is against 0."""
+    if got.shape[axis] == 1:
+        return divergence((got / _TEMPERATURE).sigmoid(), (wanted / _TEMPERATURE).sigmoid()).mean()
+    own, theirs = ((logits / _TEMPERATURE).log_softmax(axis) for logits in (got, wanted))
+    return (theirs.exp() * (theirs - own)).sum(axis).mean()
 
 
 def _ratio_error(got: torch.Tensor, wanted: torch.Tensor) -> torch.Tensor:

@@ -85,7 +85,7 @@ class _Trainer:
         self.pruning = GradualPruning(training.pruning, student.trained[0], workers) if training.pruning else None
         start, sizing = student.starting_weights(), list(data.fit[:_SIZING_SAMPLES])
         self._objective = objective = Objective(
-            teacher, student, sizing, training.task, is_compressed=training.is_compressed
+            teacher, student, sizing, training.task, training.decoder, is_compressed=training.is_compressed
         )
         # Before it is pruned, a network may have no error to go by. And labels must be able to lead away from it.
         student.load(_with_noise(start) if self.pruning or training.labelled else start, rounded=True)
@@ -223,7 +223,7 @@ def _unlabelled(
     training: Training, objective: Objective, workers: Workers
 ) -> Callable[..., tuple[Values, Term | None]]:
     augmenter = Augmenter(
-        training.data.fit, workers.device, mosaics=bool(objective.tables), bold=objective.has_many_classes
+        training.data.fit, workers.device, mosaics=objective.finds_objects, bold=objective.has_many_classes
     )
     return lambda number, seed: (augmenter.draw(number, seed), None)
 

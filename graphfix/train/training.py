@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphfix.data.samples import Calibration
+from graphfix.evaluate.dense import DenseDecoder
 from graphfix.evaluate.task import Task
 from graphfix.ir.network import Network
 from graphfix.ir.stage import Stage
@@ -34,6 +35,7 @@ class Training:
     """To do on the way, in the one float stage that trains."""
     earlier: Recovery | None = None
     """The phase before this one."""
+    decoder: DenseDecoder | None = None
 
 
 @dataclass(frozen=True)

@@ -3,13 +3,12 @@
 import numpy as np
 import onnx
 import pytest
-from support.builds import generated_samples
+from support.builds import generated_samples, predictor_of
 from support.graphs import Net
 from support.heads import nms_rows, top_k_rows
 
-from graphfix import EvalOptions, Preprocess
+from graphfix import Preprocess
 from graphfix.evaluate.decoders.anchors import grid
-from graphfix.evaluate.predictor import Predictor
 
 SIZE = (48, 32)
 CELLS, STRIDES = (each.astype(np.float32) for each in grid(30, SIZE))
@@ -112,8 +111,8 @@ def test_decoders(name, deployed):
     model = (net := Net()).model(*head(net))
     onnx.helper.set_model_props(model, {"kpt_shape": "[3, 2]"} if name == "pose" else {})
     library = deployed(model, decoding)
-    assert library.notes["Objects"].endswith(way)
-    predictor = Predictor(library.python, Preprocess(), EvalOptions(**decoding))
+    assert library.notes["Results"].endswith(way)
+    predictor = predictor_of(library.python, **decoding)
     for feeds in library.built.samples[:3]:
         expected = predictor.on_feeds(feeds).in_picture(Preprocess().placement(SIZE, SIZE), SIZE)
         library.model.run(feeds)
@@ -130,7 +129,7 @@ def test_a_pose_network_on_a_crop(deployed):
     net = Net()
     model, flags = net.model(net.conv(net.conv(net.input(1, 3, 32, 24), 16, 3, 2), 17)), Preprocess()
     library = deployed(model, {"decoder": "heatmaps"}, samples=generated_samples(model, flags), preprocess=flags)
-    predictor = Predictor(library.python, library.python.preprocess, EvalOptions("heatmaps"))
+    predictor = predictor_of(library.python, decoder="heatmaps")
     picture = np.random.default_rng(0).integers(256, size=(90, 70, 3), dtype=np.uint8)
     # At one pixel a pixel, where both sides resample alike. It hangs over the left edge.
     region = np.array([-4, 30, 20, 62])

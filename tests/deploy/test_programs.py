@@ -7,6 +7,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support import builds
 from support.builds import build, generated_samples
 from support.c_library import as_ppm, call, cmake, parse_objects
 from support.graphs import Net
@@ -14,7 +15,6 @@ from support.graphs import Net
 import graphfix
 from graphfix.deploy.project import deploy
 from graphfix.deploy.stored_build import DeployOptions
-from graphfix.evaluate.predictor import Predictor
 
 PROGRAMS = Path(__file__).with_name("programs")
 EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "detect_then_pose"
@@ -22,7 +22,7 @@ EXAMPLE = Path(__file__).resolve().parents[2] / "examples" / "detect_then_pose"
 
 def predictor_of(folder, decoder=None):
     opened = graphfix.open_build(folder)
-    return Predictor(opened, opened.preprocess, graphfix.EvalOptions(decoder))
+    return builds.predictor_of(opened, decoder=decoder)
 
 
 def test_run_model_prints_what_python_finds(run_model, demo_build, pictures, tmp_path):

@@ -146,10 +146,10 @@ def test_labels_measure_a_build_with_one_held_back_sample(demo, models, tmp_path
     assert demo("--data", models / "shapes" / "val", calib=calib)[0]["status"] == "ok"
 
 
-def test_a_low_agreement_does_not_collapse_a_build_that_keeps_its_score(demo, monkeypatch):
+def test_a_low_agreement_does_not_degrade_a_build_that_keeps_its_score(demo, monkeypatch):
     monkeypatch.setattr("graphfix.driver.simulation.Simulation.agreement", {"output0": 0.08})
     report, _ = demo("--calib-count", 16)
-    assert (report["status"], report["verdict"]["kept"] > 0.85) == ("degraded", True)
+    assert (report["status"], report["verdict"]["kept"] > 0.85) == ("ok", True)
 
 
 def test_a_resized_source_is_named_beside_the_exported_one(demo, models):

@@ -19,7 +19,8 @@ class FunctionRunner:
         return [InputSpec("x", self.shape, "float32")]
 
     def run(self, feeds):
-        return {"y": np.asarray(self.function(feeds["x"]), np.float32)}
+        outputs = found if isinstance(found := self.function(feeds["x"]), tuple) else (found,)
+        return {f"y{at or ''}": np.asarray(each, np.float32) for at, each in enumerate(outputs)}
 
 
 @pytest.fixture

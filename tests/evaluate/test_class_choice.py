@@ -5,15 +5,21 @@ from support.commands import graphfix, sandwich
 from support.graphs import random_feeds, run_onnx
 
 from graphfix import GraphfixError
-from graphfix.evaluate.class_choice import class_numbers, with_only_classes
+from graphfix.evaluate.class_choice import class_numbers, with_only_classes as narrowed_by
+from graphfix.evaluate.finding import find_task
 from graphfix.evaluate.labels.names import names_in_metadata
 from graphfix.evaluate.options import EvalOptions
 from graphfix.ir.normalize import normalize
+from graphfix.ir.runtime import open_model
 
 
 @pytest.fixture
 def demo(models):
     return normalize(onnx.load(models / "shapes_detector.onnx"))
+
+
+def with_only_classes(model, chosen, options):
+    return narrowed_by(model, chosen, find_task(open_model(model), [], options))
 
 
 def names_of(model):

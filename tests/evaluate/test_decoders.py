@@ -2,11 +2,15 @@ import numpy as np
 import pytest
 
 from graphfix.errors import GraphfixError
-from graphfix.evaluate.decoders import BUILT_IN, named_decoder, recognise
+from graphfix.evaluate.decoders import BUILT_IN, named_decoder, worth_trying
 from graphfix.evaluate.predictions import ModelInfo, NoTaskMetric
 from graphfix.evaluate.scoring import EvalOptions, evaluate
 
 MODEL = ModelInfo((64, 64), {})
+
+
+def recognise(outputs, model):
+    return worth_trying(outputs, model)[0]
 
 
 @pytest.mark.parametrize(
@@ -28,9 +32,10 @@ def test_outputs_choose_the_decoder(shapes, value, name):
 
 
 @pytest.mark.parametrize("shapes", [[(1, 1, 64, 64)], [(1, 21, 64, 64)], [(1, 300, 7)], [(1, 1)], [(1, 9), (1, 4)]])
-def test_unknown_outputs_are_not_guessed_at(shapes):
+def test_unknown_outputs_are_not_guessed_at(shapes, runner):
+    model = runner(lambda x: tuple(map(np.zeros, shapes)))
     with pytest.raises(NoTaskMetric, match="--decoder"):
-        recognise([np.zeros(shape) for shape in shapes], MODEL)
+        evaluate([model, model], [{"x": np.ones((1, 3, 64, 64), np.float32)}])
 
 
 def test_suppression_is_within_each_class_and_uses_objectness():
@@ -46,7 +51,7 @@ def test_yolov3_uses_each_grids_anchors():
     coarse[0, :, 0, 1] = [20, 0, np.log(2), 0, 20, 20]
     found = BUILT_IN["yolov3"]([coarse, fine], ModelInfo((64, 64), {}, (4, 4, 10, 20), (1, 1.5)))
     assert found.boxes.tolist() == [pytest.approx([62, 6, 82, 26])]
-    with pytest.raises(NoTaskMetric, match="--anchors"):
+    with pytest.raises(ValueError, match="--anchors"):
         BUILT_IN["yolov3"]([coarse, fine], MODEL)
 
 
@@ -71,7 +76,9 @@ def test_wrong_decoders_are_named(runner):
         named_decoder("yolo9")
     with pytest.raises(GraphfixError, match="Cannot load"):
         named_decoder("absent_module:decode")
-    with pytest.raises(GraphfixError, match=r"yolov8 cannot read outputs \[1, 2\]"):
+    with pytest.raises(
+        GraphfixError, match=r"outputs \[1, 2\] do not bear out the decoder yolov8: it needs one output with three axes"
+    ):
         evaluate([runner(lambda x: [[0, 1]])], [], options=EvalOptions("yolov8"))
 
 

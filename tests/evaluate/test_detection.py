@@ -8,7 +8,9 @@ from PIL import Image
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.scoring import EvalOptions, NoTaskMetric, evaluate
 
-PERFECT = {"box AP": pytest.approx(100), "box AP50": pytest.approx(100)}
+PERFECT = pytest.approx(
+    dict.fromkeys(("box AP", "box AP50", "box AP small", "box AP medium", "precision", "recall"), 100)
+)
 YOLO = "0 0.25 0.5 0.25 0.5\n1 0.75 0.375 0.25 0.5\n"
 VOC_OBJECT = (
     "<object><name>{}</name><difficult>{}</difficult>"

@@ -56,15 +56,15 @@ def task(demo, runner):
     return of
 
 
-def test_the_usual_layout_is_read_by_its_own_decoder_alone(task):
-    found = task(lambda table: table)
-    assert (found.decoder, [name for name, why in found.objections.items() if not why]) == ("yolov8", ["yolov8"])
+def test_the_usual_layout_is_read_by_its_own_decoder(task):
+    assert task(lambda table: table).decoder == "yolov8"
+    assert [task(lambda table: table, name).decoder for name in ("yolov5", "yolox", "yolo-pose")] == [None] * 3
 
 
 @pytest.mark.parametrize("layout", LAYOUTS)
-def test_another_layout_has_none(layout, task):
+def test_another_layout_is_not_taken_for_it(layout, task):
     change, words = LAYOUTS[layout]
-    assert task(change).decoder is None
+    assert task(change).decoder == ("boxes" if layout in ("corners", "fractions", "top left") else None)
     assert words in task(change, "yolov8").reason
 
 
@@ -98,19 +98,23 @@ def test_a_table_of_rows_is_not_scored_as_a_classifier(tmp_path):
 def test_each_command_says_why_there_is_none(models):
     model = onnx.load(models / "shapes_detector.onnx")
     matrix = np.eye(7, dtype=np.float32)
-    matrix[:4, :4] = CORNERS
-    model.graph.initializer.append(numpy_helper.from_array(matrix, "to_corners"))
-    model.graph.node.append(helper.make_node("MatMul", ["to_corners", "output0"], ["corners"]))
-    model.graph.output[0].name = "corners"
+    matrix[:4, :4] /= 8
+    model.graph.initializer.append(numpy_helper.from_array(matrix, "to_strides"))
+    model.graph.node.append(helper.make_node("MatMul", ["to_strides", "output0"], ["strides"]))
+    model.graph.output[0].name = "strides"
     onnx.save(model, "m.onnx")
     ran = graphfix("run", "m.onnx", "--calib", models / "shapes" / "calib", "--calib-count", 8)
-    assert "two corners" in " ".join(ran.out.split()) and "box AP" not in ran.out
+    assert "do not cover the input" in " ".join(ran.out.split()) and "box AP" not in ran.out
     assert json.loads(Path("build/manifest.json").read_bytes())["task"]["decoder"] is None
     for path in ("m.onnx", "build"):
-        assert "two corners" in graphfix("eval", path, "--data", models / "shapes" / "val").err
+        assert "do not cover the input" in graphfix("eval", path, "--data", models / "shapes" / "val").err
     for _ in ("now", "earlier"):
         result = graphfix("deploy", "build")
-        assert (result.status, "Objects  none" in result.out, "two corners" in result.out) == (0, True, True)
+        assert (result.status, "Results  raw outputs" in result.out, "do not cover the input" in result.out) == (
+            0,
+            True,
+            True,
+        )
         assert graphfix("deploy", "build", "--decoder", "yolov8").status == 2
         as_earlier(Path("build"))
 

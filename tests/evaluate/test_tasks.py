@@ -32,6 +32,7 @@ def test_heatmaps_run_on_a_crop_of_each_person(person, runner):
     (score,) = evaluate([runner(lambda x: x[:, :2])], person, options=EvalOptions("heatmaps"))
     # OKS is about (1 + exp(-100 / 400)) / 2 = 0.89, which passes eight thresholds of ten.
     expected = {"keypoint AP": 80, "keypoint AP50": 100, "PCKh@0.5": 50, "PCKh red": 100, "PCKh green": 0}
+    expected |= {"keypoint AP small": 80, "precision": 100, "recall": 100}
     assert score.metrics == pytest.approx(expected)
 
 

@@ -3,6 +3,7 @@
 from dataclasses import replace
 
 import pytest
+from support.commands import graphfix
 
 from graphfix import EvalOptions, Options, Preprocess
 from graphfix.driver.source import Source
@@ -21,17 +22,17 @@ ZOO = {
     "simplepose_nano": (Preprocess("crop", **IMAGENET), "heatmaps"),
     "efficientnet_lite0": (Preprocess("crop", 1, (127,), (128,)), "classes"),
     "mobilenetv2_qdq": (Preprocess("crop", **IMAGENET), "classes"),
-    "tcmonodepth_small": (Preprocess("stretch", 1), None),
-    "selfie_seg_nhwc": (Preprocess("stretch"), None),
+    "tcmonodepth_small": (Preprocess("stretch", 1), "inverse-depth"),
+    "selfie_seg_nhwc": (Preprocess("stretch"), "semantic"),
     "nanodet_m_320": (
         Preprocess("letterbox", 1, (103.53, 116.28, 123.675), (57.375, 57.12, 58.395), True),
         "distances",
     ),
     "ppocr_cls_mobilenetv3": (Preprocess("stretch", bgr=True, **CENTRED), "classes"),
     "yolo26n_int8": (Preprocess(), "end-to-end"),
-    "yolov8n_seg_int8": (Preprocess(), None),
+    "yolov8n_seg_int8": (Preprocess(), "yolo-seg"),
     "yolov5lite_e": (Preprocess("stretch"), None),
-    "deeplabv3_mnv2": (Preprocess("stretch", **CENTRED), None),
+    "deeplabv3_mnv2": (Preprocess("stretch", **CENTRED), "semantic"),
 }
 SHAPES = {"ppocr_cls_mobilenetv3": (1, 3, 48, 192), "yolo11n_dynamic": (1, 3, 640, 640)}
 ANCHORS = EvalOptions(anchors=(12, 18, 37, 49, 52, 132, 115, 74, 119, 199, 243, 238), xy_scale=(1.05, 1.1))
@@ -85,3 +86,11 @@ def test_a_detector_that_is_given_a_classifiers_flags_is_told_its_own(name, sour
 def test_masks_are_not_read_as_classes(source_of):
     source = source_of("yolov8n_seg_int8", Preprocess(), scoring=EvalOptions("yolov8"))
     assert "mask coefficients" in source.task.reason
+
+
+def test_raw_sigmoids_ask_for_their_anchors_and_then_score(shared):
+    words = "eval", shared / "zoo/models/yolov5lite_e.onnx", "--data", shared / "zoo/data/coco_val", "--fit", "stretch"
+    asked = graphfix(*words)
+    assert asked.status == 2 and "need --anchors" in asked.err
+    (score,) = graphfix(*words, "--json", "--anchors", asked.err.split()[-1].rstrip(".")).json["results"]
+    assert score["metrics"]["box AP"] == pytest.approx(19, abs=1)

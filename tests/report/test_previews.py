@@ -12,22 +12,32 @@ from graphfix.data.inputs import InputSpec, image_tensor
 from graphfix.data.preprocess import Preprocess
 from graphfix.evaluate.finding import find_task
 from graphfix.evaluate.options import EvalOptions
+from graphfix.evaluate.predictor import Predictor
 from graphfix.report.model import CalibrationReport, CheckedSample, Report
-from graphfix.report.page.previews import findings, previews
+from graphfix.report.page.pictures import rgb_input
+from graphfix.report.page.previews import decoded_previews, raw_previews, view_of
 from graphfix.report.page.render import render
 
 IMAGE = InputSpec("x", (1, 3, 32, 32), "float32")
 EMPTY = Report("m.onnx", "an NPU", "unmeasured", {}, 1.0, CalibrationReport("arrays", 1, 1, None), *[[]] * 6)
 
 
-def show(source, built=None, spec=IMAGE, tensor=None, preprocess=None, is_partial=False, **options):
+def show(source, built=None, spec=IMAGE, tensor=None, preprocess=None, **options):
     """Also renders it, so that each view goes through its template."""
     inputs = {"x": np.zeros(spec.shape, spec.dtype) if tensor is None else tensor}
     example = CheckedSample({"y": source}, {"y": source if built is None else built})
-    model = SimpleNamespace(inputs=[spec], metadata={}, run=lambda feeds: example.source)
+    model, other = (
+        SimpleNamespace(inputs=[spec], metadata={}, run=lambda feeds, side=side: side)
+        for side in (example.source, example.build)
+    )
     task, image = find_task(model, [inputs], EvalOptions(**options)), spec if spec.layout else None
-    found = findings([example], image, {"names": "{0: 'cat'}"}, task, is_partial=is_partial)
-    shown = previews([inputs], found, lambda: [example], image, preprocess)
+    if task.decoder:
+        picture = rgb_input(inputs["x"], spec, preprocess)
+        sides = (Predictor(each, Preprocess(), task).on_feeds(inputs) for each in (model, other))
+        view = view_of(*sides, picture, {0: "cat"})
+        shown = decoded_previews([picture], [view], task.decoder, starts_with_the_worst=False)
+    else:
+        shown = raw_previews([inputs], [example], image, preprocess, task.reason)
     assert ("Before and after" in render(EMPTY, [], shown)) == bool(shown.samples)
     return shown
 
@@ -80,10 +90,10 @@ def test_maps_share_one_colour_scale(options):
 @pytest.mark.parametrize(
     ("output", "settings", "view", "note"),
     [
-        (np.ones((1, 100, 7)), {}, "scatter", "No decoder is known"),
+        (np.ones((1, 100, 7)), {}, "scatter", "do not bear out the decoder end-to-end"),
         (np.full((1, 8, 4, 4), np.nan), {}, "maps", "No decoder is known"),
         (np.array(3), {"spec": InputSpec("x", (1, 40), "float32")}, "scatter", "no image input"),
-        (np.ones((1, 5), bool), {"is_partial": True}, "scatter", "before the model's selections"),
+        (np.ones((2, 5), bool), {}, "scatter", "No decoder is known"),
         (np.ones((1, 5)), {"decoder": f"{__name__}:broken_decoder"}, "scatter", "a bug of the user's"),
     ],
 )

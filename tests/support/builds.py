@@ -10,6 +10,7 @@ import onnx
 import graphfix
 from graphfix.backends.tflite.graph import Graph
 from graphfix.data.samples import load_samples
+from graphfix.evaluate.finding import predictors_for
 from graphfix.ir.runtime import input_specs
 from support.graphs import random_feeds, run_onnx
 from support.rewriting import relative_error
@@ -82,3 +83,9 @@ def build(model, folder, samples=None, path=None, count=12, **options):
         path or model, folder / "build", graphfix.Options(**{"cache": False, **options}), calib=calib
     )
     return Built(model, folder / "build", report, samples)
+
+
+def predictor_of(build, preprocess=None, samples=(), **decoding):
+    """Of an open build."""
+    preprocess = preprocess or build.preprocess or graphfix.Preprocess()
+    return predictors_for([build], [preprocess], graphfix.EvalOptions(**decoding), lambda *_: samples)[0]

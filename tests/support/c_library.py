@@ -11,6 +11,7 @@ import numpy as np
 import onnx
 from PIL import Image
 
+from graphfix.evaluate.maps import Mask
 from graphfix.evaluate.predictions import Objects
 
 STRICT = "-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror"
@@ -52,7 +53,12 @@ _Frame = _struct(
     region=_pointer,
 )  # fmt: skip
 _Tensor = _struct(name=ctypes.c_char_p, type=_int, rank=_int, shape=ctypes.c_int64 * 8, data=_pointer, bytes=_size)
-_Object = _struct(box=_float * 4, score=_float, class_id=_int, count=_int, keypoints=ctypes.POINTER(_float))
+_Object = _struct(
+    box=_float * 4, score=_float, class_id=_int, count=_int, angle=_float, keypoints=ctypes.POINTER(_float)
+)
+_Map = _struct(left=_int, top=_int, width=_int, height=_int, channels=_int, type=_int, bytes=_size)
+_Class = _struct(class_id=_int, score=_float)
+_Text = _struct(text=ctypes.c_char_p, classes=ctypes.POINTER(_int), count=_int, score=_float)
 _Timing = _struct(step=ctypes.c_char_p, milliseconds=ctypes.c_double)
 
 
@@ -138,9 +144,29 @@ class Model:
         if found and found[0].count:
             keypoints = np.array([each.keypoints[: 3 * each.count] for each in found]).reshape(len(found), -1, 3)
         boxes = np.array([each.box[:] for each in found]).reshape(-1, 4)
-        return Objects(
-            boxes, np.array([each.score for each in found]), np.array([e.class_id for e in found], int), keypoints
-        )
+        scores, classes = np.array([each.score for each in found]), np.array([e.class_id for e in found], int)
+        angles = np.array([each.angle for each in found]) if self.text("task") == "oriented" else None
+        return Objects(boxes, scores, classes, keypoints, angles=angles)
+
+    def _pixels(self, function, *arguments):
+        self.call(function, *arguments, None, _size(0), ctypes.byref(area := _Map()))
+        pixels = np.empty((area.height, area.width, area.channels), onnx.helper.tensor_dtype_to_np_dtype(area.type))
+        self.call(function, *arguments, _pointer(pixels.ctypes.data), _size(pixels.nbytes), ctypes.byref(area))
+        return area, pixels
+
+    def mask(self, index):
+        area, pixels = self._pixels("read_mask", index)
+        return Mask(area.left, area.top, pixels[..., 0].astype(bool))
+
+    def map(self):
+        return self._pixels("read_map")[1]
+
+    def ranking(self, most):
+        return {each.class_id: each.score for each in self._list("classify", _Class, most)}
+
+    def line(self):
+        self.call("read_text", ctypes.byref(line := _Text()))
+        return None if line.text is None else line.text.decode(), line.classes[: line.count], line.score
 
     def timings(self):
         return {each.step.decode(): each.milliseconds for each in self._list("timings", _Timing)}

@@ -1,8 +1,7 @@
 /* Runs the model on one image, or times it. */
 #define _POSIX_C_SOURCE 200809L
-#include "support.h"
+#include "results.h"
 
-#include <errno.h>
 #include <getopt.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -12,9 +11,10 @@
 static const char USAGE[] =
     "usage: run_model IMAGE.ppm [options]\n"
     "       run_model --tensors INPUT.bin... [options]\n"
-    "Prints a detector's objects, or another model's outputs' shapes, as JSON.\n"
+    "Prints the task's results as JSON, or with no known task, the outputs' shapes.\n"
     "  --confidence C    keep objects that score above this (default: 0.25)\n"
-    "  --iou I           suppress boxes that overlap by more than this (default: 0.7)\n"
+    "  --iou I           suppress boxes that overlap by more than this (default: the decoder's)\n"
+    "  --map FILE        write a map of classes or a picture to a new PGM or PPM file, or depths to a PFM\n"
     "  --bench N         print each step's mean time over N frames instead\n"
     "  --save PREFIX     write the outputs' bytes to new files PREFIX0.bin, PREFIX1.bin...\n"
     "  --tensors         the files hold the bytes of the model's inputs\n"
@@ -27,7 +27,7 @@ typedef struct Job {
     gf_frame frame;
     gf_tensor* tensors; /* Null for a frame. */
     int tensor_count;
-    float confidence, iou;
+    Results* results;
 } Job;
 
 static double number(const char* flag, const char* text, double low, double high) {
@@ -48,15 +48,6 @@ static void submit(const Job* job) {
                        : gf_submit_frame(job->model, &job->frame));
 }
 
-/* What an application would ask for. */
-static void read_results(const Job* job) {
-    const gf_object* objects;
-    int count;
-    gf_tensor output;
-    check(gf_can_detect(job->model) ? gf_detect(job->model, job->confidence, job->iou, &objects, &count)
-                                    : gf_output(job->model, 0, &output));
-}
-
 static double milliseconds(void) {
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
@@ -70,7 +61,7 @@ static double time_two_in_flight(const Job* job, int frames) {
         if (frame < frames)
             submit(job);
         check(gf_wait(job->model));
-        read_results(job);
+        read_results(job->results);
     }
     return (milliseconds() - start) / frames;
 }
@@ -86,7 +77,7 @@ static void bench(const Job* job, int frames) {
     const double overlapped = time_two_in_flight(job, frames), start = milliseconds();
     for (int frame = 0; frame < frames; ++frame) {
         run(job);
-        read_results(job);
+        read_results(job->results);
         check(gf_timings(job->model, &timings, &count));
         for (int step = 0; step < count; ++step)
             totals[step] += timings[step].milliseconds;
@@ -114,36 +105,19 @@ static void save(gf_model* model, const char* prefix) {
         char path[4096];
         if (snprintf(path, sizeof path, "%s%d.bin", prefix, index) >= (int)sizeof path)
             die("the prefix of --save is too long");
-        FILE* file = fopen(path, "wbx");
-        if (!file)
-            die("cannot make %s: %s", path, strerror(errno));
-        if (fwrite(output.data, 1, output.bytes, file) != output.bytes || fclose(file) != 0) {
-            const int cause = errno;
-            remove(path);
-            die("cannot write %s: %s", path, strerror(cause));
-        }
+        FILE* file = new_file(path);
+        fwrite(output.data, 1, output.bytes, file);
+        close_new_file(file, path);
     }
 }
 
-static void print_results(const Job* job) {
-    if (gf_can_detect(job->model)) {
-        const gf_object* objects;
-        int count;
-        check(gf_detect(job->model, job->confidence, job->iou, &objects, &count));
-        print_objects(objects, count);
-        return;
-    }
-    for (int index = 0; index < gf_output_count(job->model); ++index) {
-        gf_tensor output;
-        check(gf_output(job->model, index, &output));
-        printf(index ? ",\n {\"output\": " : "[{\"output\": ");
-        print_string(output.name);
-        printf(", \"shape\": [");
-        for (int axis = 0; axis < output.rank; ++axis)
-            printf(axis ? ", %lld" : "%lld", (long long)output.shape[axis]);
-        printf("]}");
-    }
-    puts("]");
+/* Positions are in the pixels of the frame, or else of the model's image input. */
+static void note_size(const Job* job) {
+    gf_tensor input;
+    check(gf_input(job->model, 0, &input));
+    const int first = input.shape[1] == 3 || (input.shape[1] == 1 && input.shape[3] != 3) ? 2 : 1;
+    job->results->height = job->tensors ? (int)input.shape[first] : job->frame.height;
+    job->results->width = job->tensors ? (int)input.shape[first + 1] : job->frame.width;
 }
 
 int main(int argc, char** argv) {
@@ -152,6 +126,7 @@ int main(int argc, char** argv) {
         {"iou", required_argument, NULL, 'i'},
         {"bench", required_argument, NULL, 'b'},
         {"save", required_argument, NULL, 's'},
+        {"map", required_argument, NULL, 'p'},
         {"model", required_argument, NULL, 'm'},
         {"tensors", no_argument, NULL, 't'},
         {"self-check", no_argument, NULL, 'y'},
@@ -159,18 +134,21 @@ int main(int argc, char** argv) {
         {"help", no_argument, NULL, 'h'},
         {NULL, 0, NULL, 0},
     };
-    Job job = {.confidence = 0.25f, .iou = 0.7f};
-    const char *path = NULL, *prefix = NULL;
+    Results results = {.confidence = 0.25f, .iou = -1};
+    Job job = {.results = &results};
+    const char *path = NULL, *prefix = NULL, *map = NULL;
     int frames = 0, takes_tensors = 0, self_checks = strcmp(gf_runner(), "desktop") != 0;
     for (int flag; (flag = getopt_long(argc, argv, "h", FLAGS, NULL)) != -1;) {
         if (flag == 'c')
-            job.confidence = (float)number("--confidence", optarg, 0, 1);
+            results.confidence = (float)number("--confidence", optarg, 0, 1);
         else if (flag == 'i')
-            job.iou = (float)number("--iou", optarg, 0, 1);
+            results.iou = (float)number("--iou", optarg, 0, 1);
         else if (flag == 'b')
             frames = (int)number("--bench", optarg, 1, 1e6);
         else if (flag == 's')
             prefix = optarg;
+        else if (flag == 'p')
+            map = optarg;
         else if (flag == 'm')
             path = optarg;
         else if (flag == 't')
@@ -196,20 +174,26 @@ int main(int argc, char** argv) {
     } else {
         job.frame = read_ppm(argv[optind]);
     }
-    job.model = open_model(&MODEL_DEFINITION, path, MODEL_FILE);
+    job.model = results.model = open_model(&MODEL_DEFINITION, path, MODEL_FILE);
+    results.iou = results.iou < 0 ? gf_usual_iou(job.model) : results.iou;
+    check(gf_set_multi_label(job.model, results.confidence < 0.01f)); /* As `graphfix eval` and `predict` have it. */
+    note_size(&job);
     if (self_checks)
         check(gf_self_check(job.model));
     frames ? bench(&job, frames) : run(&job);
     if (prefix)
         save(job.model, prefix);
+    if (map)
+        write_map(&results, map);
     if (!frames)
-        print_results(&job);
+        print_results(&results);
     flush_output();
 
     gf_close(job.model);
     for (int index = 0; index < job.tensor_count; ++index)
         free((void*)job.tensors[index].data);
     free(job.tensors);
+    free(results.pixels);
     free((void*)job.frame.data);
     return 0;
 }

@@ -109,28 +109,47 @@ void print_string(const char* text) {
 }
 
 /* JSON has no infinity and no NaN. */
-static void print_number(const char* before, float number) {
+void print_number(const char* before, float number) {
     fputs(before, stdout);
     isfinite(number) ? printf("%.7g", (double)number) : printf("null");
+}
+
+void print_fields(const gf_object* object) {
+    for (int side = 0; side < 4; ++side)
+        print_number(side ? ", " : "\"box\": [", object->box[side]);
+    printf("], \"class\": %d", object->class_id);
+    print_number(", \"score\": ", object->score);
+    for (int joint = 0; joint < object->keypoint_count; ++joint) {
+        print_number(joint ? "], [" : ", \"keypoints\": [[", object->keypoints[joint].x);
+        print_number(", ", object->keypoints[joint].y);
+        print_number(", ", object->keypoints[joint].confidence);
+    }
+    fputs(object->keypoint_count ? "]]" : "", stdout);
 }
 
 void print_objects(const gf_object* objects, int count) {
     putchar('[');
     for (int index = 0; index < count; ++index) {
-        const gf_object* object = &objects[index];
-        fputs(index ? ",\n " : "", stdout);
-        for (int side = 0; side < 4; ++side)
-            print_number(side ? ", " : "{\"box\": [", object->box[side]);
-        printf("], \"class\": %d", object->class_id);
-        print_number(", \"score\": ", object->score);
-        for (int joint = 0; joint < object->keypoint_count; ++joint) {
-            print_number(joint ? "], [" : ", \"keypoints\": [[", object->keypoints[joint].x);
-            print_number(", ", object->keypoints[joint].y);
-            print_number(", ", object->keypoints[joint].confidence);
-        }
-        fputs(object->keypoint_count ? "]]}" : "}", stdout);
+        fputs(index ? ",\n {" : "{", stdout);
+        print_fields(&objects[index]);
+        putchar('}');
     }
     puts("]");
+}
+
+FILE* new_file(const char* path) {
+    FILE* file = fopen(path, "wbx");
+    if (!file)
+        die("cannot make %s: %s", path, strerror(errno));
+    return file;
+}
+
+void close_new_file(FILE* file, const char* path) {
+    if (ferror(file) || fclose(file) != 0) {
+        const int cause = errno;
+        remove(path);
+        die("cannot write %s: %s", path, strerror(cause));
+    }
 }
 
 void flush_output(void) {

@@ -4,6 +4,8 @@
 
 #include MODEL_HEADER
 
+#include <stdio.h>
+
 __attribute__((noreturn, format(printf, 1, 2))) void die(const char* format, ...);
 void check(gf_status status);
 
@@ -14,7 +16,13 @@ gf_model* open_model(const gf_definition* definition, const char* path, const ch
 uint8_t* read_file(const char* path, size_t* bytes);
 gf_frame read_ppm(const char* path); /* Binary PPM or PGM, with eight bits a sample. */
 
+/* A file that exists is refused, and one that cannot be written whole is removed. */
+FILE* new_file(const char* path);
+void close_new_file(FILE* file, const char* path);
+
 void print_string(const char* text);
+void print_number(const char* before, float number);
+void print_fields(const gf_object* object); /* Its box, class, score and keypoints, with no braces. */
 void print_objects(const gf_object* objects, int count);
 
 /* Says so if the output could not be written. */

@@ -129,6 +129,29 @@ gf_status gf_detect(gf_model* model, float confidence, float iou, const gf_objec
     return give_list(objects, count, [&]() -> auto& { return required(model, "model").detect(confidence, iou); });
 }
 
+gf_status gf_read_mask(gf_model* model, int object, uint8_t* pixels, size_t capacity, gf_map* map) {
+    return guarded([&] { required(model, "model").read_mask(object, pixels, capacity, required(map, "map") = {}); });
+}
+
+gf_status gf_read_map(gf_model* model, void* pixels, size_t capacity, gf_map* map) {
+    return guarded([&] { required(model, "model").read_map(pixels, capacity, required(map, "map") = {}); });
+}
+
+gf_status gf_classify(gf_model* model, int most, const gf_class** classes, int* count) {
+    return give_list(classes, count, [&]() -> auto& { return required(model, "model").classify(most); });
+}
+
+gf_status gf_read_text(gf_model* model, gf_text* text) {
+    return guarded([&] {
+        required(text, "text") = {};
+        *text = required(model, "model").read_text();
+    });
+}
+
+gf_status gf_set_multi_label(gf_model* model, int is_on) {
+    return guarded([&] { required(model, "model").is_multi_label = is_on; });
+}
+
 gf_status gf_timings(gf_model* model, const gf_timing** timings, int* count) {
     return give_list(timings, count, [&]() -> auto& { return required(model, "model").timings(); });
 }
@@ -148,14 +171,16 @@ gf_status gf_input(const gf_model* model, int index, gf_tensor* input) {
     });
 }
 
-int gf_can_detect(const gf_model* model) { return model && model->definition.detector.decoding != Decoding::None; }
+int gf_can_detect(const gf_model* model) { return model && model->definition.decoder.has_objects(); }
+
+const char* gf_task(const gf_model* model) { return model ? model->definition.decoder.task : nullptr; }
+
+const char* gf_decoder(const gf_model* model) { return model ? model->definition.decoder.name : nullptr; }
+
+float gf_usual_iou(const gf_model* model) { return model ? model->definition.decoder.usual_iou : 0; }
 
 const char* gf_class_name(const gf_model* model, int class_id) {
-    if (model)
-        for (const ClassName& entry : model->definition.class_names)
-            if (entry.id == class_id)
-                return entry.name;
-    return nullptr;
+    return model ? class_name(model->definition, class_id) : nullptr;
 }
 
 const char* gf_source_sha256(const gf_model* model) { return model ? model->definition.source_sha256 : nullptr; }

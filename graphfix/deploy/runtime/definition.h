@@ -6,7 +6,7 @@
 namespace graphfix {
 
 // Models that share a program share one copy of the runtime, which must read them all.
-constexpr int kDefinitionVersion = 3;
+constexpr int kDefinitionVersion = 4;
 constexpr int kNone = -1;
 
 template <typename T> struct List {
@@ -128,7 +128,7 @@ struct Stage {
 
 // A number that follows from one byte of each pixel of a port, by a table of 256 floats in the constants.
 struct Lookup {
-    int port, channel; // `port` is an index in `Detector::ports`.
+    int port, channel; // `port` is an index in `Decoder::ports`.
     size_t table;
 };
 
@@ -142,24 +142,45 @@ struct AnchorGroup {
     int gate_count;
     Lookup objectness; // A factor of every score, unless its port is kNone.
     List<Lookup> classes;
-    AnchorFunction box, keypoints;
+    AnchorFunction box, details;
 };
 
 enum class Decoding {
     None,
     ThresholdFirst, // From the NPU's bytes, by `groups`.
-    Dense,          // From `boxes` [anchors, 4], `scores` [anchors, classes] and `keypoints` [anchors, 3 n].
+    Dense,          // From `boxes` [anchors, 4 and any angle], `scores` [anchors, classes] and any `details`.
     Listed,         // The same, with one score a row, `classes`, and no suppression.
-    Heatmaps        // From `keypoints` [n, height, width].
+    Heatmaps,       // From `maps`, with one for each joint.
+    Classes,        // From `scores` [classes].
+    Text,           // From `scores` [steps, classes].
+    Scores,         // From `maps`, with one for each class.
+    ClassNumbers,   // From `maps`, with one of class numbers.
+    Depth,
+    Picture // From `maps`, grey or RGB, from 0 to 255.
 };
 
-struct Detector {
+struct Decoder {
+    const char *task, *name;
     Decoding decoding;
+    float usual_iou;
+    bool is_oriented;
     int keypoint_count;
+    Numbers map_shape;   // Channels, height and width.
+    bool has_background; // Whether `Scores` has a class 0 with no map,
+    float background;    // and with this score.
+    int blank;
+    Program program; // Computes the five values below, after the head.
+    // An anchor's `details` are 3 numbers for each keypoint, or else a weight for each of `maps`, the mask's
+    // prototypes.
+    int boxes, scores, classes, details, maps;
     Numbers ports;
     List<AnchorGroup> groups;
-    Program program; // Computes the four values below, after the head.
-    int boxes, scores, classes, keypoints;
+    List<Lookup> prototypes; // In place of `maps`, where they follow from the NPU's bytes.
+
+    bool has_boxes() const { return decoding >= Decoding::ThresholdFirst && decoding <= Decoding::Listed; }
+    bool has_objects() const { return has_boxes() || decoding == Decoding::Heatmaps; }
+    bool has_masks() const { return has_boxes() && map_shape.count; }
+    int detail_count() const { return has_masks() ? int(map_shape[0]) : 3 * keypoint_count; }
 };
 
 struct ClassName {
@@ -180,7 +201,7 @@ struct gf_definition {
     graphfix::Program quantize; // For tensors only, where a frame goes straight to a port.
     graphfix::List<graphfix::Stage> stages;
     graphfix::Program head;
-    graphfix::Detector detector;
+    graphfix::Decoder decoder;
     graphfix::List<graphfix::ClassName> class_names;
     const char *source_sha256, *build_sha256, *driver; // As graphfix.h describes them.
     graphfix::Board board;

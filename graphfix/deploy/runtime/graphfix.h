@@ -1,4 +1,4 @@
-/* Runs a graphfix build, from a camera frame to its outputs or boxes.
+/* Runs a graphfix build, from a camera frame to its outputs or its task's results.
  *
  * A model is for one thread at a time; different models are independent. The library allocates when it opens or
  * checks a model, and not for a frame.
@@ -16,6 +16,7 @@ extern "C" {
 #define GF_MAX_RANK 8
 #define GF_MAX_FRAME_SIDE 32768
 #define GF_MAX_OBJECTS 300
+#define GF_UNSEEN 255 /* The class of a pixel that the model did not see. */
 
 typedef enum gf_status {
     GF_OK = 0,
@@ -79,8 +80,28 @@ typedef struct gf_object {
     float score;
     int class_id;
     int keypoint_count;
+    float angle; /* An oriented box is turned by so many radians about its centre, clockwise, and is not clipped. */
     const gf_keypoint* keypoints;
 } gf_object;
+
+typedef struct gf_class {
+    int class_id;
+    float score;
+} gf_class;
+
+typedef struct gf_text {
+    const char* text;   /* UTF-8, or null if the model does not name its characters. */
+    const int* classes; /* One for each character. */
+    int count;
+    float score;
+} gf_text;
+
+/* A rectangle of the frame's pixels, row by row with no gaps. */
+typedef struct gf_map {
+    int left, top, width, height, channels;
+    gf_type type;
+    size_t bytes;
+} gf_map;
 
 typedef struct gf_timing {
     const char* step;
@@ -116,20 +137,36 @@ gf_status gf_submit_tensors(gf_model* model, const gf_tensor* inputs, int count)
 /* Finishes the oldest run in flight. */
 gf_status gf_wait(gf_model* model);
 
-/* These three read the run that finished last. They, and the pointers that they give, are good until the next call
- * that starts or finishes a run, or gf_self_check. The next gf_detect also replaces the objects. */
+/* These read the run that finished last. They, and the pointers that they give, are good until the next call
+ * that starts or finishes a run, or gf_self_check. Each also replaces what it gave before. */
 gf_status gf_output(gf_model* model, int index, gf_tensor* output);
 /* The objects that score above `confidence`, best first. Of two in one class that overlap by more than `iou`, the
  * better stays, unless the model chooses its objects itself. */
 gf_status gf_detect(gf_model* model, float confidence, float iou, const gf_object** objects, int* count);
+/* The mask of an object that gf_detect gave, over its box: 1 inside and 0 outside. It goes to your memory, of which
+ * the frame's width times its height is always enough. With null `pixels`, it only fills in `map`. */
+gf_status gf_read_mask(gf_model* model, int object, uint8_t* pixels, size_t capacity, gf_map* map);
+/* Likewise for the whole frame. Each pixel is a class, a float depth, or grey or RGB bytes. Where the model did not see
+ * the frame, it is GF_UNSEEN, NaN or black. A picture is as much larger than the frame as the model enlarges. */
+gf_status gf_read_map(gf_model* model, void* pixels, size_t capacity, gf_map* map);
+/* A classifier's best `most` classes, best first, with their probabilities. */
+gf_status gf_classify(gf_model* model, int most, const gf_class** classes, int* count);
+gf_status gf_read_text(gf_model* model, gf_text* text);
 /* A step that has not been needed for this run took zero. */
 gf_status gf_timings(gf_model* model, const gf_timing** timings, int* count);
+
+/* Whether gf_detect may give several classes for one anchor, as it does at first, or only the best. */
+gf_status gf_set_multi_label(gf_model* model, int is_on);
 
 /* These describe the model. For a null one, they give zero, null or an error. */
 int gf_input_count(const gf_model* model);
 int gf_output_count(const gf_model* model);
 gf_status gf_input(const gf_model* model, int index, gf_tensor* input); /* With null `data`. */
 int gf_can_detect(const gf_model* model);
+/* "detection", "keypoints", "instances", "oriented", "semantic", "classification", "depth", "image" or "text". */
+const char* gf_task(const gf_model* model);
+const char* gf_decoder(const gf_model* model);
+float gf_usual_iou(const gf_model* model);                      /* The one that graphfix scores with. */
 const char* gf_class_name(const gf_model* model, int class_id); /* UTF-8, or null if it has none. */
 
 /* These say where the model came from, or give null if its build does not say. */

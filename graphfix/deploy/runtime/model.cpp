@@ -9,13 +9,18 @@ using namespace graphfix;
 
 namespace {
 
-// A run's timings are the input, then each stage's CPU work and its NPU work, then the head and the objects.
-constexpr ptrdiff_t kHead = -2, kObjects = -1;
+// A run's timings are the input, then each stage's CPU work and its NPU work, then the head, and then these.
+constexpr size_t kObjects = 1, kMasks = 2;
+
+void require_room(size_t capacity, const gf_map& map) {
+    if (capacity < map.bytes)
+        fail(GF_ERROR_ARGUMENT, "the %dx%d map takes %zu bytes, not %zu", map.width, map.height, map.bytes, capacity);
+}
 
 class Stopwatch {
   public:
     explicit Stopwatch(gf_timing& timing) : timing_(timing) {}
-    ~Stopwatch() { timing_.milliseconds = std::chrono::duration<double, std::milli>(Clock::now() - start_).count(); }
+    ~Stopwatch() { timing_.milliseconds += std::chrono::duration<double, std::milli>(Clock::now() - start_).count(); }
 
   private:
     using Clock = std::chrono::steady_clock;
@@ -33,12 +38,16 @@ gf_model::Run::Run(gf_model& model)
             timings.push_back({program.name, 0});
         timings.push_back({stage.name, 0});
     }
+    head_timing = timings.size();
     timings.insert(timings.end(), {{model.definition.head.name, 0}, {"objects", 0}});
+    if (model.definition.decoder.has_masks())
+        timings.push_back({"masks", 0});
 }
 
 gf_model::gf_model(const gf_definition& described, const char* path)
     : definition(described), file_(definition, path), constants_(file_.read(definition.constants)),
-      npu_(open_npu(definition, file_)), finder_(definition, constants_) {
+      npu_(open_npu(definition, file_)), finder_(definition, constants_), maps_(definition, constants_),
+      classes_(definition) {
     if (definition.image.value != kNone)
         frames_.emplace(definition, constants_);
     for (auto& run : runs_)
@@ -51,7 +60,7 @@ gf_model::Run& gf_model::begin() {
     finished_ = nullptr;
     Run& run = next();
     run.values.clear();
-    run.has_outputs = run.has_decoded = false;
+    run.has_outputs = run.has_decoded = run.has_objects = false;
     for (gf_timing& timing : run.timings)
         timing.milliseconds = 0;
     return run;
@@ -135,7 +144,7 @@ gf_model::Run& gf_model::finished() const {
 void gf_model::run_head(Run& run) {
     if (run.has_outputs)
         return;
-    const Stopwatch stopwatch(run.timings.end()[kHead]);
+    const Stopwatch stopwatch(run.timings[run.head_timing]);
     finished_ = nullptr; // Its steps overwrite earlier results, so they cannot run again after a failure.
     run.values.run(definition.head);
     finished_ = &run;
@@ -150,20 +159,74 @@ const Tensor& gf_model::output(int index) {
     return run.values[definition.outputs[index].value];
 }
 
-const std::vector<gf_object>& gf_model::detect(float confidence, float iou) {
-    const Detector& detector = definition.detector;
-    if (detector.decoding == Decoding::None)
-        fail(GF_ERROR_UNSUPPORTED, "this model was not deployed as a detector; read its outputs, or give --decoder");
-    if (std::isnan(confidence) || !(iou >= 0 && iou <= 1))
-        fail(GF_ERROR_ARGUMENT, "the confidence must be a number, and the IoU from 0 to 1");
-    Run& run = finished();
-    if (detector.decoding != Decoding::ThresholdFirst)
+gf_model::Run& gf_model::for_task(bool is_its_task, const char* noun) const {
+    if (!is_its_task && definition.decoder.task)
+        fail(GF_ERROR_UNSUPPORTED, "this model gives no %s: its task is %s", noun, definition.decoder.task);
+    if (!is_its_task)
+        fail(GF_ERROR_UNSUPPORTED, "this model gives no %s; read its outputs, or deploy it with --decoder", noun);
+    return finished();
+}
+
+template <typename Read> auto gf_model::decoded(Run& run, bool needs_head, size_t step, Read read) -> decltype(read()) {
+    if (needs_head)
         run_head(run);
-    const Stopwatch stopwatch(run.timings.end()[kObjects]);
-    if (!run.has_decoded)
-        run.values.run(detector.program);
-    run.has_decoded = true;
-    return finder_.find(run.values, run.placement, confidence, iou);
+    const Stopwatch stopwatch(run.timings[run.head_timing + step]);
+    if (needs_head && !run.has_decoded) {
+        finished_ = nullptr; // As for the head.
+        run.values.run(definition.decoder.program);
+        finished_ = &run;
+        run.has_decoded = true;
+    }
+    return read();
+}
+
+const std::vector<gf_object>& gf_model::detect(float confidence, float iou) {
+    const Decoder& decoder = definition.decoder;
+    if (decoder.has_objects() && (std::isnan(confidence) || !(iou >= 0 && iou <= 1)))
+        fail(GF_ERROR_ARGUMENT, "the confidence must be a number, and the IoU from 0 to 1");
+    Run& run = for_task(decoder.has_objects(), "objects");
+    return decoded(run, decoder.decoding != Decoding::ThresholdFirst, kObjects, [&]() -> auto& {
+        if (!std::exchange(run.has_objects, true))
+            maps_.forget_prototypes();
+        return finder_.find(run.values, run.placement, {confidence, iou, is_multi_label});
+    });
+}
+
+void gf_model::read_mask(int object, uint8_t* pixels, size_t capacity, gf_map& map) {
+    Run& run = for_task(definition.decoder.has_masks(), "masks");
+    if (!run.has_objects)
+        fail(GF_ERROR_ORDER, "this run has no objects yet; call gf_detect");
+    if (object < 0 || size_t(object) >= finder_.objects().size())
+        fail(GF_ERROR_ARGUMENT, "there are %zu objects, so none has index %d", finder_.objects().size(), object);
+    map = maps_.mask_area(run.placement, finder_.objects()[size_t(object)]);
+    if (!pixels)
+        return;
+    require_room(capacity, map);
+    decoded(run, !definition.decoder.prototypes.count, kMasks,
+            [&] { maps_.write_mask(run.values, run.placement, map, finder_.details(size_t(object)), pixels); });
+}
+
+void gf_model::read_map(void* pixels, size_t capacity, gf_map& map) {
+    Run& run = for_task(definition.decoder.decoding >= Decoding::Scores, "map");
+    map = maps_.whole_area(run.placement);
+    if (!pixels)
+        return;
+    require_room(capacity, map);
+    decoded(run, true, kObjects,
+            [&] { maps_.write_whole(run.values[definition.decoder.maps], run.placement, map, pixels); });
+}
+
+const std::vector<gf_class>& gf_model::classify(int most) {
+    Run& run = for_task(definition.decoder.decoding == Decoding::Classes, "classes");
+    if (most < 1)
+        fail(GF_ERROR_ARGUMENT, "`most` must be 1 or more, not %d", most);
+    return decoded(run, true, kObjects,
+                   [&]() -> auto& { return classes_.rank(run.values[definition.decoder.scores], most); });
+}
+
+gf_text gf_model::read_text() {
+    Run& run = for_task(definition.decoder.decoding == Decoding::Text, "text");
+    return decoded(run, true, kObjects, [&] { return classes_.read(run.values[definition.decoder.scores]); });
 }
 
 void gf_model::self_check() {

@@ -1,7 +1,9 @@
 // An open model, and the order of its runs.
 #pragma once
 
+#include "classes.h"
 #include "frame.h"
+#include "maps.h"
 #include "objects.h"
 #include "worker.h"
 
@@ -21,10 +23,15 @@ struct gf_model {
 
     const graphfix::Tensor& output(int index);
     const std::vector<gf_object>& detect(float confidence, float iou);
+    void read_mask(int object, uint8_t* pixels, size_t capacity, gf_map& map);
+    void read_map(void* pixels, size_t capacity, gf_map& map);
+    const std::vector<gf_class>& classify(int most);
+    gf_text read_text();
     const std::vector<gf_timing>& timings() { return finished().timings; }
     void self_check();
 
     const gf_definition& definition;
+    bool is_multi_label = true;
 
   private:
     struct Run {
@@ -33,7 +40,8 @@ struct gf_model {
         graphfix::Values values;
         graphfix::Placement placement{};
         std::vector<gf_timing> timings;
-        bool has_outputs = false, has_decoded = false;
+        size_t head_timing;
+        bool has_outputs = false, has_decoded = false, has_objects = false;
         graphfix::Worker worker; // Last, so that it stops first.
     };
 
@@ -42,6 +50,8 @@ struct gf_model {
     Run& finished() const;
     void run_stages(Run& run);
     void run_head(Run& run);
+    Run& for_task(bool is_its_task, const char* noun) const;
+    template <typename Read> auto decoded(Run& run, bool needs_head, size_t step, Read read) -> decltype(read());
 
     graphfix::ModelFile file_;
     graphfix::Memory constants_;
@@ -49,6 +59,8 @@ struct gf_model {
     std::mutex npu_turn_;
     std::optional<graphfix::FrameWriter> frames_;
     graphfix::ObjectFinder finder_;
+    graphfix::MapReader maps_;
+    graphfix::ClassReader classes_;
     std::unique_ptr<Run> runs_[2];
     int oldest_ = 0, in_flight_ = 0;
     Run* finished_ = nullptr;

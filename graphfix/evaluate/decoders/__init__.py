@@ -1,16 +1,35 @@
-"""Finds the decoder for a model: by name, by import path, or from its outputs. Each built-in one is a file here."""
+"""The decoders: those that are built in, each a file here, and the user's own, by name or by import path."""
 
 import pkgutil
 from importlib.metadata import entry_points
 
 from graphfix.errors import GraphfixError
-from graphfix.evaluate.decoders import classes, darknet, depth, distances, end_to_end, heatmaps, yolo
-from graphfix.evaluate.decoders.base import Decoder, Outputs
-from graphfix.evaluate.predictions import ModelInfo, NoTaskMetric
+from graphfix.evaluate.decoders import (
+    anchored,
+    boxes,
+    classes,
+    depth,
+    distances,
+    end_to_end,
+    faces,
+    heatmaps,
+    image,
+    listed,
+    semantic,
+    text,
+    yolo,
+)
+from graphfix.evaluate.decoders.base import Decoder
+from graphfix.evaluate.decoders.evidence import Outputs
+from graphfix.evaluate.predictions import ModelInfo
 
 ENTRY_POINT_GROUP = "graphfix.decoders"
-_DECODERS = darknet.DECODER, distances.DECODER, classes.DECODER, end_to_end.DECODER, *yolo.DECODERS
-BUILT_IN: dict[str, Decoder] = {each.name: each for each in (*_DECODERS, *depth.DECODERS, heatmaps.DECODER)}
+_DECODERS = (
+    *(*faces.DECODERS, distances.DECODER, classes.DECODER, end_to_end.DECODER, *yolo.DECODERS, *anchored.DECODERS),
+    *(boxes.DECODER, yolo.ORIENTED, listed.DECODER),
+    *(text.DECODER, heatmaps.DECODER, image.DECODER, semantic.DECODER, *depth.DECODERS),
+)
+BUILT_IN: dict[str, Decoder] = {each.name: each for each in _DECODERS}
 """In the order in which they are tried on a model's outputs."""
 
 
@@ -27,12 +46,14 @@ def named_decoder(name: str) -> Decoder:
         raise GraphfixError(f"Cannot load decoder {name!r}: {error}. Is it on PYTHONPATH?") from error
 
 
-def recognise(outputs: Outputs, model: ModelInfo) -> str:
-    """The name of the built-in decoder that these outputs call for."""
-    has_rows_of_images = outputs[0].ndim != 2 or len(outputs[0]) == model.batch
-    if has_rows_of_images and (name := next((n for n, each in BUILT_IN.items() if each.fits(outputs, model)), None)):
-        return name
-    raise NoTaskMetric(
-        f"No decoder is known for outputs of shape {', '.join(str(list(output.shape)) for output in outputs)}. "
-        f"Pass --decoder with one of {', '.join(BUILT_IN)}, or your own module:function."
-    )
+def worth_trying(outputs: Outputs, model: ModelInfo) -> list[str]:
+    """The built-in decoders that a blank picture's outputs fit. Those that the metadata names come first."""
+
+    def fits(decoder: Decoder) -> bool:
+        try:
+            return bool(decoder.fits(outputs, model))
+        except (ValueError, IndexError):
+            return False
+
+    stated = model.metadata.get("task", "")
+    return [each.name for each in sorted(filter(fits, _DECODERS), key=lambda each: each.stated_as != stated)]

@@ -2,9 +2,11 @@
 
 import numpy as np
 
-from graphfix.evaluate.predictions import overlaps
+from graphfix.evaluate.geometry import gaussian_overlaps, overlaps
 
 MIN_SCORE = 0.001
+EVERY_CLASS_BELOW = 0.01
+"""At a lower confidence, as in scoring, an anchor may give several classes. Otherwise it gives only its best."""
 MAX_CANDIDATES = 30_000
 MAX_OBJECTS = 300
 NMS_IOU = 0.7
@@ -42,6 +44,18 @@ def corners(centres: np.ndarray, sides: np.ndarray) -> np.ndarray:
     return np.concatenate([centres - half, centres + half], -1)
 
 
+def as_corners(boxes: np.ndarray, box_format: str, size: tuple[int, int] | None) -> np.ndarray:
+    """With a size, the boxes are fractions of it."""
+    first, second = boxes[:, :2], boxes[:, 2:4]
+    if box_format == "cxcywh":
+        boxes = corners(first, second)
+    elif box_format == "xywh":
+        boxes = np.concatenate([first, first + second], 1)
+    elif box_format == "yxyx":
+        boxes = np.concatenate([boxes[:, at : at + 1] for at in (1, 0, 3, 2)], 1)
+    return boxes if size is None else boxes * np.array(2 * size, np.float32)
+
+
 def from_logarithms(sides: np.ndarray) -> np.ndarray:
     return np.exp(np.minimum(sides, _LARGEST_LOG_SIDE))
 
@@ -52,17 +66,28 @@ def sigmoid(logits: np.ndarray) -> np.ndarray:
     return expit(logits)
 
 
-def suppress(boxes: np.ndarray, scores: np.ndarray, iou: float) -> tuple[np.ndarray, np.ndarray]:
+def with_confidence(points: np.ndarray) -> np.ndarray:
+    """[anchors, 3 joints] from [anchors, 2 joints], for a head that is sure of them all."""
+    count, joints = len(points), points.shape[1] // 2
+    return np.concatenate([points.reshape(count, joints, 2), np.ones((count, joints, 1))], 2).reshape(count, -1)
+
+
+def suppress(
+    boxes: np.ndarray, scores: np.ndarray, confidence: float, iou: float, *, is_multi_label: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Non-maximum suppression within each class: the anchor and the class of each survivor."""
-    anchors, classes = np.nonzero(scores > MIN_SCORE)
+    anchors, classes = np.nonzero(scores > confidence)
+    if not is_multi_label:
+        is_best = classes == scores[anchors].argmax(1)
+        anchors, classes = anchors[is_best], classes[is_best]
     best_first = np.argsort(-scores[anchors, classes], kind="stable")[:MAX_CANDIDATES]
     anchors, classes = anchors[best_first], classes[best_first]
     boxes, alive = boxes[anchors], np.ones(len(anchors), bool)
-    kept: list[int] = []
+    kept, overlap = list[int](), gaussian_overlaps if boxes.shape[1] > 4 else overlaps
     while alive.any() and len(kept) < MAX_OBJECTS:
         best = int(alive.argmax())
         kept.append(best)
         alive[best] = False
         rivals = np.flatnonzero(alive & (classes == classes[best]))
-        alive[rivals] = overlaps(boxes[best], boxes[rivals]) <= iou
+        alive[rivals] = overlap(boxes[best], boxes[rivals]) <= iou
     return anchors[kept], classes[kept]

@@ -1,35 +1,41 @@
 """Classifiers: one score for each class."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
-from graphfix.evaluate.decoders.base import Decoder, Outputs
-from graphfix.evaluate.decoders.evidence import need
-from graphfix.evaluate.predictions import ClassScores, ModelInfo
+from graphfix.evaluate.decoders.base import Decoder
+from graphfix.evaluate.decoders.checks import need
+from graphfix.evaluate.decoders.evidence import Evidence, Outputs
+from graphfix.evaluate.decoders.tables import Tables
+from graphfix.evaluate.decoders.tracing import softmax
+from graphfix.evaluate.predictions import Layout, ModelInfo
 from graphfix.ir.scores import are_scores
 
 _LARGEST_LOGIT = 100
 
 
-def _read(outputs: Outputs, model: ModelInfo) -> ClassScores:
-    scores = outputs[0][0].squeeze()
-    need(scores.ndim == 1, "it needs one score for each class")
-    return ClassScores(scores)
+def _read(outputs: Outputs, model: ModelInfo) -> Tables:
+    row = outputs[0][0].reshape(-1)
+    return Tables("Classes", scores=softmax(row) if model.layout["logits"] else row)
 
 
 def _fits(outputs: Outputs, model: ModelInfo) -> bool:
-    return len(outputs) == 1 and sum(length > 1 for length in outputs[0].shape[1:]) == 1
+    shape = outputs[0].shape
+    return len(outputs) == 1 and shape[0] == model.batch and sum(length > 1 for length in shape[1:]) == 1
 
 
-def _checked(runs: Sequence[Outputs], model: ModelInfo) -> np.ndarray:
-    shape = runs[0][0].shape
-    need(shape[0] == model.batch and np.prod(shape[1:]) == max(shape[1:], default=0), "it is not one row an image")
-    return np.stack([outputs[0][0].ravel() for outputs in runs])
+def _rows(evidence: Evidence) -> np.ndarray:
+    shape = evidence.blank[0].shape
+    is_a_row = shape[0] == evidence.model.batch and np.prod(shape[1:]) == max(shape[1:], default=0) > 1
+    need(is_a_row, "it is not one row an image")
+    return np.stack([outputs[0][0].ravel() for outputs in evidence.runs])
 
 
-def _check_guess(runs: Sequence[Outputs], model: ModelInfo) -> None:
-    scores = _checked(runs, model)
+def _study(evidence: Evidence) -> Layout:
+    return {"logits": not are_scores(_rows(evidence)) or evidence.head == frozenset()}
+
+
+def _check_guess(evidence: Evidence, layout: Layout) -> None:
+    scores = _rows(evidence)
     if are_scores(scores) and np.allclose(scores.sum(axis=1), 1, atol=0.1):
         return
     need(not np.allclose(np.linalg.norm(scores, axis=1), 1, atol=0.01), "the rows have length 1, as embeddings do")
@@ -37,4 +43,8 @@ def _check_guess(runs: Sequence[Outputs], model: ModelInfo) -> None:
     need(np.median(np.abs(scores).max(axis=1)) < _LARGEST_LOGIT, "the values are too large for logits")
 
 
-DECODER = Decoder("classes", _read, _fits, _checked, _check_guess)
+def _class_scores(marks: Outputs, outputs: Outputs, model: ModelInfo) -> list[np.ndarray]:
+    return [marks[0].reshape(len(marks[0]), -1)]
+
+
+DECODER = Decoder("classes", _read, _fits, _study, _check_guess, _class_scores, stated_as="classify")

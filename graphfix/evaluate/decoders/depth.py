@@ -1,33 +1,51 @@
-"""One map of depths. Nothing in it tells which kind, so the user must."""
+"""One map of depths."""
 
 from functools import partial
-from typing import Literal
 
 import numpy as np
 
-from graphfix.evaluate.decoders.base import Decoder, Outputs
-from graphfix.evaluate.decoders.evidence import need
-from graphfix.evaluate.predictions import DepthMap, ModelInfo, NoTaskMetric
+from graphfix.evaluate.decoders.base import Decoder
+from graphfix.evaluate.decoders.checks import need
+from graphfix.evaluate.decoders.evidence import Evidence, Outputs, Unsure
+from graphfix.evaluate.decoders.pixelwise import correlation, covers_the_input, maps_of, mirror_likeness, thumbnail
+from graphfix.evaluate.decoders.tables import Tables
+from graphfix.evaluate.predictions import DepthKind, Layout, ModelInfo
+
+_DIMMEST, _MIRRORS, _RECEDES, _AGREE = 0.05, 0.7, 0.3, 0.75
+_ASK = (
+    "it is one map, which may be a mask or a depth. Pass --decoder semantic, depth (metres), relative-depth (any "
+    "scale) or inverse-depth (larger is nearer)"
+)
 
 
-def _read(outputs: Outputs, model: ModelInfo, kind: Literal["metric", "relative", "inverse"]) -> DepthMap:
-    values = outputs[0][0].squeeze()
-    need(values.ndim == 2, "it needs an output with one map")
-    return DepthMap(values, kind)
+def _read(outputs: Outputs, model: ModelInfo, kind: DepthKind) -> Tables:
+    need(len(maps := maps_of(outputs[0], model)) == 1, "it needs an output with one map")
+    return Tables("Depth", maps=maps, depth_kind=kind)
 
 
-def _ask(outputs: Outputs, model: ModelInfo) -> bool:
-    axes = [length for length in outputs[0].shape[1:] if length > 1]
-    if len(outputs) == 1 and len(axes) == 2 and abs(np.log(axes[0] * model.size[0] / (axes[1] * model.size[1]))) < 0.1:
-        raise NoTaskMetric(
-            f"The output {list(outputs[0].shape)} is one map, which may be a mask or a depth. For a depth, pass "
-            "--decoder depth (metres), relative-depth (any scale) or inverse-depth (larger is nearer)."
-        )
-    return False
+def _fits(outputs: Outputs, model: ModelInfo) -> bool:
+    return len(outputs) == 1 and covers_the_input(outputs[0], model) and len(maps_of(outputs[0], model)) == 1
+
+
+def _check_guess(evidence: Evidence, layout: Layout, sign: int) -> None:
+    """In most photos the ground comes nearer towards the bottom. Nothing shows that a unit is the metre."""
+    maps = np.stack([maps_of(outputs[0], evidence.model)[0] for outputs in evidence.runs])
+    rows = np.broadcast_to(np.arange(len(small := thumbnail(maps[0])))[:, None], small.shape)
+    trends = sign * np.array([correlation(thumbnail(each), rows) for each in maps])
+    are_magnitudes = maps.min() >= 0 and np.percentile(maps, 25) > _DIMMEST * maps.mean()
+    if not (are_magnitudes and trends.mean() > _RECEDES and np.mean(trends > 0) >= _AGREE):
+        raise Unsure(_ASK)
+    if mirror_likeness(evidence, 0) < _MIRRORS:
+        raise Unsure(_ASK)
+
+
+def _decoder(name: str, kind: DepthKind, sign: int, stated_as: str | None = None) -> Decoder:
+    guess = partial(_check_guess, sign=sign)
+    return Decoder(name, partial(_read, kind=kind), _fits, check_guess=guess, stated_as=stated_as)
 
 
 DECODERS = [
-    Decoder("depth", partial(_read, kind="metric"), _ask),
-    Decoder("relative-depth", partial(_read, kind="relative")),
-    Decoder("inverse-depth", partial(_read, kind="inverse")),
+    _decoder("depth", "metric", 0, stated_as="depth"),
+    _decoder("relative-depth", "relative", -1),
+    _decoder("inverse-depth", "inverse", 1),
 ]

@@ -9,10 +9,14 @@ from collections.abc import Sequence
 import numpy as np
 
 from graphfix.evaluate.decoders.anchors import cell_counts, follows_grid, grid, sigmoid
-from graphfix.evaluate.decoders.base import Decoder, Outputs, Tables
-from graphfix.evaluate.decoders.evidence import check_positions, need
+from graphfix.evaluate.decoders.base import Decoder
+from graphfix.evaluate.decoders.checks import check_centred, need
+from graphfix.evaluate.decoders.evidence import Evidence, Outputs
+from graphfix.evaluate.decoders.tables import Tables
 from graphfix.evaluate.decoders.tracing import expectation
-from graphfix.evaluate.predictions import ModelInfo, channels_first
+from graphfix.evaluate.geometry import centres_and_sides
+from graphfix.evaluate.maps import channels_first
+from graphfix.evaluate.predictions import ModelInfo
 from graphfix.ir.scores import are_scores
 
 _USUAL_BINS = (1, 8, 16, 17)
@@ -37,10 +41,7 @@ def _boxes(sides: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 
 
 def _fits(outputs: Outputs, model: ModelInfo) -> bool:
-    try:
-        pairs = _levels(outputs, model.size)
-    except ValueError:
-        return False
+    pairs = _levels(outputs, model.size)
     # Any two feature maps have such shapes by chance, but not the low scores of a picture with nothing in it.
     is_empty = all(np.median(scores) < (0.1 if are_scores(scores, slack=0.1) else -2) for scores, _ in pairs)
     is_usual = all(sides.shape[1] // 4 in _USUAL_BINS for _, sides in pairs)
@@ -86,14 +87,17 @@ def _are_corners(sides: np.ndarray, size: tuple[int, int]) -> bool:
     return sides.shape[1] == 4 and follows_grid(sides[:, 2:], size) and follows_grid(sides[:, :2], size)
 
 
-def _check(runs: Sequence[Outputs], model: ModelInfo) -> None:
-    for outputs in runs:
+def _check(evidence: Evidence) -> None:
+    model = evidence.model
+    need(evidence.box_format in (None, "xyxy"), "its boxes are corners, which --box-format denies")
+    for outputs in evidence.runs:
         for _, sides in _levels(outputs, model.size):
             if _are_corners(sides, model.size):
-                check_positions((sides[:, :2] + sides[:, 2:]) / 2, model.size, "boxes")
+                check_centred(np.concatenate(centres_and_sides(sides), 1), model.size)
             elif sides.shape[1] == 4:
                 need(not follows_grid(sides[:, :2], model.size), "the boxes are a position and a size")
                 need(np.mean(sides >= 0) > 0.9, "many distances are below 0")
+                need(not follows_grid(sides[:, 1::-1], model.size), "the boxes give y before x")
 
 
 def _class_scores(marks: Outputs, outputs: Outputs, model: ModelInfo) -> list[np.ndarray]:
@@ -105,4 +109,4 @@ def _class_scores(marks: Outputs, outputs: Outputs, model: ModelInfo) -> list[np
     ]
 
 
-DECODER = Decoder("distances", _read, _fits, _check, class_scores=_class_scores, gives_tables=True)
+DECODER = Decoder("distances", _read, _fits, _check, class_scores=_class_scores)

@@ -1,75 +1,70 @@
-"""What a model's values must be like to bear a decoder out.
+"""What can be learnt of a model by running it: on a blank input, on some samples, and on those mirrored or shifted."""
 
-Shapes cannot tell: a table of corners, of fractions or of raw sigmoids has the shape of one of centres in pixels. Most
-checks look at every anchor, so they hold on a picture with nothing in it too.
-"""
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
 
 import numpy as np
 
-from graphfix.ir.scores import are_scores
+from graphfix.data.inputs import Feeds, InputSpec, pixels_of
+from graphfix.data.preprocess import ImageTransform, Preprocess
+from graphfix.data.views import mirrored, viewed
+from graphfix.evaluate.predictions import ModelInfo
+from graphfix.ir.cores import side_by_side
 
-SLACK = 0.02
-FEWEST_PIXELS = 2
-_MOST_ROWS = 4096
-
-
-def check_class_scores(scores: np.ndarray) -> None:
-    """Raises ValueError unless every column of [anchors, classes] is a score."""
-    need(scores.shape[1] > 0, "it has no column for a score")
-    need(
-        are_scores(scores, SLACK),
-        "some of what it would take for scores lie outside 0 to 1, as logits, mask coefficients and angles do",
-    )
-    *others, last = np.median(np.abs(some(scores)), axis=0)
-    need(
-        not (others and max(others) < 0.01 and last > max(0.02, 10 * max(others))),
-        "the last column is far from 0 at most anchors, as an angle is, and no class's score",
-    )
+Outputs = Sequence[np.ndarray]
+_SHIFT = 0.07
+"""Of the input's sides. It is no whole number of cells, at any usual size."""
+_ZOOM = 0.85
 
 
-def need(holds: object, otherwise: str) -> None:
-    if not holds:
-        raise ValueError(otherwise)
+class Unsure(ValueError):
+    """The outputs may be a decoder's, but the user must say more. The message names the flag."""
 
 
-def some(rows: np.ndarray) -> np.ndarray:
-    return rows if len(rows) <= _MOST_ROWS else rows[np.random.default_rng(0).integers(len(rows), size=_MOST_ROWS)]
+@dataclass(frozen=True)
+class Evidence:
+    """Each run is made when it is first asked for."""
 
+    model: ModelInfo
+    image: InputSpec
+    run: Callable[[Feeds], Outputs]
+    blank: Outputs
+    samples: Sequence[Feeds]
+    preprocess: Preprocess | None = None
+    head: frozenset[str] | None = None
+    """The operators after the last layers with weights, if the graph is at hand."""
+    box_format: str | None = None
+    """As the user gave it."""
+    known: list[Outputs] = field(default_factory=list)
+    """The runs of the first samples."""
 
-def _correlation(left: np.ndarray, right: np.ndarray) -> float:
-    left, right = (each - each.mean(axis=0, dtype=np.float64) for each in (left, right))
-    return float(abs((left * right).sum()) / max(np.linalg.norm(left) * np.linalg.norm(right), 1e-30))
+    @cached_property
+    def runs(self) -> list[Outputs]:
+        return [*self.known, *side_by_side(self.run, self.samples[len(self.known) :])] or [self.blank]
 
+    @cached_property
+    def pictures(self) -> list[np.ndarray]:
+        """Of the samples, as [channels, height, width] in the model's order, from 0 to 255."""
+        return [pixels_of(feeds[self.image.name], self.image, self.preprocess) for feeds in self.samples]
 
-def check_positions(points: np.ndarray, size: tuple[int, int], noun: str) -> None:
-    """Those of all anchors cover the picture."""
-    need(np.abs(points).max() > FEWEST_PIXELS, f"the {noun} lie from 0 to 1, and not in pixels")
-    low, middle, high = np.percentile(some(points), [2, 50, 98], axis=0) / size
-    need(
-        (high - low).min() > 0.25 and (np.abs(middle - 0.5) < 0.35).all(),
-        f"the {noun} do not cover the input, so they are not in its pixels",
-    )
+    @cached_property
+    def mirrored(self) -> list[Outputs]:
+        return self._on_views(mirrored)
 
+    @cached_property
+    def shifted(self) -> list[Outputs]:
+        """With each sample at `shift`."""
+        return self._on_views(lambda tensor, spec: viewed(tensor, spec, self.shift))
 
-def check_centred(boxes: np.ndarray, size: tuple[int, int]) -> None:
-    """A box is as likely to be large on the right as on the left, so its size does not follow its centre."""
-    if (is_set := boxes.any(axis=1)).mean() < 0.5:  # The model blanks those that it rejects, so few are left.
-        need(not is_set.any() or np.abs(boxes).max() > FEWEST_PIXELS, "the boxes lie from 0 to 1, and not in pixels")
-        return
-    check_positions(boxes[:, :2], size, "boxes")
-    jumps = (np.diff(boxes[:, :2], axis=0) < -0.4 * np.ptp(boxes[:, :2], axis=0)).sum(axis=0)
-    need(jumps[1] <= 2 * jumps[0], "the boxes give y before x")
-    first, second = some(boxes)[:, :2], some(boxes)[:, 2:]
-    are_corners = np.mean(second >= first) > 0.95 and (
-        _correlation(first + second, second - first) < _correlation(first, second)
-    )
-    need(not are_corners, "the boxes are two corners, and not a centre and a size")
-    need(np.mean(second >= 0) > 0.9, "many boxes have a size below 0")
-    shift = (np.divide(size, 2) - boxes[:, :2].mean(axis=0)) / np.maximum(boxes[:, 2:].mean(axis=0), 1e-9)
-    need(not (np.abs(shift - 0.5) < 0.15).all(), "the boxes start at their top left corner, and not at their centre")
+    @property
+    def shift(self) -> ImageTransform:
+        return ImageTransform((_ZOOM, _ZOOM), (2 * _SHIFT * self.image.size[0], _SHIFT / 4 * self.image.size[1]))
 
+    def has_any(self, operators: Iterable[str]) -> bool | None:
+        """None if the head is not known."""
+        return None if self.head is None else not self.head.isdisjoint(operators)
 
-def check_keypoints(points: np.ndarray) -> None:
-    """[objects, joints, 2 or 3]"""
-    need(np.median(np.abs(some(points)[..., :2])) > FEWEST_PIXELS, "its keypoints would not be in pixels")
-    need(points.shape[2] == 2 or are_scores(points[..., 2], SLACK), "its keypoints' confidences are not from 0 to 1")
+    def _on_views(self, view: Callable[[np.ndarray, InputSpec], np.ndarray]) -> list[Outputs]:
+        name = self.image.name
+        return side_by_side(self.run, (feeds | {name: view(feeds[name], self.image)} for feeds in self.samples))

@@ -1,16 +1,26 @@
-"""The YOLOs with one output, which has a row for each anchor."""
+"""The YOLOs whose output is a table with a row for each anchor."""
 
 import re
-from collections.abc import Sequence
 from functools import partial
+from typing import Any
 
 import numpy as np
 
-from graphfix.evaluate.decoders.anchors import cell_counts, corners, follows_grid, from_logarithms, grid
-from graphfix.evaluate.decoders.base import Decoder, Outputs, Tables
-from graphfix.evaluate.decoders.evidence import SLACK, check_centred, check_class_scores, check_keypoints, need, some
+from graphfix.evaluate.decoders.anchors import (
+    cell_counts,
+    corners,
+    follows_grid,
+    from_logarithms,
+    grid,
+    with_confidence,
+)
+from graphfix.evaluate.decoders.base import Decoder
+from graphfix.evaluate.decoders.checks import SLACK, check_centred, check_class_scores, check_keypoints, need, some
+from graphfix.evaluate.decoders.evidence import Evidence, Outputs
+from graphfix.evaluate.decoders.tables import Tables
 from graphfix.evaluate.labels.names import SOURCE_CLASSES
-from graphfix.evaluate.predictions import ModelInfo
+from graphfix.evaluate.maps import channels_first
+from graphfix.evaluate.predictions import Layout, ModelInfo
 from graphfix.ir.scores import are_scores
 
 _MOST_CELLS_AWAY = 16
@@ -30,7 +40,16 @@ def anchor_counts(size: tuple[int, int]) -> set[int]:
 
 
 def is_a_detectors_table(outputs: Outputs, model: ModelInfo) -> bool:
-    return len(outputs) == 1 and outputs[0].ndim == 3 and model.metadata.get("task", "detect") in ("detect", "pose")
+    """Some exports of YOLOv5 give their raw grids after it."""
+    is_alone = outputs[0].ndim == 3 and all(each.ndim == 5 for each in outputs[1:])
+    return is_alone and model.metadata.get("task", "detect") in ("detect", "pose", "obb")
+
+
+def table_and_prototypes(outputs: Outputs, size: tuple[int, int]) -> tuple[np.ndarray, np.ndarray]:
+    """In either order. The prototypes are [count, height, width]."""
+    need(sorted(each.ndim for each in outputs) == [3, 4], "it needs a table, and a map of mask prototypes")
+    table, maps = sorted(outputs, key=lambda each: each.ndim)
+    return table, channels_first(maps, size)
 
 
 def _yolov8(outputs: Outputs, model: ModelInfo) -> Tables:
@@ -57,12 +76,26 @@ def _yolox(outputs: Outputs, model: ModelInfo) -> Tables:
 def _yolo_pose(outputs: Outputs, model: ModelInfo) -> Tables:
     """As yolov8, followed by the keypoints."""
     rows = anchor_rows(outputs[0], model.size)
-    (count, width), (joints, numbers) = rows.shape, _keypoint_shape(rows.shape[1], model)
-    first = width - joints * numbers
-    points = rows[:, first:]
-    if numbers == 2:
-        points = np.concatenate([points.reshape(count, joints, 2), np.ones((count, joints, 1))], 2).reshape(count, -1)
+    joints, numbers = _keypoint_shape(rows.shape[1], model)
+    first = rows.shape[1] - joints * numbers
+    points = with_confidence(rows[:, first:]) if numbers == 2 else rows[:, first:]
     return Tables("Dense", corners(rows[:, :2], rows[:, 2:4]), rows[:, 4:first], None, points, joints)
+
+
+def _yolo_obb(outputs: Outputs, model: ModelInfo) -> Tables:
+    """As yolov8, followed by an angle."""
+    rows = anchor_rows(outputs[0], model.size)
+    last = rows.shape[1] - 1
+    return Tables("Dense", np.concatenate([corners(rows[:, :2], rows[:, 2:4]), rows[:, last:]], 1), rows[:, 4:last])
+
+
+def _yolo_seg(outputs: Outputs, model: ModelInfo) -> Tables:
+    """As yolov8, or with three anchors a cell as yolov5, followed by a weight for each prototype."""
+    table, prototypes = table_and_prototypes(outputs, model.size)
+    rows = anchor_rows(table, model.size)
+    first = rows.shape[1] - len(prototypes)
+    scores = rows[:, 4:first] if len(rows) in cell_counts(model.size) else rows[:, 5:first] * rows[:, 4:5]
+    return Tables("Dense", corners(rows[:, :2], rows[:, 2:4]), scores, details=rows[:, first:], maps=prototypes)
 
 
 def _keypoint_shape(columns: int, model: ModelInfo) -> tuple[int, int]:
@@ -72,19 +105,36 @@ def _keypoint_shape(columns: int, model: ModelInfo) -> tuple[int, int]:
     return joints, numbers
 
 
+def _table(outputs: Outputs) -> np.ndarray:
+    return next((each for each in outputs if each.ndim == 3), outputs[0])
+
+
+def _score_columns(name: str, outputs: Outputs, model: ModelInfo) -> slice:
+    count, width = anchor_rows(_table(outputs), model.size).shape
+    if name == "yolo-seg":
+        return slice(
+            4 + (count not in cell_counts(model.size)), width - len(table_and_prototypes(outputs, model.size)[1])
+        )
+    after = int(np.prod(_keypoint_shape(width, model))) if name == "yolo-pose" else name == "yolo-obb"
+    return slice(4 + (name in ("yolov5", "yolox")), width - after)
+
+
 def _class_scores(name: str, marks: Outputs, outputs: Outputs, model: ModelInfo) -> list[np.ndarray]:
-    rows = anchor_rows(marks[0], model.size)
-    joints, numbers = _keypoint_shape(rows.shape[1], model) if name == "yolo-pose" else (0, 0)
-    scores = slice(4 + (name in ("yolov5", "yolox")), rows.shape[1] - joints * numbers)
-    check_class_scores(anchor_rows(outputs[0], model.size)[:, scores])
-    return [rows[:, scores]]
+    return [anchor_rows(_table(marks), model.size)[:, _score_columns(name, outputs, model)]]
 
 
 def _fits(name: str, outputs: Outputs, model: ModelInfo) -> bool:
-    return is_a_detectors_table(outputs, model) and _layout(anchor_rows(outputs[0], model.size), model) == name
+    if name == "yolo-seg":
+        return len(anchor_rows(table_and_prototypes(outputs, model.size)[0], model.size)) in anchor_counts(model.size)
+    if not is_a_detectors_table(outputs, model):
+        return False
+    rows = anchor_rows(outputs[0], model.size)
+    if name == "yolo-obb":
+        return len(rows) in cell_counts(model.size) and rows.shape[1] > 5 and are_scores(rows[:, 4:-1], slack=0.1)
+    return model.metadata.get("task") != "obb" and _family(rows, model) == name
 
 
-def _layout(rows: np.ndarray, model: ModelInfo) -> str | None:
+def _family(rows: np.ndarray, model: ModelInfo) -> str | None:
     anchors, numbers = rows.shape
     if numbers < 5:
         return None
@@ -98,7 +148,7 @@ def _layout(rows: np.ndarray, model: ModelInfo) -> str | None:
         return None
     if numbers > 5 and _has_cell_offsets(rows, model.size):
         return "yolox"
-    return "yolov5" if numbers > 5 and _has_objectness(rows) else "yolov8"
+    return "yolov5" if numbers > 5 and has_objectness(rows) else "yolov8"
 
 
 def _has_cell_offsets(rows: np.ndarray, size: tuple[int, int]) -> bool:
@@ -108,16 +158,18 @@ def _has_cell_offsets(rows: np.ndarray, size: tuple[int, int]) -> bool:
     return bool(are_small and differ and not follows_grid(rows[:, :2], size))
 
 
-def _has_objectness(rows: np.ndarray) -> bool:
+def has_objectness(rows: np.ndarray) -> bool:
     """Beside an objectness, class scores tell only which class it would be, so they are high at empty cells too."""
     first, best_other = np.median(rows[:, 4]), np.median(rows[:, 5:].max(1))
     return bool(rows[:, 4].min() == 1 or (first < 0.01 and best_other > 0.1))
 
 
-def _all_rows(runs: Sequence[Outputs], model: ModelInfo) -> np.ndarray:
-    need(len(runs[0][0]) == model.batch, "the output's first axis is not the batch")
-    rows = np.concatenate([anchor_rows(outputs[0], model.size) for outputs in runs])
+def _all_rows(evidence: Evidence) -> np.ndarray:
+    model = evidence.model
+    need(len(_table(evidence.blank)) == model.batch, "the output's first axis is not the batch")
+    rows = np.concatenate([anchor_rows(_table(outputs), model.size) for outputs in evidence.runs])
     need(rows.shape[1] > 4, "a row is too short for a box and a score")
+    need(evidence.box_format in (None, "cxcywh"), "its boxes are a centre and a size, which --box-format denies")
     return rows
 
 
@@ -130,29 +182,29 @@ def _check_objectness(rows: np.ndarray, model: ModelInfo) -> None:
     need(is_narrowed or max(objectness, best) > 0.005, "the fifth column is a class's score, and not an objectness")
 
 
-def _check_yolov8(runs: Sequence[Outputs], model: ModelInfo) -> None:
-    rows = _all_rows(runs, model)
+def _check_yolov8(evidence: Evidence) -> None:
+    rows, model = _all_rows(evidence), evidence.model
     check_class_scores(rows[:, 4:])
     check_centred(rows[:, :4], model.size)
-    need(rows.shape[1] == 5 or not _has_objectness(some(rows)), "the fifth column is an objectness")
+    need(rows.shape[1] == 5 or not has_objectness(some(rows)), "the fifth column is an objectness")
 
 
-def _check_yolov5(runs: Sequence[Outputs], model: ModelInfo) -> None:
-    rows = _all_rows(runs, model)
+def _check_yolov5(evidence: Evidence) -> None:
+    rows, model = _all_rows(evidence), evidence.model
     check_centred(rows[:, :4], model.size)
     _check_objectness(rows, model)
 
 
-def _check_yolox(runs: Sequence[Outputs], model: ModelInfo) -> None:
-    rows = _all_rows(runs, model)
-    one = rows[: len(rows) // len(runs)]
+def _check_yolox(evidence: Evidence) -> None:
+    rows, model = _all_rows(evidence), evidence.model
+    one = rows[: len(rows) // len(evidence.runs)]
     need(not follows_grid(one[:, :2], model.size), "the boxes are positions, and not offsets from their cells")
     need(not are_scores(rows[:, :4]), "the boxes are sigmoids, and not offsets and logarithms")
     _check_objectness(rows, model)
 
 
-def _check_yolo_pose(runs: Sequence[Outputs], model: ModelInfo) -> None:
-    rows = _all_rows(runs, model)
+def _check_yolo_pose(evidence: Evidence) -> None:
+    rows, model = _all_rows(evidence), evidence.model
     joints, numbers = _keypoint_shape(rows.shape[1], model)
     need(joints > 0, "a row is too short for a keypoint")
     first = rows.shape[1] - joints * numbers
@@ -162,12 +214,33 @@ def _check_yolo_pose(runs: Sequence[Outputs], model: ModelInfo) -> None:
         check_keypoints(rows[:, first:].reshape(len(rows), joints, numbers))
 
 
+def _check_yolo_seg(evidence: Evidence) -> None:
+    scores = _score_columns("yolo-seg", evidence.blank, evidence.model)
+    check_class_scores((rows := _all_rows(evidence))[:, scores])
+    check_centred(rows[:, :4], evidence.model.size)
+    need(not are_scores(rows[:, scores.stop :]), "what it would take for mask coefficients are scores")
+
+
+def _check_yolo_obb(evidence: Evidence) -> None:
+    check_class_scores((rows := _all_rows(evidence))[:, 4:-1])
+    check_centred(rows[:, :4], evidence.model.size)
+
+
+def check_is_turned(evidence: Evidence, layout: Layout) -> None:
+    """An angle looks like any other number. But a head needs its sine to place the box."""
+    if not evidence.has_any(("Sin", "Cos")):
+        raise ValueError("nothing in the head shows that the last column is an angle")
+
+
+def _decoder(name: str, read: Any, study: Any, **more: Any) -> Decoder:
+    return Decoder(name, read, partial(_fits, name), study, class_scores=partial(_class_scores, name), **more)
+
+
 DECODERS = [
-    Decoder(name, read, partial(_fits, name), check, class_scores=partial(_class_scores, name), gives_tables=True)
-    for name, read, check in (
-        ("yolov5", _yolov5, _check_yolov5),
-        ("yolov8", _yolov8, _check_yolov8),
-        ("yolo-pose", _yolo_pose, _check_yolo_pose),
-        ("yolox", _yolox, _check_yolox),
-    )
+    _decoder("yolov5", _yolov5, _check_yolov5),
+    _decoder("yolov8", _yolov8, _check_yolov8),
+    _decoder("yolo-pose", _yolo_pose, _check_yolo_pose),
+    _decoder("yolox", _yolox, _check_yolox),
+    _decoder("yolo-seg", _yolo_seg, _check_yolo_seg),
 ]
+ORIENTED = _decoder("yolo-obb", _yolo_obb, _check_yolo_obb, check_guess=check_is_turned, stated_as="obb")

@@ -6,8 +6,9 @@ from functools import cache
 from pathlib import Path, PurePath
 
 from graphfix.data.images import IMAGE_SUFFIXES
+from graphfix.data.text_files import read_text
 from graphfix.errors import GraphfixError
-from graphfix.evaluate.labels.dataset import ClassKey, Dataset, Example, read_text, skim
+from graphfix.evaluate.labels.dataset import ClassKey, Dataset, Example, skim
 from graphfix.evaluate.labels.layout import ImageFinder
 
 TABLE_SUFFIXES = (".csv", ".tsv", ".txt")

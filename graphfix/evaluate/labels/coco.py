@@ -1,4 +1,4 @@
-"""COCO JSON labels, for boxes and keypoints."""
+"""COCO JSON labels, for boxes, keypoints and masks."""
 
 import json
 import re
@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 
 from graphfix.errors import GraphfixError
-from graphfix.evaluate.labels.dataset import ClassKey, Dataset, Example, TrueObject, finite, skim, whole
+from graphfix.evaluate.labels.dataset import ClassKey, Dataset, Example, TrueObject, Wanted, finite, skim, whole
 from graphfix.evaluate.labels.layout import ImageFinder
 
 # MPII's head size is this share of the diagonal of the head's box.
@@ -37,7 +37,11 @@ def has_keypoints(document: dict[str, Any]) -> bool:
     return any(isinstance(each, dict) and each.get("keypoints") for each in document["annotations"])
 
 
-def read_coco(path: Path, document: Any) -> Dataset:
+def has_shapes(document: dict[str, Any]) -> bool:
+    return any(isinstance(each, dict) and each.get("segmentation") for each in document["annotations"])
+
+
+def read_coco(path: Path, document: Any, wanted: Wanted) -> Dataset:
     if not is_coco(document):
         raise GraphfixError(f"{path} is not COCO labels: it needs lists of images, annotations and categories.")
     finder = ImageFinder(path)
@@ -52,7 +56,7 @@ def read_coco(path: Path, document: Any) -> Dataset:
         for entry in document["annotations"]:
             if whole(entry["category_id"]) not in names:
                 raise ValueError("its category_id is not among the categories")
-            objects[_image_key(entry["image_id"])].append(_true_object(entry))
+            objects[_image_key(entry["image_id"])].append(_true_object(entry, wanted))
         examples, seen = [], set()
         for entry in document["images"]:
             if (key := _image_key(entry["id"])) in seen:
@@ -77,13 +81,17 @@ def _image_key(value: object) -> str:
     return str(value).strip().removesuffix(".0")
 
 
-def _true_object(entry: dict[str, Any]) -> TrueObject:
+def _true_object(entry: dict[str, Any], wanted: Wanted) -> TrueObject:
     box = finite(entry["bbox"])
     if box.shape != (4,) or box[2:].min() < 0:
         raise ValueError("bbox must be [left, top, width, height]")
     head_size = finite(entry.get("head_size") or 0).item()
     if entry.get("head_box"):
         head_size = HEAD_SHARE_OF_DIAGONAL * float(np.hypot(*finite(entry["head_box"])[2:]))
+    shape = entry.get("segmentation") or [] if wanted.has_shapes else []
+    if isinstance(shape, dict):
+        shape = {"size": [whole(side) for side in shape["size"]], "counts": shape["counts"]}
+    outlines = [] if isinstance(shape, dict) else [finite(each).reshape(-1, 2) for each in shape]
     return TrueObject(
         whole(entry["category_id"]),
         np.concatenate([box[:2], box[:2] + box[2:]]),
@@ -91,4 +99,6 @@ def _true_object(entry: dict[str, Any]) -> TrueObject:
         keypoints=finite(entry["keypoints"]).reshape(-1, 3) if entry.get("keypoints") else None,
         area=finite(entry.get("area") or 0).item() or None,
         head_size=head_size or None,
+        outlines=[each for each in outlines if len(each) > 2],
+        mask=shape if isinstance(shape, dict) else None,
     )

@@ -3,15 +3,30 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from graphfix.errors import GraphfixError, attempt_to
+from graphfix.evaluate.maps import Mask
+from graphfix.evaluate.predictions import TaskKind
 
 # A class as the label file writes it: a number or a name.
 ClassKey = int | str
 # The share of its box that a person covers, on average, in COCO. OKS needs an area.
 PERSON_SHARE_OF_BOX = 0.53
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """What a model needs of its labels."""
+
+    task: TaskKind
+    joints: int = 0
+
+    @property
+    def has_shapes(self) -> bool:
+        return self.task in ("instances", "oriented")
 
 
 @dataclass(frozen=True)
@@ -22,6 +37,8 @@ class TrueObject:
     keypoints: np.ndarray | None = None  # [joints, 3]: x, y, visibility
     area: float | None = None
     head_size: float | None = None
+    outlines: Sequence[np.ndarray] = ()  # polygons, each [points, 2]
+    mask: Mask | dict[str, Any] | None = None  # or COCO's run lengths
 
     def scaled(self, x: float, y: float) -> "TrueObject":
         return replace(
@@ -29,8 +46,13 @@ class TrueObject:
             box=self.box * (x, y, x, y),
             keypoints=None if self.keypoints is None else self.keypoints * (x, y, 1),
             area=self.area and self.area * x * y,
+            outlines=[each * (x, y) for each in self.outlines],
             head_size=self.head_size and self.head_size * (x * y) ** 0.5,
         )
+
+    @property
+    def has_shape(self) -> bool:
+        return bool(self.outlines) or self.mask is not None
 
     @property
     def has_joints(self) -> bool:
@@ -44,7 +66,8 @@ class Example:
     # The width and height that the objects are measured against; (1, 1) for fractions.
     frame: tuple[float, float] | None = None
     label: ClassKey | None = None
-    depth: Path | None = None
+    target: Path | None = None  # a depth map, a mask or a picture
+    text: str | None = None
 
     def objects_in(self, width: int, height: int) -> Sequence[TrueObject]:
         if self.frame is None:
@@ -68,15 +91,8 @@ class Dataset:
     numbered_as_model: bool = False
     joint_names: Sequence[str] = ()
     notes: Sequence[str] = ()
-
-
-def read_text(path: Path) -> str:
-    try:
-        return path.read_text(encoding="utf-8-sig")
-    except UnicodeDecodeError as error:
-        raise GraphfixError(f"{path} is not UTF-8 text. Save it as UTF-8.") from error
-    except OSError as error:
-        raise GraphfixError(f"Cannot read {path}: {error.strerror}.") from error
+    # For masks: the class that a stored value stands for, where that is another number.
+    renumbered: dict[int, int] = field(default_factory=dict)
 
 
 def skim(path: Path) -> str:

@@ -9,7 +9,7 @@ from graphfix.data.images import find_files
 from graphfix.errors import GraphfixError
 
 IMAGE_FOLDERS = ("images", "JPEGImages", "rgb")
-LABEL_FOLDERS = ("labels", "Annotations", "annotations", "depth")
+LABEL_FOLDERS = ("labels", "Annotations", "annotations")
 _ROLES = {name.lower() for name in IMAGE_FOLDERS + LABEL_FOLDERS}
 
 
@@ -54,13 +54,13 @@ def files_by_key(root: Path, suffixes: Collection[str]) -> dict[tuple[str, ...],
 class ImageFinder:
     """Finds the images that a label file names, though its paths may come from another computer."""
 
-    def __init__(self, label_file: Path, root: Path | None = None) -> None:
+    def __init__(self, label_file: Path) -> None:
         self._label_file = label_file
         self._folder = label_file.absolute().parent
         in_label_folder = self._folder.name.lower() in _ROLES and not find_files(self._folder)
-        self._root = root.absolute() if root else self._folder.parent if in_label_folder else self._folder
+        self.root = self._folder.parent if in_label_folder else self._folder
         self._by_name = defaultdict(list)
-        for path in find_files(self._root):
+        for path in find_files(self.root):
             self._by_name[_composed(path.name).casefold()].append(path)
         self._missing: list[str] = []
 
@@ -92,7 +92,7 @@ class ImageFinder:
     def notes(self, found: int) -> list[str]:
         if not found:
             example = f", such as {self._missing[0]}," if self._missing else ""
-            raise GraphfixError(f"No image that {self._label_file} names{example} is under {self._root}.")
+            raise GraphfixError(f"No image that {self._label_file} names{example} is under {self.root}.")
         if not self._missing:
             return []
         return [f"Labelled images not found and left out: {len(self._missing)}, such as {self._missing[0]}."]

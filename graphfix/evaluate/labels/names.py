@@ -4,27 +4,23 @@ import json
 import re
 import unicodedata
 from collections.abc import Mapping, Sequence
+from functools import lru_cache
 from pathlib import Path
-from typing import Any
 
 import yaml
 
+from graphfix.data.text_files import read_text, read_yaml
 from graphfix.errors import GraphfixError
-from graphfix.evaluate.labels.dataset import ClassKey, Dataset, read_text
+from graphfix.evaluate.labels.dataset import ClassKey, Dataset
 
 IMAGENET_WITH_BACKGROUND = 1001
 SOURCE_CLASSES, SOURCE_NAMES = "source_classes", "source_names"
 """In the metadata of a model that `--classes` narrowed, as JSON: each class's earlier number, and all earlier names.
 For a model with no names, the second is how many classes it had."""
-
-
-def read_yaml(path: Path) -> dict[str, Any]:
-    try:
-        # BaseLoader keeps every value as text, so that a class called "no" or "on" stays a name.
-        document = yaml.load(path.read_bytes(), yaml.BaseLoader)
-    except (OSError, yaml.YAMLError) as error:
-        raise GraphfixError(f"Cannot read {path} as YAML: {' '.join(str(error).split())}") from error
-    return document if isinstance(document, dict) else {}
+OTHER, OTHER_NAME = -1, "other"
+"""The earlier number of a semantic map's first class, which takes the pixels of all that were dropped."""
+CHARACTERS = "character"
+"""In the metadata of a text reader: its alphabet, with a character on each line, as RapidOCR writes it."""
 
 
 def read_names(path: Path) -> dict[int, str]:
@@ -44,6 +40,16 @@ def names_in_metadata(metadata: Mapping[str, str]) -> dict[int, str]:
         return numbered(yaml.load(metadata.get("names", ""), yaml.BaseLoader))
     except yaml.YAMLError:
         return {}
+
+
+def stated_class_count(metadata: Mapping[str, str]) -> int | None:
+    """For outputs that hold class numbers, and so do not show it."""
+    return _count_in(metadata.get("names", ""))
+
+
+@lru_cache(8)
+def _count_in(names: str) -> int | None:
+    return max(names_in_metadata({"names": names}), default=-1) + 1 or None
 
 
 def as_metadata(names: Mapping[int, str]) -> str:
@@ -70,7 +76,7 @@ def own_names(metadata: Mapping[str, str], file: Path | None, count: int | None)
     names = read_names(file) if file else stored
     if file and narrowed and len(narrowed[0]) != len(names):
         check_name_count(names, file, narrowed[2])
-        names = {new: names.get(old, str(old)) for new, old in enumerate(narrowed[0])}
+        names = {new: names.get(old, OTHER_NAME if old == OTHER else str(old)) for new, old in enumerate(narrowed[0])}
     check_name_count(names, file, count)
     known = set(map(plain_name, stored.values())) if stored.keys() == names.keys() else set()
     for number, name in names.items():
@@ -80,6 +86,24 @@ def own_names(metadata: Mapping[str, str], file: Path | None, count: int | None)
                 "build again with it"
             )
     return names
+
+
+def alphabet(metadata: Mapping[str, str], file: Path | None, count: int, blank: int) -> dict[int, str]:
+    """A text reader's character for each class. The list may leave out the blank, and a space at its end."""
+    text = read_text(file) if file else metadata.get(CHARACTERS, "")
+    characters = [line for line in re.split("\r?\n", text) if line] or list(names_in_metadata(metadata).values())
+    if len(characters) == 1:
+        characters = list(characters[0])
+    if not characters:
+        return {}
+    if len(characters) == count - 2 and " " not in characters:
+        characters.append(" ")
+    if len(characters) == count - 1:
+        characters.insert(blank, "")
+    if len(characters) != count:
+        where = file or "The model's metadata"
+        raise GraphfixError(f"{where} has {len(characters)} characters, but the model has {count - 1}. Check --names.")
+    return {number: each for number, each in enumerate(characters) if number != blank}
 
 
 def source_classes(metadata: Mapping[str, str]) -> tuple[list[int], dict[int, str], int] | None:

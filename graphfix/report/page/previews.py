@@ -1,23 +1,34 @@
 """The outputs of the source model and of the build, side by side, in the form that best shows them."""
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, cast
 
 import numpy as np
 
 from graphfix.data.inputs import Feeds, InputSpec
-from graphfix.data.preprocess import Preprocess
-from graphfix.evaluate.decoders import named_decoder
-from graphfix.evaluate.labels.names import names_in_metadata
-from graphfix.evaluate.predictions import ClassScores, Joints, ModelInfo, Objects, Prediction, channels_first
-from graphfix.evaluate.task import Task
-from graphfix.evaluate.without_labels import MIN_CONFIDENCE
+from graphfix.data.preprocess import AS_IT_IS, Preprocess
+from graphfix.evaluate.maps import channels_first
+from graphfix.evaluate.naming import text_of
+from graphfix.evaluate.options import MIN_CONFIDENCE
+from graphfix.evaluate.predictions import (
+    ClassMap,
+    ClassScores,
+    DepthMap,
+    Joints,
+    Objects,
+    Picture,
+    Prediction,
+    TextLine,
+    in_picture,
+)
+from graphfix.report.drawing import class_name, heat, rgb_of, tinted
 from graphfix.report.model import CheckedSample
 from graphfix.report.page.charts import Axis
-from graphfix.report.page.pictures import heat_picture, input_picture
+from graphfix.report.page.pictures import data_url, rgb_input
 
 SHOWN = 3
+_SEEN_LEVELS = 16
 _MOST_OBJECTS, _MOST_CLASSES, _MOST_OUTPUTS, _MOST_POINTS = 20, 5, 3, 400
 
 
@@ -29,12 +40,15 @@ class Mark:
     kind: int
     box: list[float] | None
     points: list[list[float]]
+    degrees: float = 0.0
 
 
 @dataclass(frozen=True)
 class Overlay:
     source: list[Mark]
     build: list[Mark]
+    tinted: Sequence[str | None] = (None, None)
+    """The picture with each side's masks."""
     view: Literal["overlay"] = "overlay"
 
 
@@ -50,9 +64,15 @@ class Ranking:
 class Maps:
     output: str
     pictures: dict[str, str]
-    limits: tuple[float, float]
-    channels: int
+    legend: str
     view: Literal["maps"] = "maps"
+
+
+@dataclass(frozen=True)
+class Line:
+    rows: list[tuple[str, str, float]]
+    """Each side's name, text and score."""
+    view: Literal["line"] = "line"
 
 
 @dataclass(frozen=True)
@@ -63,7 +83,7 @@ class Scatter:
     view: Literal["scatter"] = "scatter"
 
 
-View = Overlay | Ranking | Maps | Scatter
+View = Overlay | Ranking | Maps | Line | Scatter
 
 
 @dataclass(frozen=True)
@@ -80,66 +100,76 @@ class Previews:
     """How the outputs were read, or why they are shown raw."""
 
 
-def findings(
+def samples_to_show(responses: Sequence[bool], disagreements: Sequence[float]) -> list[int]:
+    """The one where the two differ most, and then the first in which the source finds something."""
+    worst = int(np.argmax(disagreements))
+    return [worst, *sorted((at for at in range(len(responses)) if at != worst), key=lambda at: not responses[at])][
+        :SHOWN
+    ]
+
+
+def decoded_previews(
+    pictures: Sequence[np.ndarray], views: Sequence[View], decoder: str, *, starts_with_the_worst: bool
+) -> Previews:
+    shown = f", at a confidence of {MIN_CONFIDENCE} or more" if isinstance(views[0], Overlay) else ""
+    worst = " The first is the one on which the two differ most." if starts_with_the_worst else ""
+    samples = [Preview(data_url(picture), [view]) for picture, view in zip(pictures, views, strict=True)]
+    return Previews(
+        samples, (pictures[0].shape[1], pictures[0].shape[0]), f"Read with the {decoder} decoder{shown}.{worst}"
+    )
+
+
+def raw_previews(
+    inputs: Sequence[Feeds],
     outputs: Sequence[CheckedSample],
     image: InputSpec | None,
-    metadata: Mapping[str, str],
-    task: Task,
-    *,
-    is_partial: bool,
-) -> tuple[Sequence[View | None], str]:
-    """A view of each sample whose outputs decode to boxes, joints or classes, and a note for the page."""
-    if is_partial:
-        note = "These are the tensors before the model's selections and custom operators, where the check stops."
-    elif image is None:
-        note = "The model has no image input, so its outputs are shown raw."
-    elif task.decoder is None:
-        note = f"The outputs are shown raw. {task.reason}"
-    else:
-        try:
-            return _decode(
-                outputs, task.decoder, ModelInfo(image.size, metadata, task.anchors, task.xy_scale, image.shape[0])
-            )
-        except Exception as error:  # A user's decoder can raise anything, and a picture is not worth a build.
-            note = f"The outputs are shown raw. {error}"
-    return [None] * len(outputs), note
-
-
-def previews(
-    inputs: Sequence[Feeds],
-    found: tuple[Sequence[View | None], str],
-    outputs: Callable[[], Sequence[CheckedSample]],
-    image: InputSpec | None,
     preprocess: Preprocess | None,
+    note: str,
 ) -> Previews:
     samples = []
-    for at, (feeds, view) in enumerate(zip(inputs, found[0], strict=True)):
-        picture = input_picture(feeds[image.name], image, preprocess) if image else None
-        if views := [view] if view else _raw_views(outputs()[at], image, 1 if at else _MOST_OUTPUTS):
-            samples.append(Preview(picture, views))
-    return Previews(samples, image.size if image else (1, 1), found[1])
+    for at, (feeds, example) in enumerate(zip(inputs, outputs, strict=True)):
+        if views := _raw_views(example, image, 1 if at else _MOST_OUTPUTS):
+            samples.append(Preview(data_url(rgb_input(feeds[image.name], image, preprocess)) if image else None, views))
+    return Previews(samples, image.size if image else (1, 1), note)
 
 
-def _decode(examples: Sequence[CheckedSample], decoder: str, model: ModelInfo) -> tuple[list[View | None], str]:
-    names = names_in_metadata(model.metadata)
-    views: list[View | None] = []
-    for example in examples:
-        sides = ([_finite(side[name]) for name in example.source] for side in (example.source, example.build))
-        source, built = (named_decoder(decoder)(outputs, model) for outputs in sides)
-        if isinstance(source, ClassScores) and isinstance(built, ClassScores):
-            views.append(_ranking(source.scores, built.scores, names))
-        else:
-            is_drawn = isinstance(source, Objects | Joints)
-            views.append(Overlay(_marks(source, names), _marks(built, names)) if is_drawn else None)
-    shown = f", at a confidence of {MIN_CONFIDENCE} or more" if isinstance(views[0], Overlay) else ""
-    return views, f"Read with the {decoder} decoder{shown}."
+def view_of(source: Prediction, build: Prediction, picture: np.ndarray, names: Mapping[int, str]) -> View:
+    """All are in the pixels of the model's input."""
+    size = picture.shape[1], picture.shape[0]
+    match source, build:
+        case ClassScores(), ClassScores():
+            return _ranking(source.scores, build.scores, names)
+        case DepthMap(), DepthMap():
+            return _maps("", source.values[None], build.values[None])
+        case TextLine(), TextLine():
+            lines = {"Source": source, "Build": build}.items()
+            return Line([(k, text_of(v, names) if names else str(list(v.classes)), v.score) for k, v in lines])
+        case Picture(), Picture():
+            errors = np.abs(source.pixels - build.pixels).max(0)
+            sides = rgb_of(source), rgb_of(build), heat(errors, 0, _SEEN_LEVELS)
+            return _three(sides, f"In the difference, bright is {_SEEN_LEVELS} levels of 255.")
+        case ClassMap(), ClassMap():
+            ours, theirs = (cast(ClassMap, in_picture(each, AS_IT_IS, size, size)) for each in (source, build))
+            differs = ours.classes != theirs.classes
+            found = ", ".join(class_name(names, int(at)) for at in np.unique(ours.classes)[:_MOST_OBJECTS] if at)
+            sides = tinted(picture, ours), tinted(picture, theirs), heat(1.0 * differs, 0, 1)
+            return _three(
+                sides,
+                f"Tinted: {found or 'nothing'}. The class of {differs.mean():.1%} of the pixels differs.",
+            )
+    layers = [data_url(tinted(picture, x)) if isinstance(x, Objects) and x.masks else None for x in (source, build)]
+    return Overlay(_marks(source, names), _marks(build, names), layers)
+
+
+def _three(sides: Sequence[np.ndarray], legend: str, output: str = "") -> Maps:
+    return Maps(output, dict(zip(("Source", "Build", "Difference"), map(data_url, sides), strict=True)), legend)
 
 
 def _finite(values: np.ndarray) -> np.ndarray:
     return np.nan_to_num(np.array(values, np.float32, ndmin=1), posinf=0, neginf=0)
 
 
-def _marks(prediction: Prediction, names: dict[int, str]) -> list[Mark]:
+def _marks(prediction: Prediction, names: Mapping[int, str]) -> list[Mark]:
     if isinstance(prediction, Joints):
         return [Mark("", 0, None, _confident(prediction.keypoints))]
     assert isinstance(prediction, Objects)
@@ -148,8 +178,9 @@ def _marks(prediction: Prediction, names: dict[int, str]) -> list[Mark]:
         if prediction.scores[at] >= MIN_CONFIDENCE:
             kind = int(prediction.classes[at])
             points = [] if prediction.keypoints is None else _confident(prediction.keypoints[at])
-            label = f"{names.get(kind, f'class {kind}')} {prediction.scores[at]:.2f}"
-            marks.append(Mark(label, kind, prediction.boxes[at].tolist(), points))
+            label = f"{class_name(names, kind)} {prediction.scores[at]:.2f}"
+            degrees = 0.0 if prediction.angles is None else float(np.degrees(prediction.angles[at]))
+            marks.append(Mark(label, kind, prediction.boxes[at].tolist(), points, degrees))
     return marks
 
 
@@ -157,10 +188,10 @@ def _confident(keypoints: np.ndarray) -> list[list[float]]:
     return keypoints[keypoints[:, 2] >= MIN_CONFIDENCE, :2].tolist()
 
 
-def _ranking(source: np.ndarray, build: np.ndarray, names: dict[int, str]) -> Ranking:
+def _ranking(source: np.ndarray, build: np.ndarray, names: Mapping[int, str]) -> Ranking:
     best = np.argsort(-source, kind="stable")[:_MOST_CLASSES].tolist()
     shown = dict.fromkeys([*best, int(build.argmax())])
-    rows = [(names.get(at, f"class {at}"), float(source[at]), float(build[at])) for at in shown]
+    rows = [(class_name(names, at), float(source[at]), float(build[at])) for at in shown]
     return Ranking(rows, best[0] == int(build.argmax()))
 
 
@@ -187,9 +218,9 @@ def _as_maps(values: np.ndarray, size: tuple[int, int]) -> np.ndarray:
 def _maps(name: str, source: np.ndarray, build: np.ndarray) -> Maps:
     before, after = source.max(0), build.max(0)
     low, high = float(before.min()), float(before.max())
-    pictures = {"Source": heat_picture(before, low, high), "Build": heat_picture(after, low, high)}
-    pictures["Difference"] = heat_picture(np.abs(before - after), 0, high - low)
-    return Maps(name, pictures, (low, high), len(source))
+    sides = heat(before, low, high), heat(after, low, high), heat(np.abs(before - after), 0, high - low)
+    which = f", the largest of {len(source)} channels" if len(source) > 1 else "" if name else "Depth"
+    return _three(sides, f"{which}: dark is {low:.3g}, bright is {high:.3g}. The difference has the same span.", name)
 
 
 def _scatter(name: str, source: np.ndarray, build: np.ndarray) -> Scatter:
