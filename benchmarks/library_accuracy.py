@@ -13,6 +13,7 @@ from pathlib import Path
 sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 import numpy as np
+from support import builds
 from support.c_library import as_ppm, call, cmake, parse_objects
 
 import graphfix
@@ -28,8 +29,7 @@ PERSON, CONFIDENCE, JOINTS = 0, 0.25, 17
 
 
 def predictor_of(folder: Path) -> Predictor:
-    build = graphfix.open_build(folder)
-    return Predictor(build, build.preprocess, graphfix.EvalOptions())
+    return builds.predictor_of(graphfix.open_build(folder))
 
 
 def detect_then_pose(detector: Predictor, pose: Predictor, picture: np.ndarray) -> Objects:
@@ -45,10 +45,10 @@ def score(args: argparse.Namespace, predict: Callable[[np.ndarray], Objects]) ->
     scored = predictor_of(args.build)
     scored.on_picture = predict
     if args.pose:
-        scored.task = "keypoints"
+        scored.kind = "keypoints"
         scored.blank_prediction = replace(scored.blank_prediction, keypoints=np.zeros((0, JOINTS, 3)))
-    dataset = find_labels(args.labels, scored.task, JOINTS if args.pose else None)
-    metrics = score_with_labels(scored, dataset, dataset.examples, graphfix.EvalOptions(), lambda: None)[0]
+    dataset = find_labels(args.labels, scored.wanted)
+    metrics = score_with_labels(scored, dataset, dataset.examples, graphfix.EvalOptions(), lambda: None).metrics
     return next(iter(metrics.values()))
 
 

@@ -47,7 +47,11 @@ ZOO = {
     "mobilenetv2_qdq": Entry(f"--fit crop {IMAGENET}", None),
     "tcmonodepth_small": Entry("--fit stretch --scale 1 --decoder inverse-depth"),
     "nanodet_m_320": Entry("--bgr --scale 1 --mean 103.53,116.28,123.675 --std 57.375,57.12,58.395"),
-    "selfie_seg_nhwc": Entry("--fit stretch", None),
+    "yolov5lite_e": Entry("--fit stretch --anchors 10,13,16,30,33,23,30,61,62,45,59,119,116,90,156,198,373,326"),
+    "yolo26n_int8": Entry(),
+    "yolov8n_seg_int8": Entry(),
+    "deeplabv3_mnv2": Entry("--fit stretch --mean 0.5 --std 0.5"),
+    "selfie_seg_nhwc": Entry("--fit stretch"),
     "ppocr_cls_mobilenetv3": Entry("--fit stretch --bgr --mean 0.5 --std 0.5 --input-shape 1,3,48,192", None),
 }
 

@@ -125,8 +125,7 @@ class _Probes(Statistic[tuple[Focus, list[np.ndarray]]]):
         tensors = whole.tensors()
         super().__init__([tensors[name] for level in levels for name in level], Need.MEANS)
         self._first, self._counts = levels[0], [len(level) for level in levels for _ in level]
-        self._attends_to = whole.provenance.attends_to
-        self._scored = levels[0] if self._attends_to else []
+        self._scored = levels[0] if whole.provenance.finds_objects else []
         self.focuses, self._moments = list[Focus](), list[list[np.ndarray]]()
 
     def look(self, seen: Feeds, index: int) -> tuple[Focus, list[np.ndarray]]:
@@ -134,7 +133,7 @@ class _Probes(Statistic[tuple[Focus, list[np.ndarray]]]):
             _by_channel(seen[t.name]) if t.name in self._first else seen[t.name].reshape(1, -1) for t in self.tensors
         ]
         moments = [np.stack([each.mean(axis=1), each.var(axis=1)]).astype(np.float64) for each in rows]
-        return Focus((seen[name] for name in self._scored), index, self._attends_to), moments
+        return Focus((seen[name] for name in self._scored), index), moments
 
     def add(self, found: tuple[Focus, list[np.ndarray]]) -> None:
         self.focuses.append(found[0])

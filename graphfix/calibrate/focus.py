@@ -1,4 +1,4 @@
-"""Finds where a model sees an object or a region's border, so that a fit can spend its pixels there."""
+"""Finds where in an image a detector sees something, so that a fit can spend its pixels there."""
 
 from collections.abc import Iterable
 from functools import cache
@@ -6,7 +6,6 @@ from functools import cache
 import numpy as np
 
 from graphfix.calibrate.pixels import pixel_sample
-from graphfix.ir.network import Attended
 from graphfix.ir.scores import usual_logits
 
 _RARE_LOGIT = -6.0
@@ -18,12 +17,13 @@ _EVEN, _ANY_GRID, _OWN_GRID = 0.2, 0.3, 0.5
 class Focus:
     """Of one sample, from the maps that go to the head. Without rare scores among them, all pixels count alike."""
 
-    def __init__(self, outputs: Iterable[np.ndarray], seed: int, attends_to: Attended = "objects") -> None:
+    def __init__(self, outputs: Iterable[np.ndarray], seed: int) -> None:
         self._seed = seed
         self._detections: dict[tuple[int, ...], np.ndarray] = {}
         self._chosen: dict[tuple[int, ...], np.ndarray] = {}
         for maps in (np.nan_to_num(x[0]) for x in outputs if x.ndim == 4 and min(x.shape[2:]) > 2):
-            if (scores := _doubts(maps) if attends_to == "borders" else _presence(maps)) is not None:
+            if (is_rare := usual_logits(maps[:, ::2, ::2]) < _RARE_LOGIT).any():
+                scores = (1 + np.tanh(maps[is_rare].max(axis=0).astype(np.float64) / 2)) / 2
                 self._detections[scores.shape] = np.maximum(scores, self._detections.get(scores.shape, 0))
 
     def sample(self, values: np.ndarray, count: int) -> np.ndarray:
@@ -55,17 +55,6 @@ class Focus:
             own = own + uniform_filter(own, 3).clip(0)
             shares += _OWN_GRID * own / (own.sum() + 1)
         return shares
-
-
-def _presence(maps: np.ndarray) -> np.ndarray | None:
-    is_rare = usual_logits(maps[:, ::2, ::2]) < _RARE_LOGIT
-    return (1 + np.tanh(maps[is_rare].max(axis=0).astype(np.float64) / 2)) / 2 if is_rare.any() else None
-
-
-def _doubts(logits: np.ndarray) -> np.ndarray:
-    """1 where the two best classes are level. A single map is against 0."""
-    second, best = np.partition(logits, -2, 0)[-2:] if len(logits) > 1 else (0, logits[0])
-    return 1 - np.tanh((best - second).astype(np.float64) / 4) ** 2
 
 
 @cache

@@ -238,5 +238,5 @@ class Source:
         """Fitted for its task on its own samples, unless others are given."""
         network = self.network()
         if samples is None:
-            samples, network.provenance.attends_to = self.samples.fit, self.task.attends_to
+            samples, network.provenance.finds_objects = self.samples.fit, self.task.may_find_objects
         return rewrite(network, target, cut, samples, after_pass)

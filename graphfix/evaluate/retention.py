@@ -40,8 +40,9 @@ from graphfix.ir.cores import aside
 _MOST_VIEWS = 3
 _RESAMPLINGS = 200
 _FEWEST_OBJECTS = 10
-_FEWEST_LINES = 0.25
-"""Of a text reader's samples. Some photos do hold a word."""
+_STRAY = 0.25
+"""The share of samples that may make a model respond by chance: some photos do hold a word."""
+_TELLING_MARGIN = 0.1
 _METRICS = {
     **{"detection": "box AP", "keypoints": "keypoint AP", "instances": "mask AP", "oriented": "oriented AP"},
     **{
@@ -132,7 +133,7 @@ def _compare(source: Predictor, build: Predictor, samples: Iterator[_Sample], co
             if not view:
                 responses.append(responds(answers[0]) or bool(joints and any(each.has_joints for each in truth)))
                 disagreements.append(disagreement(*answers))
-    is_silent = np.mean(responses) <= (_FEWEST_LINES if task == "text" else 0)
+    is_silent = np.mean(responses) <= (_STRAY if task == "text" else 0)
     found = Comparison(None, responses, disagreements, bool(is_silent))
     if is_silent or (task in OBJECT_TASKS and objects < _FEWEST_OBJECTS):
         return found
@@ -146,6 +147,8 @@ def _compare(source: Predictor, build: Predictor, samples: Iterator[_Sample], co
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLINGS)
     # Student's t, because a handful of images understates its own spread.
     margin = float(stdtrit(count - 1, 0.975) * np.nanstd(list(map(share, draws))))
+    if task == "semantic" and np.mean(responses) <= _STRAY and margin > _TELLING_MARGIN:
+        return replace(found, is_silent=True)
     floor = min(tallies[2].weighted()(ones) / whole(ones), 1.0) if task in ("semantic", "image") else 0.0
     return replace(found, kept=Retention(_METRICS[task], min(share(np.ones(count)), 1.0), margin, count, floor))
 

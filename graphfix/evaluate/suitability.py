@@ -30,7 +30,7 @@ from graphfix.ir.runtime import with_its_head
 
 _USUAL_SPREAD = (1 / 16, 16)
 """Halfway, by ratio, from 1 to an error of 255 times."""
-_TRIED_ON = 6
+_TRIED_ON, _NEAR = 6, 6
 _PLAIN_GAIN, _STANDARD_ERRORS = 0.1, 3
 _RESCALING = ("BatchNormalization", "InstanceNormalization", "Add", "Sub", "Mul", "Div", "Cast")
 
@@ -159,6 +159,8 @@ def _better(probe: _Probe, samples: Sequence[Feeds], given: Preprocess) -> Probl
         return None
     if not now.is_in_range:
         if probe.has_findings and trials[remedy].confidence < MIN_CONFIDENCE:
+            return None
+        if 1 / _NEAR < trials[remedy].spread / max(now.spread, 1e-30) < _NEAR:  # The layer itself is at the edge.
             return None
         how = f"{now.spread:.0f} times larger" if now.spread > 1 else f"{1 / max(now.spread, 1e-6):.0f} times smaller"
         return Problem(

@@ -4,7 +4,6 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from graphfix.evaluate.predictions import OBJECT_TASKS, TaskKind
-from graphfix.ir.network import Attended
 
 
 @dataclass(frozen=True)
@@ -32,7 +31,3 @@ class Task:
     def may_find_objects(self) -> bool:
         """A model of no known kind may be a detector whose head hides that."""
         return self.kind in (*OBJECT_TASKS, None)
-
-    @property
-    def attends_to(self) -> Attended:
-        return "objects" if self.may_find_objects else "borders" if self.kind == "semantic" else None

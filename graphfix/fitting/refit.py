@@ -43,11 +43,10 @@ def absorb_errors(before: Network, network: Network, samples: Sequence[Feeds]) -
     inputs = list({node.inputs[0].name: node.inputs[0] for node, _ in readers}.values())
     needed, changed_pixels = _changes(network, inputs, unchanged)
     moments = {(node.inputs[0].name, conv.group): Moments(conv.group) for node, conv in readers}
-    attends_to = before.provenance.attends_to
-    scored = before.outputs if attends_to else []
+    scored = before.outputs if before.provenance.finds_objects else []
 
     def errors(seen: Feeds, index: int) -> Iterator[tuple[np.ndarray, ...]]:
-        sample = partial(Focus((seen[tensor.name] for tensor in scored), index, attends_to).sample, count=_PIXELS)
+        sample = partial(Focus((seen[tensor.name] for tensor in scored), index).sample, count=_PIXELS)
         got = changed_pixels(seen, sample)
         for name, _ in moments:
             values, exact = got[name], sample(seen[name])

@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from types import SimpleNamespace
-from typing import Literal
 
 import numpy as np
 import onnx
@@ -16,9 +15,6 @@ from graphfix.ir.nodes import Node, Tensor, consumers, producer, static_shape
 from graphfix.ir.quant_params import QuantParams
 
 gs.logger.G_LOGGER.severity = gs.logger.G_LOGGER.CRITICAL  # It logs to standard output.
-
-Attended = Literal["objects", "borders"] | None
-"""Where in an image a fit spends its pixels. None is everywhere alike."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +47,8 @@ class Provenance:
 
     remedies: dict[str, list[Remedy]] = field(default_factory=dict)
     """By the name of the source node."""
-    attends_to: Attended = "objects"
+    finds_objects: bool = True
+    """Whether the model's task may be one in which only the pixels near its findings matter."""
 
     def unique(self, stem: str) -> str:
         name = stem

@@ -134,7 +134,8 @@ def _pool_that_makes(tensor: Tensor) -> tuple[Tensor, np.ndarray] | None:
 
 def _sizes(depths: np.ndarray, heights: np.ndarray) -> np.ndarray:
     """Where most channels go little below zero, a few that do must not double the range of all."""
-    usual = np.median(depths.max(axis=0) / (heights.max(axis=0) + 1e-30))
+    with np.errstate(over="ignore"):
+        usual = np.median(depths.max(axis=0) / (heights.max(axis=0) + 1e-30))
     return np.maximum(heights, depths / np.clip(usual, _LEAST_DEPTH, 1))
 
 
