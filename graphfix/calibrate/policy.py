@@ -24,4 +24,4 @@ class Need(Enum):
     def count(self, network: Network, available: int) -> int:
         allowed, fewest, most = self.value
         fewest = max(min(fewest, math.ceil(available * 2 / 3)), available // 8)
-        return int(min(max(allowed / max(sum(map(macs, network.nodes)), 1), fewest), most, available))
+        return int(min(max(allowed / max(sum(map(macs, network.live_nodes())), 1), fewest), most, available))

@@ -102,6 +102,15 @@ def test_attention_on_the_cpu_is_exact_between_two_npu_stages(spelling):
     assert plan(with_attention(spelling), attention="cpu").assert_exact().devices == ["npu", "cpu", "npu"]
 
 
+def test_one_block_after_another_is_fitted():
+    net = Net()
+    x = net.conv(net.input(1, 8, HEIGHT, WIDTH), CHANNELS, 3)
+    for spelling in (non_local, three_linears):
+        x = net.conv(net.Add(x, spelling(net, x)), CHANNELS, 3)
+    fitted = plan(net.model(x), samples=16)
+    assert (fitted.refused, fitted.devices) == ([], ["npu"]) and fitted.error() < 0.4
+
+
 def test_attention_fitted_to_two_samples_holds_on_objects_that_they_lack():
     net = Net()
     x = net.input(*MAP)
