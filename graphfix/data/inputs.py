@@ -66,13 +66,13 @@ def pixels_of(tensor: np.ndarray, spec: InputSpec, preprocess: Preprocess | None
 
 
 def _level_tables(spec: InputSpec, preprocess: Preprocess) -> np.ndarray:
-    """For each channel, what its 256 levels become."""
-    values: np.ndarray = np.tile(np.arange(256, dtype=np.float32), (spec.channels, 1))
+    """For each channel, what its 256 levels become. Rounded once, they are those of a division by 255."""
+    values: np.ndarray = np.tile(np.arange(256.0), (spec.channels, 1))
     dtype = np.dtype(spec.dtype)
     is_integer = dtype.kind in "iu"
     if not (is_integer and preprocess.has_default_scaling):
-        mean, std = (np.array(v[: spec.channels], np.float32)[:, None] for v in (preprocess.mean, preprocess.std))
-        values = (values * np.float32(preprocess.scale) - mean) / std
+        mean, std = (np.array(v[: spec.channels])[:, None] for v in (preprocess.mean, preprocess.std))
+        values = (values * preprocess.scale - mean) / std
     elif dtype == np.int8:
         values = values - 128
     if is_integer:

@@ -29,6 +29,15 @@ def test_letterbox_is_centred_on_grey():
     assert placement == ImageTransform((2, 2), (0, 4))
 
 
+@pytest.mark.parametrize("seed", range(20))
+def test_resizing_gives_opencvs_bytes(seed):
+    cv2, rng = pytest.importorskip("cv2", reason="needs OpenCV"), np.random.default_rng(seed)
+    height, width, *size = rng.integers(1, 200, 4).tolist()
+    picture = rng.integers(0, 256, (height, width, 3), np.uint8)
+    ours = prepare(picture, nhwc(*size), Preprocess("stretch"))[0][0]
+    assert np.array_equal(ours, cv2.resize(picture, ours.shape[1::-1]))
+
+
 def test_stretch_is_bilinear_without_antialiasing():
     row = np.array([0, 10, 30, 250, 0, 50, 70, 250], np.uint8)
     picture = np.broadcast_to(row[None, :, None], (4, 8, 3))
