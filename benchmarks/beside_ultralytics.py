@@ -1,4 +1,4 @@
-"""Sets graphfix beside Ultralytics, which must be installed.
+"""Sets graphfix beside Ultralytics, which must be installed. It needs an export with its metadata.
 
     python benchmarks/beside_ultralytics.py predict MODEL.onnx IMAGES
     python benchmarks/beside_ultralytics.py val BUILD data.yaml
@@ -33,13 +33,12 @@ from graphfix.deploy.project import deploy
 from graphfix.evaluate.decoders.anchors import suppress
 from graphfix.evaluate.scoring import evaluate
 
-TASKS = {"detection": "detect", "instances": "segment", "keypoints": "pose", "oriented": "obb"}
 MASKS = 10
 
 
 def predict(model: Path, images: list[Path]) -> None:
     results, offsets, overlaps, unmatched = graphfix.predict(model, images), [], [], 0
-    peer = YOLO(model, task=TASKS[results[0].as_dict()["task"]])
+    peer = YOLO(model)
     for result in results:
         ours, (theirs,) = result.prediction, peer(np.ascontiguousarray(result.picture[..., ::-1]), retina_masks=True)
         unmatched += abs(len(ours.scores) - len(theirs))

@@ -122,7 +122,9 @@ def _shares(
         also = "" if of_exported is None else f", and roughly {of_exported.share:.0%} of the {exported}"
         text = f"keeps about {kept.share:.0%} of the {whose} {kept.metric} ({_basis(kept)}){also}"
         # Across sizes the estimate can be far too low, so it collapses no build, and gives way to labels.
-        yield text, min(kept.share, max(of_exported.share, COLLAPSED)) if of_exported and not labelled else kept.share
+        share = min(kept.share, max(of_exported.share, COLLAPSED)) if of_exported and not labelled else kept.share
+        # Within its margin, it gives way to labels on as many images.
+        yield text, share + (kept.margin if labelled and labelled.images >= kept.images else 0)
     if labelled is not None:
         shares = [labelled.build / points for points in (labelled.source, labelled.exported) if points]
         also = f", and {shares[1]:.0%} of the {exported}" if shares[1:] else ""

@@ -1,6 +1,6 @@
 """The names of a model's classes, or its characters, by the numbers that its predictions have."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 
 from graphfix.evaluate.decoders.text import blank_of
@@ -22,3 +22,9 @@ def names_of(predictor: Predictor, file: Path | None = None) -> dict[int, str]:
 
 def text_of(line: TextLine, characters: Mapping[int, str]) -> str:
     return "".join(characters.get(each, "\N{REPLACEMENT CHARACTER}") for each in line.classes)
+
+
+def spaces_of(predictors: Sequence[Predictor]) -> set[int]:
+    """The classes that any of these text readers knows to be spaces."""
+    readers = (each for each in predictors if each.kind == "text")
+    return {number for each in readers for number, character in names_of(each).items() if character.isspace()}

@@ -5,7 +5,7 @@ though real labels would favour either as often. So the labels here are the sour
 each sample. The source misses those too, and the ratio of the two scores is what is kept.
 """
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cache
 from itertools import islice
@@ -21,6 +21,7 @@ from graphfix.data.preprocess import AS_IT_IS, ImageTransform
 from graphfix.data.views import random_placement, viewed
 from graphfix.evaluate.confidence import probabilities, responds
 from graphfix.evaluate.disagreement import disagreement
+from graphfix.evaluate.naming import spaces_of
 from graphfix.evaluate.predictions import (
     OBJECT_TASKS,
     ClassMap,
@@ -29,6 +30,7 @@ from graphfix.evaluate.predictions import (
     Objects,
     Picture,
     Prediction,
+    TextLine,
     in_picture,
     joint_count,
 )
@@ -43,6 +45,8 @@ _FEWEST_OBJECTS = 10
 _STRAY = 0.25
 """The share of samples that may make a model respond by chance: some photos do hold a word."""
 _TELLING_MARGIN = 0.1
+_THEIR_OWN_LABELS = ("depth", "text")
+"""The first's metric forgives small differences as it is. The second counts a line by how sure the source is."""
 _METRICS = {
     **{"detection": "box AP", "keypoints": "keypoint AP", "instances": "mask AP", "oriented": "oriented AP"},
     **{
@@ -119,14 +123,27 @@ class _ChanceTally(Tally):
         return [float(probabilities(truth)[prediction.scores.argmax()])]
 
 
+class _LineTally(Tally):
+    """The source's line is as likely to be right as all its characters are."""
+
+    names = ("chance",)
+
+    def _row(self, truth: TextLine, prediction: Sequence[int]) -> list[float]:
+        return [truth.score ** len(truth.classes) * (tuple(prediction) == truth.classes) if truth.classes else 0.0]
+
+
+_BY_CHANCE = {"classification": _ChanceTally, "text": _LineTally}
+
+
 def _compare(source: Predictor, build: Predictor, samples: Iterator[_Sample], count: int, runs: int) -> Comparison:
     count, task = min(count, runs), source.kind
-    views = 1 if task == "depth" else min(runs // count, _MOST_VIEWS)
-    tallies = [_ChanceTally() if task == "classification" else tally_for(source.blank_prediction) for _ in range(3)]
+    views = 1 if task in _THEIR_OWN_LABELS else min(runs // count, _MOST_VIEWS)
+    tallies = [_BY_CHANCE[task]() if task in _BY_CHANCE else tally_for(source.blank_prediction) for _ in range(3)]
     responses, disagreements, objects, joints = [], [], 0, joint_count(source.blank_prediction)
+    spaces = spaces_of([source, build])
     for seed, sample in enumerate(islice(samples, count)):
-        for view, (label, *answers) in enumerate(_cases(source, build, sample, views, seed)):
-            truth: Any = label if task == "classification" else as_truth(label)
+        for view, (label, *answers) in enumerate(_cases(source, build, sample, views, seed, spaces)):
+            truth: Any = label if task in _BY_CHANCE else as_truth(label)
             for tally, answer in zip(tallies, [*answers, *_empty(label)], strict=False):
                 tally.add(truth, as_answer(answer))
             objects += sum(each.has_joints or not joints for each in truth) if task in OBJECT_TASKS else 0
@@ -147,6 +164,8 @@ def _compare(source: Predictor, build: Predictor, samples: Iterator[_Sample], co
     draws = np.random.default_rng(0).multinomial(count, np.full(count, 1 / count), _RESAMPLINGS)
     # Student's t, because a handful of images understates its own spread.
     margin = float(stdtrit(count - 1, 0.975) * np.nanstd(list(map(share, draws))))
+    if task == "text":  # The rule of three: that so many lines agree leaves that much room.
+        margin = max(margin, min(3 / count, 1))
     if task == "semantic" and np.mean(responses) <= _STRAY and margin > _TELLING_MARGIN:
         return replace(found, is_silent=True)
     floor = min(tallies[2].weighted()(ones) / whole(ones), 1.0) if task in ("semantic", "image") else 0.0
@@ -161,7 +180,7 @@ def _empty(label: Prediction) -> list[Prediction]:
 
 
 def _cases(
-    source: Predictor, build: Predictor, sample: _Sample, count: int, seed: int
+    source: Predictor, build: Predictor, sample: _Sample, count: int, seed: int, spaces: Collection[int]
 ) -> Iterator[tuple[Prediction, Prediction, Prediction]]:
     """A label, and the source's and the build's answers, in the sample's own pixels. The next view labels each."""
     rng = np.random.default_rng(seed)
@@ -169,9 +188,9 @@ def _cases(
 
     def predictions(predictor: Predictor) -> Iterator[Prediction]:
         for placement in placements:
-            yield _in_sample(sample.predict(predictor, placement), placement, sample.size)
+            yield _in_sample(sample.predict(predictor, placement), placement, sample.size, spaces)
 
-    if source.kind == "depth":  # Its metric forgives small differences as it is.
+    if source.kind in _THEIR_OWN_LABELS:
         wanted = next(predictions(source))
         yield wanted, wanted, next(predictions(build))
         return
@@ -180,8 +199,10 @@ def _cases(
         yield from zip(found[1:], found, built.result(), strict=False)
 
 
-def _in_sample(prediction: Prediction, placement: ImageTransform, size: tuple[int, int]) -> Prediction:
-    found = comparable(prediction, size)
+def _in_sample(
+    prediction: Prediction, placement: ImageTransform, size: tuple[int, int], spaces: Collection[int]
+) -> Prediction:
+    found = comparable(prediction, size, spaces)
     moved = in_picture(found, placement, size, size)
     if isinstance(prediction, Joints) and isinstance(found, Objects) and isinstance(moved, Objects):
         return replace(moved, boxes=found.boxes)

@@ -1,6 +1,6 @@
 """Score models on unlabelled samples, taking the source model's confident predictions as the truth."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -10,6 +10,7 @@ from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.geometry import bounds
 from graphfix.evaluate.labels.dataset import TrueObject
+from graphfix.evaluate.naming import spaces_of
 from graphfix.evaluate.options import MIN_CONFIDENCE
 from graphfix.evaluate.predictions import (
     ClassMap,
@@ -37,13 +38,13 @@ def score_without_labels(
         same_inputs = [spec.shape for spec in other.runner.inputs] == [spec.shape for spec in source.runner.inputs]
         if not same_inputs or _shapes(other) != _shapes(source):
             raise GraphfixError("With no labels, every model needs the input and output shapes of the first.")
-    tallies = [tally_for(source.blank_prediction) for _ in predictors]
+    tallies, spaces = [tally_for(source.blank_prediction) for _ in predictors], spaces_of(predictors)
     for feeds in samples:
         tensors = [feeds[spec.name] for spec in source.runner.inputs]
         predictions = []
         for predictor in predictors:
             renamed = {spec.name: tensor for spec, tensor in zip(predictor.runner.inputs, tensors, strict=True)}
-            predictions.append(comparable(predictor.on_feeds(renamed), source.input.size))
+            predictions.append(comparable(predictor.on_feeds(renamed), source.input.size, spaces))
             advance()
         truth = as_truth(predictions[0])
         for tally, prediction in zip(tallies, predictions, strict=True):
@@ -62,7 +63,10 @@ def _shapes(predictor: Predictor) -> list[tuple[int, ...]]:
     return [] if predictor.decoder.name == "listed" else [each.shape for each in predictor.blank_outputs]
 
 
-def comparable(prediction: Prediction, size: tuple[int, int]) -> Prediction:
+def comparable(prediction: Prediction, size: tuple[int, int], spaces: Collection[int] = ()) -> Prediction:
+    if isinstance(prediction, TextLine):  # As with labels, spaces around a line do not count.
+        written = [at for at, each in enumerate(prediction.classes) if each not in spaces]
+        return replace(prediction, classes=prediction.classes[written[0] : written[-1] + 1] if written else ())
     if isinstance(prediction, Joints):
         return prediction.as_objects((0, 0, *size))
     if isinstance(prediction, DepthMap) and prediction.kind == "inverse":

@@ -118,6 +118,8 @@ def split_operands(node: Node) -> tuple[Tensor, np.ndarray] | None:
 def parameter_count(node: Node) -> int:
     """The weights and biases of a convolution or matrix product."""
     operands = node.inputs if kind(node) in CONVOLUTIONS + MATRIX_PRODUCTS else ()
+    if kind(node) in ("ConvInteger", "MatMulInteger", "QLinearConv", "QLinearMatMul"):
+        operands = [tensor for tensor in node.inputs if len(tensor.shape or ()) > 1]  # Not scales or zero points.
     makers = [(tensor, producer(tensor)) for tensor in operands]
     stored = [maker.inputs[0] if maker and maker.op == "DequantizeLinear" else tensor for tensor, maker in makers]
     return sum(element_count(tensor) for tensor in stored if isinstance(tensor, gs.Constant))
