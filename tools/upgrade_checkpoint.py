@@ -16,7 +16,7 @@ from pathlib import Path
 
 import torch
 
-from graphfix.cli import eval as eval_command, make_parser, option_flags
+from graphfix.cli import decoder_flags, make_parser, option_flags
 from graphfix.cli.defaults import parse_with_settings
 from graphfix.driver.checkpoint_names import checkpoint_paths
 from graphfix.driver.source import Source
@@ -51,7 +51,7 @@ def upgrade(words: list[str]) -> Path:
     options = resolve(option_flags.options_from(args))
     if options.recover is None:
         raise GraphfixError("give the arguments of the stopped `graphfix run`, with its --recover")
-    source = Source(args.model, options, args.calib, eval_command.options_from(args))
+    source = Source(args.model, options, args.calib, decoder_flags.scoring_from(args))
     if (path := checkpoint_paths(Path(args.output), source, options)[0]).exists():
         raise GraphfixError(f"{path} exists, so this run has a current checkpoint already")
     old, network = network_of_the_first_release(words)

@@ -9,6 +9,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageOps, UnidentifiedImageError
 
+from graphfix.data import opencv_resize
 from graphfix.data.inputs import InputSpec, image_tensor
 from graphfix.data.preprocess import ImageTransform, Preprocess
 from graphfix.errors import GraphfixError
@@ -16,7 +17,6 @@ from graphfix.errors import GraphfixError
 # Pillow has no HEIF or JPEG XL decoder, but such photos are listed so that skipping them is reported.
 _FORMATS = "avif bmp gif heic heif hif jfif jp2 jpeg jpg jxl pgm png pnm ppm tif tiff webp"
 IMAGE_SUFFIXES = frozenset(f".{name}" for name in _FORMATS.split())
-_ONE = 2048
 PAD_VALUE = 114
 MAX_PIXELS = 65_000_000
 _STRIP_PIXELS = 2**20
@@ -80,57 +80,53 @@ def as_rgb(image: Image.Image) -> np.ndarray:
 
 
 def prepare(picture: np.ndarray, spec: InputSpec, preprocess: Preprocess) -> tuple[np.ndarray, ImageTransform]:
-    """The tensor for a whole picture, and where the picture lies in it."""
-    pixels, placement = _fitted(picture, spec.size, preprocess)
-    return image_tensor(pixels, spec, preprocess), placement
-
-
-def _fitted(picture: np.ndarray, size: tuple[int, int], preprocess: Preprocess) -> tuple[np.ndarray, ImageTransform]:
-    placement = preprocess.placement((picture.shape[1], picture.shape[0]), size)
-    return (_smooth_crop if preprocess.fit == "crop" else warp)(picture, placement, size), placement
+    """The tensor for a whole picture, as OpenCV and a division give it, and where the picture lies in it."""
+    placement = preprocess.placement((picture.shape[1], picture.shape[0]), spec.size)
+    if preprocess.fit == "crop":
+        pixels = _smooth_crop(picture, placement, spec.size)
+    else:
+        pixels = opencv_resize.padded(picture, placement, spec.size, PAD_VALUE)
+    return image_tensor(pixels, spec, preprocess, np.float64), placement
 
 
 class ImageStore:
-    """Decodes and resizes each of a run's images once, as far as its memory goes."""
+    """Decodes and resizes each of a run's images once, as far as its memory goes.
+
+    Its rounding differs from that of `prepare`, and must stay: a stored checkpoint is named after these values.
+    """
 
     def __init__(self, paths: Sequence[Path]) -> None:
         self.paths, self._pixels = paths, dict[object, np.ndarray]()
 
     def tensor(self, index: int, spec: InputSpec, preprocess: Preprocess) -> np.ndarray:
         if (pixels := self._pixels.get(key := (index, spec.size, preprocess.fit))) is None:
-            pixels = _fitted(read_image(self.paths[index]), spec.size, preprocess)[0]
+            picture = read_image(self.paths[index])
+            placement = preprocess.placement((picture.shape[1], picture.shape[0]), spec.size)
+            pixels = (_smooth_crop if preprocess.fit == "crop" else warp)(picture, placement, spec.size)
             if len(self._pixels) * pixels.nbytes < _STORED_BYTES:
                 self._pixels[key] = pixels
         return image_tensor(pixels, spec, preprocess)
 
 
 def warp(picture: np.ndarray, placement: ImageTransform, size: tuple[int, int]) -> np.ndarray:
-    """Bilinear resampling with no antialiasing, in OpenCV's integers, to the byte. Detectors are trained with it."""
-    across, down = (_Taps(picture.shape[1 - xy], size[xy], placement, xy) for xy in (0, 1))
-    if across.weights.any() or down.weights.any():
-        rows, places = np.unique([down.low, down.high], return_inverse=True)
-        needed, right = picture[rows], (across.weights * (across.low != across.high)).repeat(picture.shape[2])
-        first, second = (needed.take(each, 1).reshape(len(rows), -1) for each in (across.low, across.high))
-        wide = (first * (_ONE - right) + second * right) >> 4
-        (above, below), lower = wide[places.reshape(2, -1)], down.weights[:, None]
-        sums = (above * (_ONE - lower) >> 16) + (below * lower >> 16)
-        pixels = (sums + 2 >> 2).astype(np.uint8).reshape(size[1], size[0], -1)
-    else:
-        pixels = picture[down.low].take(across.low, 1)
-    pixels[~down.is_inside] = PAD_VALUE
-    pixels[:, ~across.is_inside] = PAD_VALUE
+    """Bilinear resampling with no antialiasing, as in OpenCV, which detectors are trained with."""
+    values = picture
+    inside = []
+    for axis, xy in ((0, 1), (1, 0)):
+        length = picture.shape[axis]
+        centres = (np.arange(size[xy]) + 0.5 - placement.offset[xy]) / placement.scale[xy]
+        inside.append((centres >= 0) & (centres <= length))
+        position = np.clip(centres - 0.5, 0, length - 1)
+        low = position.astype(int)
+        weight = (position - low).astype(np.float32).reshape(-1, *[1] * (2 - axis))
+        high = values.take(np.minimum(low + 1, length - 1), axis) if weight.any() else None
+        values = values.take(low, axis)
+        if high is not None:
+            values = values * (1 - weight) + high * weight
+    pixels = values if values.dtype == np.uint8 else np.rint(values).astype(np.uint8)
+    pixels[~inside[0]] = PAD_VALUE
+    pixels[:, ~inside[1]] = PAD_VALUE
     return pixels
-
-
-class _Taps:
-    """Along one axis: the two pixels that each result lies between, and the second's weight."""
-
-    def __init__(self, length: int, count: int, placement: ImageTransform, xy: int) -> None:
-        centres = (np.arange(count) + 0.5 - placement.offset[xy]) * (1 / placement.scale[xy])
-        self.is_inside = (centres >= 0) & (centres <= length)
-        low, share = np.divmod((centres - 0.5).clip(-1, length).astype(np.float32), 1)
-        self.low, self.high = (np.clip(low.astype(int) + step, 0, length - 1) for step in (0, 1))
-        self.weights = np.rint(share * _ONE).astype(np.int32)
 
 
 def _smooth_crop(picture: np.ndarray, placement: ImageTransform, size: tuple[int, int]) -> np.ndarray:

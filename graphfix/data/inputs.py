@@ -43,7 +43,9 @@ class InputSpec:
         return f"{self.name!r} ({self.dtype} {list(self.shape)})"
 
 
-def image_tensor(pixels: np.ndarray, spec: InputSpec, preprocess: Preprocess) -> np.ndarray:
+def image_tensor(
+    pixels: np.ndarray, spec: InputSpec, preprocess: Preprocess, precision: type[np.floating] = np.float32
+) -> np.ndarray:
     """Turn [height, width, 3] RGB pixels (0-255) of the input's size into the tensor it takes."""
     if spec.channels == 1:
         if len(set(preprocess.mean)) > 1 or len(set(preprocess.std)) > 1:
@@ -51,7 +53,7 @@ def image_tensor(pixels: np.ndarray, spec: InputSpec, preprocess: Preprocess) ->
         pixels = np.rint(pixels @ LUMA).astype(np.uint8)
     elif preprocess.bgr:
         pixels = pixels[..., ::-1]
-    planes = [table.take(pixels[..., at]) for at, table in enumerate(_level_tables(spec, preprocess))]
+    planes = [table.take(pixels[..., at]) for at, table in enumerate(_level_tables(spec, preprocess, precision))]
     values = np.stack(planes, 0 if spec.layout == "NCHW" else -1)[None]
     return values if spec.shape[0] == 1 else values.repeat(spec.shape[0], 0)
 
@@ -65,14 +67,14 @@ def pixels_of(tensor: np.ndarray, spec: InputSpec, preprocess: Preprocess | None
     return (values * std + mean) / preprocess.scale
 
 
-def _level_tables(spec: InputSpec, preprocess: Preprocess) -> np.ndarray:
-    """For each channel, what its 256 levels become. Rounded once, they are those of a division by 255."""
-    values: np.ndarray = np.tile(np.arange(256.0), (spec.channels, 1))
+def _level_tables(spec: InputSpec, preprocess: Preprocess, precision: type[np.floating]) -> np.ndarray:
+    """For each channel, what its 256 levels become."""
+    values: np.ndarray = np.tile(np.arange(256, dtype=precision), (spec.channels, 1))
     dtype = np.dtype(spec.dtype)
     is_integer = dtype.kind in "iu"
     if not (is_integer and preprocess.has_default_scaling):
-        mean, std = (np.array(v[: spec.channels])[:, None] for v in (preprocess.mean, preprocess.std))
-        values = (values * preprocess.scale - mean) / std
+        mean, std = (np.array(v[: spec.channels], precision)[:, None] for v in (preprocess.mean, preprocess.std))
+        values = (values * precision(preprocess.scale) - mean) / std
     elif dtype == np.int8:
         values = values - 128
     if is_integer:

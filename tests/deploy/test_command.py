@@ -53,7 +53,7 @@ def test_names_stay_text(runtime, tmp_path):
         (lambda build: (build / "npu.tar").write_bytes(b"tar"), [], "npu.tar is damaged"),
         (lambda build: None, ["--name", "a-b"], "--name takes"),
         (lambda build: None, ["--decoder", "mine:decode"], "cannot have the decoder 'mine:decode'"),
-        (lambda build: None, ["--decoder", "heatmaps"], "cannot read outputs"),
+        (lambda build: None, ["--decoder", "heatmaps"], "do not bear out the decoder heatmaps"),
     ],
 )
 def test_bad_input_is_named_and_nothing_is_written(spoil, flags, words, tmp_path):
