@@ -20,6 +20,7 @@ Operator = Callable[..., Any]
 
 _PLAIN: dict[str, Operator] = {
     **{op: getattr(torch, op.lower()) for op in ("Abs", "Add", "Erf", "Exp", "Log", "MatMul", "Mul", "Neg", "Pow")},
+    **{"Cos": torch.cos, "Sin": torch.sin},
     **{op: getattr(torch, op.lower()) for op in ("Reciprocal", "Relu", "Sigmoid", "Sqrt", "Sub", "Tanh", "Where")},
     **{op: getattr(functional, op.lower()) for op in ("HardSwish", "Mish", "Softplus", "Softsign")},
     "Div": lambda a, b: torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc"),

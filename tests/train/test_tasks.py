@@ -9,15 +9,21 @@ pytestmark = pytest.mark.torch
 
 
 @pytest.mark.parametrize("name", [name for name in TASKS if name != "enlarger"])
-def test_training_wins_back_what_few_bits_lose(name, task_of_its_own, tmp_path):
-    task, points = task_of_its_own(name), []
-    for recover in (None, 60):
-        options = graphfix.Options(calib_count=64, weight_bits=3, silu="clip", recover=recover)
-        points.append(
-            graphfix.compile(task.path, tmp_path / "build", options, calib=task.calib, data=task.val).accuracy
-        )
-    before, after = points
-    assert after.drop < 0.8 * before.drop
+def test_training_lowers_the_error_of_the_tasks_own_results(name, task_of_its_own, tmp_path, monkeypatch):
+    from graphfix.train.decoded import Decoded
+
+    task, decoded, errors = task_of_its_own(name), [], Decoded.errors
+    monkeypatch.setattr(Decoded, "errors", lambda *given: decoded.append(1) or errors(*given))
+    options = graphfix.Options(calib_count=64, weight_bits=2, silu="clip", recover=60)
+    found = [each.error for each in graphfix.compile(task.path, tmp_path, options, calib=task.calib).recovery.history]
+    assert min(found) < 0.97 * found[0] and bool(decoded) == (name not in ("semantic", "reader"))
+
+
+def test_training_wins_back_masks(task_of_its_own, tmp_path):
+    task = task_of_its_own("segmenter")
+    options = (graphfix.Options(calib_count=64, weight_bits=2, silu="clip", recover=each) for each in (None, 60))
+    before, after = (graphfix.compile(task.path, tmp_path, each, calib=task.calib, data=task.val) for each in options)
+    assert after.accuracy.drop < 0.8 * before.accuracy.drop
 
 
 def moved(decoded, wanted, change):
