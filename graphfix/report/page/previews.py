@@ -22,7 +22,7 @@ from graphfix.evaluate.predictions import (
     TextLine,
     in_picture,
 )
-from graphfix.report.drawing import class_name, heat, rgb_of, tinted
+from graphfix.report.drawing import class_name, colour_of, heat, rgb_of, tinted
 from graphfix.report.model import CheckedSample
 from graphfix.report.page.charts import Axis
 from graphfix.report.page.pictures import data_url, rgb_input
@@ -37,7 +37,7 @@ class Mark:
     """One detected object or pose, in the pixels of the model's input."""
 
     label: str
-    kind: int
+    colour: str
     box: list[float] | None
     points: list[list[float]]
     degrees: float = 0.0
@@ -171,7 +171,7 @@ def _finite(values: np.ndarray) -> np.ndarray:
 
 def _marks(prediction: Prediction, names: Mapping[int, str]) -> list[Mark]:
     if isinstance(prediction, Joints):
-        return [Mark("", 0, None, _confident(prediction.keypoints))]
+        return [Mark("", _colour(0), None, _confident(prediction.keypoints))]
     assert isinstance(prediction, Objects)
     marks = []
     for at in np.argsort(-prediction.scores, kind="stable")[:_MOST_OBJECTS]:
@@ -180,8 +180,12 @@ def _marks(prediction: Prediction, names: Mapping[int, str]) -> list[Mark]:
             points = [] if prediction.keypoints is None else _confident(prediction.keypoints[at])
             label = f"{class_name(names, kind)} {prediction.scores[at]:.2f}"
             degrees = 0.0 if prediction.angles is None else float(np.degrees(prediction.angles[at]))
-            marks.append(Mark(label, kind, prediction.boxes[at].tolist(), points, degrees))
+            marks.append(Mark(label, _colour(kind), prediction.boxes[at].tolist(), points, degrees))
     return marks
+
+
+def _colour(number: int) -> str:
+    return f"#{bytes(colour_of(number)).hex()}"
 
 
 def _confident(keypoints: np.ndarray) -> list[list[float]]:
