@@ -78,10 +78,10 @@ def masks(folder: Path, images: list[Path]) -> None:
                 continue
             for index in range(MASKS):
                 library.mask(index)
-            times.append([library.timings()["masks"]])
+            times.append([library.timings()["masks"] + library.timings()["head"]])
             feeds = {predictor.input.name: prepare(picture, predictor.input, predictor.preprocess)[0]}
             tables = predictor.decoder.read(predictor.outputs(feeds), predictor.info)
-            rows = suppress(tables.boxes, tables.scores, 0.001, 0.7)[0][:MASKS]
+            rows = suppress(tables.boxes, tables.scores, 0.001, 0.7, is_multi_label=True)[0][:MASKS]
             maps, weights = torch.tensor(tables.maps), torch.tensor(tables.details[rows])
             for function, boxes, shape in (
                 (ops.process_mask_native, found, picture.shape[:2]),

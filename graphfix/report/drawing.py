@@ -28,7 +28,7 @@ _LIMBS = (
 
 
 def colour_of(number: int) -> Colour:
-    red, green, blue = (round(255 * each) for each in colorsys.hsv_to_rgb((0.42 + 0.618 * number) % 1, 0.7, 1))
+    red, green, blue = (round(255 * each) for each in colorsys.hsv_to_rgb((0.42 + 0.618 * number) % 1, 0.55, 1))
     return red, green, blue
 
 

@@ -92,5 +92,7 @@ def test_raw_sigmoids_ask_for_their_anchors_and_then_score(shared):
     words = "eval", shared / "zoo/models/yolov5lite_e.onnx", "--data", shared / "zoo/data/coco_val", "--fit", "stretch"
     asked = graphfix(*words)
     assert asked.status == 2 and "need --anchors" in asked.err
-    (score,) = graphfix(*words, "--json", "--anchors", asked.err.split()[-1].rstrip(".")).json["results"]
-    assert score["metrics"]["box AP"] == pytest.approx(19, abs=1)
+    (score,) = graphfix(*words, "--limit", 200, "--json", "--anchors", asked.err.split()[-1].rstrip(".")).json[
+        "results"
+    ]
+    assert score["metrics"]["box AP"] == pytest.approx(19.1, abs=0.5)  # The reference is of half the set too.
