@@ -21,6 +21,7 @@ _TRUE_CEIL_MODE_OPSET = 22
 """Runtimes drop a pool's window that starts beyond the image, but ONNX's shapes count it until this opset."""
 # These keep their constant inputs: the first two carry scales, and the rest are not functions of them.
 _NEVER_FOLDED = ("QuantizeLinear", "DequantizeLinear", "Constant", "If", "Loop", "RandomNormal", "RandomUniform")
+_CONSTANT_TYPES = {"value_float": "float32", "value_floats": "float32", "value_int": "int64", "value_ints": "int64"}
 _ONNX_ERRORS = (
     onnx.checker.ValidationError,
     onnx.shape_inference.InferenceError,
@@ -38,6 +39,7 @@ def normalize(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -
             from onnx import inliner
 
             model = inliner.inline_local_functions(model, convert_version=True)
+        _constants_as_tensors(model.graph)
         is_opset_10 = any(entry.domain in STANDARD_DOMAINS and entry.version == 10 for entry in model.opset_import)
         old_opsets.spell_out_deconv_pads(model.graph)
         model = _upgrade(model)
@@ -59,6 +61,14 @@ def normalize(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -
     model.ClearField("metadata_props")
     model.metadata_props.extend(metadata)
     return model
+
+
+def _constants_as_tensors(graph: onnx.GraphProto) -> None:
+    """A Constant may also spell its value as a number or a list."""
+    for attribute in (each for node in graph.node if node.op_type == "Constant" for each in node.attribute):
+        if dtype := _CONSTANT_TYPES.get(attribute.name):
+            values = np.array(helper.get_attribute_value(attribute), dtype)
+            attribute.CopyFrom(helper.make_attribute("value", numpy_helper.from_array(values)))
 
 
 def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
