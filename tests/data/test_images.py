@@ -1,5 +1,6 @@
 import argparse
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -31,7 +32,7 @@ def test_letterbox_is_centred_on_grey():
 
 @pytest.mark.parametrize("seed", range(20))
 def test_resizing_gives_opencvs_bytes(seed):
-    cv2, rng = pytest.importorskip("cv2", reason="needs OpenCV"), np.random.default_rng(seed)
+    rng = np.random.default_rng(seed)
     height, width, *size = rng.integers(1, 200, 4).tolist()
     picture = rng.integers(0, 256, (height, width, 3), np.uint8)
     ours = prepare(picture, nhwc(*size), Preprocess("stretch"))[0][0]

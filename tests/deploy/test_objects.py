@@ -90,6 +90,7 @@ CASES = {
     "yolov5": (yolov5, {"decoder": "yolov5"}, "threshold first"),
     "yolox": (yolox, {"decoder": "yolox"}, "threshold first"),
     "yolov3": (lambda net: levels(net, 21), ANCHORS, "threshold first"),
+    "yolov5-raw": (lambda net: levels(net, 21), {**ANCHORS, "decoder": "yolov5-raw"}, "threshold first"),
     "distances": (distances, {"decoder": "distances"}, "threshold first"),
     "softmax": (softmax_scores, {"decoder": "yolov8"}, "not a function of one byte, or a product of two such"),
     "mixed": (mixed_anchors, {"decoder": "yolov8"}, "it mixes the values of several anchors"),
