@@ -17,8 +17,8 @@ from graphfix.train import operators  # noqa: E402
 from graphfix.train.module import GraphModule  # noqa: E402
 
 UNARY = (
-    "Abs Elu Erf Exp Flatten Gelu GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish Identity LeakyRelu "
-    "LogSoftmax Mish Neg ReduceSum Relu Sigmoid Softmax Softplus Softsign Tanh Transpose"
+    "Abs Cos Elu Erf Exp Flatten Gelu GlobalAveragePool GlobalMaxPool HardSigmoid HardSwish Identity LeakyRelu "
+    "LogSoftmax Mish Neg ReduceSum Relu Sigmoid Sin Softmax Softplus Softsign Tanh Transpose"
 )
 COPIES = np.eye(8)[:, :, None, None] * np.ones((2, 2))
 
@@ -113,7 +113,7 @@ def test_every_operator_that_onnx_has_and_torch_runs_here_has_a_case():
 
 
 @pytest.mark.parametrize(
-    "case", [lambda n, x: n.Sin(x), lambda n, x: n.Slice(x, [-1], [0], [2], [-1]), lambda n, x: n.resize(x, 2, "cubic")]
+    "case", [lambda n, x: n.Tan(x), lambda n, x: n.Slice(x, [-1], [0], [2], [-1]), lambda n, x: n.resize(x, 2, "cubic")]
 )
 def test_a_node_with_no_torch_version_is_named(case):
     with pytest.raises(GraphfixError, match=r"node '\w+_0' cannot be trained through"):
