@@ -18,12 +18,11 @@ _FORMATS = {
     **{".avi": "avi", ".mpg": "mpeg", ".mpeg": "mpeg", ".ts": "mpegts", ".wmv": "asf"},
 }
 """The reader is told the format. Left to guess, it would follow a playlist to other files and hosts."""
-VIDEO_SUFFIXES = frozenset(_FORMATS)
 _USUAL_RATE = Fraction(25)
 
 
 def is_video(path: Path) -> bool:
-    return path.suffix.lower() in VIDEO_SUFFIXES
+    return path.suffix.lower() in _FORMATS
 
 
 @contextmanager

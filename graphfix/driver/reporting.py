@@ -141,14 +141,16 @@ def _decoded(files: Simulation, judgement: Judgement, image: InputSpec) -> Previ
     """Boxes and classes are cached. Masks, maps and text, which can show what is in the picture, are not."""
     source, compared, metadata = files.source, judgement.comparison, files.manifest.metadata
     chosen = samples_to_show(compared.responses, compared.disagreements) if compared else range(SHOWN)
-    samples = [unseen(source.samples)[at] for at in chosen if at < len(unseen(source.samples))]
+    held_back = unseen(source.samples)
+    samples = [held_back[at] for at in chosen if at < len(held_back)]
     pictures = [rgb_input(feeds[image.name], image, source.preprocess) for feeds in samples]
 
     def find() -> list[View]:
         exact, built = source.predictor(), source.predictor(files.build)
         exact.selection = built.selection = Selection(MIN_CONFIDENCE)
         pairs = zip(map(exact.on_feeds, samples), map(built.on_feeds, samples), pictures, strict=True)
-        return [view_of(*each, names_of(built)) for each in pairs]
+        names = names_of(built)
+        return [view_of(*each, names) for each in pairs]
 
     is_private = source.task.kind not in ("detection", "keypoints", "oriented", "classification")
     views = (

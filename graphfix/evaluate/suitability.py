@@ -30,7 +30,9 @@ from graphfix.ir.runtime import with_its_head
 
 _USUAL_SPREAD = (1 / 16, 16)
 """Halfway, by ratio, from 1 to an error of 255 times."""
-_TRIED_ON, _NEAR = 6, 6
+_TRIED_ON = 6
+_NEAR = 6
+"""Spreads within this ratio are too alike for a wrong scale to explain."""
 _PLAIN_GAIN, _STANDARD_ERRORS = 0.1, 3
 _RESCALING = ("BatchNormalization", "InstanceNormalization", "Add", "Sub", "Mul", "Div", "Cast")
 

@@ -9,6 +9,7 @@ from pathlib import Path
 
 import yaml
 
+from graphfix.data.dataset_yaml import is_yaml
 from graphfix.data.text_files import read_text, read_yaml
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.labels.dataset import ClassKey, Dataset
@@ -25,7 +26,7 @@ CHARACTERS = "character"
 
 def read_names(path: Path) -> dict[int, str]:
     """From a name on each line, or from the `names` of a dataset YAML."""
-    if path.suffix.lower() in (".yaml", ".yml"):
+    if is_yaml(path):
         names = numbered(read_yaml(path).get("names"))
     else:
         names = numbered([line.strip() for line in read_text(path).splitlines() if line.strip()])
