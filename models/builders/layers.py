@@ -48,7 +48,7 @@ class Layers:
     def conv(self, x: Map, channels: int, kernel: int = 1, stride: int = 1, group: int = 1, gain: float = 1.4) -> Map:
         depth = x.channels // group
         weights = self._random((channels, depth, kernel, kernel), depth * kernel**2, gain)
-        geometry = {"strides": [stride] * 2, "pads": [kernel // 2] * 4, "group": group}
+        geometry = {"strides": [stride] * 2, "pads": [(kernel - 1) // 2] * 4, "group": group}
         return x.like(self.op("Conv", x, weights, self._random((channels,), 1, 0.1), **geometry), channels, 1 / stride)
 
     def depthwise(self, x: Map, kernel: int = 3, stride: int = 1) -> Map:
