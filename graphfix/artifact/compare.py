@@ -10,7 +10,7 @@ import numpy as np
 from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.npz import load_arrays
 from graphfix.artifact.reader import Stages, opened, stage_path
-from graphfix.artifact.tolerance import Difference, GivenSteps, measured_tolerances
+from graphfix.artifact.tolerance import SUM_AGAINST_ITS_SCORES, Difference, GivenSteps, measured_tolerances
 from graphfix.backends.ports import PortEntry, StageEntry, from_runs
 from graphfix.backends.rtvm import read_outputs
 from graphfix.data.inputs import Feeds
@@ -137,6 +137,8 @@ def check_ports(
     for port, tolerance in zip(stage.outputs, tolerances, strict=True):
         if (got := by_port.get(port.port)) is not None:
             expected = wanted[port.port]
+            if port.score_sum and port.score_sum.port in by_port:
+                expected, tolerance = port.score_sum.of(by_port[port.score_sum.port]), SUM_AGAINST_ITS_SCORES
             difference, equal_share = Difference.between(got, expected), float(np.mean(got == expected))
             # An output of little range could be within any tolerance without having been computed at all.
             is_blank = _is_flat(got) and not _is_flat(expected) and difference.most > 1

@@ -17,6 +17,7 @@ from graphfix.backends.ports import PortEntry, StageEntry, TensorEntry
 from graphfix.backends.registry import stored_backend
 from graphfix.config.json_file import Format, restored
 from graphfix.config.toolchain import refuse_both_routes
+from graphfix.data.colours import Colours
 from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.task import Task
@@ -44,6 +45,8 @@ class Manifest:
     status: str = "unmeasured"
     verdict: str = ""
     task: Task | None = None
+    camera: Colours | None = None
+    """If the NPU takes NV12 frames, their colours. The first stage makes such a frame from the model's input."""
     sample: Literal["generated", "named", "calibration"] = "calibration"
     """Where the stored sample came from."""
     estimated_cycles: int | None = None
@@ -112,6 +115,9 @@ class Manifest:
             check_file_name(name)
         if not all(isinstance(stage.runs, int) and stage.runs > 0 for stage in self.stages):
             raise ValueError("a stage's runs must be a whole number above 0")
+        for ports in (stage.outputs for stage in self.stages if stage.has_ports):
+            for port in ports:
+                port.check_sum(ports)
         known = {entry.name for entry in self.inputs}
         for inputs, outputs in [*((stage.inputs, stage.outputs) for stage in self.stages), (self.outputs, [])]:
             if missing := [entry.name for entry in inputs if entry.name not in known]:

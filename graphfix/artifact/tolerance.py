@@ -17,6 +17,7 @@ from graphfix.backends.ports import StageEntry
 from graphfix.backends.tflite.stage_file import TfliteRunner
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
+from graphfix.ir.quant_params import INT8_STEPS
 
 PERCENTILE = 99
 _FACTORS, _LEAST = (1.6, 2.0, 1.6), (1.0, 1.5, 4.0)
@@ -50,6 +51,9 @@ class Difference:
 
 _UNMEASURED = Difference(6.0, 6.0, 32.0)
 """For a stage that only a plug-in can simulate."""
+_OF_A_SUM = Difference(INT8_STEPS, INT8_STEPS, INT8_STEPS)
+SUM_AGAINST_ITS_SCORES = Difference(1, 1, 2, 2)
+"""A score sum magnifies the differences of its scores, so it is judged by the board's own, and not by the simulated."""
 
 
 @dataclass(frozen=True)
@@ -77,7 +81,8 @@ def measured_tolerances(runner: StageRunner, stage: StageEntry, sample: Feeds) -
     if not isinstance(runner, TfliteRunner):
         return [_UNMEASURED] * len(stage.outputs)
     others = zip(*runner.other_right_results(sample), strict=True)
-    return [_around(sample[port.port], results) for port, results in zip(stage.outputs, others, strict=True)]
+    pairs = zip(stage.outputs, others, strict=True)
+    return [_OF_A_SUM if port.score_sum else _around(sample[port.port], results) for port, results in pairs]
 
 
 def _around(expected: np.ndarray, results: Sequence[np.ndarray]) -> Difference:

@@ -8,7 +8,7 @@ import numpy as np
 
 from graphfix.data.inputs import Feeds
 from graphfix.ir.nodes import Tensor
-from graphfix.ir.quant_params import QuantParams
+from graphfix.ir.quant_params import INT8_MAX, INT8_MIN, QuantParams
 from graphfix.ir.windows import TO_NCHW, TO_NHWC
 
 
@@ -22,11 +22,26 @@ class TensorEntry:
 
 
 @dataclass(frozen=True)
+class ScoreSum:
+    """For each pixel, `gain` times the steps by which these channels of another output are above `floor`, added up."""
+
+    port: str
+    channels: list[int]
+    floor: int
+    gain: int = 4
+
+    def of(self, scores: np.ndarray) -> np.ndarray:
+        """As int8, from -128."""
+        above = (scores[..., self.channels].astype(int) - self.floor).clip(0).sum(-1, keepdims=True)
+        return (self.gain * above + INT8_MIN).clip(max=INT8_MAX).astype(np.int8)
+
+
+@dataclass(frozen=True)
 class PortEntry:
     """An int8 NHWC input or output of an NPU stage: value = scale * (integer - zero_point)."""
 
     name: str | None
-    """The ONNX tensor. None for an output that exists only to satisfy TVM."""
+    """The ONNX tensor. None for a score sum, and for an output that exists only to satisfy TVM."""
     port: str
     shape: list[int]
     onnx_layout: str
@@ -34,6 +49,15 @@ class PortEntry:
     zero_point: int
     layout: str = "NHWC"
     dtype: str = "int8"
+    score_sum: ScoreSum | None = None
+
+    def check_sum(self, outputs: Sequence["PortEntry"]) -> None:
+        if (own := self.score_sum) is None:
+            return
+        shape = {port.port: port.shape for port in outputs}[own.port]
+        is_inside = shape[:3] == self.shape[:3] and set(own.channels) <= set(range(shape[3]))
+        if not (is_inside and own.floor in range(INT8_MIN, INT8_MAX + 1) and own.gain in range(1, INT8_MAX)):
+            raise ValueError(f"the score sum {self.port} does not fit {own.port}")
 
 
 @dataclass(frozen=True)

@@ -44,12 +44,17 @@ def add_target_flags(parser: argparse.ArgumentParser) -> None:
 def add_time_flags(parser: argparse.ArgumentParser, *, budgets: bool = False) -> None:
     group = parser.add_argument_group("frame time")
     _add(group, "clock", "the Ethos-N's, such as 800MHz (default: 1GHz)", metavar="HZ")
+    _add(group, "runner", "how the board calls its Ethos-N: Arm's Driver Library, or TVM's runtime")
     _add(group, "board_times", "the board's times, as `run_model --bench` printed them", metavar="FILE")
     if budgets:
         _add(
             group, "max_cycles", "build the most accurate network within so many NPU cycles, such as 3.4M", metavar="N"
         )
         _add(group, "max_ms", "the same, for the milliseconds of a whole frame", type=float, metavar="T")
+        _add(group, "fps", "the same, for frames a second with two in flight", type=float, metavar="N")
+        _add(group, "streams", "cameras that each need that rate", type=int, metavar="N")
+    _add(group, "camera", "a frame format that the Ethos-N takes as it is, with no work for the CPU")
+    _add(group, "colours", "the matrix of those frames, in video range or full")
     add_classes_flag(group, "keep only these classes, by name or number")
 
 

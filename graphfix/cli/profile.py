@@ -56,6 +56,6 @@ def run(args: argparse.Namespace) -> int:
     print(f"Estimated for {found.target}: {result.describe()}")
     if frame := found.frame:
         print(f"Estimated: {frame.describe()}")
-        print(f"Steps, in ms: {', '.join(f'{step.name} {step.milliseconds:.2f}' for step in frame.steps)}")
+        print(f"Steps, in ms: {', '.join(f'{step.name} {step.shown} ({step.basis})' for step in frame.steps)}")
         print(f"Assuming {frame.assumptions}")
     return 0

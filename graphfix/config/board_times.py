@@ -17,6 +17,7 @@ class BoardTimes:
     step_ms: Mapping[str, float]
     estimated_cycles: float | None = None
     """Of the build that was timed, by the cost model. With it, the NPU's time carries over to other builds."""
+    runner: str | None = None
 
 
 def read_board_times(path: str | os.PathLike[str]) -> BoardTimes:
@@ -31,7 +32,7 @@ def _parse(content: Any) -> BoardTimes:
         raise GraphfixError("its step_ms must give each step a number of milliseconds")
     if cycles is not None and not _is_amount(cycles):
         raise GraphfixError("its estimated_cycles must be a number")
-    return BoardTimes(steps, cycles or None)
+    return BoardTimes(steps, cycles or None, str(content.get("runner")))
 
 
 def _is_amount(value: Any) -> bool:

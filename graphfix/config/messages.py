@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable
+from decimal import Decimal
 
 
 def suggestion(name: str, known: Iterable[str], otherwise: str) -> str:
@@ -17,3 +18,8 @@ def printable(text: str) -> str:
 
 def counted(count: int, noun: str) -> str:
     return f"1 {noun}" if count == 1 else f"{count} {noun}s"
+
+
+def rounded(value: float, digits: int) -> str:
+    """To so many significant digits, and with no exponent."""
+    return format(Decimal(f"{value:.{digits}g}"), "f")

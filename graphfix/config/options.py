@@ -24,6 +24,9 @@ if TYPE_CHECKING:
 DEFAULT_PASSES = "default"
 ALL_PASSES = "all"
 USUAL_CLOCK = 1e9
+Runner = Literal["driver", "tvm"]
+BUDGET_FLAGS = "--max-cycles, --max-ms and --fps"
+NO_BUDGET: dict[str, Any] = {"max_cycles": None, "max_ms": None, "fps": None, "streams": 1}
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -59,7 +62,10 @@ class Options:
     max_cycles: float | str | None = None
     """Text such as "3.4M" is read at once. Likewise `clock`, such as "800MHz"."""
     max_ms: float | None = None
+    fps: float | None = None
+    streams: int = 1
     clock: float | str | None = None
+    runner: Runner | None = None
     board_times: str | os.PathLike[str] | Mapping[str, float] | BoardTimes | None = None
     """What `run_model --bench` printed. A file is read at once."""
     classes: Sequence[str | int] = ()
@@ -75,6 +81,8 @@ class Options:
     """Where the two above apply: "encoder", "decoder" or patterns of node names. Everywhere if empty."""
 
     preprocess: Preprocess | None = None
+    camera: Literal["none", "nv12"] = "none"
+    colours: Literal["bt601", "bt709", "bt601-full", "bt709-full"] = "bt601"
     calib_count: int = 200
     seed: int = 0
     ranges: Literal["minmax", "percentile", "mse"] = "percentile"
@@ -123,6 +131,8 @@ class Options:
             raise GraphfixError(f"--seed must be 0 or more, not {self.seed}")
         if self.optimize == "speed" and (self.max_drop is None or self.plan is not None):
             raise GraphfixError("--optimize speed makes a plan, so it needs --max-drop POINTS and takes no --plan")
+        if self.camera == "none" and self.colours != Options.colours:
+            raise GraphfixError("--colours describes the frames of --camera nv12; give that too")
         self._check_compression()
         self._read_time()
 
@@ -135,14 +145,22 @@ class Options:
             object.__setattr__(self, "board_times", read_board_times(self.board_times))
         elif isinstance(self.board_times, Mapping):
             object.__setattr__(self, "board_times", BoardTimes(self.board_times))
-        if self.max_ms is not None and not 0 < self.max_ms < math.inf:
-            raise GraphfixError(f"--max-ms must be above 0, not {self.max_ms:g}")
+        for name in ("max_ms", "fps", "streams"):
+            if (value := getattr(self, name)) is not None and not 0 < value < math.inf:
+                raise GraphfixError(f"{flag(name)} must be above 0, not {value:g}")
+        if self.streams != 1 and self.fps is None:
+            raise GraphfixError("--streams needs --fps, the frames a second of each stream")
         if self.has_budget and (self.plan is not None or self.optimize != "none"):
-            raise GraphfixError("--max-cycles and --max-ms make a plan, so they take no --plan and no --optimize")
+            raise GraphfixError(f"{BUDGET_FLAGS} make a plan, so they take no --plan and no --optimize")
 
     @property
     def has_budget(self) -> bool:
-        return self.max_cycles is not None or self.max_ms is not None
+        return any(limit is not None for limit in (self.max_cycles, self.max_ms, self.fps))
+
+    @property
+    def period_ms(self) -> float | None:
+        """From one frame to the next, over all streams."""
+        return None if self.fps is None else 1e3 / (self.fps * self.streams)
 
     @property
     def is_searched(self) -> bool:
@@ -184,6 +202,7 @@ class ResolvedOptions(Options):
     resize: ResizeMode = "deconv"
     attention: AttentionMode = "conv"
     gates: GateMode = "cpu"
+    runner: Runner = "driver"
     preprocess: Preprocess = field(default_factory=Preprocess)
     filled: Mapping[str, object] = field(default_factory=dict)
     """The values that did not come from the user."""

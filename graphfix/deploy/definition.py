@@ -60,6 +60,9 @@ class Image:
     offset: list[float] = field(default_factory=list)
     table: int = 0
     is_planar: bool = False
+    is_nv12: bool = False
+    matrix: Code = field(default_factory=lambda: Code("0"))
+    range: Code = field(default_factory=lambda: Code("0"))
 
 
 @dataclass(frozen=True)
@@ -125,6 +128,15 @@ class Board:
 
 
 @dataclass(frozen=True)
+class SumCheck:
+    output: int
+    scores: int
+    floor: int
+    gain: int
+    channels: list[int]
+
+
+@dataclass(frozen=True)
 class Stage:
     name: str
     before: list[Program]
@@ -132,6 +144,7 @@ class Stage:
     outputs: list[int]
     samples: list[int]
     tolerances: list[Tolerance]
+    sums: list[SumCheck]
     compiled: Compiled
     layers: list[Layer]
 
@@ -144,16 +157,52 @@ class Lookup:
 
 
 @dataclass(frozen=True)
+class Span:
+    port: int
+    channel: int
+    count: int
+
+
+@dataclass(frozen=True)
+class AnchorFunction:
+    run: Code = NULL
+    reads: list[Span] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Sum:
+    port: int = NONE
+    floor: int = 0
+    gain: int = 0
+
+
+@dataclass(frozen=True)
 class AnchorGroup:
     first_anchor: int
     anchor_step: int
     pixels: int
-    ceiling: Lookup
-    gate_count: int
+    scanned: Span
+    ceiling: int
+    sum: Sum
+    scored: list[Span]
     objectness: Lookup
     classes: list[Lookup]
-    box: Code
-    details: Code
+    box: AnchorFunction
+    details: AnchorFunction
+
+
+@dataclass(frozen=True)
+class Ranking:
+    count: int = 0
+    is_multi_label: bool = True
+    ties_go_by_best: bool = False
+
+
+@dataclass(frozen=True)
+class Upsampling:
+    shape: list[int] = field(default_factory=list)
+    positions: int = 0
+    finish: Code = field(default_factory=lambda: Code("Finish::None"))
 
 
 @dataclass(frozen=True)
@@ -177,6 +226,8 @@ class Decoder:
     ports: list[int] = field(default_factory=list)
     groups: list[AnchorGroup] = field(default_factory=list)
     prototypes: list[Lookup] = field(default_factory=list)
+    ranking: Ranking = Ranking()
+    upsampling: Upsampling = field(default_factory=Upsampling)
 
 
 @dataclass(frozen=True)

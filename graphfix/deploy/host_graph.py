@@ -1,21 +1,20 @@
 """All the CPU's work in a build as one graph: its stages, and the conversions to and from the NPU's int8 ports."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from graphfix.artifact.manifest import Manifest
-from graphfix.backends.ports import PortEntry, StageEntry
+from graphfix.backends.ports import PortEntry, ScoreSum, StageEntry, TensorEntry
 from graphfix.deploy.respelling import respelled
 from graphfix.errors import GraphfixError
 from graphfix.ir.builder import Builder
-from graphfix.ir.convert import from_onnx
 from graphfix.ir.network import Network, Provenance, assemble, upstream
 from graphfix.ir.nodes import Tensor, is_custom
 from graphfix.ir.normalize import WORKING_OPSET
+from graphfix.ir.resizes import source_positions
 from graphfix.ir.windows import TO_NCHW, TO_NHWC
 
 
@@ -32,30 +31,50 @@ class NpuCall:
 class HostGraph:
     """Its tensors have names of their own, since a port and the float tensor that it stands for have the same."""
 
-    def __init__(self, manifest: Manifest, cpu_stages: Mapping[str, onnx.ModelProto]) -> None:
-        networks = {name: from_onnx(model) for name, model in cpu_stages.items()}
+    def __init__(
+        self,
+        inputs: Sequence[TensorEntry],
+        stages: Sequence[StageEntry],
+        outputs: Sequence[TensorEntry],
+        networks: Mapping[str, Network],
+    ) -> None:
+        """`networks` are those of the CPU's stages."""
         plain = onnx.helper.make_model(onnx.GraphProto(), opset_imports=[onnx.helper.make_opsetid("", WORKING_OPSET)])
         plain.ir_version = onnx.helper.find_min_ir_version_for(plain.opset_import)
         self._provenance = Provenance(next((network.provenance.header for network in networks.values()), plain))
         self.build = Builder(Network(gs.Graph(), self._provenance), gs.Node("Identity", "deploy"))
-        self.inputs = [self._variable(entry.dtype, entry.shape) for entry in manifest.inputs]
+        self.inputs = [self._variable(entry.dtype, entry.shape) for entry in inputs]
         self.calls: list[NpuCall] = []
-        self._known = {entry.name: tensor for entry, tensor in zip(manifest.inputs, self.inputs, strict=True)}
+        self.resizes: dict[str, tuple[Tensor, tuple[np.ndarray, np.ndarray]]] = {}
+        """For the result of each plain Resize, its input, and where it reads its rows and its columns."""
+        self._known = {entry.name: tensor for entry, tensor in zip(inputs, self.inputs, strict=True)}
         self._ports: dict[tuple[object, ...], Tensor] = {}
         makers: dict[str | None, str] = {}
-        for stage in manifest.stages:
+        for stage in stages:
             if stage.device == "cpu":
                 self._link(networks[stage.name], stage)
                 makers.update((entry.name, stage.name) for entry in stage.outputs)
             else:
                 self._call(stage, makers)
                 makers.clear()
-        self.outputs = [self._known[entry.name] for entry in manifest.outputs]
+        self.outputs = [self._known[entry.name] for entry in outputs]
 
     def network(self, results: list[Tensor]) -> Network:
         """A copy that computes these from the model's inputs and the NPU's outputs."""
         sources = [*self.inputs, *(port for call in self.calls for port in call.outputs)]
         return assemble(upstream(results), sources, list({t.name: t for t in results}.values()), self._provenance)
+
+    @property
+    def score_sums(self) -> dict[str, tuple[Tensor, ScoreSum]]:
+        """By the name of the port that each sums."""
+        found: dict[str, tuple[Tensor, ScoreSum]] = {}
+        for call in self.calls:
+            ports = {
+                entry.port: (tensor, entry.score_sum)
+                for entry, tensor in zip(call.entry.outputs, call.outputs, strict=True)
+            }
+            found |= {ports[own.port][0].name: (tensor, own) for tensor, own in ports.values() if own}
+        return found
 
     def _variable(self, dtype: str | None, shape: list[int] | list[int | None] | None) -> Tensor:
         return gs.Variable(self._provenance.unique("tensor"), np.dtype(dtype), shape)
@@ -105,6 +124,8 @@ class HostGraph:
             inputs = [local.get(tensor.name) or self._constant(tensor) for tensor in node.inputs]
             if (result := respelled(network, node, inputs, self.build)) is not None:
                 local[node.outputs[0].name] = result
+                if node.op == "Resize" and (positions := source_positions(node)):
+                    self.resizes[result.name] = inputs[0], positions
                 continue
             outputs = [gs.Variable(self._provenance.unique("tensor"), t.dtype, t.shape) for t in node.outputs]
             gs.Node(node.op, self._provenance.unique(node.name), dict(node.attrs), inputs, outputs, node.domain)

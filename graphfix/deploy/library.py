@@ -20,6 +20,7 @@ from graphfix.deploy.definition import (
     Image,
     NamedValue,
     Stage,
+    SumCheck,
     Tolerance,
 )
 from graphfix.deploy.desktop import desktop_layers
@@ -37,6 +38,7 @@ from graphfix.evaluate.labels.names import own_names
 from graphfix.evaluate.naming import names_of
 from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictor import Predictor
+from graphfix.ir.convert import from_onnx
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Tensor
 
@@ -60,7 +62,8 @@ def make_library(build: StoredBuild, name: str, options: EvalOptions) -> Library
 class _Maker:
     def __init__(self, build: StoredBuild, options: EvalOptions) -> None:
         self._build, self._options = build, options
-        self._host = HostGraph(build.manifest, build.cpu_stages)
+        manifest, on_cpu = build.manifest, {name: from_onnx(model) for name, model in build.cpu_stages.items()}
+        self._host = HostGraph(manifest.inputs, manifest.stages, manifest.outputs, on_cpu)
         self._sample = trace(build.stages, build.manifest.stages, build.sample)
         self._constants, self._desktop, self._compiled, self._samples = (Arrays() for _ in range(4))
         self._desktop_bytes = 0
@@ -78,7 +81,8 @@ class _Maker:
         decoded = decoding.needs if decoding else []
 
         fills = [tensors for call in host.calls for tensors in call.before.values()]
-        goals = [[direct[0]] if direct else [], *fills, host.outputs, decoded]
+        is_early = bool(decoding and decoding.upsampling)
+        goals = [[direct[0]] if direct else [], *fills, decoded if is_early else [], host.outputs, decoded]
         network, feeds = host.network([tensor for goal in goals for tensor in goal]), self._feeds()
         programs = _programs(network, goals)
         kernels = compile_segments(network, [each for part in programs for each in part], feeds, f"gf_{name}_kernel")
@@ -91,8 +95,8 @@ class _Maker:
         coming = iter(programs)
         quantize = planner.program("quantize", next(coming))
         stages = [self._stage(planner, call, coming) for call in host.calls]
-        head = planner.program("head", next(coming))
-        decoder = decoding.described(planner, next(coming)) if decoding else Decoder()
+        early, head, late = (planner.program(label, next(coming)) for label in ("objects", "head", "objects"))
+        decoder = decoding.described(planner, early if is_early else late, self._constants) if decoding else Decoder()
         planner.need([*host.outputs, *decoded])
         image = Image(NONE, *spec.size) if spec else Image()  # Objects are clipped to its size.
         if spec and preprocess:
@@ -178,7 +182,13 @@ class _Maker:
         network = compiled.stored(module, inputs, outputs, self._compiled) if module else Compiled()
         measured = measured_tolerances(self._build.stages.runners[name], call.entry, self._sample.ports[name][call.run])
         tolerances = [Tolerance(each.mean, each.signed_mean, each.percentile) for each in measured]
-        return Stage(step_name(name, call.run), before, inputs, outputs, samples, tolerances, network, layers)
+        order = [port.port for port in call.entry.outputs]
+        sums = [
+            SumCheck(at, order.index(own.port), own.floor, own.gain, own.channels)
+            for at, port in enumerate(call.entry.outputs)
+            if (own := port.score_sum)
+        ]
+        return Stage(step_name(name, call.run), before, inputs, outputs, samples, tolerances, sums, network, layers)
 
 
 def _programs(network: Network, goals: list[list[Tensor]]) -> list[list[Segment]]:

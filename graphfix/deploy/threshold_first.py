@@ -1,13 +1,15 @@
 """Lets a detector compare the NPU's bytes with the threshold, and decode only the anchors that pass."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
+from graphfix.backends.ports import ScoreSum
 from graphfix.deploy.c_source import float_literal
-from graphfix.deploy.definition import NULL, AnchorGroup, Code, Lookup
+from graphfix.deploy.definition import AnchorFunction, AnchorGroup, Code, Lookup, Span, Sum
 from graphfix.deploy.formulas import ANY_PIXEL, OPERATIONS, Formula, NotByAnchor, Tracer, split
+from graphfix.deploy.host_graph import HostGraph
 from graphfix.deploy.model_file import Arrays
 from graphfix.evaluate.decoders.tables import Tables
 from graphfix.ir.nodes import Tensor
@@ -18,6 +20,8 @@ from graphfix.ir.quant_params import INT8_MAX, INT8_MIN
 class ThresholdFirst:
     ports: list[Tensor]
     groups: list[AnchorGroup]
+    ceilings: list[np.ndarray]
+    """The table of each group."""
     functions: dict[str, list[str]]
     """The statements of each function that the groups name."""
     prototypes: list[Lookup]
@@ -32,10 +36,9 @@ class _Curve:
     results: np.ndarray
 
 
-def threshold_first(tables: Tables, ports: Sequence[Tensor], arrays: Arrays) -> ThresholdFirst:
-    """Raises `NotByAnchor`."""
-    if tables.decoding != "Dense":
-        raise NotByAnchor("the model chooses its objects itself")
+def threshold_first(tables: Tables, host: HostGraph, arrays: Arrays) -> ThresholdFirst:
+    """For `Dense` tables. Raises `NotByAnchor`."""
+    ports = [port for call in host.calls for port in call.outputs]
     tracer = Tracer(ports)
     traced = tracer.trace(tables.rows)
     ids, pixels = split(np.concatenate(traced, 1))
@@ -46,16 +49,16 @@ def threshold_first(tables: Tables, ports: Sequence[Tensor], arrays: Arrays) -> 
     for anchor, row in enumerate(ids):
         anchors.setdefault(row.tobytes(), []).append(anchor)
     prototypes, edges = _prototypes(tracer, tables.maps), np.cumsum([each.shape[1] for each in traced[:2]])
-    writer, groups = _Writer(tracer.formulas, ports, arrays), []
+    writer, groups = _Writer(tracer.formulas, ports, arrays, host.score_sums), []
     for members in anchors.values():
         step = members[1] - members[0] if len(members) > 1 else 1
         if (np.diff(members) != step).any() or (own[members] != np.arange(len(members))).any():
             raise NotByAnchor("its anchors are not in the order of their pixels")
         box, scores, details = (part.tolist() for part in np.split(ids[members[0]], edges))
-        functions = writer.function(box), writer.function(details) if details else NULL
-        groups.append(AnchorGroup(members[0], step, len(members), *writer.lookups(scores), *functions))
-    lookups = writer.curves(prototypes)
-    return ThresholdFirst([ports[index] for index in writer.used_ports], groups, writer.functions, lookups)
+        functions = writer.function(box), writer.function(details) if details else AnchorFunction()
+        groups.append(AnchorGroup(members[0], step, len(members), *writer.scoring(scores), *functions))
+    lookups, used = writer.curves(prototypes), [ports[index] for index in writer.used_ports]
+    return ThresholdFirst(used, groups, writer.ceilings, writer.functions, lookups)
 
 
 def _prototypes(tracer: Tracer, maps: Tensor | None) -> list[int]:
@@ -71,8 +74,15 @@ def _prototypes(tracer: Tracer, maps: Tensor | None) -> list[int]:
 
 
 class _Writer:
-    def __init__(self, formulas: Sequence[Formula], ports: Sequence[Tensor], arrays: Arrays) -> None:
-        self._formulas, self._ports, self._arrays = formulas, ports, arrays
+    def __init__(
+        self,
+        formulas: Sequence[Formula],
+        ports: Sequence[Tensor],
+        arrays: Arrays,
+        sums: Mapping[str, tuple[Tensor, ScoreSum]],
+    ) -> None:
+        self._formulas, self._ports, self._arrays, self._sums = formulas, ports, arrays, sums
+        self.ceilings: list[np.ndarray] = []
         self.used_ports: dict[int, int] = {}
         self.functions: dict[str, list[str]] = {}
         self._curves: list[_Curve | None] = []
@@ -111,8 +121,8 @@ class _Writer:
             raise NotByAnchor("a score is not a function of one byte, or a product of two such")
         return factors
 
-    def lookups(self, scores: Sequence[int]) -> tuple[Lookup, int, Lookup, list[Lookup]]:
-        """The fields of an `AnchorGroup` from `ceiling` to `classes`."""
+    def scoring(self, scores: Sequence[int]) -> tuple[Span, int, Sum, list[Span], Lookup, list[Lookup]]:
+        """The fields of an `AnchorGroup` from `scanned` to `classes`."""
         factors = list(map(self._factors, scores))
         if len(factors) > 1 and factors[0][0][0] == factors[1][0][0]:  # The shared factor comes first in this model.
             factors = [pair[::-1] for pair in factors]
@@ -121,15 +131,29 @@ class _Writer:
         best = np.max([pair[0][1] for pair in factors], 0)
         if len(shared) > 1 or len({lookup.port for lookup in classes}) > 1:
             raise NotByAnchor("the classes are not scored alike")
-        if len(factors[0]) == 1:
-            first, last = min(pair[0][0] for pair in factors), max(lookup.channel for lookup in classes)
-            return self._lookup(first, np.maximum.accumulate(best)), last + 1 - first[1], Lookup(), classes
-        byte, objectness = factors[0][1]
-        lowest = min(pair[0][1].min() for pair in factors)
-        ceiling = np.maximum.accumulate(np.maximum(objectness * best.max(), objectness * lowest))
-        return self._lookup(byte, ceiling), 1, shared.pop(), classes
+        deciding, ceiling = [pair[-1][0] for pair in factors], best
+        if len(factors[0]) > 1:
+            objectness, lowest = factors[0][1][1], min(pair[0][1].min() for pair in factors)
+            ceiling = np.maximum(objectness * best.max(), objectness * lowest)
+        self.ceilings.append(np.maximum.accumulate(ceiling))
+        (scanned,), scored = self._spans(deciding), self._spans(byte for pair in factors for byte, _ in pair)
+        return scanned, self._arrays.add(self.ceilings[-1]), self._sum(deciding), scored, shared.pop(), classes
 
-    def function(self, results: Sequence[int]) -> Code:
+    def _spans(self, read: Iterable[tuple[int, ...]]) -> list[Span]:
+        """One for each port among these bytes."""
+        channels: dict[int, list[int]] = {}
+        for port, channel in read:
+            channels.setdefault(self._port(port), []).append(channel)
+        return [Span(port, min(own), max(own) + 1 - min(own)) for port, own in channels.items()]
+
+    def _sum(self, deciding: Sequence[tuple[int, ...]]) -> Sum:
+        """The build's, if it has one over all these bytes."""
+        tensor, own = self._sums.get(self._ports[deciding[0][0]].name, (None, None))
+        if tensor is None or own is None or not {channel for _, channel in deciding} <= set(own.channels):
+            return Sum()
+        return Sum(self._port([port.name for port in self._ports].index(tensor.name)), own.floor, own.gain)
+
+    def function(self, results: Sequence[int]) -> AnchorFunction:
         needed = set(results)
         for index in range(max(results), -1, -1):
             if index in needed and self._formulas[index].op in OPERATIONS:
@@ -137,7 +161,8 @@ class _Writer:
         lines = [f"const float v{index} = {self._spell(self._formulas[index])};" for index in sorted(needed)]
         name = Code(f"decode{len(self.functions)}")
         self.functions[name] = [*lines, *(f"results[{at}] = v{index};" for at, index in enumerate(results))]
-        return name
+        formulas = [self._formulas[index] for index in sorted(needed)]
+        return AnchorFunction(name, self._spans(formula.operands for formula in formulas if formula.op == "byte"))
 
     def _spell(self, formula: Formula) -> str:
         if formula.op == "byte":

@@ -23,6 +23,8 @@ from graphfix.train.labelled import Labelled
 
 _TOOLS = ("sdk", "tvmc", "tvmc_timeout", "host", "jobs", "cache")
 NO_EFFECT_ON_TRAINING = ("recover", "max_drop", "dump_after", "optimize", "pictures", "filled", *_TOOLS)
+_ONLY_FOR_A_BUDGET = ("clock", "board_times", "camera", "colours")
+"""Without one, they change nothing that is trained."""
 
 
 def checkpoint_paths(
@@ -34,8 +36,8 @@ def checkpoint_paths(
     must also look under the name that the old default gives.
     """
     chosen = {name: value for name, value in _set_fields(options).items() if name not in NO_EFFECT_ON_TRAINING}
-    if not options.has_budget:  # They then change only the report.
-        chosen = {name: value for name, value in chosen.items() if name not in ("clock", "board_times")}
+    if not options.has_budget:
+        chosen = {name: value for name, value in chosen.items() if name not in _ONLY_FOR_A_BUDGET}
     if labelled is not None:
         chosen["labels"] = labelled.images_digest
     if options.optimize != "none":

@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
-from graphfix.config.options import ResolvedOptions
+from graphfix.config.options import NO_BUDGET, ResolvedOptions
 from graphfix.config.plan import Plan
 from graphfix.data.cache import Cache
 from graphfix.driver.verification import Checks
 from graphfix.ir.network import Network
+from graphfix.partition.camera import Nv12Input
+from graphfix.partition.frame_steps import Shortcuts
 from graphfix.partition.rewriting import Staged
+from graphfix.partition.score_sums import Scan
 from graphfix.quantize.stage import IntegerStage
 from graphfix.report.model import Frontier, Search
 from graphfix.targets import get_target
@@ -35,11 +38,20 @@ class Recipe:
 
     @classmethod
     def planned(cls, options: ResolvedOptions, plan: Plan, **found: Search | Frontier | None) -> Recipe:
-        return cls(replace(options, plan=plan, optimize="none", max_cycles=None, max_ms=None), **found)  # type: ignore[arg-type]
+        return cls(replace(options, plan=plan, optimize="none", **NO_BUDGET), **found)  # type: ignore[arg-type]
 
     @cached_property
     def target(self) -> Target:
         return get_target(self.options, for_a_build=True)
+
+
+@dataclass(frozen=True)
+class Edges:
+    """What was added at the NPU's inputs and outputs, and what the CPU is spared."""
+
+    sums: Sequence[Scan] = ()
+    camera: Nv12Input | None = None
+    shortcuts: Shortcuts = field(default_factory=Shortcuts)
 
 
 @dataclass(frozen=True)
@@ -57,6 +69,7 @@ class Draft:
     """What the rest of its recovery imitates, if not the source."""
     late_activations: Mapping[str, str] | None = None
     """If its float phase has some activations replaced, the mode of each of the others."""
+    edges: Edges = field(default_factory=Edges)
 
     @property
     def npu_stages(self) -> dict[str, Network]:

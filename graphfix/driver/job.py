@@ -8,7 +8,7 @@ from graphfix.artifact.sample import read_input
 from graphfix.artifact.staging import check_destination
 from graphfix.backends.base import Toolchain
 from graphfix.config.board_times import BoardTimes
-from graphfix.config.options import Options
+from graphfix.config.options import BUDGET_FLAGS, Options
 from graphfix.driver.accuracy import AccuracyCheck
 from graphfix.driver.draft import WARNING, Progress, Recipe
 from graphfix.driver.phases import scheme_of, sketched
@@ -56,6 +56,8 @@ class Job:
             from graphfix.driver.training_labels import read_labels  # Slow to import.
 
             self.labelled = read_labels(given["labels"], given.get("data"), source)
+        if options.camera != "none":
+            sketched(source, Recipe(options))  # Any refusal comes before the long work.
         if options.is_searched and isinstance(times := options.board_times, BoardTimes) and not times.estimated_cycles:
             # They do not say which build they are of, so they are taken for those of the build with no search.
             recipe = Recipe(options)
@@ -65,7 +67,7 @@ class Job:
     def _check(self, given: dict[str, Path]) -> None:
         options, target = self.options, get_target(self.options, for_a_build=True)
         if (options.optimize == "speed" or options.has_budget) and target.cost_model is None:
-            needs = "--max-cycles and --max-ms need" if options.has_budget else "--optimize speed needs"
+            needs = f"{BUDGET_FLAGS} need" if options.has_budget else "--optimize speed needs"
             raise GraphfixError(f"{needs} a cost model, and the target {target} has none")
         if options.recover is not None:
             require_torch("--recover")

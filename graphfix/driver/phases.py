@@ -8,11 +8,12 @@ from typing import TypeVar
 from graphfix.artifact import packed, writer
 from graphfix.artifact.sample import generated_sample
 from graphfix.backends.ports import StageEntry
-from graphfix.config.options import Options, ResolvedOptions
+from graphfix.config.options import NO_BUDGET, Options, ResolvedOptions
 from graphfix.data.cache import Cache
 from graphfix.data.inputs import Feeds
 from graphfix.driver.draft import Draft, Progress, Recipe
 from graphfix.driver.dumps import dumping
+from graphfix.driver.edges import with_edges
 from graphfix.driver.record import new_manifest
 from graphfix.driver.simulation import Simulation
 from graphfix.driver.source import Source
@@ -21,7 +22,7 @@ from graphfix.errors import GraphfixError
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import is_custom
 from graphfix.ir.regions import nodes_in
-from graphfix.partition.delivery import delivery
+from graphfix.partition.delivery import Delivery, delivery
 from graphfix.partition.rewriting import AfterPass, Rewritten, Staged, into_stages
 from graphfix.quantize.scheme import Scheme
 from graphfix.targets import is_built_in
@@ -30,7 +31,7 @@ from graphfix.targets.base import Target
 _FOR_THE_SAMPLE, _MEASURED = 8, 16
 _NO_SAY_IN_THE_PASSES = (
     *("host", "clock", "board_times", "sdk", "toolchain", "tvmc", "tvmc_timeout", "jobs", "cache", "pictures"),
-    *("max_drop", "max_cycles", "max_ms", "optimize", "recover", "passes", "ranges", "symmetric"),
+    *("max_drop", *NO_BUDGET, "optimize", "recover", "passes", "ranges", "symmetric", "camera", "colours"),
 )
 """Or none that the passes' own options and the toolchain's forms do not show."""
 _Value = TypeVar("_Value")
@@ -50,7 +51,8 @@ def cache_of(source: Source, recipe: Recipe) -> Cache:
 
 def sketched(source: Source, recipe: Recipe) -> Draft:
     """With no data, which is quick, and enough to estimate a time."""
-    return Draft(into_stages(source.sketch(recipe.target, recipe.options.cut), recipe.target), Checks(is_partial=False))
+    staged = into_stages(source.sketch(recipe.target, recipe.options.cut), recipe.target)
+    return with_edges(source, recipe, Draft(staged, Checks(is_partial=False)))
 
 
 def rewritten(source: Source, recipe: Recipe, folder: Path, progress: Progress) -> Draft:
@@ -125,16 +127,20 @@ def quantized(source: Source, recipe: Recipe, draft: Draft, progress: Progress) 
 def written(source: Source, recipe: Recipe, draft: Draft, folder: Path, progress: Progress) -> Simulation:
     """The model files, in `folder`."""
     progress("writing and verifying", 0.85)
-    backend = recipe.target.backend
+    backend, draft = recipe.target.backend, with_edges(source, recipe, draft)
 
     def write() -> tuple[list[StageEntry], Network | None]:
-        parts = delivery(draft.staged, recipe.target)
-        stages, whole = writer.write_models(
-            folder, draft.staged.network, parts.stages, draft.integer, backend, parts.byte_inputs
-        )
+        parts, network = delivery(draft.staged, recipe.target), draft.staged.network
+        if camera := draft.edges.camera:
+            parts = Delivery([camera.cpu_stage(network.provenance.aside()), *parts.stages], {})
+        stages, whole = writer.write_models(folder, network, parts.stages, draft.integer, backend, parts.byte_inputs)
         if recipe.options.weight_bits < 8 and (weights := [each for stage in stages for each in stage.weights]):
             packed.write_packed(folder / packed.FILE_NAME, weights)
         entries = [stage.entry for stage in stages]
+        for scan in draft.edges.sums:
+            entries = [
+                replace(each, outputs=scan.described(each.outputs)) if each.has_ports else each for each in entries
+            ]
         writer.write_measurements(folder, entries, backend, source.samples.fit[:_MEASURED])
         return entries, whole if draft.checks.is_partial else None
 

@@ -7,6 +7,7 @@ from graphfix.config.options import Options
 from graphfix.driver import phases, record, reporting
 from graphfix.driver.compiling import compiled, publish
 from graphfix.driver.draft import Progress, Recipe
+from graphfix.driver.edges import with_edges
 from graphfix.driver.job import Job, PathLike
 from graphfix.driver.recovery import Recoverer, recovering
 from graphfix.driver.search import build_first_that_holds
@@ -43,7 +44,8 @@ def _build(job: Job, recipe: Recipe, recoverer: Recoverer | None) -> Report:
         rewritten = recoverer.rewritten if recoverer else phases.rewritten
         draft = rewritten(source, recipe, staging.files, progress)
         draft = phases.quantized(source, recipe, draft, progress)
-        check_budget(job, recipe, draft)
+        if job.options.has_budget:
+            check_budget(job, recipe, with_edges(source, recipe, draft))
         if recoverer:
             draft = recoverer.recovered(recipe, draft)
         files = phases.written(source, recipe, draft, staging.files, progress)
@@ -51,8 +53,8 @@ def _build(job: Job, recipe: Recipe, recoverer: Recoverer | None) -> Report:
         judgement = judge(files, job.accuracy.within_max_drop(files))
         phases.write_sample(files, job.sample)
         compiles = compiled(job, recipe, files)
-        if not recoverer:  # Training is not thrown away for the vendor's other estimate.
-            check_budget(job, recipe, draft, compiles)
+        if job.options.has_budget and not recoverer:  # Training is not thrown away for the vendor's other estimate.
+            check_budget(job, recipe, files.draft, compiles)
         report = reporting.reported(job, recipe, files, judgement, compiles)
         publish(job, staging, record.completed(files, job.asked, report), compiles)
     if recoverer:

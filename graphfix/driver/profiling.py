@@ -12,17 +12,19 @@ from graphfix.config.options import Options
 from graphfix.data.scratch import scratch_folder
 from graphfix.driver import phases
 from graphfix.driver.draft import Recipe
+from graphfix.driver.edges import with_edges
 from graphfix.driver.source import Source
-from graphfix.driver.timing import board_for, timing_of
+from graphfix.driver.timing import board_for, through_tvm, timing_of, whole_frame
 from graphfix.errors import GraphfixError
 from graphfix.ir.cores import using_jobs
 from graphfix.ir.files import ModelSource
 from graphfix.partition.delivery import delivery
-from graphfix.partition.frame_time import FrameTime, frame_time
+from graphfix.partition.frame_time import FrameTime
 from graphfix.report.assemble import describe_stage
 from graphfix.report.model import JSON_NAME, StageReport
 from graphfix.report.profile import Profile, profile
 from graphfix.targets import resolve
+from graphfix.targets.host import RUNNERS, HandOver
 
 
 @dataclass(frozen=True)
@@ -42,6 +44,7 @@ def estimate(given: ModelSource, options: Options, calib: str | os.PathLike[str]
     else:
         with using_jobs(options.jobs), scratch_folder() as folder:
             draft = phases.quantized(source, recipe, phases.rewritten(source, recipe, folder, _quiet), _quiet)
+        draft = with_edges(source, recipe, draft)
     if not draft.npu_stages:
         raise GraphfixError(f"no part of this model can go to the {target.accelerator}; `graphfix lint` says why")
     stages = [describe_stage(stage, target) for stage in delivery(draft.staged, target).stages]
@@ -51,7 +54,7 @@ def estimate(given: ModelSource, options: Options, calib: str | os.PathLike[str]
 
 
 def stored_estimate(folder: Path, options: Options) -> Estimate:
-    """As its report has it. Of `options`, a clock or a board's times change the frame."""
+    """As its report has it. Of `options`, a clock, a board's times or TVM's runner change the frame."""
     try:
         with opened(folder):
             report = json.loads((folder / JSON_NAME).read_bytes())
@@ -59,18 +62,26 @@ def stored_estimate(folder: Path, options: Options) -> Estimate:
         frame = restored(FrameTime | None, report.get("frame"))
     except (OSError, KeyError, TypeError, ValueError) as error:
         raise GraphfixError(f"cannot read a profile from {folder / JSON_NAME}: {error}") from error
-    if options.clock or options.board_times:
+    if options.clock or options.board_times or options.runner:
         if frame is None or found.estimated_cycles is None:
             raise GraphfixError(f"{folder} has no estimate of a frame to change; profile its model instead")
-        cycles = Counter[str]()
-        for layer in found.layers:
-            cycles[layer.stage] += layer.estimated_cycles or 0
-        board = board_for(options, cycles)
-        timed = {
-            s.name: replace(s, milliseconds=1e3 * cycles[s.name] / board.clock) for s in frame.steps if s.name in cycles
-        }
-        frame = frame_time([step if step.is_measured else timed.get(step.name, step) for step in frame.steps], board)
+        frame = _changed(frame, found, stages, options, folder)
     return Estimate(report["target"], stages, found, frame)
+
+
+def _changed(frame: FrameTime, found: Profile, stages: list[StageReport], options: Options, folder: Path) -> FrameTime:
+    steps, cycles = frame.steps, Counter[str]()
+    if options.runner not in (None, frame.runner):
+        if frame.runner != "driver" or any(step.is_measured for step in steps):
+            raise GraphfixError(f"the frame of {folder} cannot be changed to that runner; profile its model instead")
+        steps = list(through_tvm(steps, stages))
+    for layer in found.layers:
+        cycles[layer.stage] += layer.estimated_cycles or 0
+    board = board_for(options, cycles, RUNNERS.get(options.runner or frame.runner or "", HandOver()))
+    if options.clock or options.board_times:
+        timed = {s.name: replace(s, milliseconds=1e3 * cycles[s.name] / board.clock) for s in steps if s.name in cycles}
+        steps = [step if step.is_measured else timed.get(step.name, step) for step in steps]
+    return whole_frame(steps, stages, board)
 
 
 def _quiet(label: str, done: float) -> None:

@@ -9,7 +9,7 @@ from typing import Any
 from graphfix.artifact.manifest import Manifest
 from graphfix.backends.base import Compilation
 from graphfix.backends.ports import StageEntry, tensor_entries
-from graphfix.config.options import Options
+from graphfix.config.options import NO_BUDGET, Options
 from graphfix.data.cache import library_versions
 from graphfix.data.value_ranges import value_ranges
 from graphfix.driver.draft import Draft, Recipe
@@ -38,6 +38,7 @@ def new_manifest(source: Source, recipe: Recipe, draft: Draft, stages: list[Stag
         stages=stages,
         files=[],
         task=source.task,
+        camera=draft.edges.camera.colours if draft.edges.camera else None,
     )
 
 
@@ -49,7 +50,7 @@ def completed(files: Simulation, asked: dict[str, Any], report: Report) -> Manif
         calibration["ranges"] = value_ranges(source.samples.used, source.inputs)
     return replace(
         files.manifest,
-        options=files.manifest.options | {name: asked[name] for name in ("max_cycles", "max_ms") if name in asked},
+        options=files.manifest.options | {name: asked[name] for name in NO_BUDGET if name in asked},
         status=report.status,
         verdict=report.verdict.text if report.verdict else "",
         sample="named" if "sample" in asked else "generated",

@@ -171,6 +171,8 @@ def _headline(job: Job, files: Simulation) -> Headline:
         )
     budgets = [f"{float(options.max_cycles) / 1e6:g} M cycles"] if options.max_cycles else []
     budgets += [f"{options.max_ms:g} ms"] if options.max_ms else []
+    streams = f" on each of {options.streams} streams" if options.streams > 1 else ""
+    budgets += [f"{options.fps:g} frames a second{streams}"] if options.fps else []
     return Headline(
         task.kind if task.decoder else None,
         task.decoder,

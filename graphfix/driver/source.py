@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import onnx
 
@@ -34,6 +34,8 @@ if TYPE_CHECKING:  # Lint needs none of these slow imports.
     from graphfix.evaluate.task import Task
     from graphfix.ir.runtime import Session
 
+_Value = TypeVar("_Value")
+
 
 class Source:
     """Of `options`, it uses those that describe the model and its data."""
@@ -54,6 +56,7 @@ class Source:
             ResolvedOptions.usual(options).filling(preprocess=usual),
             scoring or EvalOptions(),
         )
+        self._found: dict[str, Any] = {}
         self.model = self._resized = with_input_shapes(self.exported, options.input_shapes)
         if options.classes:
             self.model = self._narrowed(self.normalized)
@@ -135,6 +138,12 @@ class Source:
         reading = scoring.decoder, scoring.anchors, scoring.xy_scale, scoring.box_format
         cache = Cache.of_this_machine(is_kept=options.cache)
         return cache.under(models, options.input_shapes, samples, self.preprocess, options.ranges == "minmax", reading)
+
+    def once(self, key: object, find: Callable[[], _Value]) -> _Value:
+        """For a small result that many plans share. Its key is as the cache takes it."""
+        if (text := repr(key)) not in self._found:
+            self._found[text] = self.cache.under(key).get(find)
+        return self._found[text]
 
     @cached_property
     def samples(self) -> Calibration:

@@ -1,7 +1,7 @@
 """Estimates the time of a frame for a network, at the user's clock and with their board's times."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 
 from graphfix.backends.base import Compilation
 from graphfix.config.board_times import BoardTimes
@@ -9,7 +9,11 @@ from graphfix.config.options import USUAL_CLOCK, Options
 from graphfix.driver.draft import Draft, Recipe
 from graphfix.ir.stage import runs_of
 from graphfix.partition.delivery import delivery
-from graphfix.partition.frame_time import Board, FrameTime, frame_steps, frame_time
+from graphfix.partition.frame_steps import frame_steps
+from graphfix.partition.frame_time import CALL, READ, Board, FrameStep, FrameTime, frame_time, npu_milliseconds
+from graphfix.report.assemble import describe_stage
+from graphfix.report.model import StageReport
+from graphfix.targets.host import RUNNERS, HandOver
 
 
 @dataclass(frozen=True)
@@ -19,13 +23,17 @@ class Timing:
     frame: FrameTime
 
 
-def board_for(options: Options, modelled: Mapping[str, float], clock: float | None = None) -> Board:
+def board_for(
+    options: Options, modelled: Mapping[str, float], hand_over: HandOver, clock: float | None = None
+) -> Board:
     """`modelled` are the cycles of each NPU stage, by the cost model."""
     clock = clock or float(options.clock or USUAL_CLOCK)
     if not isinstance(times := options.board_times, BoardTimes):
-        return Board(clock)
-    timed = times.estimated_cycles
-    return Board(clock, times.step_ms, {name: each / timed for name, each in modelled.items()} if timed else None)
+        return Board(clock, hand_over)
+    if not (timed := times.estimated_cycles):
+        return Board(clock, hand_over, times.step_ms)
+    copying = max(npu_milliseconds(times.step_ms) - 1e3 * timed / clock, 0) if times.runner == "tvm" else 0
+    return Board(clock, hand_over, times.step_ms, {name: each / timed for name, each in modelled.items()}, copying)
 
 
 def timing_of(recipe: Recipe, draft: Draft, compiles: Sequence[Compilation] = ()) -> Timing | None:
@@ -38,6 +46,25 @@ def timing_of(recipe: Recipe, draft: Draft, compiles: Sequence[Compilation] = ()
         clock = compiles[0].estimates.get("clock_hz")
     elif not target.cost_model:
         return None
-    board, stages = board_for(recipe.options, modelled, clock), delivery(draft.staged, target).stages
-    frame = frame_time(frame_steps(draft.staged.network.inputs, stages, cycles, board.clock), board)
+    board, stages = board_for(recipe.options, modelled, target.hand_over, clock), delivery(draft.staged, target).stages
+    ends = draft.staged.network.inputs, draft.staged.network.outputs
+    steps = list(frame_steps(ends, stages, cycles, board, draft.edges.shortcuts))
+    frame = whole_frame(steps, [describe_stage(stage, target) for stage in stages], board)
     return Timing(sum(cycles.values()), board.clock, frame)
+
+
+def whole_frame(steps: Sequence[FrameStep], stages: Sequence[StageReport], board: Board) -> FrameTime:
+    frame = frame_time(steps, board)
+    if frame.runner != "driver" or any(step.is_measured for step in frame.steps):
+        return frame
+    return replace(frame, latency_ms_through_tvm=sum(step.milliseconds for step in through_tvm(steps, stages)))
+
+
+def through_tvm(steps: Sequence[FrameStep], stages: Sequence[StageReport]) -> Iterator[FrameStep]:
+    """The steps of a frame with the driver's runner, as TVM's would take them."""
+    copies = {CALL + each.name: RUNNERS["tvm"].copying(each.input_bytes, each.output_bytes) for each in stages}
+    for step in steps:
+        if step.name in copies:
+            yield replace(step, milliseconds=step.milliseconds + copies[step.name], is_fitted=True)
+        elif not step.name.startswith(READ):
+            yield step

@@ -37,6 +37,7 @@ class HeadReason(Enum):
     AFTER_NECK = "lies after the neck (--cut neck)"
     AFTER_TENSORS = "lies after the --cut tensors"
     INEXACT = "follows the last layers, and has no exact NPU form"
+    UPSAMPLES = "upsamples the outputs, or follows that, and the CPU reads the smaller map faster"
     CUSTOM = "is or follows a custom operator, which calibration cannot run"
 
 

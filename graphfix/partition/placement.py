@@ -1,16 +1,16 @@
 """Puts each node on the NPU or the CPU, and orders them into stages that form no cycle."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from graphfix.ir.layers import is_expectation
 from graphfix.ir.network import Network, downstream
-from graphfix.ir.nodes import CONVOLUTIONS, Node, element_count, kind, macs, split_operands, variables
-from graphfix.ir.stage import Device
-from graphfix.partition.frame_time import milliseconds_on_each
+from graphfix.ir.nodes import CONVOLUTIONS, Node, Tensor, element_count, kind, macs, split_operands, variables
+from graphfix.ir.stage import Device, runs_of
+from graphfix.partition.frame_steps import cpu_milliseconds
 from graphfix.partition.head import HeadReason
 from graphfix.targets.base import Target
-from graphfix.targets.host import FAR_SLOWER
+from graphfix.targets.host import FAR_SLOWER, MS_PER_CALL
 
 MIN_MACS_PER_BYTE = 4
 MIN_STAGE_MACS = 50_000
@@ -48,7 +48,7 @@ def place(network: Network, target: Target, head: Mapping[str, HeadReason], *, w
         levels = _levels(network, reasons)
         groups = _npu_groups(network, levels)
         largest = max(groups, key=lambda group: sum(map(macs, group)), default=None)
-        verdicts = [(group, _too_small(network, group, group is largest, target)) for group in groups]
+        verdicts = [(group, _too_small(network, group, group is largest, target, reasons)) for group in groups]
         rejected = [(group, text) for group, text in verdicts if text]
         if not rejected:
             break
@@ -132,7 +132,9 @@ def _npu_groups(network: Network, levels: Mapping[str, int]) -> list[list[Node]]
     return groups
 
 
-def _too_small(network: Network, group: list[Node], is_largest: bool, target: Target) -> str | None:
+def _too_small(
+    network: Network, group: list[Node], is_largest: bool, target: Target, on_cpu: Collection[str]
+) -> str | None:
     needs = target.backend.traits.stage_needs
     if needs and not any(kind(node) in needs for node in group):
         return "would be in an NPU stage that computes nothing"
@@ -140,9 +142,31 @@ def _too_small(network: Network, group: list[Node], is_largest: bool, target: Ta
         return None
     stage = network.extract(group)
     if target.cost_model and target.clock:
-        on_npu, on_cpu = milliseconds_on_each(stage, target.cost(stage), target.clock)
-        pays, figures = on_npu < FAR_SLOWER * on_cpu, f"an estimated {on_npu:.2g} ms, against {on_cpu:.2g} on the CPU"
+        here, there = _milliseconds_on_each(network, stage, target, on_cpu)
+        pays, figures = here < FAR_SLOWER * there, f"an estimated {here:.2g} ms, against {there:.2g} on the CPU"
     else:
         work, traffic = sum(map(macs, group)), sum(map(element_count, [*stage.inputs, *stage.outputs]))
         pays, figures = work >= MIN_STAGE_MACS + MIN_MACS_PER_BYTE * traffic, f"{work:,} MACs, {traffic:,} bytes"
     return None if pays else f"would be in an NPU stage too small to pay for its transfers ({figures})"
+
+
+def _milliseconds_on_each(
+    whole: Network, stage: Network, target: Target, on_cpu: Collection[str]
+) -> tuple[float, float]:
+    """What these nodes add to a frame as an NPU stage of their own, and as part of a CPU stage."""
+    assert target.clock
+    tensors, hand_over = whole.tensors(), target.hand_over
+
+    def is_read(tensor: Tensor) -> bool:
+        return whole.is_output(tensor) or any(reader.name in on_cpu for reader in tensor.outputs)
+
+    inputs, outputs = ([tensors[tensor.name] for tensor in side] for side in (stage.inputs, stage.outputs))
+    here = runs_of(stage) * MS_PER_CALL + 1e3 * target.cost(stage) / target.clock
+    here += hand_over.copying(*(sum(map(element_count, side)) for side in (inputs, outputs)))
+    here += cpu_milliseconds(filter(is_read, outputs), [])
+    there = cpu_milliseconds(inputs, stage.nodes)
+    if not hand_over.copies:
+        unread = (t for t in inputs if t.inputs and t.inputs[0].name not in on_cpu and not is_read(t))
+        here += hand_over.reading(sum(map(element_count, filter(is_read, outputs))))
+        there += hand_over.reading(sum(map(element_count, unread)))
+    return here, there

@@ -13,6 +13,7 @@ from graphfix.partition.cutting import cut_into_stages
 from graphfix.partition.exact_tail import inexact_tail
 from graphfix.partition.head import HeadReason, find_head, resolve_cut, split_at_head
 from graphfix.partition.placement import Reason, place
+from graphfix.partition.upsampling import last_upsampling
 from graphfix.passes.base import Pass
 from graphfix.passes.runner import Outcome, run_passes
 from graphfix.targets.base import Target
@@ -64,6 +65,8 @@ def rewrite(
     head = find_head(network, sides)
     if target.keeps_tail_exact and not target.backend.traits.takes_decoding and isinstance(sides, str):
         head = inexact_tail(network, target, head) | head
+    if not target.backend.traits.takes_decoding and isinstance(sides, str):
+        head = last_upsampling(network, head, target.hand_over) | head
     return rewrite_further(Rewritten(network, head, outcomes), target.passes, target, samples, after_pass, watch)
 
 

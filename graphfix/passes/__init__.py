@@ -40,3 +40,4 @@ from .optimize.fold_affine import FoldAffine as FoldAffine
 from .optimize.fold_residual import FoldResidual as FoldResidual
 from .optimize.fold_stem import FoldStem as FoldStem
 from .optimize.mix_before_upsampling import MixBeforeUpsampling as MixBeforeUpsampling
+from .optimize.two_class_difference import TwoClassDifference as TwoClassDifference

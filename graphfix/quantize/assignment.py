@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
@@ -54,35 +54,53 @@ class _Group:
 
 
 def assign_qparams(
-    network: Network, ranges: Mapping[str, Range], levels: Mapping[str, int], scheme: Scheme
-) -> tuple[dict[str, QuantParams], list[str]]:
-    """The parameters, and notes on scales that the model came with but the NPU cannot keep.
+    networks: Sequence[Network], ranges: Mapping[str, Range], levels: Mapping[str, int], scheme: Scheme
+) -> list[tuple[dict[str, QuantParams], list[str]]]:
+    """For each stage, the parameters, and notes on scales that the model came with but the NPU cannot keep.
 
+    A tensor that one stage hands to another has the same in both, so that they can share its buffer.
     Adds an Identity, which requantizes, before each Concat input that needs its own.
     """
-    groups = _form_groups(network, ranges, levels, scheme)
-    shifts = {node.name for node in network.nodes if scheme.by_effect and shifts_channels(node)}
-    _leave_room_for(shifts, network, groups)
-    notes: dict[str, None] = {}
+    stages, handed_on = list[tuple[Network, dict[str, _Group]]](), dict[str, _Group]()
+    for network in networks:
+        stages.append((network, groups := _form_groups(network, ranges, levels, scheme, handed_on)))
+        handed_on |= {tensor.name: groups[tensor.name] for tensor in network.outputs}
+    shifts = {node.name for network in networks for node in network.nodes if scheme.by_effect and shifts_channels(node)}
+    for network, groups in stages:
+        _leave_room_for(shifts, network, groups)
     while True:
-        qparams = _qparams(network, groups, shifts, scheme.symmetric)
-        too_fine = []
-        for node in network.nodes:
-            name, least = node.outputs[0].name, _least_scale(node, qparams)
-            if least > qparams[name].scale and least > groups[name].root().least_scale:
-                too_fine.append((groups[name].root(), least))
+        chosen: dict[int, QuantParams] = {}
+        found = [_qparams(*stage, shifts, scheme.symmetric, chosen) for stage in stages]
+        too_fine = [each for stage, qparams in zip(stages, found, strict=True) for each in _too_fine(*stage, qparams)]
         if not too_fine:
-            break
+            return [(qparams, _notes(network, qparams)) for network, qparams in zip(networks, found, strict=True)]
         for group, least in too_fine:
             group.least_scale = 1.5 * least
-    for name, given in network.provenance.qparams.items():
-        if qparams.get(name, given) != given:
-            notes[f"{name} does not keep its scale {given.scale:.4g}; the NPU needs {qparams[name].scale:.4g}"] = None
-    return qparams, list(notes)
+
+
+def _too_fine(
+    network: Network, groups: Mapping[str, _Group], qparams: Mapping[str, QuantParams]
+) -> Iterator[tuple[_Group, float]]:
+    for node in network.nodes:
+        name, least = node.outputs[0].name, _least_scale(node, qparams)
+        if least > qparams[name].scale and least > groups[name].root().least_scale:
+            yield groups[name].root(), least
+
+
+def _notes(network: Network, qparams: Mapping[str, QuantParams]) -> list[str]:
+    return [
+        f"{name} does not keep its scale {given.scale:.4g}; the NPU needs {qparams[name].scale:.4g}"
+        for name, given in network.provenance.qparams.items()
+        if qparams.get(name, given) != given
+    ]
 
 
 def _form_groups(
-    network: Network, ranges: Mapping[str, Range], levels: Mapping[str, int], scheme: Scheme
+    network: Network,
+    ranges: Mapping[str, Range],
+    levels: Mapping[str, int],
+    scheme: Scheme,
+    handed_on: Mapping[str, _Group],
 ) -> dict[str, _Group]:
     groups: dict[str, _Group] = {}
     forms, given = scheme.forms, network.provenance.qparams
@@ -95,7 +113,10 @@ def _form_groups(
         return groups[tensor.name]
 
     for tensor in network.inputs:
-        start(tensor, gates.get(tensor.name) or scheme.grids.get(tensor.name))
+        if tensor.name in handed_on and tensor.name not in gates:
+            groups[tensor.name] = handed_on[tensor.name]
+        else:
+            start(tensor, gates.get(tensor.name) or scheme.grids.get(tensor.name))
     for node in list(network.nodes):
         source, result = variables(node)[0], node.outputs[0]
         if keeps_qparams(network, node, means_rescale=forms.means_rescale):
@@ -130,7 +151,8 @@ def _cover_product(network: Network, node: Node, groups: Mapping[str, _Group]) -
         return params.low, params.high
 
     for name, (low, high) in useful_ranges(network, node).items():
-        if len((group := groups[name].root()).sources) == 1 and group.sources[0].name == name:
+        sources = (group := groups[name].root()).sources
+        if len(sources) == 1 and sources[0] is network.tensors()[name]:  # Not an earlier stage's.
             group.low, group.high = max(group.low, low), min(group.high, high)
     group = groups[node.outputs[0].name]
     group.low, group.high = reach(node, range_of)
@@ -190,9 +212,9 @@ def _leave_room_for(shifts: set[str], network: Network, groups: Mapping[str, _Gr
 
 
 def _qparams(
-    network: Network, groups: Mapping[str, _Group], shifts: set[str], symmetric: bool
+    network: Network, groups: Mapping[str, _Group], shifts: set[str], symmetric: bool, chosen: dict[int, QuantParams]
 ) -> dict[str, QuantParams]:
-    chosen: dict[int, QuantParams] = {}
+    """`chosen` has those of each group so far, and grows."""
     qparams: dict[str, QuantParams] = {}
     for tensor in network.tensors().values():
         group = groups[tensor.name].root()

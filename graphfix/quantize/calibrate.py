@@ -15,7 +15,7 @@ from graphfix.quantize.joint_rounding import Patches, round_jointly
 from graphfix.quantize.losses import layer_losses, weight_losses
 from graphfix.quantize.range_choice import Distributions, choose_ranges, leaky_sources, tensors_to_observe
 from graphfix.quantize.scheme import Scheme
-from graphfix.quantize.stage import IntegerStage, quantize_stage, write_arithmetic_as_convs
+from graphfix.quantize.stage import IntegerStage, quantize_stages, write_arithmetic_as_convs
 
 _WORTH_JOINT_ROUNDING = 0.003
 """Of the effect of rounding all weights plainly."""
@@ -60,7 +60,7 @@ def quantize(
     statistics: list[Statistic] = [distributions, patches, *([] if scheme.by_effect or is_as_tuned else [inputs])]
     sweep(whole, statistics, samples, lambda done: on_sample(round(done * len(samples))))
     ranges = choose_ranges(whole, list(networks.values()), distributions.found(), effects, scheme)
-    integer = {name: quantize_stage(network, ranges, scheme) for name, network in networks.items()}
+    integer = quantize_stages(networks, ranges, scheme)
     next(iter(integer.values())).notes.extend(notes)
     if is_as_tuned:
         return integer

@@ -1,5 +1,6 @@
 """Turns a float NPU stage into an integer one."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
 
 import numpy as np
@@ -17,6 +18,9 @@ from graphfix.quantize.scheme import Scheme
 from graphfix.quantize.sharing import moves_zero_point, shifts_channels
 from graphfix.quantize.slopes import settle_slopes
 from graphfix.quantize.weights import IntegerConvolution, quantize_convolution
+
+NewParams = Mapping[str, QuantParams | str]
+"""For each new tensor of a stage: its parameters, or the name of an old one that has them."""
 
 
 @dataclass(frozen=True)
@@ -83,9 +87,21 @@ def _as_conv(network: Network, node: Node) -> None:
     network.replace(result, conv.apply(Builder(network, node), operands[0]))
 
 
-def quantize_stage(network: Network, ranges: dict[str, Range], scheme: Scheme) -> IntegerStage:
-    levels = scheme.rectified_levels(network)
-    qparams, notes = assign_qparams(network, ranges, levels, scheme)
+def quantize_stages(
+    networks: Mapping[str, Network], ranges: dict[str, Range], scheme: Scheme
+) -> dict[str, IntegerStage]:
+    """In running order."""
+    levels = [scheme.rectified_levels(network) for network in networks.values()]
+    assigned = assign_qparams(
+        list(networks.values()), ranges, {k: n for each in levels for k, n in each.items()}, scheme
+    )
+    stages = zip(networks.items(), assigned, levels, strict=True)
+    return {name: _quantized(network, *params, own, scheme) for (name, network), params, own in stages}
+
+
+def _quantized(
+    network: Network, qparams: dict[str, QuantParams], notes: list[str], levels: dict[str, int], scheme: Scheme
+) -> IntegerStage:
     for node in network.live_nodes():
         if moves_zero_point(network, node) and not _is_relabelling(node, qparams):
             _as_conv(network, node)
@@ -101,6 +117,19 @@ def quantize_stage(network: Network, ranges: dict[str, Range], scheme: Scheme) -
             ends = qparams[source.name], qparams[result.name]
             convolutions[result.name] = rounded_layer(network, node, conv, *ends, scheme)
     return IntegerStage(network, qparams, convolutions, notes, levels, keeps_scales=scheme.by_effect)
+
+
+def with_new_layers(stage: IntegerStage, params: NewParams) -> IntegerStage:
+    """For a stage whose network has been given layers that no calibration saw."""
+    qparams = stage.qparams | {
+        name: stage.qparams[own] if isinstance(own, str) else own for name, own in params.items()
+    }
+    convolutions = {
+        name: quantize_convolution(conv, qparams[node.inputs[0].name], qparams[name])
+        for node in stage.network.nodes
+        if (name := node.outputs[0].name) in params and (conv := Convolution.of(node))
+    }
+    return replace(stage, qparams=qparams, convolutions=stage.convolutions | convolutions)
 
 
 def rounded_layer(

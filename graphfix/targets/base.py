@@ -12,7 +12,7 @@ from graphfix.backends.registry import BACKEND_FIELDS, described_backend, descri
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, kind
 from graphfix.passes.base import Pass, count_macs
-from graphfix.targets.host import FAR_SLOWER, trip_milliseconds
+from graphfix.targets.host import FAR_SLOWER, HandOver
 
 Origin = Literal["driver", "tvm", "graphfix"]
 _ORIGINS: dict[str, Origin] = {"TV": "tvm", "GF": "graphfix"}
@@ -83,6 +83,8 @@ class _Fields:
     """For an NPU stage, the cost of each node by name."""
     clock: float | None = None
     """In Hz. With it and a cost model, the partitioner keeps only the stages that shorten the frame."""
+    hand_over: HandOver = HandOver()  # noqa: RUF009
+    """What it costs the CPU to read the accelerator's outputs."""
     keeps_tail_exact: bool = True
     """Whether what follows the last layers goes to the CPU head, where its passes would only approximate it."""
     ignored_options: Sequence[str] = ()
@@ -132,7 +134,7 @@ class Target(_Fields):
         return sum(cost.cycles for cost in self.cost_model(network).values())
 
     def too_slow(self, cost: float, values: int) -> str | None:
-        times = 1e3 * cost / self.clock / trip_milliseconds(values) if self.cost_model and self.clock else 0
+        times = 1e3 * cost / self.clock / self.hand_over.trip(values) if self.cost_model and self.clock else 0
         return f"its NPU form takes an estimated {times:.0f} times the trip to the CPU" if times > FAR_SLOWER else None
 
     def supports(self, node: Node) -> bool:

@@ -4,7 +4,10 @@ from graphfix import passes
 from graphfix.config.options import ResolvedOptions
 from graphfix.passes.base import Pass
 
-ETHOS_N_OPTIONS = ("driver", "tops", "ple_ratio", "sram", "gates", "resize", "tvmc", "sdk", "toolchain", "clock")
+ETHOS_N_OPTIONS = (
+    *("driver", "tops", "ple_ratio", "sram", "gates", "resize", "tvmc", "sdk", "toolchain"),
+    *("clock", "runner", "camera", "colours"),
+)
 ETHOS_U_OPTIONS = ("macs", "system_config", "memory_mode")
 _THRIFT_FOR_FEW_CLASSES = 0.5
 """Fewer pixels are near a detection, so the same error has a smaller effect."""

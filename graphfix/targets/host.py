@@ -1,16 +1,53 @@
-"""What the board's CPU is taken to cost: one small Arm core at about 1.8 GHz. No board has confirmed these."""
+"""What the board's CPU costs, and its traffic with the NPU. docs/speed.md says which figures a board has confirmed."""
+
+from dataclasses import dataclass
 
 NS_PER_MAC, NS_PER_VALUE, NS_PER_PIXEL = 0.25, 1.0, 6.0
-NS_PER_MOVED_BYTE, NS_PER_SCANNED_BYTE = 0.25, 0.2
+"""Assumed, for one small Arm core at about 1.8 GHz. So are the next two."""
+NS_PER_CACHED_BYTE = 0.25
 MS_PER_CALL = 0.2
-ASSUMPTIONS = (
-    f"a CPU core that takes {NS_PER_MAC:g} ns a MAC, {NS_PER_VALUE:g} ns a value and {NS_PER_PIXEL:g} ns an input "
-    f"pixel; {MS_PER_CALL:g} ms a stage and {NS_PER_MOVED_BYTE:g} ns a byte to hand over"
-)
+NS_PER_NPU_BYTE = 10.8
+"""For reading an Ethos-N's output through TVM. benchmarks/d5_times.py fits it to the times of a real board."""
 FAR_SLOWER = 4
-"""Since those are assumptions, work leaves the NPU only if it is estimated to take so many times as long there."""
+"""Since most are assumed, work leaves the NPU only if it is estimated to take so many times as long there."""
 
 
-def trip_milliseconds(values: int) -> float:
-    """Of leaving the NPU for one simple operator, which reads and writes so many values, and calling it again."""
-    return MS_PER_CALL + values * (NS_PER_VALUE + NS_PER_MOVED_BYTE) / 1e6
+@dataclass(frozen=True)
+class HandOver:
+    """How the CPU gets at the NPU's inputs and outputs."""
+
+    runner: str | None = None
+    ns_per_read_byte: float = NS_PER_CACHED_BYTE
+    copies: bool = True
+    """Whether each call copies all of them. Otherwise only what the CPU reads costs time."""
+
+    @property
+    def is_fitted(self) -> bool:
+        return self.runner == "tvm"
+
+    @property
+    def assumptions(self) -> str:
+        cpu = f"{NS_PER_MAC:g} ns a MAC, {NS_PER_VALUE:g} ns a value and {NS_PER_PIXEL:g} ns an input pixel"
+        rate = f"{self.ns_per_read_byte:g} ns"
+        traffic = {
+            None: f"{rate} a byte to hand over",
+            "tvm": f"TVM's runner, whose {rate} for each output byte are fitted to a real board",
+            "driver": f"the driver's runner, at TVM's {rate} on a real board for each byte that the CPU reads",
+        }
+        return f"a CPU core that takes {cpu}; {MS_PER_CALL:g} ms to call a stage; {traffic[self.runner]}"
+
+    def reading(self, count: float) -> float:
+        """Milliseconds, for so many bytes of output."""
+        return count * self.ns_per_read_byte / 1e6
+
+    def copying(self, inputs: int, outputs: int) -> float:
+        """Milliseconds that a call takes for an NPU stage with so many bytes in and out."""
+        return inputs * NS_PER_CACHED_BYTE / 1e6 + self.reading(outputs) if self.copies else 0
+
+    def trip(self, values: int) -> float:
+        """Milliseconds, of leaving the NPU for one simple operator that reads and writes so many values, and back."""
+        return MS_PER_CALL + self.reading(values / 2) + values * (NS_PER_VALUE + NS_PER_CACHED_BYTE / 2) / 1e6
+
+
+RUNNERS = {name: HandOver(name, NS_PER_NPU_BYTE, copies=name == "tvm") for name in ("driver", "tvm")}
+"""Those of an Ethos-N."""

@@ -94,7 +94,7 @@ CASES = {
     "distances": (distances, {"decoder": "distances"}, "threshold first"),
     "softmax": (softmax_scores, {"decoder": "yolov8"}, "not a function of one byte, or a product of two such"),
     "mixed": (mixed_anchors, {"decoder": "yolov8"}, "it mixes the values of several anchors"),
-    "top-k": (listing(top_k_rows), {"decoder": "end-to-end"}, "chooses its objects itself"),
+    "top-k": (listing(top_k_rows), {"decoder": "end-to-end"}, "threshold first"),
     "nms": (listing(nms_rows), {"decoder": "end-to-end"}, "chooses its objects itself"),
 }
 

@@ -113,6 +113,28 @@ gf_status gf_submit_tensors(gf_model* model, const gf_tensor* inputs, int count)
     });
 }
 
+gf_status gf_import_frame(gf_model* model, int dma_buf, int* handle) {
+    return guarded([&] {
+        required(handle, "handle") = -1;
+        *handle = required(model, "model").import_frame(dma_buf);
+    });
+}
+
+gf_status gf_run_imported(gf_model* model, int handle) {
+    return guarded([&] {
+        required(model, "model").require_idle();
+        model->take_imported(handle);
+        model->finish();
+    });
+}
+
+gf_status gf_submit_imported(gf_model* model, int handle) {
+    return guarded([&] {
+        required(model, "model").take_imported(handle);
+        model->submit();
+    });
+}
+
 gf_status gf_wait(gf_model* model) {
     return guarded([&] { required(model, "model").wait(); });
 }

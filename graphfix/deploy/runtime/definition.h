@@ -6,7 +6,7 @@
 namespace graphfix {
 
 // Models that share a program share one copy of the runtime, which must read them all.
-constexpr int kDefinitionVersion = 4;
+constexpr int kDefinitionVersion = 5;
 constexpr int kNone = -1;
 
 template <typename T> struct List {
@@ -70,6 +70,9 @@ struct Image {
     // Any other value takes its elements from a table in the constants, of 256 for each channel.
     size_t table;
     bool is_planar;
+    // A port may instead take the two planes of an NV12 frame, with these values of a gf_frame's.
+    bool is_nv12;
+    int matrix, range;
 };
 
 // An int8 NHWC tensor of the desktop runner.
@@ -116,12 +119,24 @@ struct Board {
     int tops, ple_ratio, sram_bytes, stream_major, stream_minor;
 };
 
+// An output is a score sum if each of its bytes, from -128, is `gain` times the steps by which some channels of a
+// pixel of `scores` are above `floor`, added up. Both are places among the stage's outputs.
+struct SumCheck {
+    int output, scores, floor, gain;
+    Numbers channels;
+};
+
+// The least that a score sum can be for one score so many steps above its floor. Arm does not document its rounding,
+// and allows a step for each of the two layers.
+constexpr int least_sum(int steps, int gain) { return (steps * gain < 255 ? steps * gain : 255) - 2 - 128; }
+
 struct Stage {
     const char* name;
     List<Program> before; // The CPU's work that fills its inputs.
     Numbers inputs, outputs;
     Numbers samples;            // For each input and then each output, an offset in that part of the file.
     List<Tolerance> tolerances; // For each output.
+    List<SumCheck> sums;
     Compiled compiled;
     List<Layer> layers;
 };
@@ -132,17 +147,48 @@ struct Lookup {
     size_t table;
 };
 
-using AnchorFunction = void (*)(const int8_t* const* ports, const float* constants, int pixel, float* results);
+// Some bytes of each pixel of a port.
+struct Span {
+    int port, channel, count;
+};
+
+struct AnchorFunction {
+    void (*run)(const int8_t* const* ports, const float* constants, int pixel, float* results);
+    List<Span> reads;
+};
+
+// A score sum. Its port is kNone where there is none.
+struct Sum {
+    int port, floor, gain;
+};
 
 // Anchors that are decoded alike, one for each pixel of some ports.
 struct AnchorGroup {
     int first_anchor, anchor_step, pixels;
-    // No score of a pixel is above `ceiling` at the largest of `gate_count` bytes from its channel on.
-    Lookup ceiling;
-    int gate_count;
+    // No score of a pixel is above the table `ceiling` at the largest of its `scanned` bytes, which `sum` bounds.
+    Span scanned;
+    size_t ceiling;
+    Sum sum;
+    List<Span> scored; // What the next two read.
     Lookup objectness; // A factor of every score, unless its port is kNone.
     List<Lookup> classes;
     AnchorFunction box, details;
+};
+
+// For a model that lists its `count` best scores, and suppresses none. Otherwise `count` is zero.
+struct Ranking {
+    int count;
+    bool is_multi_label;
+    bool ties_go_by_best; // Whether equal scores come in the order of their anchors' best ones.
+};
+
+enum class Finish { None, Softmax, Sigmoid, ArgMax };
+
+// A last upsampling that the library does itself. `Decoder::maps` is then what comes before it.
+struct Upsampling {
+    Numbers shape;    // Of that: channels, height and width. Empty if there is none.
+    size_t positions; // In the constants: where each row of the map lies on it, and then each column.
+    Finish finish;
 };
 
 enum class Decoding {
@@ -169,13 +215,15 @@ struct Decoder {
     bool has_background; // Whether `Scores` has a class 0 with no map,
     float background;    // and with this score.
     int blank;
-    Program program; // Computes the five values below, after the head.
+    Program program; // Computes the five values below: after the head, or with `upsampling` before it.
     // An anchor's `details` are 3 numbers for each keypoint, or else a weight for each of `maps`, the mask's
     // prototypes.
     int boxes, scores, classes, details, maps;
     Numbers ports;
     List<AnchorGroup> groups;
     List<Lookup> prototypes; // In place of `maps`, where they follow from the NPU's bytes.
+    Ranking ranking;
+    Upsampling upsampling;
 
     bool has_boxes() const { return decoding >= Decoding::ThresholdFirst && decoding <= Decoding::Listed; }
     bool has_objects() const { return has_boxes() || decoding == Decoding::Heatmaps; }

@@ -1,7 +1,7 @@
 /* Runs a graphfix build, from a camera frame to its outputs or its task's results.
  *
  * A model is for one thread at a time; different models are independent. The library allocates when it opens or
- * checks a model, and not for a frame.
+ * checks a model or imports a buffer, and not for a frame.
  */
 #ifndef GRAPHFIX_H
 #define GRAPHFIX_H
@@ -133,6 +133,13 @@ gf_status gf_run_tensors(gf_model* model, const gf_tensor* inputs, int count);
 /* Each starts a run, and returns once the caller's memory is free to be used again. Two runs can be in flight. */
 gf_status gf_submit_frame(gf_model* model, const gf_frame* frame);
 gf_status gf_submit_tensors(gf_model* model, const gf_tensor* inputs, int count);
+
+/* For a build with --camera nv12. The dma-buf holds a frame of the model's size and colours, with no gap between its
+ * rows or its planes. Import each of the camera's buffers once: the handle is good until gf_close. */
+gf_status gf_import_frame(gf_model* model, int dma_buf, int* handle);
+/* As gf_run_frame and gf_submit_frame, but the camera must not write to the buffer until the run has finished. */
+gf_status gf_run_imported(gf_model* model, int handle);
+gf_status gf_submit_imported(gf_model* model, int handle);
 
 /* Finishes the oldest run in flight. */
 gf_status gf_wait(gf_model* model);

@@ -10,9 +10,6 @@ namespace {
 using simd::kLanes;
 
 constexpr int kColumns = 4096; // So many are done at a time, whatever the frame's width.
-constexpr int kMixed = -1;
-
-float between(float first, float second, float weight) { return first + (second - first) * weight; }
 
 size_t product(int first, int second, int third = 1) { return size_t(first) * size_t(second) * size_t(third); }
 
@@ -29,8 +26,14 @@ MapReader::MapReader(const gf_definition& definition, const Memory& constants)
       height_(side(decoder_, 1)), width_(side(decoder_, 2)), blocks_((width_ + kLanes - 1) / kLanes),
       taps_(width_ ? kColumns : 0), starts_(size_t(width_ + 1)), blend_(product(blocks_, kLanes)),
       sums_(decoder_.has_masks() ? product(height_, blocks_, kLanes) : 0),
-      classes_(decoder_.decoding == Decoding::Scores ? product(height_, width_) : 0), is_ready_(sums_.size() / kLanes),
-      cells_(sums_.size() * size_t(channels_) * sizeof(float)), bytes_(size_t(decoder_.prototypes.count)) {
+      classes_(decoder_.decoding == Decoding::Scores || decoder_.upsampling.shape.count ? product(height_, width_) : 0),
+      is_ready_(sums_.size() / kLanes), cells_(sums_.size() * size_t(channels_) * sizeof(float)),
+      outputs_(size_t(decoder_.prototypes.count)) {
+    if (decoder_.upsampling.shape.count) {
+        upsampler_.emplace(decoder_, constants);
+        classes_of_cells_.resize(product(upsampler_->height, upsampler_->width));
+        blend_.resize(std::max(blend_.size(), size_t(upsampler_->width)));
+    }
     for (const Lookup& lookup : decoder_.prototypes)
         steps_.push_back(size_t(definition.values[decoder_.ports[lookup.port]].shape[3]));
 }
@@ -110,20 +113,23 @@ const float* MapReader::prototypes_at(int row, int block) {
                 lanes[lane] = floats_[channel * product(height_, width_) + first + std::min(lane, last)];
             continue;
         }
-        const float* table = constants_.at<float>(decoder_.prototypes[int64_t(channel)].table) + 128;
+        const Lookup& lookup = decoder_.prototypes[int64_t(channel)];
+        const float* table = constants_.at<float>(lookup.table) + 128;
+        const size_t step = steps_[channel];
+        if (!channel || outputs_[channel] != outputs_[channel - 1])
+            outputs_[channel]->read(first * step, (last + 1) * step);
+        const int8_t* bytes = outputs_[channel]->data() + first * step + lookup.channel;
         for (size_t lane = 0; lane < kLanes; ++lane)
-            lanes[lane] = table[bytes_[channel][(first + std::min(lane, last)) * steps_[channel]]];
+            lanes[lane] = table[bytes[std::min(lane, last) * step]];
     }
     return cells;
 }
 
 void MapReader::write_mask(Values& values, const Placement& placement, const gf_map& area, const float* weights,
                            uint8_t* pixels) {
-    floats_ = bytes_.empty() ? values[decoder_.maps].as<float>() : nullptr;
-    for (int channel = 0; channel < decoder_.prototypes.count; ++channel) {
-        const Lookup& lookup = decoder_.prototypes[channel];
-        bytes_[size_t(channel)] = values[decoder_.ports[lookup.port]].as<int8_t>() + lookup.channel;
-    }
+    floats_ = outputs_.empty() ? values[decoder_.maps].as<float>() : nullptr;
+    for (int channel = 0; channel < decoder_.prototypes.count; ++channel)
+        outputs_[size_t(channel)] = &values.output(decoder_.ports[decoder_.prototypes[channel].port]);
     std::memset(pixels, 0, area.bytes);
     int summed = kNone, summed_from = kNone; // The last row of cells, and for which columns.
     const auto write = [&](const Columns& columns, const Tap& y, int row) {
@@ -168,14 +174,36 @@ gf_map MapReader::whole_area(const Placement& placement) const {
 }
 
 void MapReader::find_classes(const float* scores) {
+    const float background = decoder_.has_background ? decoder_.background : -INFINITY;
+    if (!upsampler_)
+        return find_winners(scores, channels_, height_, width_, background, classes_.data());
+    const float floor = decoder_.has_background ? upsampler_->logit(background) : background;
+    find_winners(scores, upsampler_->channels, upsampler_->height, upsampler_->width, floor, classes_of_cells_.data());
+    upsampler_->spread(classes_of_cells_.data(), classes_.data(), [&](int row, int column) {
+        float logits[GF_UNSEEN];
+        upsampler_->logits_at(scores, row, column, logits);
+        const float* best = std::max_element(logits, logits + upsampler_->channels);
+        return *best > floor ? int(best - logits) + decoder_.has_background : 0;
+    });
+}
+
+void MapReader::scores_at(const float* scores, int row, int column, float* results) const {
+    if (upsampler_)
+        return upsampler_->scores_at(scores, row, column, results);
+    for (int channel = 0; channel < channels_; ++channel)
+        results[channel] = scores[product(channel * height_ + row, width_) + size_t(column)];
+}
+
+void MapReader::find_winners(const float* scores, int channels, int height, int width, float background,
+                             uint8_t* winners) {
     const int shift = decoder_.has_background;
-    for (int row = 0; row < height_; ++row) {
-        uint8_t* __restrict classes = &classes_[product(row, width_)];
+    for (int row = 0; row < height; ++row) {
+        uint8_t* __restrict classes = winners + product(row, width);
         float* __restrict best = blend_.data();
-        std::fill_n(classes, width_, 0);
-        std::fill_n(best, width_, shift ? decoder_.background : -INFINITY);
-        for (int channel = 0, width = width_; channel < channels_; ++channel) {
-            const float* __restrict own = scores + product(channel * height_ + row, width);
+        std::fill_n(classes, width, 0);
+        std::fill_n(best, width, background);
+        for (int channel = 0; channel < channels; ++channel) {
+            const float* __restrict own = scores + product(channel * height + row, width);
             for (int cell = 0; cell < width; ++cell) {
                 classes[cell] = own[cell] > best[cell] ? uint8_t(channel + shift) : classes[cell];
                 best[cell] = own[cell] > best[cell] ? own[cell] : best[cell];
@@ -192,14 +220,15 @@ void MapReader::write_classes(const float* scores, const Columns& columns, const
         return above[next] == own && below[cell] == own && below[next] == own ? own : kMixed;
     };
     write_runs(row, columns, uniform, [&](int cell, int start, int end) {
-        float left[GF_UNSEEN], right[GF_UNSEEN];
-        const int next = std::min(cell + 1, width_ - 1), shift = decoder_.has_background;
-        left[0] = right[0] = decoder_.background;
-        for (int channel = 0; channel < channels_; ++channel) {
-            const float *top = scores + product(channel * height_ + y.low, width_),
-                        *bottom = scores + product(channel * height_ + y.high, width_);
-            left[channel + shift] = between(top[cell], bottom[cell], y.weight);
-            right[channel + shift] = between(top[next], bottom[next], y.weight);
+        float left[GF_UNSEEN], right[GF_UNSEEN], lower[GF_UNSEEN];
+        const int shift = decoder_.has_background;
+        for (float* side : {left, right}) {
+            const int column = side == left ? cell : std::min(cell + 1, width_ - 1);
+            side[0] = decoder_.background;
+            scores_at(scores, y.low, column, side + shift);
+            scores_at(scores, y.high, column, lower);
+            for (int channel = 0; channel < channels_; ++channel)
+                side[channel + shift] = between(side[channel + shift], lower[channel], y.weight);
         }
         for (int x = start; x < end; ++x) {
             float best = -INFINITY;
@@ -237,7 +266,7 @@ void MapReader::write_whole(const Tensor& tensor, const Placement& placement, co
     auto* bytes = static_cast<uint8_t*>(pixels);
     const Decoding decoding = decoder_.decoding;
     std::memset(pixels, decoding == Decoding::Picture ? 0 : GF_UNSEEN, area.bytes); // Four such bytes are a NaN.
-    if (decoding == Decoding::Scores)
+    if (!classes_.empty())
         find_classes(maps);
     const auto write = [&](const Columns& columns, const Tap& y, int index) {
         uint8_t* row = bytes + size_t(index) * (area.bytes / size_t(area.height));
@@ -250,7 +279,8 @@ void MapReader::write_whole(const Tensor& tensor, const Placement& placement, co
         } else {
             const auto nearest = [](const Tap& tap) { return tap.weight > 0.5f ? tap.high : tap.low; };
             for (int x = columns.first; x < columns.last; ++x) {
-                const float number = maps[nearest(y) * width_ + nearest(taps_[size_t(x % kColumns)])];
+                const auto cell = size_t(nearest(y) * width_ + nearest(taps_[size_t(x % kColumns)]));
+                const float number = upsampler_ ? classes_[cell] : maps[cell];
                 row[x] = uint8_t(number > 0 ? std::min(number, 255.0f) : 0);
             }
         }

@@ -2,7 +2,10 @@
 #pragma once
 
 #include "placement.h"
+#include "upsampler.h"
 #include "values.h"
+
+#include <optional>
 
 namespace graphfix {
 
@@ -47,6 +50,8 @@ class MapReader {
     void write_runs(uint8_t* row, const Columns& columns, Uniform uniform, Each each) const;
     const float* prototypes_at(int row, int block);
     void find_classes(const float* scores);
+    void find_winners(const float* scores, int channels, int height, int width, float background, uint8_t* winners);
+    void scores_at(const float* scores, int row, int column, float* results) const;
     void write_classes(const float* scores, const Columns& columns, const Tap& y, uint8_t* row) const;
     template <typename T> void write_values(const float* maps, const Columns& columns, const Tap& y, T* row);
 
@@ -54,14 +59,15 @@ class MapReader {
     const Decoder& decoder_;
     const Memory& constants_;
     const int channels_, height_, width_, blocks_;
+    std::optional<Upsampler> upsampler_;
     std::vector<Tap> taps_;
     std::vector<int> starts_;
     std::vector<float> blend_, sums_;
-    std::vector<uint8_t> classes_;
+    std::vector<uint8_t> classes_, classes_of_cells_;
     // Prototypes are read once a run, a vector of cells at a time, and only where a box lies.
     std::vector<uint8_t> is_ready_;
     Memory cells_;
-    std::vector<const int8_t*> bytes_;
+    std::vector<Output*> outputs_;
     std::vector<size_t> steps_;
     const float* floats_ = nullptr;
 };

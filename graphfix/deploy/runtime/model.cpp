@@ -2,8 +2,10 @@
 
 #include "self_check.h"
 
+#include <cerrno>
 #include <chrono>
 #include <cstring>
+#include <unistd.h>
 
 using namespace graphfix;
 
@@ -77,6 +79,28 @@ void gf_model::take_frame(const gf_frame* given) {
     run.placement = frames_->write(frame, run.values[definition.image.value]);
 }
 
+int gf_model::import_frame(int dma_buf) {
+    const Image& image = definition.image;
+    if (!image.is_nv12)
+        fail(GF_ERROR_UNSUPPORTED, "this model's NPU takes no camera frames as they are; build it with --camera nv12");
+    const off_t size = lseek(dma_buf, 0, SEEK_END), bytes = off_t(image.width) * image.height * 3 / 2;
+    if (size < 0)
+        fail(GF_ERROR_ARGUMENT, "%d is not a dma-buf: %s", dma_buf, std::strerror(errno));
+    if (size < bytes)
+        fail(GF_ERROR_ARGUMENT, "the dma-buf has %jd bytes, and a %dx%d NV12 frame takes %jd", intmax_t(size),
+             image.width, image.height, intmax_t(bytes));
+    imported_.push_back(npu_->import_buffer(dma_buf, size_t(bytes)));
+    return int(imported_.size()) - 1;
+}
+
+void gf_model::take_imported(int handle) {
+    if (handle < 0 || size_t(handle) >= imported_.size())
+        fail(GF_ERROR_ARGUMENT, "gf_import_frame gave no handle %d for this model", handle);
+    Run& run = begin();
+    run.values.lend(definition.image.value, *imported_[size_t(handle)]);
+    run.placement = whole_input(definition.image);
+}
+
 void gf_model::take_tensors(const gf_tensor* inputs, int count) {
     if (!inputs || count != definition.inputs.count)
         fail(GF_ERROR_ARGUMENT, "the model takes %d inputs, not %d", definition.inputs.count, inputs ? count : 0);
@@ -142,13 +166,19 @@ gf_model::Run& gf_model::finished() const {
 
 // Only on demand, since a detector's objects may come straight from the NPU's bytes.
 void gf_model::run_head(Run& run) {
-    if (run.has_outputs)
-        return;
     const Stopwatch stopwatch(run.timings[run.head_timing]);
+    if (definition.decoder.upsampling.shape.count)
+        run_once(run, definition.decoder.program, run.has_decoded);
+    run_once(run, definition.head, run.has_outputs);
+}
+
+void gf_model::run_once(Run& run, const Program& program, bool& is_done) {
+    if (is_done)
+        return;
     finished_ = nullptr; // Its steps overwrite earlier results, so they cannot run again after a failure.
-    run.values.run(definition.head);
+    run.values.run(program);
     finished_ = &run;
-    run.has_outputs = true;
+    is_done = true;
 }
 
 const Tensor& gf_model::output(int index) {
@@ -167,16 +197,13 @@ gf_model::Run& gf_model::for_task(bool is_its_task, const char* noun) const {
     return finished();
 }
 
-template <typename Read> auto gf_model::decoded(Run& run, bool needs_head, size_t step, Read read) -> decltype(read()) {
-    if (needs_head)
+template <typename Read>
+auto gf_model::decoded(Run& run, bool needs_program, size_t step, Read read) -> decltype(read()) {
+    if (needs_program && !definition.decoder.upsampling.shape.count)
         run_head(run);
     const Stopwatch stopwatch(run.timings[run.head_timing + step]);
-    if (needs_head && !run.has_decoded) {
-        finished_ = nullptr; // As for the head.
-        run.values.run(definition.decoder.program);
-        finished_ = &run;
-        run.has_decoded = true;
-    }
+    if (needs_program)
+        run_once(run, definition.decoder.program, run.has_decoded);
     return read();
 }
 

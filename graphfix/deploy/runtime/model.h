@@ -13,8 +13,10 @@ struct gf_model {
   public:
     gf_model(const gf_definition& described, const char* path);
 
-    // Each of the two fills the input of a new run, which `finish` or `submit` then takes on.
+    int import_frame(int dma_buf);
+    // Each of the three fills the input of a new run, which `finish` or `submit` then takes on.
     void take_frame(const gf_frame* frame);
+    void take_imported(int handle);
     void take_tensors(const gf_tensor* inputs, int count);
     void require_idle() const;
     void finish();
@@ -50,13 +52,15 @@ struct gf_model {
     Run& finished() const;
     void run_stages(Run& run);
     void run_head(Run& run);
+    void run_once(Run& run, const graphfix::Program& program, bool& is_done);
     Run& for_task(bool is_its_task, const char* noun) const;
-    template <typename Read> auto decoded(Run& run, bool needs_head, size_t step, Read read) -> decltype(read());
+    template <typename Read> auto decoded(Run& run, bool needs_program, size_t step, Read read) -> decltype(read());
 
     graphfix::ModelFile file_;
     graphfix::Memory constants_;
     std::unique_ptr<graphfix::Npu> npu_;
     std::mutex npu_turn_;
+    std::vector<std::unique_ptr<graphfix::NpuBuffer>> imported_;
     std::optional<graphfix::FrameWriter> frames_;
     graphfix::ObjectFinder finder_;
     graphfix::MapReader maps_;

@@ -27,13 +27,15 @@ class PlainBuffer : public NpuBuffer {
 };
 
 // As `gf_definition::port_bytes` lists them.
-using Ports = std::vector<std::unique_ptr<NpuBuffer>>;
+using Ports = std::vector<NpuBuffer*>;
 
 class Npu {
   public:
     virtual ~Npu() = default;
 
     virtual std::unique_ptr<NpuBuffer> make_buffer(size_t bytes) { return std::make_unique<PlainBuffer>(bytes); }
+
+    virtual std::unique_ptr<NpuBuffer> import_buffer(int dma_buf, size_t bytes) = 0;
 
     // Returns when the stage is done. Only one thread calls it at a time.
     virtual void run(int stage, const Ports& ports) = 0;

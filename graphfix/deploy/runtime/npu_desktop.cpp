@@ -1,6 +1,6 @@
 // Computes the NPU's stages on the CPU, so that an application can be written with no board.
 #include "desktop_kernels.h"
-#include "npu.h"
+#include "dma_buf.h"
 
 #include <algorithm>
 #include <map>
@@ -18,6 +18,10 @@ class DesktopNpu : public Npu {
                 if (layer.kind == Kind::Convolve)
                     convolutions_.try_emplace(&layer, layer, arrays_);
             }
+    }
+
+    std::unique_ptr<NpuBuffer> import_buffer(int dma_buf, size_t bytes) override {
+        return std::make_unique<CopiedDmaBuf>(dma_buf, bytes);
     }
 
     void run(int stage, const Ports& ports) override {

@@ -8,6 +8,7 @@
 #include <cerrno>
 #include <cstring>
 #include <poll.h>
+#include <stdexcept>
 #include <unistd.h>
 
 namespace graphfix {
@@ -90,6 +91,16 @@ class DriverNpu : public Npu {
 
     std::unique_ptr<NpuBuffer> make_buffer(size_t bytes) override {
         return std::make_unique<DriverBuffer>(create_buffer(process_allocator(), uint32_t(bytes), 0));
+    }
+
+    std::unique_ptr<NpuBuffer> import_buffer(int dma_buf, size_t bytes) override {
+        try {
+            return std::make_unique<DriverBuffer>(process_allocator().ImportBuffer(dma_buf, uint32_t(bytes)));
+        } catch (const std::runtime_error& error) {
+            fail(GF_ERROR_NPU,
+                 "the driver refused the dma-buf (%s); it imports only behind an SMMU, and gf_run_frame needs none",
+                 error.what());
+        }
     }
 
     void run(int index, const Ports& ports) override {

@@ -1,6 +1,6 @@
 // The NPU through TVM 0.18's runtime. It gets the Ethos-N module of mod.so as bytes, so one file serves any CPU.
 #include "board.h"
-#include "npu.h"
+#include "dma_buf.h"
 
 #include <dmlc/memory_io.h>
 #include <tvm/runtime/c_runtime_api.h>
@@ -83,6 +83,10 @@ class TvmNpu : public Npu {
     TvmNpu(const gf_definition& definition, const Memory& content) {
         for (const Stage& stage : definition.stages)
             functions_.emplace_back(definition, compiled(stage), content);
+    }
+
+    std::unique_ptr<NpuBuffer> import_buffer(int dma_buf, size_t bytes) override {
+        return std::make_unique<CopiedDmaBuf>(dma_buf, bytes);
     }
 
     void run(int stage, const Ports& ports) override { functions_[size_t(stage)].call(ports); }

@@ -74,12 +74,13 @@ float nudge(const float* peak, int64_t step, int64_t position, int64_t size) {
 } // namespace
 
 bool ObjectFinder::Candidate::operator<(const Candidate& other) const {
-    return std::tie(other.score, anchor, class_id) < std::tie(score, other.anchor, other.class_id);
+    return std::tie(other.score, other.best, anchor, class_id) < std::tie(score, best, other.anchor, other.class_id);
 }
 
 ObjectFinder::ObjectFinder(const gf_definition& definition, const Memory& constants)
     : definition_(definition), decoder_(definition.decoder), constants_(constants),
-      ports_(size_t(decoder_.ports.count)), keypoints_(size_t(GF_MAX_OBJECTS * decoder_.keypoint_count)),
+      outputs_(size_t(decoder_.ports.count)), ports_(outputs_.size()),
+      keypoints_(size_t(GF_MAX_OBJECTS * decoder_.keypoint_count)),
       details_(size_t(GF_MAX_OBJECTS * decoder_.detail_count())) {
     for (int64_t port : decoder_.ports)
         port_channels_.push_back(size_t(definition.values[port].shape[3]));
@@ -90,18 +91,22 @@ ObjectFinder::ObjectFinder(const gf_definition& definition, const Memory& consta
 const std::vector<gf_object>& ObjectFinder::find(Values& values, const Placement& placement,
                                                  const Selection& selection) {
     selection_ = selection;
+    if (decoder_.ranking.count)
+        selection_.is_multi_label = decoder_.ranking.is_multi_label;
     candidates_.clear();
     objects_.clear();
     if (decoder_.decoding == Decoding::Heatmaps) {
         find_peaks(values[decoder_.maps]);
     } else {
-        for (size_t port = 0; port < ports_.size(); ++port)
-            ports_[port] = values[decoder_.ports[int64_t(port)]].as<int8_t>();
+        for (size_t port = 0; port < ports_.size(); ++port) {
+            outputs_[port] = &values.output(decoder_.ports[int64_t(port)]);
+            ports_[port] = outputs_[port]->data();
+        }
         for (int group = 0; group < decoder_.groups.count; ++group)
             scan_bytes(group);
         if (decoder_.decoding != Decoding::ThresholdFirst)
             scan_floats(values);
-        keep_best();
+        keep_best(decoder_.ranking.count ? size_t(decoder_.ranking.count) : kMaxCandidates);
         std::sort(candidates_.begin(), candidates_.end());
         suppress(values);
     }
@@ -132,23 +137,38 @@ float ObjectFinder::look_up(const Lookup& lookup, int pixel) const {
     return constants_.at<float>(lookup.table)[byte + 128];
 }
 
+const int8_t* ObjectFinder::read(const Span& span, int pixel) const {
+    const auto port = size_t(span.port);
+    return outputs_[port]->read(size_t(pixel) * port_channels_[port] + size_t(span.channel), size_t(span.count));
+}
+
 void ObjectFinder::scan_bytes(int index) {
-    const float confidence = selection_.confidence;
     const AnchorGroup& group = decoder_.groups[index];
-    const float* ceiling = constants_.at<float>(group.ceiling.table);
-    const auto threshold = std::upper_bound(ceiling, ceiling + 256, confidence) - ceiling - 128;
+    const float* ceiling = constants_.at<float>(group.ceiling);
+    const auto threshold = int(std::upper_bound(ceiling, ceiling + 256, selection_.confidence) - ceiling) - 128;
     if (threshold > 127)
         return;
-    const int8_t* gates = ports_[size_t(group.ceiling.port)] + group.ceiling.channel;
-    const size_t channels = port_channels_[size_t(group.ceiling.port)];
-    for (int pixel = 0; pixel < group.pixels; ++pixel) {
-        if (!any_reaches(gates + size_t(pixel) * channels, group.gate_count, int8_t(threshold)))
-            continue;
-        const float objectness = group.objectness.port == kNone ? 1 : look_up(group.objectness, pixel);
-        for (int class_id = 0; class_id < group.classes.count; ++class_id)
-            if (const float score = look_up(group.classes[class_id], pixel) * objectness; score > confidence)
-                add({score, group.first_anchor + pixel * group.anchor_step, class_id, index});
-    }
+    const bool has_sums = group.sum.port != kNone && threshold > group.sum.floor;
+    const int8_t* sums = has_sums ? outputs_[size_t(group.sum.port)]->whole() : nullptr;
+    const int least = least_sum(threshold - group.sum.floor, group.sum.gain);
+    for (int pixel = 0; pixel < group.pixels; ++pixel)
+        if ((!sums || sums[pixel] >= least) &&
+            any_reaches(read(group.scanned, pixel), group.scanned.count, int8_t(threshold)))
+            score(index, pixel);
+}
+
+void ObjectFinder::score(int index, int pixel) {
+    const AnchorGroup& group = decoder_.groups[index];
+    for (const Span& span : group.scored)
+        read(span, pixel);
+    const float objectness = group.objectness.port == kNone ? 1 : look_up(group.objectness, pixel);
+    float best = 0;
+    for (int class_id = 0; decoder_.ranking.ties_go_by_best && class_id < group.classes.count; ++class_id)
+        if (const float score = look_up(group.classes[class_id], pixel) * objectness; !class_id || score > best)
+            best = score;
+    for (int class_id = 0; class_id < group.classes.count; ++class_id)
+        if (const float score = look_up(group.classes[class_id], pixel) * objectness; score > selection_.confidence)
+            add({score, best, group.first_anchor + pixel * group.anchor_step, class_id, index});
 }
 
 void ObjectFinder::scan_floats(Values& values) {
@@ -158,7 +178,7 @@ void ObjectFinder::scan_floats(Values& values) {
     for (int anchor = 0; anchor < table.shape[0]; ++anchor)
         for (int column = 0; column < table.shape[1]; ++column, ++scores)
             if (*scores > selection_.confidence)
-                add({*scores, anchor, listed ? int(std::lrint(listed[anchor])) : column, 0});
+                add({*scores, 0, anchor, listed ? int(std::lrint(listed[anchor])) : column, 0});
 }
 
 // An anchor's classes come one after another.
@@ -168,14 +188,14 @@ void ObjectFinder::add(const Candidate& candidate) {
         return;
     }
     if (candidates_.size() == 2 * kMaxCandidates)
-        keep_best();
+        keep_best(kMaxCandidates);
     candidates_.push_back(candidate);
 }
 
-void ObjectFinder::keep_best() {
-    if (candidates_.size() > kMaxCandidates) {
-        std::nth_element(candidates_.begin(), candidates_.begin() + kMaxCandidates, candidates_.end());
-        candidates_.resize(kMaxCandidates);
+void ObjectFinder::keep_best(size_t count) {
+    if (candidates_.size() > count) {
+        std::nth_element(candidates_.begin(), candidates_.begin() + ptrdiff_t(count), candidates_.end());
+        candidates_.resize(count);
     }
 }
 
@@ -183,7 +203,10 @@ void ObjectFinder::decode(Values& values, const Candidate& candidate, bool is_bo
     if (decoder_.decoding == Decoding::ThresholdFirst) {
         const AnchorGroup& group = decoder_.groups[candidate.group];
         const int pixel = (candidate.anchor - group.first_anchor) / group.anchor_step;
-        (is_box ? group.box : group.details)(ports_.data(), constants_.at<float>(0), pixel, results);
+        const AnchorFunction& function = is_box ? group.box : group.details;
+        for (const Span& span : function.reads)
+            read(span, pixel);
+        function.run(ports_.data(), constants_.at<float>(0), pixel, results);
     } else {
         const Tensor& table = values[is_box ? decoder_.boxes : decoder_.details];
         std::copy_n(table.as<float>() + candidate.anchor * table.shape[1], table.shape[1], results);
@@ -201,7 +224,8 @@ void ObjectFinder::suppress(Values& values) {
                    (decoder_.is_oriented ? gaussian_overlap(better, object) : overlap(better.box, object.box)) >
                        selection_.iou;
         };
-        if (decoder_.decoding != Decoding::Listed && std::any_of(objects_.begin(), objects_.end(), covers))
+        const bool is_listed = decoder_.decoding == Decoding::Listed || decoder_.ranking.count;
+        if (!is_listed && std::any_of(objects_.begin(), objects_.end(), covers))
             continue;
         if (const auto count = size_t(decoder_.detail_count()))
             decode(values, candidate, false, &details_[objects_.size() * count]);

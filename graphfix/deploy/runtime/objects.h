@@ -21,7 +21,7 @@ class ObjectFinder {
 
   private:
     struct Candidate {
-        float score;
+        float score, best; // The second is its anchor's best score where that decides ties, and else zero.
         int anchor, class_id, group;
 
         // Better first. Ties go as in graphfix's own decoders.
@@ -29,9 +29,11 @@ class ObjectFinder {
     };
 
     void scan_bytes(int group);
+    void score(int group, int pixel);
+    const int8_t* read(const Span& span, int pixel) const;
     void scan_floats(Values& values);
     void add(const Candidate& candidate);
-    void keep_best();
+    void keep_best(size_t count);
     void decode(Values& values, const Candidate& candidate, bool is_box, float* results) const;
     void suppress(Values& values);
     void find_peaks(const Tensor& maps);
@@ -41,6 +43,7 @@ class ObjectFinder {
     const gf_definition& definition_;
     const Decoder& decoder_;
     const Memory& constants_;
+    std::vector<Output*> outputs_;
     std::vector<const int8_t*> ports_;
     std::vector<size_t> port_channels_;
     std::vector<Candidate> candidates_;

@@ -45,22 +45,38 @@ inline void check_output(const Stage& stage, int index, const Tensor& output, co
              double(most.signed_mean), double(most.percentile));
 }
 
+// A sum that is too low would hide objects. It is judged by the NPU's own scores, since it magnifies their differences.
+inline void check_sum(const Stage& stage, const SumCheck& sum, Values& values) {
+    const Tensor &sums = values[stage.outputs[sum.output]], &scores = values[stage.outputs[sum.scores]];
+    for (size_t pixel = 0; pixel < sums.bytes(); ++pixel) {
+        int steps = 0;
+        for (int64_t channel : sum.channels)
+            steps += std::max(scores.as<int8_t>()[int64_t(pixel) * scores.shape[3] + channel] - sum.floor, 0);
+        if (sums.as<int8_t>()[pixel] < least_sum(steps, sum.gain))
+            fail(GF_ERROR_SELF_CHECK, "output %d of stage %s is less than the sum of the scores in output %d",
+                 sum.output, stage.name, sum.scores);
+    }
+}
+
 inline void check_stages(const gf_definition& definition, const Memory& samples, Npu& npu, Values& values) {
     for (int index = 0; index < definition.stages.count; ++index) {
         const Stage& stage = definition.stages[index];
         const auto sample = [&](int port) { return samples.at<int8_t>(size_t(stage.samples[port])); };
-        for (int port = 0; port < stage.inputs.count; ++port) {
-            const Tensor& input = values[stage.inputs[port]];
-            std::memcpy(input.data, sample(port), input.bytes());
-        }
+        const auto bytes = [&](int64_t value) {
+            return definition.port_bytes[int64_t(definition.values[value].offset)];
+        };
+        for (int port = 0; port < stage.inputs.count; ++port)
+            std::copy_n(sample(port), bytes(stage.inputs[port]), values.buffer(stage.inputs[port]).map());
         for (int port = 0; port < stage.outputs.count; ++port) {
-            const Tensor& output = values[stage.outputs[port]];
             const int8_t* expected = sample(stage.inputs.count + port);
-            std::transform(expected, expected + output.bytes(), output.as<int8_t>(), unlike);
+            const int64_t value = stage.outputs[port];
+            std::transform(expected, expected + bytes(value), values.buffer(value).map(), unlike);
         }
         npu.run(index, values.ports());
         for (int port = 0; port < stage.outputs.count; ++port)
             check_output(stage, port, values[stage.outputs[port]], sample(stage.inputs.count + port));
+        for (const SumCheck& sum : stage.sums)
+            check_sum(stage, sum, values);
     }
 }
 

@@ -7,7 +7,13 @@ namespace graphfix {
 Values::Values(const gf_definition& definition, const Memory& constants, Npu& npu)
     : definition_(definition), workspace_(definition.workspace_bytes), varying_(definition.varying_bytes) {
     for (int64_t bytes : definition.port_bytes)
-        ports_.push_back(npu.make_buffer(size_t(bytes)));
+        ports_.push_back(buffers_.emplace_back(npu.make_buffer(size_t(bytes))).get());
+    outputs_.resize(ports_.size());
+    for (const Stage& stage : definition.stages)
+        for (int64_t value : stage.outputs) {
+            const size_t port = definition.values[value].offset;
+            outputs_[port] = std::make_unique<Output>(*ports_[port], size_t(definition.port_bytes[int64_t(port)]));
+        }
     for (const Value& value : definition.values) {
         void* data = nullptr;
         if (value.place == Place::Constants)
@@ -15,6 +21,15 @@ Values::Values(const gf_definition& definition, const Memory& constants, Npu& np
         else if (value.place == Place::Workspace)
             data = workspace_.at(value.offset);
         tensors_.push_back({data, value.type, Shape::of(value.shape)});
+    }
+}
+
+void Values::clear() {
+    varying_used_ = 0;
+    for (size_t port = 0; port < ports_.size(); ++port) {
+        ports_[port] = buffers_[port].get();
+        if (outputs_[port])
+            outputs_[port]->forget();
     }
 }
 
@@ -29,7 +44,7 @@ const Tensor& Values::operator[](int64_t index) {
     const Value& value = definition_.values[index];
     Tensor& tensor = tensors_[size_t(index)];
     if (value.place == Place::Port)
-        tensor.data = ports_[value.offset]->map();
+        tensor.data = outputs_[value.offset] ? outputs_[value.offset]->whole() : ports_[value.offset]->map();
     return tensor;
 }
 

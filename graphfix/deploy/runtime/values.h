@@ -1,7 +1,7 @@
 // The tensors of one run, and the CPU's steps over them.
 #pragma once
 
-#include "npu.h"
+#include "output.h"
 #include "tensor.h"
 
 namespace graphfix {
@@ -10,10 +10,15 @@ class Values {
   public:
     Values(const gf_definition& definition, const Memory& constants, Npu& npu);
 
-    // Forgets the tensors whose sizes vary.
-    void clear() { varying_used_ = 0; }
+    // Forgets what the NPU gave, any buffer that was lent, and the tensors whose sizes vary.
+    void clear();
     void run(const Program& program);
+    // An output of the NPU is read whole.
     const Tensor& operator[](int64_t value);
+    Output& output(int64_t value) { return *outputs_[definition_.values[value].offset]; }
+    NpuBuffer& buffer(int64_t value) { return *ports_[definition_.values[value].offset]; }
+    // In place of that input's own buffer.
+    void lend(int64_t value, NpuBuffer& buffer) { ports_[definition_.values[value].offset] = &buffer; }
     const Ports& ports() const { return ports_; }
 
   private:
@@ -23,7 +28,9 @@ class Values {
     const gf_definition& definition_;
     Memory workspace_, varying_;
     size_t varying_used_ = 0;
+    std::vector<std::unique_ptr<NpuBuffer>> buffers_;
     Ports ports_;
+    std::vector<std::unique_ptr<Output>> outputs_; // Null for the other ports.
     std::vector<Tensor> tensors_;
 };
 

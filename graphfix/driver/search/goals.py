@@ -1,7 +1,7 @@
 """The two things that a search can be for: the most accurate plan within a time, or the fastest within a drop."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 
 from graphfix.backends.base import Compilation
@@ -27,9 +27,12 @@ class OverBudget(GraphfixError):
     def __init__(self, found: Timing, options: Options) -> None:
         flags = [f"--max-cycles {float(options.max_cycles) / 1e6:g}M"] if options.max_cycles is not None else []
         flags += [f"--max-ms {options.max_ms:g}"] if options.max_ms is not None else []
+        flags += [f"--fps {options.fps:g}"] if options.fps is not None else []
+        flags[-1] += f" --streams {options.streams}" if options.streams > 1 else ""
         super().__init__(
             f"no network fits {' and '.join(flags)}: the fastest takes an estimated "
-            f"{_rounded_up(found.cycles / 1e6)} M cycles and {_rounded_up(found.frame.latency_ms)} ms a frame. "
+            f"{_three_digits(found.cycles / 1e6)} M cycles and {_three_digits(found.frame.latency_ms)} ms a frame, "
+            f"for {_rate(found, options)} frames a second{' on each stream' * (options.streams > 1)}. "
             "--input-shape, --classes and --prune go further"
         )
         self.share = _share_of_budget(found, options)
@@ -37,20 +40,32 @@ class OverBudget(GraphfixError):
 
 def check_budget(job: Job, recipe: Recipe, draft: Draft, compiles: Sequence[Compilation] = ()) -> None:
     """A build can come out slower than its plan was estimated to be."""
-    built = timing_of(recipe, draft, compiles) if job.options.has_budget else None
-    if built and _share_of_budget(built, job.options) > 1:
+    if (built := timing_of(recipe, draft, compiles)) and _share_of_budget(built, job.options) > 1:
         raise OverBudget(built, job.options)
 
 
 def _share_of_budget(found: Timing, options: Options) -> float:
-    limits = ((found.cycles, options.max_cycles), (found.frame.latency_ms, options.max_ms))
+    period = 1e3 / found.frame.frames_per_second
+    limits = (found.cycles, options.max_cycles), (found.frame.latency_ms, options.max_ms), (period, options.period_ms)
     return max(value / float(limit) for value, limit in limits if limit is not None)
 
 
-def _rounded_up(value: float) -> str:
-    """To three digits, so that it can be given as a budget."""
+def _three_digits(value: float, rounding: Callable[[float], int] = math.ceil) -> str:
+    """Rounded so that it can be given as a budget."""
     step = 10 ** (math.floor(math.log10(max(value, 1e-9))) - 2)
-    return f"{math.ceil(value / step) * step:g}"
+    return f"{rounding(value / step) * step:g}"
+
+
+def _rate(found: Timing, options: Options) -> str:
+    return _three_digits(found.frame.frames_per_second / options.streams, math.floor)
+
+
+def _as_a_budget(found: Timing, options: Options) -> str:
+    if options.max_ms is not None:
+        return f"--max-ms {_three_digits(found.frame.latency_ms)}"
+    if options.fps is not None:
+        return f"--fps {_rate(found, options)}" + f" --streams {options.streams}" * (options.streams > 1)
+    return f"--max-cycles {_three_digits(found.cycles / 1e6)}M"
 
 
 class WithinTime:
@@ -75,8 +90,7 @@ class WithinTime:
         last, points = len(self.rungs) - 1, {}
         for index in sorted({at, *(last * step // (_POINTS - 1) for step in range(_POINTS))}, reverse=True):
             found = self._survey.timing(self.rungs[index].plan)
-            cycles, milliseconds = _rounded_up(found.cycles / 1e6), _rounded_up(found.frame.latency_ms)
-            flags = f"--max-cycles {cycles}M" if self._survey.npu_only else f"--max-ms {milliseconds}"
+            flags = _as_a_budget(found, self._survey.options)
             points[index] = FrontierPoint(round(found.cycles), found.frame.latency_ms, self.rungs[index].effect, flags)
         return Recipe.planned(
             self._survey.options, self.rungs[at].plan, frontier=Frontier(list(points.values()), points[at])

@@ -23,7 +23,8 @@ class Rung:
 def ladder(survey: Survey, progress: Progress) -> list[Rung]:
     """Each next rung makes the one change that buys the most accuracy for its time."""
     flags = [survey.is_open(name) for name in ("silu", "attention", "resize")]
-    cache = survey.cache_of(survey.recipe).under("ladder", flags, survey.npu_only, survey.options.has_budget)
+    limits = survey.options.has_budget, survey.options.max_ms is None, survey.options.period_ms
+    cache = survey.cache_of(survey.recipe).under("ladder", flags, limits)
     return cache.get(lambda: _ladder(survey, progress))
 
 

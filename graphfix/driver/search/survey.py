@@ -12,6 +12,7 @@ from graphfix.driver.draft import Recipe
 from graphfix.driver.source import Source
 from graphfix.driver.timing import Timing, timing_of
 from graphfix.fitting.choices import Choice
+from graphfix.partition.frame_time import busy_milliseconds
 
 
 @dataclass(frozen=True)
@@ -23,11 +24,10 @@ class Site:
 
 
 class Survey:
-    """Time is that of the whole frame, unless the only limit is on the NPU's cycles."""
+    """Time is that of the whole frame, unless the limits are only on the NPU's cycles or on the rate of frames."""
 
     def __init__(self, source: Source, options: ResolvedOptions) -> None:
         self.source, self.options, self._timings = source, options, dict[str, Timing]()
-        self.npu_only = options.has_budget and options.max_ms is None
         self.recipe = Recipe.planned(options, Plan(cut=options.cut))
         """With the fastest choice at each site so far."""
 
@@ -38,7 +38,9 @@ class Survey:
         )
 
     def cache_of(self, recipe: Recipe) -> Cache:
-        return phases.cache_of(self.source, recipe).under(self.options.clock, self.options.board_times)
+        return phases.cache_of(self.source, recipe).under(
+            self.options.clock, self.options.board_times, self.options.camera
+        )
 
     def timing(self, plan: Plan) -> Timing:
         if (key := plan.to_json()) not in self._timings:
@@ -52,11 +54,17 @@ class Survey:
     def added_cycles(self, table: str, name: str, mode: str) -> float:
         """By this one change to the recipe."""
         plan = self.recipe.options.choices
-        before, after = (
-            each.cycles if self.npu_only else each.frame.latency_ms * each.clock / 1e3
-            for each in map(self.timing, (plan, plan.choosing(table, name, mode)))
-        )
-        return after - before
+        before, after = map(self.timing, (plan, plan.choosing(table, name, mode)))
+        return self._price(after) - self._price(before)
+
+    def _price(self, found: Timing) -> float:
+        """With frames in flight, the CPU's time is free until it has no more."""
+        if self.options.max_ms is not None or not self.options.has_budget:
+            return found.frame.latency_ms * found.clock / 1e3
+        if (period := self.options.period_ms) is None:
+            return found.cycles
+        on_npu, on_cpu = busy_milliseconds(found.frame.steps)
+        return (on_npu + on_cpu * (on_cpu > period)) * found.clock / 1e3
 
     @cached_property
     def rewritten_by(self) -> dict[str, list[str]]:

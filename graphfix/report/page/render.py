@@ -7,7 +7,7 @@ from typing import Any
 import jinja2
 from markupsafe import Markup
 
-from graphfix.config.messages import printable
+from graphfix.config.messages import printable, rounded
 from graphfix.report.model import Report
 from graphfix.report.page import charts
 from graphfix.report.page.blocks import Block
@@ -25,7 +25,9 @@ def templates() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=_shown,
     )
-    environment.filters.update(si=_with_prefix, percent=_percent, number="{:,}".format, short="{:.3g}".format)
+    environment.filters.update(
+        si=_with_prefix, percent=_percent, number="{:,}".format, short="{:.3g}".format, rounded=rounded
+    )
     environment.globals.update(round_trips=round_trips, compiled_count=compiled_count)
     return environment
 

@@ -16,6 +16,7 @@ from graphfix.targets.ethos_n.cost import estimate
 from graphfix.targets.ethos_n.driver_rules import driver_rules, operator_rule
 from graphfix.targets.ethos_n.route_rules import every_route_rule, route_rules
 from graphfix.targets.export_rules import CONSTANT_PARAMETERS, EXPORT_RULES, FEATURE_MAPS
+from graphfix.targets.host import RUNNERS
 
 
 def ethos_n78(options: ResolvedOptions) -> Target:
@@ -36,12 +37,13 @@ def ethos_n78(options: ResolvedOptions) -> Target:
             *route_rules(profile),
             *EXPORT_RULES,
         ],
-        prepare=common.for_an_npu(options),
+        prepare=[*common.for_an_npu(options), passes.TwoClassDifference()],
         passes=_passes(options, variant),
         backend=backend.for_part(options.tops, options.ple_ratio, options.sram, profile.forms),
         speedups=[passes.FoldStem(limits.CHANNEL_MULTIPLE), passes.MixBeforeUpsampling()],
         cost_model=partial(estimate, variant),
         clock=float(options.clock or USUAL_CLOCK),
+        hand_over=RUNNERS[options.runner],
         ignored_options=common.ETHOS_U_OPTIONS,
         sibling_rules=every_route_rule(),
     )
