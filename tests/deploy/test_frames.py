@@ -1,22 +1,29 @@
 """Frames become the input that graphfix makes of the same picture. A network that copies its input shows it."""
 
+from itertools import product
+
 import numpy as np
 import onnx
 import pytest
 from PIL import Image
+from support.c_library import MATRICES, RANGES
 from support.graphs import Net
 
 from graphfix import Preprocess
-from graphfix.data.images import prepare
+from graphfix.data.images import prepare, warp
 from graphfix.data.inputs import image_tensor
+from graphfix.data.preprocess import ImageTransform
 from graphfix.ir.runtime import input_specs
 
 IMAGENET = {"mean": (0.485, 0.456, 0.406), "std": (0.229, 0.224, 0.225)}
-SIZES = [(37, 22), (1, 1), (2, 301), (301, 2), (74, 44), (160, 90), (33, 47), (11, 7)]
+SIZES = [(37, 22), (1, 1), (2, 301), (301, 2), (74, 44), (160, 90), (33, 47), (11, 7), (111, 66), (701, 99)]
+REGIONS = [(11.5, 3.25, 40, 30), (-20, -9, 31, 21), (50, 20, 99, 70), (-50, -50, -9, -9)]
+CHROMA_FACTORS = {"bt601": (1.402, -0.344136, -0.714136, 1.772), "bt709": (1.5748, -0.187324, -0.468124, 1.8556)}
+YUV = list(product(("nv12", "nv21", "yuyv", "uyvy"), product(MATRICES, RANGES)))
 
 
 def smooth_picture(width, height, seed):
-    """Its colours are mild, so that NV12 holds them without clipping."""
+    """Its colours are mild, so that YUV holds them without clipping."""
     coarse = np.random.default_rng(seed).integers(60, 196, (1 + height // 3, 1 + width // 3, 3), dtype=np.uint8)
     return np.array(Image.fromarray(coarse).resize((width, height), Image.Resampling.BILINEAR))
 
@@ -27,14 +34,39 @@ def with_gaps(plane):
     return wide[:, :-5].reshape(plane.shape)
 
 
-def nv12(picture):
-    """The two planes, and the picture that they stand for, by BT.601."""
-    to_rgb = np.array([[1.164, 0, 1.596], [1.164, -0.391, -0.813], [1.164, 2.018, 0]])
-    yuv = np.rint(picture @ np.linalg.inv(to_rgb).T + (16, 128, 128))
-    luma, chroma = yuv[..., 0], yuv[::2, ::2, 1:]
-    spread = chroma.repeat(2, 0).repeat(2, 1)[: len(luma), : luma.shape[1]]
-    shown = np.rint((np.dstack([luma, spread]) - (16, 128, 128)) @ to_rgb.T).clip(0, 255)
-    return luma.astype(np.uint8), chroma.astype(np.uint8), shown.astype(np.uint8)
+def yuv_matrix(matrix, levels):
+    """To RGB, from YUV less the second result. The numbers are the standards' own."""
+    red_v, green_u, green_v, blue_u = CHROMA_FACTORS[matrix]
+    to_rgb = np.array([[1, 0, red_v], [1, green_u, green_v], [1, blue_u, 0]])
+    return (to_rgb, (0, 128, 128)) if levels == "full" else (to_rgb * 255 / (219, 224, 224), (16, 128, 128))
+
+
+def as_yuv(picture, colours):
+    to_rgb, black = yuv_matrix(*colours)
+    return np.rint(picture @ np.linalg.inv(to_rgb).T + black).clip(0, 255).astype(np.uint8)
+
+
+def yuv_frame(yuv, kind, colours):
+    """The picture that the frame stands for, and the arguments of `Model.frame`."""
+    (height, width), rows = yuv.shape[:2], 2 if kind.startswith("nv") else 1
+    luma, chroma = yuv[..., 0], yuv[::rows, ::2, 1:]
+    to_rgb, black = yuv_matrix(*colours)
+    spread = np.dstack([luma.clip(black[0]), chroma.repeat(rows, 0).repeat(2, 1)[:height, :width]])
+    shown = np.rint((spread - black) @ to_rgb.T).clip(0, 255).astype(np.uint8)
+    frame = {"kind": kind, "colours": colours, "width": width}
+    if rows == 2:
+        second = chroma if kind == "nv12" else chroma[..., ::-1]
+        return shown, frame | {"pixels": with_gaps(luma), "chroma": with_gaps(second)}
+    pairs = [np.pad(luma, ((0, 0), (0, width % 2))), chroma.reshape(height, -1)]
+    return shown, frame | {"pixels": with_gaps(np.dstack(pairs if kind == "yuyv" else pairs[::-1]))}
+
+
+def every_frame(picture):
+    yield picture, {"kind": "rgb", "pixels": with_gaps(picture)}
+    yield picture, {"kind": "bgr", "pixels": with_gaps(picture[..., ::-1])}
+    yield picture[..., :1].repeat(3, 2), {"kind": "grey", "pixels": with_gaps(picture[..., 0])}
+    for kind, colours in YUV:
+        yield yuv_frame(as_yuv(picture, colours), kind, colours)
 
 
 def copying_net(channels, form):
@@ -47,6 +79,35 @@ def copying_net(channels, form):
     return net.model(copy, *([net.Sin(x)] if "shared" in form else []))
 
 
+class Copier:
+    def __init__(self, deployed, channels, form, preprocess):
+        model = copying_net(channels, form)
+        extremes = np.random.default_rng(0).choice(np.uint8([0, 255]), (12, 22, 37, 1)).repeat(3, 3)
+        self.spec, self.preprocess = input_specs(model)[0], preprocess
+        samples = [{self.spec.name: image_tensor(each, self.spec, preprocess)} for each in extremes]
+        self.library = deployed(model, samples=samples, preprocess=preprocess)
+
+    def steps(self, meant, frame, region=None):
+        """How far the library's input is from Python's."""
+        if region is None:
+            tensor = prepare(meant, self.spec, self.preprocess)[0]
+        else:
+            scale = (self.spec.size / np.subtract(region[2:], region[:2])).min()
+            offset = (self.spec.size - np.add(region[2:], region[:2]) * scale) / 2
+            pixels = warp(meant, ImageTransform((scale, scale), tuple(offset)), self.spec.size)
+            tensor = image_tensor(pixels, self.spec, self.preprocess)
+        found = next(iter(self.library.model.frame(**frame, region=region).outputs().values()))
+        expected = next(iter(self.library.python.run({self.spec.name: tensor}).values()))
+        return np.rint(np.abs(found - expected) / self.library.built.manifest["stages"][0]["outputs"][0]["scale"])
+
+    def assert_close(self, picture, region=None):
+        for meant, frame in every_frame(picture):
+            steps, case = self.steps(meant, frame, region), (picture.shape, region, frame["kind"], frame.get("colours"))
+            is_unscaled = picture.shape[:2] == (22, 37) and self.preprocess.fit != "crop" and region is None
+            assert steps.max() <= (0 if is_unscaled and "colours" not in frame else 2), case
+            assert steps.mean() < 0.4, case
+
+
 @pytest.mark.parametrize(
     ("channels", "form", "preprocess"),
     [
@@ -55,29 +116,24 @@ def copying_net(channels, form):
         (3, "float shared", Preprocess("crop", **IMAGENET)),
         (3, "float nhwc", Preprocess("letterbox", bgr=True, **IMAGENET)),
         (1, "float", Preprocess("crop")),
+        (1, "float shared", Preprocess("letterbox", bgr=True)),
     ],
 )
 def test_every_format_and_size(channels, form, preprocess, deployed):
-    model = copying_net(channels, form)
-    extremes = np.random.default_rng(0).choice(np.uint8([0, 255]), (12, 22, 37, 1)).repeat(3, 3)
-    spec = input_specs(model)[0]
-    samples = [{spec.name: image_tensor(each, spec, preprocess)} for each in extremes]
-    library = deployed(model, samples=samples, preprocess=preprocess)
-    assert library.notes["Input"].endswith("by way of a CPU stage" if "shared" in form else "the NPU's buffer")
-    step = library.built.manifest["stages"][0]["outputs"][0]["scale"]
+    copier = Copier(deployed, channels, form, preprocess)
+    assert copier.library.notes["Input"].endswith("by way of a CPU stage" if "shared" in form else "the NPU's buffer")
     for seed, size in enumerate(SIZES):
-        picture = smooth_picture(*size, seed)
-        luma, chroma, shown = nv12(picture)
-        frames = [
-            (picture, picture, "rgb", None),
-            (picture, picture[..., ::-1], "bgr", None),
-            (picture[..., :1].repeat(3, 2), picture[..., 0], "grey", None),
-            (shown, luma, "nv12", with_gaps(chroma)),
-        ]
-        for meant, pixels, kind, second in frames:
-            found = next(iter(library.model.frame(with_gaps(pixels), kind, chroma=second).outputs().values()))
-            expected = next(iter(library.python.run({spec.name: prepare(meant, spec, preprocess)[0]}).values()))
-            steps = np.rint(np.abs(found - expected) / step)
-            is_unscaled = size == (37, 22) and preprocess.fit != "crop" and kind != "nv12"
-            assert steps.max() <= (0 if is_unscaled else 2), (size, kind)
-            assert steps.mean() < 0.4, (size, kind)
+        copier.assert_close(smooth_picture(*size, seed))
+    for region in REGIONS:
+        copier.assert_close(smooth_picture(75, 45, 0), region)
+
+
+def test_saturated_colours(deployed):
+    copier, rng = Copier(deployed, 3, "float", Preprocess()), np.random.default_rng(0)
+    corners = rng.choice(np.uint8([0, 255]), (50, 80, 3)).repeat(2, 0).repeat(2, 1)  # Chroma holds blocks of 2x2.
+    for width, height in SIZES[:1] + SIZES[4:]:
+        copier.assert_close(corners[:height, :width])
+    for kind, colours in YUV:  # Most of these are outside RGB, and some are as far outside as can be.
+        yuv = rng.integers(-64, 320, (22, 37, 3)).clip(0, 255).astype(np.uint8)
+        steps = copier.steps(*yuv_frame(yuv, kind, colours))
+        assert steps.max() <= 1 and steps.mean() < 0.02, (kind, colours)

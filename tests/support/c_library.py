@@ -15,7 +15,8 @@ from graphfix.evaluate.maps import Mask
 from graphfix.evaluate.predictions import Objects
 
 STRICT = "-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror"
-FORMATS = ("rgb", "bgr", "grey", "nv12")
+FORMATS = ("rgb", "bgr", "grey", "nv12", "nv21", "yuyv", "uyvy")
+MATRICES, RANGES = ("bt601", "bt709"), ("video", "full")
 
 
 def call(*command, **options):
@@ -50,7 +51,7 @@ def _struct(**fields):
 _int, _size, _pointer, _float = ctypes.c_int, ctypes.c_size_t, ctypes.c_void_p, ctypes.c_float
 _Frame = _struct(
     format=_int, width=_int, height=_int, data=_pointer, stride=_size, chroma=_pointer, chroma_stride=_size,
-    region=_pointer,
+    region=_pointer, matrix=_int, range=_int,
 )  # fmt: skip
 _Tensor = _struct(name=ctypes.c_char_p, type=_int, rank=_int, shape=ctypes.c_int64 * 8, data=_pointer, bytes=_size)
 _Object = _struct(
@@ -117,9 +118,21 @@ class Model:
         self.call("run_tensors", tensors, len(arrays))
         return self
 
-    def frame(self, pixels, kind="rgb", *, chroma=None, region=None, function="run_frame"):
-        """The arrays' rows may have gaps between them."""
-        frame = _Frame(FORMATS.index(kind), pixels.shape[1], pixels.shape[0], pixels.ctypes.data, pixels.strides[0])
+    def frame(
+        self,
+        pixels,
+        kind="rgb",
+        *,
+        chroma=None,
+        region=None,
+        colours=("bt601", "video"),
+        width=None,
+        function="run_frame",
+    ):
+        """The arrays' rows may have gaps between them. A packed frame of odd `width` has a column to spare."""
+        width = width or pixels.shape[1]
+        frame = _Frame(FORMATS.index(kind), width, len(pixels), pixels.ctypes.data, pixels.strides[0])
+        frame.matrix, frame.range = MATRICES.index(colours[0]), RANGES.index(colours[1])
         if chroma is not None:
             frame.chroma, frame.chroma_stride = chroma.ctypes.data, chroma.strides[0]
         if region is not None:

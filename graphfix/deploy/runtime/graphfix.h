@@ -44,8 +44,21 @@ typedef enum gf_type {
     GF_FLOAT64 = 11
 } gf_type;
 
-/* Eight bits a sample. NV12 is BT.601 with video range. */
-typedef enum gf_format { GF_RGB = 0, GF_BGR = 1, GF_GREY = 2, GF_NV12 = 3 } gf_format;
+/* Eight bits a sample. */
+typedef enum gf_format {
+    GF_RGB = 0,
+    GF_BGR = 1,
+    GF_GREY = 2,
+    GF_NV12 = 3, /* A plane of Y, and one with U and V for each 2x2 pixels. */
+    GF_NV21 = 4, /* The same, with V first. */
+    GF_YUYV = 5, /* Four bytes for each two pixels. A row of odd width still ends in all four. */
+    GF_UYVY = 6
+} gf_format;
+
+typedef enum gf_matrix { GF_BT601 = 0, GF_BT709 = 1 } gf_matrix;
+
+/* Video range has Y from 16 to 235, and U and V from 16 to 240. */
+typedef enum gf_range { GF_VIDEO_RANGE = 0, GF_FULL_RANGE = 1 } gf_range;
 
 /* Fields that are left zero take their defaults. */
 typedef struct gf_frame {
@@ -53,11 +66,12 @@ typedef struct gf_frame {
     int width, height;
     const uint8_t* data;
     size_t stride;         /* Bytes from one row to the next. Default: no gap. */
-    const uint8_t* chroma; /* The second plane of NV12. Default: right after the first. */
+    const uint8_t* chroma; /* The second plane of NV12 or NV21. Default: right after the first. */
     size_t chroma_stride;  /* Default: `stride`, or the row's size if that is more. */
     /* x1, y1, x2, y2: the part to centre in the model's input, as large as fits. Default: the whole frame, placed as
      * the calibration images were. */
     const float* region;
+    int matrix, range; /* For the YUV formats, a gf_matrix and a gf_range. */
 } gf_frame;
 
 /* An input or output of the source model, in its own layout. */

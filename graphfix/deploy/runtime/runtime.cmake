@@ -23,7 +23,7 @@ endif()
 message(STATUS "graphfix: the NPU's runner is ${runner}")
 
 set(here "${CMAKE_CURRENT_LIST_DIR}")
-set(sources api arithmetic frame maps model model_file move objects select values npu_${runner})
+set(sources api arithmetic frame maps model model_file move objects resize select values npu_${runner})
 if(runner STREQUAL "desktop")
   list(APPEND sources desktop_kernels)
 endif()
@@ -36,7 +36,7 @@ set_target_properties(graphfix_runtime PROPERTIES POSITION_INDEPENDENT_CODE ON G
 target_compile_options(graphfix_runtime PRIVATE -ffp-contract=off -fno-trapping-math -fno-math-errno)
 if(GRAPHFIX_CPU STREQUAL "x86_64")
   # Not api.cpp, which must run on any processor to say that this one is too old.
-  list(FILTER sources INCLUDE REGEX "/(frame|maps|objects|desktop_kernels)\\.cpp$")
+  list(FILTER sources INCLUDE REGEX "/(frame|maps|objects|resize|desktop_kernels)\\.cpp$")
   set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
 endif()
 find_package(Threads REQUIRED)

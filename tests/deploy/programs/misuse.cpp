@@ -32,14 +32,15 @@ struct Frame {
     gf_frame frame{};
 
     Frame(int format, int width, int height, int gap = 0) {
-        const int row = width * (format <= GF_BGR ? 3 : 1), stride = row + gap, chroma_row = width + width % 2;
+        const int chroma_row = width + width % 2;
+        const int row = format >= GF_YUYV ? 2 * chroma_row : width * (format <= GF_BGR ? 3 : 1), stride = row + gap;
         int size = (height - 1) * stride + row;
-        if (format == GF_NV12)
+        if (format == GF_NV12 || format == GF_NV21)
             size = height * stride + (height - 1) / 2 * std::max(stride, chroma_row) + chroma_row;
         for (int index = 0; index < size; ++index)
             bytes.push_back(uint8_t(index / 37 * 53));
         bytes.shrink_to_fit();
-        frame = {format, width, height, bytes.data(), size_t(gap ? stride : 0), nullptr, 0, nullptr};
+        frame = {format, width, height, bytes.data(), size_t(gap ? stride : 0), nullptr, 0, nullptr, 0, 0};
     }
 };
 
@@ -78,7 +79,11 @@ void give_bad_arguments(gf_model* model) {
     CHECK(refuses([](gf_frame& frame) { frame.width = GF_MAX_FRAME_SIDE + 1; }, "from 1 to 32768"));
     CHECK(refuses([](gf_frame& frame) { frame.stride = 23; }, "stride of 23"));
     CHECK(refuses([](gf_frame& frame) { frame.stride = size_t(-24); }, "stride"));
-    CHECK(refuses([](gf_frame& frame) { frame.format = 9; }, "9 is not a gf_format"));
+    CHECK(refuses([](gf_frame& frame) { frame.format = 7; }, "7 is not a gf_format"));
+    CHECK(refuses([](gf_frame& frame) { frame.matrix = 2; }, "matrix is 2; it must be GF_BT601 or GF_BT709"));
+    CHECK(refuses([](gf_frame& frame) { frame.range = -1; }, "range is -1; it must be GF_VIDEO_RANGE or"));
+    CHECK(refuses([](gf_frame& frame) { frame.format = GF_YUYV, frame.width = 7, frame.stride = 14; }, "rows of 16"));
+    CHECK(refuses([](gf_frame& frame) { frame.format = GF_NV21, frame.chroma_stride = 7; }, "rows of 8"));
     CHECK(refuses([](gf_frame& frame) { frame.region = backwards; }, "region"));
     CHECK(refuses([](gf_frame& frame) { frame.region = undefined; }, "region"));
     CHECK(gf_run_frame(model, nullptr) == GF_ERROR_ARGUMENT && gf_run_frame(nullptr, &good.frame) == GF_ERROR_ARGUMENT);
@@ -102,10 +107,12 @@ void give_bad_arguments(gf_model* model) {
 
 void run_odd_frames(gf_model* model) {
     const int sizes[][2] = {{1, 1}, {3, 5}, {127, 1}, {1, 255}, {641, 359}, {GF_MAX_FRAME_SIDE, 3}};
-    for (int format = GF_RGB; format <= GF_NV12; ++format)
+    for (int format = GF_RGB; format <= GF_UYVY; ++format)
         for (const auto& [width, height] : sizes) {
             Frame odd(format, width, height, height % 5 ? 0 : 7);
+            const long before = allocations;
             CHECK(gf_run_frame(model, &odd.frame) == GF_OK && gf_detect(model, 0, 0.7f, &objects, &count) == GF_OK);
+            CHECK(allocations == before);
             for (int index = 0; index < count; ++index)
                 CHECK(objects[index].box[0] >= 0 && objects[index].box[3] <= float(height));
         }

@@ -45,7 +45,7 @@ int main(int, char** argv) {
     check(gf_self_check(model));
     give_outputs(argv + 2);
     const uint8_t pixel = 0;
-    const gf_frame frame{GF_GREY, 1, 1, &pixel, 0, nullptr, 0, nullptr};
+    const gf_frame frame{GF_GREY, 1, 1, &pixel, 0, nullptr, 0, nullptr, 0, 0};
     check(gf_run_frame(model, &frame));
     gf_tensor output;
     check(gf_output(model, 0, &output));

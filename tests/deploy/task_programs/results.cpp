@@ -72,8 +72,8 @@ int main() {
             std::vector<uint8_t> bytes;
             for (int pixel = 0; pixel < width * height; ++pixel)
                 bytes.push_back(uint8_t((pixel % width / 40 + pixel / width / 40) % 2 * 200));
-            const gf_frame frame{GF_GREY, width,   height, bytes.data(),
-                                 0,       nullptr, 0,      is_whole ? nullptr : regions[index - std::size(sizes)]};
+            const float* region = is_whole ? nullptr : regions[index - std::size(sizes)];
+            const gf_frame frame{GF_GREY, width, height, bytes.data(), 0, nullptr, 0, region, 0, 0};
             allocates_nothing([&] { return gf_run_frame(model, &frame); });
             read_results(model);
         }
