@@ -28,11 +28,11 @@ class YuvToRgb {
         green_v_ = factor(matrix[1][2]), blue_u_ = factor(matrix[2][1]);
     }
 
-    void operator()(const int16_t* __restrict luma, const int16_t* __restrict chroma, int count, bool as_bgr,
-                    int8_t* __restrict levels) const {
+    void operator()(const int16_t* luma, const int16_t* chroma, int count, bool as_bgr, int8_t* levels) const {
+        const YuvToRgb copy = *this; // It stays in registers, since no store can change it.
         for (int x = 0; x < count; x += kBytes) {
-            const Pixels left = convert(luma + x, chroma + 2 * x);
-            const Pixels right = convert(luma + x + kShorts, chroma + 2 * (x + kShorts));
+            const Pixels left = copy.convert(luma + x, chroma + 2 * x);
+            const Pixels right = copy.convert(luma + x + kShorts, chroma + 2 * (x + kShorts));
             const Bytes red = narrowed<kFine>(left.red, right.red), blue = narrowed<kFine>(left.blue, right.blue);
             store_triples(levels + 3 * x, as_bgr ? blue : red, narrowed<kFine>(left.green, right.green),
                           as_bgr ? red : blue);
@@ -49,8 +49,8 @@ class YuvToRgb {
 
     Pixels convert(const int16_t* luma, const int16_t* chroma) const {
         const auto given = load<Shorts>(luma);
-        const Shorts y =
-            scaled(given > black_ ? given : black_, luma_) + grey_; // As in OpenCV, nothing is below black.
+        // As in OpenCV, no luma is below black.
+        const Shorts y = scaled(given > black_ ? given : black_, luma_) + grey_;
         const auto [u, v] = load_pairs(chroma);
         return {y + scaled(v, red_v_), y + scaled(u, green_u_) + scaled(v, green_v_), y + scaled(u, blue_u_)};
     }

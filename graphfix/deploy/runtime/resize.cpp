@@ -96,9 +96,9 @@ void Resizer::plan_windows() {
             if (!count || sample == window.sample + kWindowSamples || right + reach >= window.byte + kWindowBytes)
                 window = open(left);
             const int slot = sample - window.sample, place = plane.places[size_t(index)] - window.byte;
-            picks[pair_byte(slot, 0)] = uint8_t(left + place),
-                                  weights[pair_byte(slot, 0)] = uint8_t(kLevel - at.weight);
-            picks[pair_byte(slot, 1)] = uint8_t(right + place), weights[pair_byte(slot, 1)] = uint8_t(at.weight);
+            const int first = pair_byte(slot, 0), second = pair_byte(slot, 1);
+            picks[first] = uint8_t(left + place), weights[first] = uint8_t(kLevel - at.weight);
+            picks[second] = uint8_t(right + place), weights[second] = uint8_t(at.weight);
         }
     }
     while (count % kWindows)

@@ -31,6 +31,10 @@ typedef uint32_t Words __attribute__((vector_size(kBytes)));
 typedef int16_t Shorts __attribute__((vector_size(kBytes)));
 typedef int8_t Bytes __attribute__((vector_size(kBytes)));
 
+struct Pairs {
+    Shorts first, second;
+};
+
 // A float for each of kBytes.
 struct Quad {
     Floats at[4];
@@ -80,7 +84,7 @@ inline Shorts blend_pairs(Bytes windows, Bytes picks, Bytes weights) {
 }
 
 // The first of each pair, and the second.
-inline std::pair<Shorts, Shorts> load_pairs(const int16_t* pairs) {
+inline Pairs load_pairs(const int16_t* pairs) {
     const __m256i order =
         _mm256_broadcastsi128_si256(_mm_setr_epi8(0, 1, 4, 5, 8, 9, 12, 13, 2, 3, 6, 7, 10, 11, 14, 15));
     const __m256i a = _mm256_shuffle_epi8(__m256i(load_windows(pairs, pairs + 16)), order);
@@ -151,7 +155,7 @@ inline Shorts blend_pairs(Bytes windows, Bytes picks, Bytes weights) {
     return Shorts(vmlal_high_u8(vmull_u8(vget_low_u8(picked), vget_low_u8(by)), picked, by) ^ 0x8000);
 }
 
-inline std::pair<Shorts, Shorts> load_pairs(const int16_t* pairs) {
+inline Pairs load_pairs(const int16_t* pairs) {
     const int16x8x2_t both = vld2q_s16(pairs);
     return {both.val[0], both.val[1]};
 }

@@ -56,6 +56,12 @@ struct Input {
         writer.write(checked(&frame), {result.data(), GF_INT8, {}});
         return result;
     }
+
+    // Neither earlier frames nor what the input held may leave a trace.
+    void check_as_new(FrameWriter& writer, const gf_frame& frame) const {
+        FrameWriter fresh(definition, table);
+        CHECK(written(writer, frame, 0) == written(fresh, frame, 255));
+    }
 };
 
 void print_checksums(const Input& input) {
@@ -68,21 +74,26 @@ void print_checksums(const Input& input) {
             for (int format = GF_RGB; format <= GF_UYVY; ++format) {
                 Frame given(format, width, height, (width + format) % 3);
                 given.frame.region = region;
+                input.check_as_new(writer, given.frame);
                 for (int colours = 0; colours < (format < GF_NV12 ? 1 : 4); ++colours) {
                     given.frame.matrix = colours / 2, given.frame.range = colours % 2;
                     const Buffer bytes = input.written(writer, given.frame, 0);
-                    if (!colours) { // Neither earlier frames nor what the input held leave a trace.
-                        FrameWriter fresh(input.definition, input.table);
-                        CHECK(input.written(fresh, given.frame, 255) == bytes);
-                    }
                     uint32_t checksum = 0;
                     for (uint8_t byte : bytes)
                         checksum = checksum * 16777619 + byte;
                     std::printf("%dx%d format %d colours %d: %u\n", width, height, format, colours, checksum);
                 }
             }
-    const Frame widest(GF_RGB, GF_MAX_FRAME_SIDE, 2, 0);
-    input.written(writer, widest.frame, 0);
+    Frame widest(GF_RGB, GF_MAX_FRAME_SIDE, 2, 0);
+    input.check_as_new(writer, widest.frame);
+    // From one to the next, only the offset changes, or the scale, or at last the frame's width.
+    static const float moving[][4] = {{4, 0, 12, 0}, {0, 0, 8, 0}, {0, 0, 16, 0}};
+    for (const float* region : moving) {
+        widest.frame.region = region;
+        input.check_as_new(writer, widest.frame);
+    }
+    widest.frame.width = 9;
+    input.check_as_new(writer, widest.frame);
 }
 
 void check_both_directions(const Colours& standard) {
