@@ -12,7 +12,7 @@ from graphfix.config.modes import SILU_MODES
 from graphfix.config.options import Options, ResolvedOptions, choices, flag
 
 _DEFAULTS = ResolvedOptions()
-_BY_TARGET = {"silu": "auto on an Ethos-N", "gates": "npu if the Ethos-N toolchain can"}
+_BY_TARGET = {"silu": "auto on an Ethos-N", "gates": "npu if the Ethos-N toolchain can", "resize": "keep with --sdk"}
 
 
 def _add(group: Any, name: str, text: str, **settings: Any) -> None:

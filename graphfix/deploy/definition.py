@@ -61,8 +61,8 @@ class Image:
     table: int = 0
     is_planar: bool = False
     is_nv12: bool = False
-    matrix: Code = field(default_factory=lambda: Code("0"))
-    range: Code = field(default_factory=lambda: Code("0"))
+    matrix: Code = field(default_factory=lambda: Code("GF_BT601"))
+    range: Code = field(default_factory=lambda: Code("GF_VIDEO_RANGE"))
 
 
 @dataclass(frozen=True)

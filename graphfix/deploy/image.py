@@ -4,7 +4,9 @@ from dataclasses import replace
 
 import numpy as np
 
+from graphfix.artifact.manifest import Manifest
 from graphfix.backends.ports import PortEntry
+from graphfix.data.colours import Colours
 from graphfix.data.inputs import InputSpec, image_tensor
 from graphfix.data.preprocess import Preprocess
 from graphfix.deploy.definition import Code, Image
@@ -32,10 +34,25 @@ def direct_port(host: HostGraph, spec: InputSpec, preprocess: Preprocess) -> tup
     return None if is_rounded or any(tensor is host.inputs[0] for tensor in read) else fed[0]
 
 
+def camera_port(host: HostGraph, manifest: Manifest) -> tuple[Tensor, PortEntry]:
+    """The one that takes the frame which the first stage makes."""
+    ports = (pair for call in host.calls for pair in zip(call.inputs, call.entry.inputs, strict=True))
+    return next((tensor, port) for tensor, port in ports if port.name == manifest.stages[0].outputs[0].name)
+
+
+def describe_nv12(value: int, spec: InputSpec, preprocess: Preprocess, colours: Colours) -> Image:
+    matrix, levels = Code(f"GF_{colours.matrix.upper()}"), Code(f"GF_{colours.range.upper()}_RANGE")
+    return Image(value, *spec.size, spec.channels, _fit(preprocess), is_nv12=True, matrix=matrix, range=levels)
+
+
+def _fit(preprocess: Preprocess) -> Code:
+    return Code(f"Fit::{preprocess.fit.capitalize()}")
+
+
 def describe_image(
     value: int, spec: InputSpec, preprocess: Preprocess, port: PortEntry | None, arrays: Arrays
 ) -> Image:
-    image = Image(value, *spec.size, spec.channels, Code(f"Fit::{preprocess.fit.capitalize()}"), preprocess.bgr)
+    image = Image(value, *spec.size, spec.channels, _fit(preprocess), preprocess.bgr)
     greys = np.broadcast_to(_LEVELS[:, None, None], (len(_LEVELS), 2, 3))
     table = image_tensor(greys, InputSpec("", (1, len(_LEVELS), 2, spec.channels), spec.dtype), preprocess)[0, :, 0].T
     if port is None:

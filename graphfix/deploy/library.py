@@ -25,7 +25,7 @@ from graphfix.deploy.definition import (
 )
 from graphfix.deploy.desktop import desktop_layers
 from graphfix.deploy.host_graph import HostGraph, NpuCall, step_name
-from graphfix.deploy.image import describe_image, direct_port, takes_frames
+from graphfix.deploy.image import camera_port, describe_image, describe_nv12, direct_port, takes_frames
 from graphfix.deploy.model_file import Arrays
 from graphfix.deploy.operators import varying_bytes
 from graphfix.deploy.programs import Planner
@@ -73,6 +73,7 @@ class _Maker:
         build, host, manifest = self._build, self._host, self._build.manifest
         spec, preprocess = build.runner.inputs[0] if takes_frames(build.runner.inputs) else None, build.preprocess
         direct = direct_port(host, spec, preprocess) if spec and preprocess else None
+        direct = camera_port(host, manifest) if manifest.camera else direct
         self._note_input(spec is not None, direct is not None)
         predictor, file = self._predictor(), self._options.names
         names = names_of(predictor, file) if predictor else own_names(manifest.metadata, file, None)
@@ -101,7 +102,10 @@ class _Maker:
         image = Image(NONE, *spec.size) if spec else Image()  # Objects are clipped to its size.
         if spec and preprocess:
             tensor, port = direct or (host.inputs[0], None)
-            image = describe_image(planner.value(tensor), spec, preprocess, port, self._constants)
+            if manifest.camera:
+                image = describe_nv12(planner.value(tensor), spec, preprocess, manifest.camera)
+            else:
+                image = describe_image(planner.value(tensor), spec, preprocess, port, self._constants)
         inputs, outputs = (
             [NamedValue(entry.name, planner.value(tensor)) for entry, tensor in zip(entries, tensors, strict=True)]
             for entries, tensors in ((manifest.inputs, host.inputs), (manifest.outputs, host.outputs))
@@ -139,6 +143,8 @@ class _Maker:
 
     def _note_input(self, is_image: bool, is_direct: bool) -> None:
         way = "written straight to the NPU's buffer" if is_direct else "by way of a CPU stage"
+        if colours := self._build.manifest.camera:
+            way = f"or dma-bufs: the NPU takes NV12 as it is, in {colours.matrix.upper()} and {colours.range} range"
         if not is_image:
             self._notes["Input"] = "tensors only: it is not a single image"
         elif self._build.preprocess is None:

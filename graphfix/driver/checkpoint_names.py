@@ -36,6 +36,8 @@ def checkpoint_paths(
     must also look under the name that the old default gives.
     """
     chosen = {name: value for name, value in _set_fields(options).items() if name not in NO_EFFECT_ON_TRAINING}
+    if not options.is_chosen("resize"):  # Its default goes by the toolchain, and was "deconv" for all.
+        chosen.pop("resize", None)
     if not options.has_budget:
         chosen = {name: value for name, value in chosen.items() if name not in _ONLY_FOR_A_BUDGET}
     if labelled is not None:

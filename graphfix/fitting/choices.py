@@ -23,19 +23,20 @@ class Choice:
     """The further effect, if what should make up for its error does not."""
 
 
-def worth_their_cycles(sites: Mapping[str, Sequence[Choice]], cycles: float, thrift: float = 1.0) -> dict[str, Choice]:
-    """Each site lists its usual choice first. `cycles` are the network's, and `thrift` multiplies their price."""
+def worth_their_cycles(
+    sites: Mapping[str, Sequence[Choice]], cycles: float, thrift: float = 1.0, most: float = math.inf
+) -> dict[str, Choice]:
+    """Each site lists its usual choice first. `cycles` are the network's, and `thrift` multiplies their price.
+
+    The price also rises until the choices take at `most` so many cycles.
+    """
 
     def best(price: float) -> dict[str, Choice]:
         return {name: _best(choices, price / cycles) for name, choices in sites.items()}
 
     price = thrift * _PRICE_OF_THE_CYCLES
-    while price < _HIGHEST_PRICE:
-        if (
-            sum(each.cycles - sites[name][0].cycles for name, each in best(price).items())
-            <= _MOST_ADDED_CYCLES * cycles
-        ):
-            break
+    most = min(most, sum(choices[0].cycles for choices in sites.values()) + _MOST_ADDED_CYCLES * cycles)
+    while price < _HIGHEST_PRICE and sum(each.cycles for each in best(price).values()) > most:
         price *= 1.2
     return best(price)
 

@@ -1,7 +1,8 @@
 #include "frame.h"
 
 #include "colour.h"
-#include "simd.h"
+#include "nv12.h"
+#include "stream.h"
 
 namespace graphfix {
 namespace {
@@ -66,15 +67,6 @@ void to_grey(const int8_t* __restrict rgb, int count, int8_t* __restrict grey) {
     }
 }
 
-// For memory that may be uncached: each byte once, in order. memcpy promises neither.
-template <size_t kWidth = kBytes> void stream(int8_t* to, const int8_t* from, size_t count) {
-    typedef int8_t Piece __attribute__((vector_size(kWidth), aligned(1), may_alias));
-    for (; count >= kWidth; count -= kWidth, to += kWidth, from += kWidth)
-        *reinterpret_cast<volatile Piece*>(to) = *reinterpret_cast<const Piece*>(from);
-    if constexpr (kWidth > 1)
-        stream<kWidth / 2>(to, from, count);
-}
-
 } // namespace
 
 FrameWriter::FrameWriter(const gf_definition& definition, const Memory& constants)
@@ -82,7 +74,9 @@ FrameWriter::FrameWriter(const gf_definition& definition, const Memory& constant
       table_(definition.values[image_.value].place == Place::Port ? nullptr : constants.at(image_.table)),
       main_(image_.width), chroma_(image_.width), padding_(3 * size_t(image_.width + kSparePixels), kPadLevel - 128),
       row_(padding_), colours_(padding_) {
-    if (table_)
+    if (image_.is_nv12)
+        nv12_ = std::make_unique<Nv12Writer>(image_);
+    if (table_ || nv12_)
         return;
     for (int sample = 0; sample < 3 * kSparePixels; ++sample) {
         gains_.push_back(image_.gain[sample % image_.channels]);
@@ -97,8 +91,12 @@ FrameWriter::FrameWriter(const gf_definition& definition, const Memory& constant
     quantize(padding_.data(), image_.width * image_.channels);
 }
 
+FrameWriter::~FrameWriter() = default;
+
 Placement FrameWriter::write(const gf_frame& frame, const Tensor& input) {
     const Placement placement = place(frame, image_);
+    if (nv12_ && nv12_->copy(frame, input.as<int8_t>()))
+        return placement;
     const bool is_smooth = image_.fit == Fit::Crop && !frame.region, as_bgr = image_.is_bgr && image_.channels == 3;
     const Range columns = shown(placement.x, image_.width);
     const Range rows = shown(placement.y, columns.size() ? image_.height : 0);
@@ -147,6 +145,8 @@ void FrameWriter::quantize(int8_t* levels, int count) const {
 // Every finished row passes through here, in order.
 void FrameWriter::store_row(const Tensor& input, int y, const int8_t* row) const {
     const auto width = size_t(image_.width), height = size_t(image_.height), channels = size_t(image_.channels);
+    if (nv12_)
+        return nv12_->store(size_t(y), row, input.as<int8_t>());
     if (!table_)
         return stream(input.as<int8_t>() + size_t(y) * width * channels, row, width * channels);
     const size_t bytes = element_bytes(input.type);

@@ -53,7 +53,7 @@ class Fitter:
     def fit(self, thrift: float) -> dict[str, tuple[Mode, Approximation | None]]:
         """An activation that stays exact has no approximation."""
         context, choices = self._context, self.choices()
-        chosen = worth_their_cycles(choices, cycles_without_activations(context), thrift) if choices else {}
+        chosen = _chosen(choices, cycles_without_activations(context), thrift) if choices else {}
         fits: dict[str, tuple[Mode, Approximation | None]] = {}
         for site in self._sites:
             mode = MODES[chosen[site.result].mode] if site.result in chosen else site.mode
@@ -146,6 +146,13 @@ class Fitter:
             return site.result, fit_pieces(self._points[site.result].with_unseen(site.activation))
 
         return self._cache.under("pieces").get(lambda: dict(side_by_side(fit, self._sites)))
+
+
+def _chosen(choices: Mapping[str, Sequence[Choice]], cycles: float, thrift: float) -> dict[str, Choice]:
+    """A toolchain that can keep activations exact must not make the network slower than one that cannot."""
+    fitted = {name: [each for each in own if each.mode != EXACT.name] for name, own in choices.items()}
+    most = sum(each.cycles for each in worth_their_cycles(fitted, cycles, thrift).values())
+    return worth_their_cycles(choices, cycles, thrift, most)
 
 
 def _may_widen(site: Site) -> bool:

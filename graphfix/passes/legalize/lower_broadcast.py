@@ -5,18 +5,19 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.convolution import Convolution
+from graphfix.ir.convolution import Convolution, repeat_pixels
 from graphfix.ir.gates import is_product
 from graphfix.ir.nodes import Tensor, consumers, has_constant_parameters, is_feature_map, variables
 from graphfix.ir.pattern import Match, op
-from graphfix.ir.resizes import source_positions
+from graphfix.ir.resizes import repeats_pixels, sampling, source_positions
 from graphfix.passes.base import Fidelity, Rewrite
 
 
 @dataclass(frozen=True)
 class LowerBroadcast(Rewrite):
-    """Stretch an axis of size 1 by concatenating copies, for a sum, an Expand, a Tile or a Resize.
+    """Stretch an axis of size 1 for a sum, an Expand, a Tile or a Resize.
 
+    One pixel is doubled by resizes, which stay in the NPU's own memory. Otherwise copies are concatenated.
     That keeps pooled context, as in ASPP, on the NPU. A gate is left small, for the CPU or for `spread-gates`.
     """
 
@@ -28,6 +29,8 @@ class LowerBroadcast(Rewrite):
         node, result = match.node, match.node.outputs[0]
         operands = variables(node)
         if not all(map(is_feature_map, [*operands, result])) or all(t.shape == result.shape for t in operands):
+            return None
+        if node.op == "Resize" and sampling(node) == "asymmetric" and repeats_pixels(node, 2):
             return None
         if not all(stretches_to(tensor, result) for tensor in operands):
             if node.op != "Resize":  # That has passes of its own.
@@ -48,6 +51,8 @@ def stretches_to(tensor: Tensor, result: Tensor) -> bool:
 
 
 def stretched(build: Builder, image: Tensor, like: Tensor) -> Tensor:
+    if list(image.shape[2:]) == [1, 1]:
+        image = _doubled_to(build, image, *like.shape[2:])
     if image.shape[1] != like.shape[1]:
         image = Convolution.selecting(np.zeros(like.shape[1]), 1).apply(build, image)
     for axis in (2, 3):
@@ -58,3 +63,16 @@ def stretched(build: Builder, image: Tensor, like: Tensor) -> Tensor:
             doublings.append(build.concat([doublings[-1]] * 2, axis))
         image = build.concat([part for power, part in enumerate(doublings) if size >> power & 1], axis)
     return image
+
+
+def _doubled_to(build: Builder, pixel: Tensor, height: int, width: int) -> Tensor:
+    """A doubling gives two even sides or two odd ones, of at least 2. A convolution drops a line that is left over."""
+    if height == width == 1:
+        return pixel
+    half = -(-height // 2), -(-width // 2)
+    size = (height, width) if height % 2 == width % 2 and min(height, width) > 1 else (2 * half[0], 2 * half[1])
+    image = repeat_pixels(build, _doubled_to(build, pixel, *half), size)
+    if size == (height, width):
+        return image
+    pads = (0, 0, height - size[0] + 1, width - size[1] + 1)
+    return Convolution.depthwise(np.array([[1, 0], [0, 0]]), image.shape[1], pads=pads).apply(build, image)

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution, crop, repeat_pixels
+from graphfix.ir.gates import before_spreading
 from graphfix.ir.nodes import Tensor, is_feature_map, kind
 from graphfix.ir.pattern import Match, op
 from graphfix.ir.resizes import repeats_pixels
@@ -52,6 +53,7 @@ class ResizeToDeconv(Rewrite):
         keeps = self.sites.get(match.network.provenance.origin(node), self.mode) == "keep"
         # A doubling that a max pool halves again is half of a stride-1 pool, and is cheaper as it is.
         stays = keeps or kind(match.network.sole_consumer(node.outputs[0])) == "MaxPool"
+        stays = stays or list(before_spreading(node.outputs[0]).shape[2:]) == [1, 1]  # So is the spreading of a pixel.
         if doublings == 1 and stays and height % 2 == width % 2:
             return None
         for _ in range(doublings):

@@ -2,10 +2,7 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from graphfix.ir.builder import Builder
-from graphfix.ir.convolution import Convolution, repeat_pixels
 from graphfix.ir.gates import is_product
 from graphfix.ir.nodes import Tensor, is_feature_map, kind, producer
 from graphfix.ir.pattern import Match, op
@@ -17,8 +14,7 @@ from graphfix.passes.legalize.lower_broadcast import stretched, stretches_to
 class SpreadGates(Rewrite):
     """Repeat a gate's values to full size, for an NPU that multiplies tensors of equal shapes.
 
-    A gate of one pixel, as in squeeze-excite, is doubled by resizes, which stay in the NPU's own memory. Any other is
-    stretched as `lower-broadcast` does it.
+    It is stretched as `lower-broadcast` does it.
     """
 
     name = "spread-gates"
@@ -37,7 +33,7 @@ class SpreadGates(Rewrite):
         makers = [producer(tensor) for tensor in operands if tensor.shape != result.shape]
         if any(maker is not None and match.broken_rules(maker) for maker in makers):
             match.decline("its gate comes from the CPU, which multiplies more precisely")
-        return build.op("Mul", *(_spread(build, tensor, result) for tensor in operands))
+        return build.op("Mul", *(stretched(build, tensor, result) for tensor in operands))
 
 
 def _unexpanded(tensor: Tensor, result: Tensor) -> Tensor:
@@ -45,22 +41,3 @@ def _unexpanded(tensor: Tensor, result: Tensor) -> Tensor:
     if maker is None or kind(maker) not in ("Expand", "Tile") or not is_feature_map(maker.inputs[0]):
         return tensor
     return maker.inputs[0] if tensor.shape == result.shape and stretches_to(maker.inputs[0], result) else tensor
-
-
-def _spread(build: Builder, image: Tensor, like: Tensor) -> Tensor:
-    if list(image.shape[2:]) == [1, 1]:
-        image = _doubled_to(build, image, *like.shape[2:])
-    return stretched(build, image, like)
-
-
-def _doubled_to(build: Builder, pixel: Tensor, height: int, width: int) -> Tensor:
-    """A doubling gives two even sides or two odd ones, of at least 2. A convolution drops a line that is left over."""
-    if height == width == 1:
-        return pixel
-    half = -(-height // 2), -(-width // 2)
-    size = (height, width) if height % 2 == width % 2 and min(height, width) > 1 else (2 * half[0], 2 * half[1])
-    image = repeat_pixels(build, _doubled_to(build, pixel, *half), size)
-    if size == (height, width):
-        return image
-    pads = (0, 0, height - size[0] + 1, width - size[1] + 1)
-    return Convolution.depthwise(np.array([[1, 0], [0, 0]]), image.shape[1], pads=pads).apply(build, image)

@@ -39,4 +39,6 @@ def _with_profile(options: ResolvedOptions, profile: ToolchainProfile, label: st
             f"--driver {options.driver} disagrees with {label}: it has driver stack "
             f"{profile.release or 'of an unknown release'}{rules}. Leave --driver out"
         )
+    if profile.route == "sdk":  # A deconvolution is the form that every TVM offloads, and a resize is faster.
+        options = options.filling(resize="keep")
     return options.filling(toolchain=profile, driver=profile.driver, gates="npu" if PRODUCT in profile.forms else "cpu")
