@@ -35,9 +35,10 @@ def worth_their_cycles(
         return {name: _best(choices, price / cycles) for name, choices in sites.items()}
 
     price = thrift * _PRICE_OF_THE_CYCLES
-    most = min(most, sum(choices[0].cycles for choices in sites.values()) + _MOST_ADDED_CYCLES * cycles)
-    while price < _HIGHEST_PRICE and sum(each.cycles for each in best(price).values()) > most:
-        price *= 1.2
+    limit = sum(choices[0].cycles for choices in sites.values()) + _MOST_ADDED_CYCLES * cycles
+    for allowed, step in ((limit, 1.2), (most, 1.02)):
+        while price < _HIGHEST_PRICE and sum(each.cycles for each in best(price).values()) > allowed:
+            price *= step
     return best(price)
 
 
