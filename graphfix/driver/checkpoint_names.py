@@ -14,7 +14,7 @@ from typing import Any
 import onnx
 
 from graphfix.config.board_times import BoardTimes
-from graphfix.config.options import ResolvedOptions
+from graphfix.config.options import Options, ResolvedOptions
 from graphfix.data.samples import Calibration
 from graphfix.driver.source import Source
 from graphfix.passes.base import Pass
@@ -25,19 +25,20 @@ _TOOLS = ("sdk", "tvmc", "tvmc_timeout", "host", "jobs", "cache")
 NO_EFFECT_ON_TRAINING = ("recover", "max_drop", "dump_after", "optimize", "pictures", "filled", *_TOOLS)
 _ONLY_FOR_A_BUDGET = ("clock", "board_times", "camera", "colours")
 """Without one, they change nothing that is trained."""
+_ONCE_THE_SAME_FOR_ALL = ("resize", "runner")
+"""Their defaults now go by other options, which the name holds."""
 
 
-def checkpoint_paths(
-    output: Path, source: Source, options: ResolvedOptions, labelled: Labelled | None = None
-) -> list[Path]:
+def checkpoint_paths(output: Path, source: Source, options: Options, labelled: Labelled | None = None) -> list[Path]:
     """The name to save under, and then the one that version 0.1 gave, which rests on only a few of the samples.
 
     Only the options that are set count, so that a new one leaves the name as it was. A release that changes a default
     must also look under the name that the old default gives.
     """
     chosen = {name: value for name, value in _set_fields(options).items() if name not in NO_EFFECT_ON_TRAINING}
-    if not options.is_chosen("resize"):  # Its default goes by the toolchain, and was "deconv" for all.
-        chosen.pop("resize", None)
+    for name in _ONCE_THE_SAME_FOR_ALL:
+        if isinstance(options, ResolvedOptions) and not options.is_chosen(name):
+            chosen.pop(name, None)
     if not options.has_budget:
         chosen = {name: value for name, value in chosen.items() if name not in _ONLY_FOR_A_BUDGET}
     if labelled is not None:

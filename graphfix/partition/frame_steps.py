@@ -45,9 +45,11 @@ def frame_steps(
                 stage.name, "cpu", cpu_milliseconds(network.inputs, network.nodes) if short is None else short / 1e6
             )
             continue
-        if handed_on := _bytes(tensor for tensor in network.inputs if tensor.name in shortcuts.requantized):
+        if handed_on := value_count(tensor for tensor in network.inputs if tensor.name in shortcuts.requantized):
             yield FrameStep(f"to_{stage.name}", "cpu", handed_on * host.NS_PER_VALUE / 1e6)
-        call = runs_of(network) * host.MS_PER_CALL + hand_over.copying(_bytes(network.inputs), _bytes(network.outputs))
+        call = runs_of(network) * host.MS_PER_CALL + hand_over.copying(
+            value_count(network.inputs), value_count(network.outputs)
+        )
         yield FrameStep(CALL + stage.name, "cpu", call, is_fitted=hand_over.is_fitted)
         yield FrameStep(stage.name, "npu", 1e3 * cycles[stage.name] / board.clock, is_fitted=bool(hand_over.runner))
         counts = (shortcuts.bytes_read.get(t.name, element_count(t) * (t.name in read)) for t in network.outputs)
@@ -56,11 +58,11 @@ def frame_steps(
 
 
 def cpu_milliseconds(inputs: Iterable[Tensor], nodes: Sequence[Node]) -> float:
-    written = _bytes(tensor for node in nodes if kind(node) not in RESHAPES for tensor in node.outputs)
-    return (sum(map(macs, nodes)) * host.NS_PER_MAC + (_bytes(inputs) + written) * host.NS_PER_VALUE) / 1e6
+    written = value_count(tensor for node in nodes if kind(node) not in RESHAPES for tensor in node.outputs)
+    return (sum(map(macs, nodes)) * host.NS_PER_MAC + (value_count(inputs) + written) * host.NS_PER_VALUE) / 1e6
 
 
-def _bytes(tensors: Iterable[Tensor]) -> int:
+def value_count(tensors: Iterable[Tensor]) -> int:
     return sum(map(element_count, tensors))
 
 

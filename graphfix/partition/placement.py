@@ -5,12 +5,12 @@ from dataclasses import dataclass
 
 from graphfix.ir.layers import is_expectation
 from graphfix.ir.network import Network, downstream
-from graphfix.ir.nodes import CONVOLUTIONS, Node, Tensor, element_count, kind, macs, split_operands, variables
+from graphfix.ir.nodes import CONVOLUTIONS, Node, Tensor, kind, macs, split_operands, variables
 from graphfix.ir.stage import Device, runs_of
-from graphfix.partition.frame_steps import cpu_milliseconds
+from graphfix.partition.frame_steps import cpu_milliseconds, value_count
 from graphfix.partition.head import HeadReason
 from graphfix.targets.base import Target
-from graphfix.targets.host import FAR_SLOWER, MS_PER_CALL
+from graphfix.targets.host import FAR_SLOWER, MS_PER_CALL, HandOver
 
 MIN_MACS_PER_BYTE = 4
 MIN_STAGE_MACS = 50_000
@@ -142,31 +142,27 @@ def _too_small(
         return None
     stage = network.extract(group)
     if target.cost_model and target.clock:
-        here, there = _milliseconds_on_each(network, stage, target, on_cpu)
-        pays, figures = here < FAR_SLOWER * there, f"an estimated {here:.2g} ms, against {there:.2g} on the CPU"
+        here, reading = _hand_overs(network, stage, target.hand_over, on_cpu)
+        here, there = here + 1e3 * target.cost(stage) / target.clock, cpu_milliseconds(stage.inputs, stage.nodes)
+        pays = here < FAR_SLOWER * there + reading
+        figures = f"an estimated {here:.2g} ms, against {there + reading:.2g} on the CPU"
     else:
-        work, traffic = sum(map(macs, group)), sum(map(element_count, [*stage.inputs, *stage.outputs]))
+        work, traffic = sum(map(macs, group)), value_count([*stage.inputs, *stage.outputs])
         pays, figures = work >= MIN_STAGE_MACS + MIN_MACS_PER_BYTE * traffic, f"{work:,} MACs, {traffic:,} bytes"
     return None if pays else f"would be in an NPU stage too small to pay for its transfers ({figures})"
 
 
-def _milliseconds_on_each(
-    whole: Network, stage: Network, target: Target, on_cpu: Collection[str]
-) -> tuple[float, float]:
-    """What these nodes add to a frame as an NPU stage of their own, and as part of a CPU stage."""
-    assert target.clock
-    tensors, hand_over = whole.tensors(), target.hand_over
+def _hand_overs(whole: Network, stage: Network, hand_over: HandOver, on_cpu: Collection[str]) -> tuple[float, float]:
+    """The milliseconds that they add to a frame if these nodes are an NPU stage, and if they are on the CPU."""
 
     def is_read(tensor: Tensor) -> bool:
         return whole.is_output(tensor) or any(reader.name in on_cpu for reader in tensor.outputs)
 
+    tensors = whole.tensors()
     inputs, outputs = ([tensors[tensor.name] for tensor in side] for side in (stage.inputs, stage.outputs))
-    here = runs_of(stage) * MS_PER_CALL + 1e3 * target.cost(stage) / target.clock
-    here += hand_over.copying(*(sum(map(element_count, side)) for side in (inputs, outputs)))
-    here += cpu_milliseconds(filter(is_read, outputs), [])
-    there = cpu_milliseconds(inputs, stage.nodes)
-    if not hand_over.copies:
-        unread = (t for t in inputs if t.inputs and t.inputs[0].name not in on_cpu and not is_read(t))
-        here += hand_over.reading(sum(map(element_count, filter(is_read, outputs))))
-        there += hand_over.reading(sum(map(element_count, unread)))
-    return here, there
+    read = list(filter(is_read, outputs))
+    call = runs_of(stage) * MS_PER_CALL + cpu_milliseconds(read, [])
+    if hand_over.copies:
+        return call + hand_over.copying(value_count(inputs), value_count(outputs)), 0
+    unread = (each for each in inputs if each.inputs and each.inputs[0].name not in on_cpu and not is_read(each))
+    return call + hand_over.reading(value_count(read)), hand_over.reading(value_count(unread))

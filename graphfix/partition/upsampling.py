@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network, downstream, upstream
-from graphfix.ir.nodes import element_count, kind, variables
-from graphfix.partition.frame_steps import cpu_milliseconds
+from graphfix.ir.nodes import kind, variables
+from graphfix.partition.frame_steps import cpu_milliseconds, value_count
 from graphfix.partition.head import HeadReason
 from graphfix.targets.host import MS_PER_CALL, HandOver
 
@@ -28,4 +28,4 @@ def _milliseconds(network: Network, head: Collection[str], hand_over: HandOver) 
     nodes = [node for node in network.nodes if node.name in head]
     needed = [*network.outputs, *(tensor for node in nodes for tensor in variables(node))]
     read = {tensor.name: tensor for tensor in needed if tensor.inputs and tensor.inputs[0].name not in head}.values()
-    return hand_over.reading(sum(map(element_count, read))) + cpu_milliseconds(read, nodes)
+    return hand_over.reading(value_count(read)) + cpu_milliseconds(read, nodes)

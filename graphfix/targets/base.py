@@ -12,7 +12,7 @@ from graphfix.backends.registry import BACKEND_FIELDS, described_backend, descri
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, kind
 from graphfix.passes.base import Pass, count_macs
-from graphfix.targets.host import FAR_SLOWER, HandOver
+from graphfix.targets.host import FAR_SLOWER, HandOver, trip_milliseconds
 
 Origin = Literal["driver", "tvm", "graphfix"]
 _ORIGINS: dict[str, Origin] = {"TV": "tvm", "GF": "graphfix"}
@@ -134,8 +134,11 @@ class Target(_Fields):
         return sum(cost.cycles for cost in self.cost_model(network).values())
 
     def too_slow(self, cost: float, values: int) -> str | None:
-        times = 1e3 * cost / self.clock / self.hand_over.trip(values) if self.cost_model and self.clock else 0
-        return f"its NPU form takes an estimated {times:.0f} times the trip to the CPU" if times > FAR_SLOWER else None
+        on_npu = 1e3 * cost / self.clock if self.cost_model and self.clock else 0
+        trip, reading = trip_milliseconds(values), self.hand_over.reading(values / 2)
+        if on_npu <= FAR_SLOWER * trip + reading:
+            return None
+        return f"its NPU form takes an estimated {on_npu / (trip + reading):.0f} times the trip to the CPU"
 
     def supports(self, node: Node) -> bool:
         return next(self.violations(node), None) is None

@@ -9,7 +9,7 @@ MS_PER_CALL = 0.2
 NS_PER_NPU_BYTE = 10.8
 """For reading an Ethos-N's output through TVM. benchmarks/d5_times.py fits it to the times of a real board."""
 FAR_SLOWER = 4
-"""Since most are assumed, work leaves the NPU only if it is estimated to take so many times as long there."""
+"""Work leaves the NPU only if that pays even where the CPU is so many times slower than is assumed."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +44,10 @@ class HandOver:
         """Milliseconds that a call takes for an NPU stage with so many bytes in and out."""
         return inputs * NS_PER_CACHED_BYTE / 1e6 + self.reading(outputs) if self.copies else 0
 
-    def trip(self, values: int) -> float:
-        """Milliseconds, of leaving the NPU for one simple operator that reads and writes so many values, and back."""
-        return MS_PER_CALL + self.reading(values / 2) + values * (NS_PER_VALUE + NS_PER_CACHED_BYTE / 2) / 1e6
+
+def trip_milliseconds(values: int) -> float:
+    """Of leaving the NPU for one simple operator, which reads and writes so many values, and calling it again."""
+    return MS_PER_CALL + values * NS_PER_VALUE / 1e6
 
 
 RUNNERS = {name: HandOver(name, NS_PER_NPU_BYTE, copies=name == "tvm") for name in ("driver", "tvm")}

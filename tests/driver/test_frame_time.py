@@ -1,11 +1,15 @@
 import json
 
+import onnx
 import pytest
 from support.builds import build, save_samples
 from support.commands import graphfix, sandwich, saved, silu, softmax
 from support.graphs import Net
 
+from benchmarks.d5_networks import mobilenet_v2, yolov8
 from graphfix import GraphfixError, Options
+from graphfix.driver.profiling import estimate
+from graphfix.targets import host
 
 
 def frame(path, *flags):
@@ -20,7 +24,9 @@ def test_a_frame_is_its_steps_and_the_clock_moves_only_the_npu(tmp_path):
     path = saved(tmp_path / "m.onnx", silu, softmax)
     usual, slow = frame(path), frame(path, "--clock", "500MHz")
     assert usual["latency_ms"] == pytest.approx(on("npu", usual) + on("cpu", usual))
-    assert usual["frames_per_second"] == pytest.approx(1e3 / max(on("npu", usual), on("cpu", usual)))
+    for found in (usual, frame(path, "--clock", "1MHz")):
+        held = on("npu", found) + sum(ms for name, ms in steps_of(found).items() if name.startswith("call_"))
+        assert found["frames_per_second"] == pytest.approx(1e3 / max(held, on("cpu", found)))
     assert on("npu", usual) == pytest.approx(graphfix("profile", path, "--json").json["estimated_cycles"] / 1e6, 1e-3)
     assert (on("npu", slow), on("cpu", slow)) == pytest.approx((2 * on("npu", usual), on("cpu", usual)))
 
@@ -74,6 +80,10 @@ def test_a_profile_with_data_is_the_builds_own(tmp_path):
         ({"max_cycles": "3.4"}, "--max-cycles takes a number such as"),
         ({"clock": "800"}, "--clock takes a number such as"),
         ({"max_ms": 0}, "--max-ms must be above 0"),
+        ({"fps": float("nan")}, "--fps must be above 0"),
+        ({"fps": 30, "streams": 0}, "--streams must be above 0"),
+        ({"streams": 4}, "--streams needs --fps"),
+        ({"runner": "desktop"}, "choose from driver, tvm"),
         ({"max_ms": 5, "optimize": "speed", "max_drop": 1}, "take no --plan and no --optimize"),
     ],
 )
@@ -121,3 +131,75 @@ def test_pruning_meets_a_budget_that_the_whole_network_misses(tmp_path):
     model = net.model(net.conv(x, 4))
     budget = int(0.8 * build(model, tmp_path / "whole", max_cycles="1G").report.frontier.points[0].estimated_cycles)
     assert build(model, tmp_path / "pruned", max_cycles=budget, prune=0.7).report.estimated_cycles <= budget
+
+
+def steps_of(found):
+    return {step["name"]: step["milliseconds"] for step in found["steps"]}
+
+
+def test_tvms_runner_pays_for_every_output_and_the_drivers_for_those_that_are_read(tmp_path):
+    net = Net()
+    skip = net.Relu(net.conv(net.input(1, 16, 32, 32), 64, 3))
+    onnx.save(
+        net.model(net.conv(net.Add(skip, net.conv(net.Sin(net.conv(skip, 8)), 64, 3)), 4)), path := tmp_path / "m.onnx"
+    )
+    driver, tvm = frame(path), frame(path, "--runner", "tvm")
+    per_channel = 32 * 32 * host.NS_PER_NPU_BYTE / 1e6
+    assert [steps_of(driver)[name] for name in ("read_npu", "read_npu_1")] == pytest.approx(
+        [8 * per_channel, 4 * per_channel]
+    )
+    assert steps_of(tvm)["call_npu"] - steps_of(driver)["call_npu"] == pytest.approx(72 * per_channel, 0.01)
+    assert "read_npu" not in steps_of(tvm) and driver["latency_ms_through_tvm"] == pytest.approx(tvm["latency_ms"])
+    assert [[step["name"] for step in each["steps"] if step["is_fitted"]] for each in (driver, tvm)] == [
+        ["npu", "npu_1"],
+        ["call_npu", "npu", "call_npu_1", "npu_1"],
+    ]
+    assert "call_npu 0.2 (assumed)" in graphfix("profile", path).out
+    measured = steps_of(frame(path, "--board-times", bench(tmp_path, {"cpu_1": 3})))
+    assert ("read_npu" in measured, "read_npu_1" in measured) == (False, True)
+
+
+def test_the_estimate_is_near_the_times_of_a_real_board():
+    """benchmarks/d5_times.py has all of them, with exact SiLU too."""
+    for model, clock, measured in [(yolov8("n", is_leaky=True), "1GHz", 18.44), (mobilenet_v2(), "700MHz", 1.52)]:
+        steps = estimate(model, Options(driver="25.03", resize="keep", runner="tvm", clock=clock)).frame.steps
+        assert sum(step.milliseconds for step in steps[1:]) == pytest.approx(measured, 0.12)
+
+
+def test_a_stored_build_is_estimated_for_tvms_runner(tmp_path):
+    driver, tvm = (build(sandwich(silu), tmp_path / each, runner=each) for each in ("driver", "tvm"))
+    assert frame(driver.folder, "--runner", "tvm") == frame(tvm.folder, "--runner", "tvm") == frame(tvm.folder)
+    assert "profile its model instead" in graphfix("profile", tvm.folder, "--runner", "driver").err
+
+
+def test_the_copies_that_a_board_timed_do_not_shrink_with_the_cycles(tmp_path):
+    path = saved(tmp_path / "m.onnx", silu, softmax)
+    cycles = graphfix("profile", path, "--json").json["estimated_cycles"]
+    times = bench(tmp_path, {"npu": 12 + 2 * cycles / 1e6}, estimated_cycles=2 * cycles, runner="tvm")
+    found = frame(path, "--board-times", times)
+    assert found["runner"] == "tvm" and "read_npu" not in steps_of(found)
+    assert (on("npu", found), steps_of(found)["call_npu"]) == pytest.approx((cycles / 1e6, 12), 1e-3)
+
+
+def test_a_rate_of_frames_is_a_budget(tmp_path):
+    model, slow = sandwich(silu, silu, silu, size=48), {"clock": "20MHz"}
+    loose = build(model, tmp_path / "loose", fps=0.01, streams=4, **slow).report
+    assert loose.headline.budget == "0.01 frames a second on each of 4 streams"
+    _, fps, *rest = loose.frontier.points[0].flags.split()
+    tight = build(model, tmp_path / "tight", fps=float(fps), streams=4, **slow).report
+    assert rest == ["--streams", "4"]
+    assert (
+        tight.frame.frames_per_second
+        >= 4 * float(fps)
+        > max(loose.frame.frames_per_second, 1e3 / tight.frame.latency_ms)
+    )
+    with pytest.raises(GraphfixError, match=rf"no network fits --fps {fps} --streams 5: .* frames a second on each"):
+        build(model, tmp_path / "impossible", fps=float(fps), streams=5, **slow)
+
+
+def test_a_rate_of_frames_leaves_the_cpu_what_it_has_time_for(tmp_path):
+    net = Net()
+    model = net.model(net.conv(net.attention(net.conv(net.input(1, 3, 48, 48), 16, 3)), 32, 3))
+    exact = build(model, tmp_path / "exact", fps=1)
+    hurried = build(model, tmp_path / "hurried", fps=2 * exact.report.frame.frames_per_second)
+    assert ["Softmax" in each.cpu_ops for each in (exact, hurried)] == [True, False]

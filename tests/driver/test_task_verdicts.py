@@ -139,7 +139,8 @@ def test_the_headline_and_the_pictures(models, tmp_path):
     assert "input 128x128; 1 class; a budget of 9 M cycles" in " ".join(out.split())
     page, rate = (tmp_path / "report.html").read_text("utf-8"), report_of(tmp_path)["frame"]["frames_per_second"]
     assert all(
-        f"<dd>{each}</dd>" in page for each in (f"{rate:.0f}", "9 M cycles", "128\N{MULTIPLICATION SIGN}128", "circle")
+        f"<dd>{each}</dd>" in page
+        for each in (f"{float(f'{rate:.2g}'):.0f}", "9 M cycles", "128\N{MULTIPLICATION SIGN}128", "circle")
     )
     assert (
         "the two differ most" in page and 'Source <span class="muted">· 0 shown' not in page.partition("picture-2")[2]

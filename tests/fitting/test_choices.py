@@ -21,3 +21,9 @@ def test_a_network_gets_slower_than_its_usual_choices_only_for_a_large_gain(gain
 def test_upgrades_pass_over_a_choice_that_a_slower_one_beats_for_its_time():
     choices = [Choice("poor", 0.9, 10), Choice("start", 1.0, 0), Choice("best", 0.1, 40), Choice("good", 0.3, 20)]
     assert [fastest(choices).mode, *(choice.mode for choice, *_ in upgrades(choices))] == ["start", "good", "best"]
+
+
+def test_a_limit_on_the_cycles_drops_the_choices_that_gain_least():
+    sites = {f"{gain}": [Choice("fit", 0.01, 0), Choice("exact", 0.01 - gain, 10)] for gain in (0.001, 0.0011, 0.009)}
+    modes = [[each.mode for each in worth_their_cycles(sites, 1000, most=most).values()] for most in (30, 20, 0)]
+    assert modes == [["exact"] * 3, ["fit", "exact", "exact"], ["fit", "fit", "exact"]]

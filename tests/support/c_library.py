@@ -77,14 +77,15 @@ class Runtime:
     def build(cls, project, folder):
         return cls(cmake(project, folder) / "libgraphfix_runtime.a")
 
-    def open(self, project):
+    def open(self, project, *more):
+        """`more` are for the compiler."""
         (file,) = project.glob("*.gfm")
         shared = project / "library.so"
         call(
             *("c++", "-std=c++17", "-O2", "-ffp-contract=off", *STRICT.split(), "-shared", "-fPIC", "-o", shared),
             *(f"-I{project / folder}" for folder in ("include", "runtime")),
             *(project / "model" / "definition.cpp", *project.glob(f"model/*{platform.machine()}.o")),
-            *("-Wl,--whole-archive", self.archive, "-Wl,--no-whole-archive,--no-undefined", "-pthread"),
+            *("-Wl,--whole-archive", self.archive, "-Wl,--no-whole-archive,--no-undefined", "-pthread", *more),
         )
         return Model(ctypes.CDLL(str(shared)), file)
 

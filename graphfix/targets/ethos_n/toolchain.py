@@ -1,9 +1,11 @@
 """Settles which compiler an Ethos-N build is for, and the options that follow from it."""
 
 from graphfix.backends.ethos_n.sdk import Sdk, sdk_folder
+from graphfix.config.board_times import BoardTimes
 from graphfix.config.options import ResolvedOptions
 from graphfix.config.toolchain import PRODUCT, SILU, ToolchainProfile, refuse_both_routes
 from graphfix.errors import GraphfixError
+from graphfix.targets.host import RUNNERS
 
 
 def for_the_toolchain(options: ResolvedOptions) -> ResolvedOptions:
@@ -15,6 +17,8 @@ def for_the_toolchain(options: ResolvedOptions) -> ResolvedOptions:
         options = _with_profile(options, Sdk.at(folder).profile, f"the SDK {folder}")
     if options.gates == "npu" and PRODUCT not in options.profile.forms:
         raise GraphfixError("--gates npu needs a toolchain that multiplies tensors, such as --sdk with stack 25.03")
+    if isinstance(times := options.board_times, BoardTimes) and times.runner in RUNNERS:
+        options = options.filling(runner=times.runner)
     return options.filling(silu=_usual_mode(options))
 
 

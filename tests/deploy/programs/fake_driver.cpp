@@ -2,6 +2,9 @@
 // and fills its output buffers from output_N.bin. It aborts where the real one would see stale caches.
 // The board's capabilities are in capabilities.bin. If states.txt is there, each of its numbers is what an inference
 // says after one more wait has timed out. Closing one that was last seen queued aborts too.
+// A program that it is linked into can count the reads of one inference's outputs.
+#include "watched_memory.h"
+
 #include <ethosn_driver_library/Network.hpp>
 #include <ethosn_driver_library/ProcMemAllocator.hpp>
 
@@ -16,7 +19,14 @@ namespace ethosn::driver_library {
 
 class Buffer::BufferImpl {
   public:
-    std::vector<char> bytes;
+    BufferImpl(uint32_t count, int descriptor) : size(count) {
+        const int kind = descriptor < 0 ? MAP_PRIVATE | MAP_ANONYMOUS : MAP_SHARED;
+        bytes = static_cast<uint8_t*>(mmap(nullptr, size, PROT_READ | PROT_WRITE, kind, descriptor, 0));
+    }
+    ~BufferImpl() { munmap(bytes, size); }
+
+    uint32_t size;
+    uint8_t* bytes;
     bool is_mapped = false;
 };
 
@@ -40,10 +50,13 @@ class Inference::InferenceImpl {
 };
 
 namespace {
-bool is_scheduling = false;
+bool is_scheduling = false, watches = false;
 std::vector<InferenceResult> states;
 size_t waits = 0;
 } // namespace
+
+extern "C" void watch_next_outputs() { watches = true; }
+extern "C" void count_reads(uint64_t counts[2]) { watched::finish(counts); }
 
 extern "C" int poll(pollfd*, nfds_t, int) { return ++waits >= states.size(); }
 
@@ -57,7 +70,11 @@ ProcMemAllocator::~ProcMemAllocator() = default;
 
 Buffer ProcMemAllocator::CreateBuffer(uint32_t size FORMAT) {
     std::fputs("buffer\n", stderr);
-    return Buffer(std::make_unique<Buffer::BufferImpl>(Buffer::BufferImpl{std::vector<char>(size)}));
+    return Buffer(std::make_unique<Buffer::BufferImpl>(size, -1));
+}
+
+Buffer ProcMemAllocator::ImportBuffer(int descriptor, uint32_t size) {
+    return Buffer(std::make_unique<Buffer::BufferImpl>(size, descriptor));
 }
 
 Network ProcMemAllocator::CreateNetwork(const char* data, size_t size, const IntermediateBufferReq&) {
@@ -68,14 +85,14 @@ Network ProcMemAllocator::CreateNetwork(const char* data, size_t size, const Int
 Buffer::Buffer(std::unique_ptr<BufferImpl> impl) : bufferImpl(std::move(impl)) {}
 Buffer::Buffer(Buffer&&) = default;
 Buffer::~Buffer() = default;
-uint32_t Buffer::GetSize() { return uint32_t(bufferImpl->bytes.size()); }
+uint32_t Buffer::GetSize() { return bufferImpl->size; }
 void Buffer::Unmap() { bufferImpl->is_mapped = false; }
 
 uint8_t* Buffer::Map() {
     if (is_scheduling && bufferImpl->is_mapped)
         std::abort();
     bufferImpl->is_mapped = !is_scheduling;
-    return reinterpret_cast<uint8_t*>(bufferImpl->bytes.data());
+    return bufferImpl->bytes;
 }
 
 Network::Network(std::unique_ptr<NetworkImpl>) {}
@@ -93,7 +110,9 @@ Inference* Network::ScheduleInference(Buffer* const inputs[], uint32_t input_cou
         if (!std::ifstream("output_" + std::to_string(index) + ".bin", std::ios::binary)
                  .read(reinterpret_cast<char*>(outputs[index]->Map()), outputs[index]->GetSize()))
             result = InferenceResult::Error;
-    is_scheduling = false;
+    for (uint32_t index = 0; watches && index < output_count; ++index)
+        watched::watch(outputs[index]->Map(), outputs[index]->GetSize());
+    is_scheduling = watches = false;
     states.clear();
     waits = 0;
     std::ifstream earlier("states.txt");

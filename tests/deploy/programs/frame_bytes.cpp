@@ -46,7 +46,8 @@ struct Input {
     const size_t bytes;
 
     Input(const Image& image, Place place)
-        : value{place, 0, GF_INT8, {}}, bytes(size_t(image.width * image.height * image.channels)) {
+        : value{place, 0, GF_INT8, {}},
+          bytes(size_t(image.width * image.height * image.channels / (image.is_nv12 ? 2 : 1))) {
         definition.values = {&value, 1}, definition.image = image;
         std::memcpy(table.at(0), noise(3, 256, 0).data(), 3 * 256);
     }
@@ -117,8 +118,12 @@ int main() {
     static const float gains[] = {0.5f, 1.37f, 1e8f}, offsets[] = {-60, -170.3f, -1e10f};
     for (Fit fit : {Fit::Letterbox, Fit::Stretch, Fit::Crop})
         for (int channels : {1, 3}) {
-            print_checksums({{0, 45, 19, channels, fit, false, {ones, 3}, {lows, 3}, 0, false}, Place::Port});
-            print_checksums({{0, 64, 9, channels, fit, true, {gains, 3}, {offsets, 3}, 0, false}, Place::Port});
-            print_checksums({{0, 3, 5, channels, fit, true, {}, {}, 0, true}, Place::Workspace});
+            print_checksums(
+                {{0, 45, 19, channels, fit, false, {ones, 3}, {lows, 3}, 0, false, false, 0, 0}, Place::Port});
+            print_checksums(
+                {{0, 64, 9, channels, fit, true, {gains, 3}, {offsets, 3}, 0, false, false, 0, 0}, Place::Port});
+            print_checksums({{0, 3, 5, channels, fit, true, {}, {}, 0, true, false, 0, 0}, Place::Workspace});
         }
+    print_checksums(
+        {{0, 48, 8, 3, Fit::Letterbox, false, {}, {}, 0, false, true, GF_BT709, GF_FULL_RANGE}, Place::Port});
 }

@@ -174,3 +174,11 @@ def test_sums_that_broadcast(small_first, small, op_type):
     }[small]()
     total = net.node(op_type, *([other, x] if small_first else [x, other]))
     plan(net.model(net.conv(total, 4))).assert_exact_and_supported()
+
+
+@pytest.mark.parametrize("size", [(2, 2), (7, 7), (20, 20), (33, 12), (1, 9)])
+def test_one_pixel_is_spread_by_resizes(size):
+    net = Net()
+    x = net.conv(net.input(1, 16, *size), 16)
+    result = plan(net.model(net.conv(net.Add(x, net.conv(net.GlobalAveragePool(x), 16)), 16))).assert_exact()
+    assert result.refused == [] and "Resize" in result.ops and not {"Concat", "ConvTranspose"} & set(result.ops)

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 from support.builds import build
-from support.graphs import Net
+from support.graphs import Net, random_feeds, run_onnx
 from support.rewriting import apply, plan
 
+import graphfix
 from graphfix.config.plan import Plan
 from graphfix.passes import EqualizeChannels, FoldResidual, MixBeforeUpsampling
 
@@ -104,3 +105,31 @@ def residual_block(sum_is_read_again=False):
 @pytest.mark.parametrize("sum_is_read_again", [False, True])
 def test_a_residual_add_folds_unless_another_layer_needs_it(sum_is_read_again):
     assert ("Add" in apply(residual_block(sum_is_read_again), FoldResidual()).assert_exact().ops) == sum_is_read_again
+
+
+def two_classes(end, side=128):
+    net = Net()
+    logits = net.conv(net.Relu(net.conv(net.input(1, 3, side, side), 8, 3)), 2, 3)
+    return net.model(*end(net, logits))
+
+
+@pytest.mark.parametrize(
+    ("end", "side", "channels"),
+    [
+        (lambda net, x: [net.Softmax(x, axis=1)], 128, 1),
+        (lambda net, x: [net.LogSoftmax(net.Transpose(net.resize(x, 2, "linear"), perm=[0, 2, 3, 1]))], 128, 1),
+        (lambda net, x: [net.ArgMax(x, axis=1)], 128, 1),
+        (lambda net, x: [net.Softmax(x, axis=1)], 64, 2),
+        (lambda net, x: [net.Softmax(x)], 128, 2),
+        (lambda net, x: [net.Softmax(x, axis=1), x], 128, 2),
+        (lambda net, x: [net.Softmax(net.Relu(x), axis=1)], 128, 2),
+        (lambda net, x: [net.conv(net.Softmax(x, axis=1), 3)], 128, 2),
+    ],
+)
+def test_two_classes_become_their_difference_where_nothing_else_needs_them(end, side, channels):
+    model = two_classes(end, side)
+    result, (feeds,) = graphfix.run(model, "two-class-difference"), random_feeds(model)
+    weights = {each.name: each.dims for each in result.graph.initializer}
+    assert [weights[node.input[1]][0] for node in result.graph.node if node.op_type == "Conv"][1] == channels
+    for before, after in zip(*(run_onnx(each, feeds).values() for each in (model, result)), strict=True):
+        np.testing.assert_allclose(after, before, atol=1e-5)
