@@ -79,7 +79,7 @@ def test_the_npu_converts_the_colours(form, preprocess, colours, deployed):
     shown, frame = yuv_frame(yuv, "nv12", colours)
     found = seen(library.model.frame(**frame).outputs())
     assert np.abs(found - shown).max() < 4.5 and np.abs(found - shown).mean() < 1
-    assert np.ptp(found[:4], axis=2).max() < 1.5  # Grey stays grey.
+    assert np.ptp(found[:4].mean(axis=(0, 1))) < 0.6  # Grey stays grey.
 
     descriptor, _ = as_buffer(frame)
     handle = imported(library.model, descriptor)

@@ -178,7 +178,9 @@ def test_the_copies_that_a_board_timed_do_not_shrink_with_the_cycles(tmp_path):
     times = bench(tmp_path, {"npu": 12 + 2 * cycles / 1e6}, estimated_cycles=2 * cycles, runner="tvm")
     found = frame(path, "--board-times", times)
     assert found["runner"] == "tvm" and "read_npu" not in steps_of(found)
-    assert (on("npu", found), steps_of(found)["call_npu"]) == pytest.approx((cycles / 1e6, 12), 1e-3)
+    assert (on("npu", found), steps_of(found)["call_npu"] + steps_of(found)["call_npu_1"]) == pytest.approx(
+        (cycles / 1e6, 12), 1e-3
+    )
 
 
 def test_a_rate_of_frames_is_a_budget(tmp_path):

@@ -20,7 +20,7 @@ def _levels(net):
 
 
 def _logits(net, x, channels, bias):
-    weights = net.random(channels, 16, 1, 1, scale=1.2)
+    weights = net.random(channels, 16, 1, 1, scale=1.7)
     return net.Conv(x, weights - weights.mean(1, keepdims=True), np.full(channels, bias))
 
 
@@ -33,11 +33,12 @@ def detector(rows):
         return net.Transpose(net.Concat(*parts, axis=2), perm=[0, 2, 1])
 
     boxes = net.Add(table(4, 0.0), np.tile(CELLS * STRIDES, 2) + np.float32([0, 0, 30, 30]))
-    return net.model(rows(net, boxes, net.Sigmoid(table(CLASSES, -7.0))))
+    return net.model(rows(net, boxes, net.Sigmoid(table(CLASSES, -8.0))))
 
 
 def _dense(net, corners, scores):
-    boxes = net.MatMul(corners, np.kron([[0.5, -1], [0.5, 1]], np.eye(2)))
+    first, second = net.split(corners, [2, 2], axis=2)
+    boxes = net.Concat(net.Div(net.Add(first, second), 2.0), net.Sub(second, first), axis=2)
     return net.Transpose(net.Concat(boxes, scores, axis=2), perm=[0, 2, 1])
 
 
