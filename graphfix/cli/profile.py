@@ -12,6 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 from graphfix.cli import option_flags
+from graphfix.cli.decoder_flags import add_decoder_flags, scoring_from
 from graphfix.cli.process import tuned_for_fitting
 
 _SLOWEST = 15
@@ -26,6 +27,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     option_flags.add_compression_flags(parser)
     option_flags.add_time_flags(parser)
     option_flags.add_calibration_flags(parser)
+    add_decoder_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
@@ -36,7 +38,7 @@ def run(args: argparse.Namespace) -> int:
         found = stored_estimate(args.model, option_flags.options_from(args))
     else:
         with tuned_for_fitting(args.jobs):
-            found = estimate(args.model, option_flags.checked_options_from(args), args.calib)
+            found = estimate(args.model, option_flags.checked_options_from(args), args.calib, scoring_from(args))
     result, stages = found.profile, found.stages
     if args.json:
         described = {"target": found.target, "stages": list(map(asdict, stages)), **asdict(result)}

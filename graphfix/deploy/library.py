@@ -79,6 +79,8 @@ class _Maker:
         names = names_of(predictor, file) if predictor else own_names(manifest.metadata, file, None)
         decoding = Decoding.of(predictor, host, self._constants) if predictor and spec else None
         self._notes.setdefault("Results", decoding.note if decoding else "raw outputs: the input is not a single image")
+        if decoding and decoding.sparse and manifest.task and manifest.task.decoder != decoding.predictor.decoder.name:
+            self._notes["Reads"] = "the build was not made for this decoder; give `run` these flags too, for score sums"
         decoded = decoding.needs if decoding else []
 
         fills = [tensors for call in host.calls for tensors in call.before.values()]

@@ -11,7 +11,6 @@ from graphfix.deploy.definition import Span
 from graphfix.deploy.host_graph import HostGraph
 from graphfix.deploy.model_file import Arrays
 from graphfix.deploy.threshold_first import ThresholdFirst
-from graphfix.errors import GraphfixError
 from graphfix.evaluate.predictor import Predictor
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import element_count
@@ -21,7 +20,7 @@ from graphfix.targets.host import NS_PER_VALUE
 
 LEAST_CONFIDENCE = 0.05
 """Below it, score sums say nothing, and the library scans every score."""
-PASSING_ANCHORS, SHARE_IN_BOXES, NS_PER_DECODED_BYTE = 64, 0.5, 10.0
+PASSING_ANCHORS, SHARE_IN_BOXES, NS_PER_DECODED_BYTE = 32, 0.5, 10.0
 """Assumed for a frame: how many anchors the CPU must look at, and how much of the prototypes it needs."""
 _LINE = 64
 
@@ -53,7 +52,7 @@ def reading_of(
             [each for each in read if each.name not in made], stages, outputs, {"head": head} if head else {}
         )
         decoding = Decoding.of(predictor, host, Arrays())
-    except GraphfixError:  # It cannot be deployed, so whatever runs it will run the head.
+    except Exception:  # `deploy` will say why it cannot take this head. A build can do without a library.
         return Reading()
     if decoding.sparse:
         entries = dict(zip((tensor.name for tensor in host.calls[0].outputs), ports, strict=True))

@@ -16,6 +16,7 @@ from graphfix.driver.edges import with_edges
 from graphfix.driver.source import Source
 from graphfix.driver.timing import board_for, through_tvm, timing_of, whole_frame
 from graphfix.errors import GraphfixError
+from graphfix.evaluate.options import EvalOptions
 from graphfix.ir.cores import using_jobs
 from graphfix.ir.files import ModelSource
 from graphfix.partition.delivery import delivery
@@ -35,10 +36,15 @@ class Estimate:
     frame: FrameTime | None
 
 
-def estimate(given: ModelSource, options: Options, calib: str | os.PathLike[str] | None = None) -> Estimate:
+def estimate(
+    given: ModelSource,
+    options: Options,
+    calib: str | os.PathLike[str] | None = None,
+    scoring: EvalOptions | None = None,
+) -> Estimate:
     """With `calib`, of the very network that a build would make."""
     recipe = Recipe(resolve(options))
-    target, source = recipe.target, Source(given, options, calib)
+    target, source = recipe.target, Source(given, options, calib, scoring)
     if calib is None:
         draft = phases.sketched(source, recipe)
     else:

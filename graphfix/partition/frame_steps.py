@@ -55,6 +55,8 @@ def frame_steps(
         counts = (shortcuts.bytes_read.get(t.name, element_count(t) * (t.name in read)) for t in network.outputs)
         if not hand_over.copies and (count := sum(counts)):
             yield FrameStep(READ + stage.name, "cpu", hand_over.reading(count))
+    if stages and stages[-1].device == "npu" and shortcuts.head_nanoseconds is not None:  # A decoder of raw outputs.
+        yield FrameStep("head", "cpu", shortcuts.head_nanoseconds / 1e6)
 
 
 def cpu_milliseconds(inputs: Iterable[Tensor], nodes: Sequence[Node]) -> float:

@@ -73,6 +73,8 @@ def frame_time(estimated: Sequence[FrameStep], board: Board) -> FrameTime:
     steps = list(_with_measured(estimated, board))
     is_clocked = any(step.device == "npu" and not step.is_measured for step in steps)
     assumptions = (f"the NPU at {board.clock / 1e6:g} MHz; " if is_clocked else "") + board.hand_over.assumptions
+    if not (steps[0].milliseconds or steps[0].is_measured):
+        assumptions += "; camera frames of the model's size, which the NPU takes as they are"
     if measured := [step.name for step in steps if step.is_measured]:
         assumptions += f"; the board's own times for {', '.join(measured)}"
     if not is_clocked and board.npu_work and abs((work := sum(board.npu_work.values())) - 1) > 0.005:

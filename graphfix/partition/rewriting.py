@@ -65,7 +65,7 @@ def rewrite(
     head = find_head(network, sides)
     if target.keeps_tail_exact and not target.backend.traits.takes_decoding and isinstance(sides, str):
         head = inexact_tail(network, target, head) | head
-    if not target.backend.traits.takes_decoding and isinstance(sides, str):
+    if target.clock and not target.backend.traits.takes_decoding and isinstance(sides, str):
         head = last_upsampling(network, head, target.hand_over) | head
     return rewrite_further(Rewritten(network, head, outcomes), target.passes, target, samples, after_pass, watch)
 

@@ -4,8 +4,9 @@ import json
 import platform
 
 import numpy as np
+import onnx
 import pytest
-from support.builds import generated_samples, predictor_of
+from support.builds import build, generated_samples, predictor_of
 from support.c_library import LibraryError
 from support.c_results import assert_same_results
 from support.commands import graphfix as command
@@ -186,3 +187,18 @@ def test_stages_share_the_scale_and_the_buffer_of_what_skips_the_cpu(deployed):
     library.assert_same_outputs()
     assert "to_npu_1" not in {*library.model.timings(), *(step.name for step in library.built.report.frame.steps)}
     assert library.built.error() < 0.05
+
+
+def test_a_decoder_that_only_deploy_is_given_has_no_sums(tmp_path):
+    make, decoding = HEADS["objectness"]
+    built, anchors = build(make(), tmp_path, count=4), ",".join(map(str, decoding["anchors"]))
+    assert not sums_of(built)
+    assert (
+        "give `run` these flags too"
+        in command("deploy", built.folder, "-o", tmp_path / "library", "--anchors", anchors).out
+    )
+    onnx.save(built.source, path := tmp_path / "model.onnx")
+    unknown, known = (
+        command("profile", path, "--json", *flags).json["frame"] for flags in ([], ["--anchors", anchors])
+    )
+    assert known["latency_ms"] < unknown["latency_ms"] / 2
