@@ -117,7 +117,7 @@ class Manifest:
             raise ValueError("a stage's runs must be a whole number above 0")
         for ports in (stage.outputs for stage in self.stages if stage.has_ports):
             for port in ports:
-                port.check_sum(ports)
+                port.check_summary(ports)
         known = {entry.name for entry in self.inputs}
         for inputs, outputs in [*((stage.inputs, stage.outputs) for stage in self.stages), (self.outputs, [])]:
             if missing := [entry.name for entry in inputs if entry.name not in known]:

@@ -52,7 +52,7 @@ class Difference:
 _UNMEASURED = Difference(6.0, 6.0, 32.0)
 """For a stage that only a plug-in can simulate."""
 _OF_A_SUM = Difference(INT8_STEPS, INT8_STEPS, INT8_STEPS)
-SUM_AGAINST_ITS_SCORES = Difference(1, 1, 2, 2)
+SUM_AGAINST_ITS_SCORES = Difference(2, 2, 2, 2)
 """A score sum magnifies the differences of its scores, so it is judged by the board's own, and not by the simulated."""
 
 

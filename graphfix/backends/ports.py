@@ -41,7 +41,7 @@ class PortEntry:
     """An int8 NHWC input or output of an NPU stage: value = scale * (integer - zero_point)."""
 
     name: str | None
-    """The ONNX tensor. None for a score sum, and for an output that exists only to satisfy TVM."""
+    """The ONNX tensor. None for a summary of another output, and for an output that exists only to satisfy TVM."""
     port: str
     shape: list[int]
     onnx_layout: str
@@ -50,14 +50,25 @@ class PortEntry:
     layout: str = "NHWC"
     dtype: str = "int8"
     score_sum: ScoreSum | None = None
+    difference_of: str | None = None
+    """The port of two channels whose second less its first this is, in its steps."""
 
-    def check_sum(self, outputs: Sequence["PortEntry"]) -> None:
-        if (own := self.score_sum) is None:
+    @property
+    def summarized(self) -> str | None:
+        """The port that it is a summary of."""
+        return self.score_sum.port if self.score_sum else self.difference_of
+
+    def check_summary(self, outputs: Sequence["PortEntry"]) -> None:
+        own, source = self.score_sum, self.summarized
+        if source is None:
             return
-        shape = {port.port: port.shape for port in outputs}[own.port]
-        is_inside = shape[:3] == self.shape[:3] and set(own.channels) <= set(range(shape[3]))
-        if not (is_inside and own.floor in range(INT8_MIN, INT8_MAX + 1) and own.gain in range(1, INT8_MAX)):
-            raise ValueError(f"the score sum {self.port} does not fit {own.port}")
+        *sides, channels = {port.port: port.shape for port in outputs}[source]
+        fits = channels == 2
+        if own:
+            is_byte = own.floor in range(INT8_MIN, INT8_MAX + 1) and own.gain in range(1, INT8_MAX)
+            fits = is_byte and set(own.channels) <= set(range(channels))
+        if not fits or self.shape != [*sides, 1]:
+            raise ValueError(f"the {'score sum' if own else 'difference'} {self.port} does not fit {source}")
 
 
 @dataclass(frozen=True)

@@ -11,6 +11,7 @@ from graphfix.deploy.model_file import Arrays
 from graphfix.deploy.programs import Planner
 from graphfix.deploy.threshold_first import ThresholdFirst, threshold_first
 from graphfix.deploy.top_k import as_dense
+from graphfix.deploy.two_classes import port_of_two_logits
 from graphfix.deploy.upsampling import LastUpsampling, last_upsampling
 from graphfix.evaluate.decoders.tables import Tables
 from graphfix.evaluate.decoders.tracing import traced_tables
@@ -27,6 +28,10 @@ class Decoding:
     sparse: ThresholdFirst | None = None
     ranking: Ranking = Ranking()  # noqa: RUF009
     upsampling: LastUpsampling | None = None
+    two_logits: Tensor | None = None
+    """The port that is the whole map."""
+    difference: Tensor | None = None
+    """The build's summary of that."""
 
     @classmethod
     def of(cls, predictor: Predictor, host: HostGraph, constants: Arrays) -> "Decoding":
@@ -34,6 +39,13 @@ class Decoding:
         note = f"{TASK_TITLES[predictor.kind].lower()}, by the decoder {predictor.decoder.name}"
         if upsampling := last_upsampling(host, tables):
             return cls(predictor, tables, f"{note}, upsampled only where classes meet", upsampling=upsampling)
+        if port := port_of_two_logits(host, tables):
+            summary, entry = host.summaries.get(port.name, (None, None))
+            if entry and entry.difference_of:
+                return cls(
+                    predictor, tables, f"{note}, by the two classes' difference", two_logits=port, difference=summary
+                )
+            return cls(predictor, tables, note, two_logits=port)
         if tables.boxes is None:
             return cls(predictor, tables, note)
         try:
@@ -48,6 +60,8 @@ class Decoding:
         """Less what is read straight from the NPU's bytes, and what is upsampled only in part."""
         if self.upsampling:
             return Tables(self.tables.decoding, maps=self.upsampling.cells)
+        if self.difference:
+            return Tables(self.tables.decoding)
         if self.sparse is None:
             return self.tables
         return Tables(self.tables.decoding, maps=None if self.sparse.prototypes else self.tables.maps)
@@ -83,6 +97,8 @@ class Decoding:
             return replace(
                 decoder, upsampling=Upsampling(list(lazy.cells.shape[1:]), positions, Code(f"Finish::{lazy.finish}"))
             )
+        if self.difference and self.two_logits:
+            return replace(decoder, two_logits=planner.port(self.two_logits), difference=planner.port(self.difference))
         if (sparse := self.sparse) is None:
             return decoder
         ports, decoding = list(map(planner.port, sparse.ports)), Code("Decoding::ThresholdFirst")

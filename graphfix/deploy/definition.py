@@ -228,6 +228,8 @@ class Decoder:
     prototypes: list[Lookup] = field(default_factory=list)
     ranking: Ranking = Ranking()
     upsampling: Upsampling = field(default_factory=Upsampling)
+    two_logits: int = NONE
+    difference: int = NONE
 
 
 @dataclass(frozen=True)

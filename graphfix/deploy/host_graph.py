@@ -7,7 +7,7 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
-from graphfix.backends.ports import PortEntry, ScoreSum, StageEntry, TensorEntry
+from graphfix.backends.ports import PortEntry, StageEntry, TensorEntry
 from graphfix.deploy.respelling import respelled
 from graphfix.errors import GraphfixError
 from graphfix.ir.builder import Builder
@@ -65,15 +65,14 @@ class HostGraph:
         return assemble(upstream(results), sources, list({t.name: t for t in results}.values()), self._provenance)
 
     @property
-    def score_sums(self) -> dict[str, tuple[Tensor, ScoreSum]]:
-        """By the name of the port that each sums."""
-        found: dict[str, tuple[Tensor, ScoreSum]] = {}
+    def summaries(self) -> dict[str, tuple[Tensor, PortEntry]]:
+        """By the name of the port that each is of."""
+        found = {}
         for call in self.calls:
-            ports = {
-                entry.port: (tensor, entry.score_sum)
-                for entry, tensor in zip(call.entry.outputs, call.outputs, strict=True)
-            }
-            found |= {ports[own.port][0].name: (tensor, own) for tensor, own in ports.values() if own}
+            ports = {entry.port: tensor for entry, tensor in zip(call.entry.outputs, call.outputs, strict=True)}
+            for entry in call.entry.outputs:
+                if entry.summarized:
+                    found[ports[entry.summarized].name] = ports[entry.port], entry
         return found
 
     def _variable(self, dtype: str | None, shape: list[int] | list[int | None] | None) -> Tensor:

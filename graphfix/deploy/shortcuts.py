@@ -14,8 +14,8 @@ from graphfix.deploy.threshold_first import ThresholdFirst
 from graphfix.evaluate.predictor import Predictor
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import element_count
-from graphfix.ir.quant_params import INT8_MIN, QuantParams
-from graphfix.partition.score_sums import Scan
+from graphfix.ir.quant_params import INT8_MIN
+from graphfix.partition.summaries import DifferenceOfLogits, Summary, SumOfScores
 from graphfix.targets.host import NS_PER_VALUE
 
 LEAST_CONFIDENCE = 0.05
@@ -29,11 +29,12 @@ _LINE = 64
 class Reading:
     """Bytes are by the name of the NPU's output."""
 
-    scans: list[Scan] = field(default_factory=list)
+    summaries: list[Summary] = field(default_factory=list)
+    """Those that would help."""
     scanned: dict[str, float] = field(default_factory=dict)
-    """Where there is no score sum."""
+    """Where there is no summary."""
     looked_up: dict[str, float] = field(default_factory=dict)
-    """For the anchors that pass."""
+    """Where a summary says to look."""
     nanoseconds: float | None = None
     """Of the CPU's work besides scanning. None if it runs the whole head."""
 
@@ -54,8 +55,11 @@ def reading_of(
         decoding = Decoding.of(predictor, host, Arrays())
     except Exception:  # `deploy` will say why it cannot take this head. A build can do without a library.
         return Reading()
+    entries = dict(zip((tensor.name for tensor in host.calls[0].outputs), ports, strict=True))
+    if logits := decoding.two_logits:
+        port, size = entries[logits.name], element_count(logits)
+        return Reading([DifferenceOfLogits(port)], {str(port.name): size}, {str(port.name): 0}, NS_PER_VALUE * size)
     if decoding.sparse:
-        entries = dict(zip((tensor.name for tensor in host.calls[0].outputs), ports, strict=True))
         return _by_anchor(decoding.sparse, [entries[tensor.name] for tensor in decoding.sparse.ports])
     if lazy := decoding.upsampling:
         return Reading(nanoseconds=NS_PER_VALUE * (2 * element_count(lazy.cells) + len(lazy.rows) * len(lazy.columns)))
@@ -81,9 +85,8 @@ def _by_anchor(sparse: ThresholdFirst, used: Sequence[PortEntry]) -> Reading:
             decoded += share * group.pixels * span.count
     for port in {lookup.port for lookup in sparse.prototypes}:
         looked_up[port] += SHARE_IN_BOXES * sizes[port]
-    scans = [
-        Scan(names[at], QuantParams(used[at].scale, used[at].zero_point), sorted(channels[at]), floor + INT8_MIN)
-        for at, floor in floors.items()
+    sums: list[Summary] = [
+        SumOfScores(used[at], sorted(channels[at]), floor + INT8_MIN) for at, floor in floors.items()
     ]
     whole, in_part = (dict(zip(names, np.minimum(each, sizes).tolist(), strict=True)) for each in (scanned, looked_up))
-    return Reading(scans, whole, in_part, NS_PER_DECODED_BYTE * decoded)
+    return Reading(sums, whole, in_part, NS_PER_DECODED_BYTE * decoded)

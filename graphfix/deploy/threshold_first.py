@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from graphfix.backends.ports import ScoreSum
+from graphfix.backends.ports import PortEntry
 from graphfix.deploy.c_source import float_literal
 from graphfix.deploy.definition import AnchorFunction, AnchorGroup, Code, Lookup, Span, Sum
 from graphfix.deploy.formulas import ANY_PIXEL, OPERATIONS, Formula, NotByAnchor, Tracer, split
@@ -49,7 +49,7 @@ def threshold_first(tables: Tables, host: HostGraph, arrays: Arrays) -> Threshol
     for anchor, row in enumerate(ids):
         anchors.setdefault(row.tobytes(), []).append(anchor)
     prototypes, edges = _prototypes(tracer, tables.maps), np.cumsum([each.shape[1] for each in traced[:2]])
-    writer, groups = _Writer(tracer.formulas, ports, arrays, host.score_sums), []
+    writer, groups = _Writer(tracer.formulas, ports, arrays, host.summaries), []
     for members in anchors.values():
         step = members[1] - members[0] if len(members) > 1 else 1
         if (np.diff(members) != step).any() or (own[members] != np.arange(len(members))).any():
@@ -79,7 +79,7 @@ class _Writer:
         formulas: Sequence[Formula],
         ports: Sequence[Tensor],
         arrays: Arrays,
-        sums: Mapping[str, tuple[Tensor, ScoreSum]],
+        sums: Mapping[str, tuple[Tensor, PortEntry]],
     ) -> None:
         self._formulas, self._ports, self._arrays, self._sums = formulas, ports, arrays, sums
         self.ceilings: list[np.ndarray] = []
@@ -148,7 +148,8 @@ class _Writer:
 
     def _sum(self, deciding: Sequence[tuple[int, ...]]) -> Sum:
         """The build's, if it has one over all these bytes."""
-        tensor, own = self._sums.get(self._ports[deciding[0][0]].name, (None, None))
+        tensor, entry = self._sums.get(self._ports[deciding[0][0]].name, (None, None))
+        own = entry.score_sum if entry else None
         if tensor is None or own is None or not {channel for _, channel in deciding} <= set(own.channels):
             return Sum()
         return Sum(self._port([port.name for port in self._ports].index(tensor.name)), own.floor, own.gain)

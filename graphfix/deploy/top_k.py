@@ -14,12 +14,13 @@ from graphfix.data.inputs import Feeds
 from graphfix.deploy.definition import Ranking
 from graphfix.deploy.formulas import NotByAnchor
 from graphfix.deploy.host_graph import HostGraph
+from graphfix.errors import GraphfixError
 from graphfix.evaluate.decoders.tables import Tables
 from graphfix.evaluate.decoders.tracing import traced_tables
 from graphfix.evaluate.predictor import Predictor
 from graphfix.ir.movement import RESHAPES, only_moves
 from graphfix.ir.network import downstream, upstream
-from graphfix.ir.nodes import Tensor, element_count, kind, producer, static_shape, variables
+from graphfix.ir.nodes import Tensor, axis_of, element_count, kind, producer, static_shape, variables
 from graphfix.ir.quant_params import INT8_MAX, INT8_MIN
 from graphfix.ir.runtime import observer
 
@@ -34,6 +35,13 @@ _BUSY_ANCHORS, _HIGH_BYTES = (0.15, 0.3, 0.6), 6
 
 def as_dense(predictor: Predictor, host: HostGraph, listed: Tables) -> tuple[Tables, Ranking]:
     """Raises `NotByAnchor`."""
+    try:
+        return _as_dense(predictor, host, listed)
+    except (GraphfixError, ValueError) as error:  # The head, or its decoder, does not take such values or shapes.
+        raise NotByAnchor(_REFUSAL) from error
+
+
+def _as_dense(predictor: Predictor, host: HostGraph, listed: Tables) -> tuple[Tables, Ranking]:
     nodes = upstream(listed.rows)
     chosen = set(downstream(node for node in nodes if kind(node) == "TopK"))
     picked = [at for at, tensor in enumerate(host.outputs) if tensor.inputs and tensor.inputs[0].name in chosen]
@@ -46,6 +54,8 @@ def as_dense(predictor: Predictor, host: HostGraph, listed: Tables) -> tuple[Tab
         raise NotByAnchor(_REFUSAL)
     sources = [t for node in picking for t in variables(node) if not t.inputs or t.inputs[0].name not in chosen]
     candidates, count = _tables_of_anchors(host, sources), listed.scores.shape[0]
+    if any(node.outputs[0].shape[axis_of(node, -1)] < count for node in picking if node.op == "TopK"):
+        raise NotByAnchor(_REFUSAL)  # An earlier, shorter list can leave out what the last would have.
     outputs, feeds = [host.outputs[at] for at in picked], list(_random_ports(host, count / candidates[0].shape[0]))
     probes = _seen(host, [*candidates, *outputs, *listed.rows], feeds)
     for scores, *order in product(candidates, (True, False), (False, True)):

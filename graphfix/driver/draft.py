@@ -14,7 +14,7 @@ from graphfix.ir.network import Network
 from graphfix.partition.camera import Nv12Input
 from graphfix.partition.frame_steps import Shortcuts
 from graphfix.partition.rewriting import Staged
-from graphfix.partition.score_sums import Scan
+from graphfix.partition.summaries import Summary
 from graphfix.quantize.stage import IntegerStage
 from graphfix.report.model import Frontier, Search
 from graphfix.targets import get_target
@@ -49,7 +49,7 @@ class Recipe:
 class Edges:
     """What was added at the NPU's inputs and outputs, and what the CPU is spared."""
 
-    sums: Sequence[Scan] = ()
+    summaries: Sequence[Summary] = ()
     camera: Nv12Input | None = None
     shortcuts: Shortcuts = field(default_factory=Shortcuts)
 

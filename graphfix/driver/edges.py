@@ -1,8 +1,9 @@
-"""The phase that fits the NPU's inputs and outputs to the board: camera frames in, and score sums out.
+"""The phase that fits the NPU's inputs and outputs to the board: camera frames in, and summaries out.
 
 It comes after any training, and leaves the bytes of the other outputs as they were.
 """
 
+import math
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -23,7 +24,7 @@ from graphfix.ir.windows import TO_NHWC
 from graphfix.partition.camera import Nv12Input
 from graphfix.partition.delivery import delivery
 from graphfix.partition.frame_steps import Shortcuts
-from graphfix.partition.score_sums import Scan
+from graphfix.partition.summaries import Summary
 from graphfix.quantize.stage import NewParams, with_new_layers
 from graphfix.targets.base import Target
 from graphfix.targets.host import NS_PER_CACHED_BYTE
@@ -38,19 +39,21 @@ def with_edges(source: Source, recipe: Recipe, draft: Draft) -> Draft:
     target, options = recipe.target, recipe.options
     if target.backend.traits.value_bytes > 1:
         return draft
-    reading, scans, camera = _reading(source, draft), list[Scan](), None
+    reading, summaries, camera = _reading(source, draft), list[Summary](), None
     read = {name: max(count, reading.looked_up[name]) for name, count in reading.scanned.items()}
-    for scan in reading.scans if target.clock and not target.hand_over.copies else ():
-        name, network = next(each for each in draft.npu_stages.items() if scan.tensor in each[1].tensors())
-        add = partial(scan.add_sum, is_nhwc=scan.tensor in nhwc_tensors(network))
-        counts = _bytes_with_its_sum(scan, reading, network)
-        if _pays(target, network, add, read[scan.tensor] - sum(counts.values())):
-            draft, scans, read = _edited(draft, name, add), [*scans, scan], read | counts
+    for summary in reading.summaries if target.clock and not target.hand_over.copies else ():
+        wide = str(summary.source.name)
+        name, network = next(each for each in draft.npu_stages.items() if wide in each[1].tensors())
+        counts = {wide: reading.looked_up[wide], summary.name: math.prod(summary.source.shape[:3])}
+        if _pays(target, network, summary.add_to, read[wide] - sum(counts.values())):
+            draft, summaries, read = _edited(draft, name, summary.add_to), [*summaries, summary], read | counts
     if options.camera == "nv12" and "camera" not in target.ignored_options:
         draft, camera = _taking_nv12(source, target, draft, Colours.named(options.colours))
     work = None if reading.nanoseconds is None else reading.nanoseconds + NS_PER_CACHED_BYTE * sum(read.values())
     shortcuts = Shortcuts(read, work, set(_requantized(draft)), takes_camera_frames=camera is not None)
-    return replace(draft, edges=Edges(scans, camera, shortcuts), cache=draft.cache.under("edges", scans, camera))
+    return replace(
+        draft, edges=Edges(summaries, camera, shortcuts), cache=draft.cache.under("edges", summaries, camera)
+    )
 
 
 def _reading(source: Source, draft: Draft) -> Reading:
@@ -73,12 +76,6 @@ def _output_ports(draft: Draft) -> Iterator[PortEntry]:
                 ("NHWC", tensor.shape) if tensor.name in nhwc else ("NCHW", [tensor.shape[at] for at in TO_NHWC])
             )
             yield PortEntry(tensor.name, "", list(shape), layout, params.scale, params.zero_point)
-
-
-def _bytes_with_its_sum(scan: Scan, reading: Reading, network: Network) -> dict[str, float]:
-    shape = network.tensors()[scan.tensor].shape
-    height, width = shape[1:3] if scan.tensor in nhwc_tensors(network) else shape[2:]
-    return {scan.tensor: reading.looked_up[scan.tensor], scan.sum_name: height * width}
 
 
 def _pays(target: Target, network: Network, edit: Edit, bytes_saved: float) -> bool:

@@ -137,9 +137,9 @@ def written(source: Source, recipe: Recipe, draft: Draft, folder: Path, progress
         if recipe.options.weight_bits < 8 and (weights := [each for stage in stages for each in stage.weights]):
             packed.write_packed(folder / packed.FILE_NAME, weights)
         entries = [stage.entry for stage in stages]
-        for scan in draft.edges.sums:
+        for summary in draft.edges.summaries:
             entries = [
-                replace(each, outputs=scan.described(each.outputs)) if each.has_ports else each for each in entries
+                replace(each, outputs=summary.described(each.outputs)) if each.has_ports else each for each in entries
             ]
         writer.write_measurements(folder, entries, backend, source.samples.fit[:_MEASURED])
         return entries, whole if draft.checks.is_partial else None

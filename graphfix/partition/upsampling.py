@@ -19,9 +19,7 @@ def last_upsampling(network: Network, head: Collection[str], hand_over: HandOver
             more = on_cpu.union(downstream([node]))
             if _milliseconds(network, more, hand_over) < _milliseconds(network, on_cpu, hand_over) - MS_PER_CALL:
                 on_cpu = more
-    return dict.fromkeys(
-        (name for node in network.nodes if (name := node.name) in on_cpu - set(head)), HeadReason.UPSAMPLES
-    )
+    return dict.fromkeys(sorted(on_cpu.difference(head)), HeadReason.UPSAMPLES)
 
 
 def _milliseconds(network: Network, head: Collection[str], hand_over: HandOver) -> float:

@@ -202,3 +202,23 @@ def test_a_decoder_that_only_deploy_is_given_has_no_sums(tmp_path):
         command("profile", path, "--json", *flags).json["frame"] for flags in ([], ["--anchors", anchors])
     )
     assert known["latency_ms"] < unknown["latency_ms"] / 2
+
+
+@pytest.mark.parametrize("end", [lambda net, x: x, to_nhwc])
+def test_two_logits_that_are_outputs_are_read_by_their_difference(end, deployed):
+    net, flags = Net(), graphfix.Preprocess()
+    logit = net.Conv(net.input(1, 3, 96, 128), np.array([1, -1, 0.0]).reshape(1, 3, 1, 1))
+    model = net.model(end(net, net.Conv(logit, np.array([9, -8.0]).reshape(2, 1, 1, 1), [0.0, 0.3])))
+    library = deployed(
+        model, samples=generated_samples(model, flags), preprocess=flags, scoring={"decoder": "semantic"}
+    )
+    ports = library.built.manifest["stages"][0]["outputs"]
+    assert [(port["shape"][3], port["difference_of"]) for port in ports] == [(2, None), (1, "output_0")]
+    assert library.notes["Results"].endswith("by the two classes' difference")
+    picture = np.random.default_rng(0).integers(256, size=(6, 8, 3), dtype=np.uint8).repeat(16, 0).repeat(16, 1)
+    region, predictor = (0, 0, 128 * 5, 96 * 5), predictor_of(library.python)
+    enlarged = picture.repeat(5, 0).repeat(5, 1)  # Its sharp edges saturate the difference.
+    found = library.model.frame(enlarged, region=region).map()[..., 0]
+    assert library.model.timings()["head"] == 0 and 0.2 < found.mean() < 0.8
+    np.testing.assert_array_equal(found, assert_same_results(library.model, predictor, enlarged, region).classes)
+    library.model.call("self_check")

@@ -71,7 +71,7 @@ def save_samples(path, samples):
     return path
 
 
-def build(model, folder, samples=None, path=None, count=12, **options):
+def build(model, folder, samples=None, path=None, count=12, scoring=(), **options):
     """Into `folder`/build, calibrated on random inputs unless `samples` are given. A verdict takes 16.
 
     With no cache, whose keys do not show what a test has patched.
@@ -79,9 +79,8 @@ def build(model, folder, samples=None, path=None, count=12, **options):
     samples = samples or random_feeds(model, count)
     folder.mkdir(exist_ok=True)
     calib = save_samples(folder / "calib.npz", samples)
-    report = graphfix.compile(
-        path or model, folder / "build", graphfix.Options(**{"cache": False, **options}), calib=calib
-    )
+    options, scoring = graphfix.Options(**{"cache": False, **options}), graphfix.EvalOptions(**dict(scoring))
+    report = graphfix.compile(path or model, folder / "build", options, calib=calib, scoring=scoring)
     return Built(model, folder / "build", report, samples)
 
 

@@ -2,10 +2,9 @@
 
 import numpy as np
 
-import graphfix
 from graphfix.evaluate.decoders.anchors import grid
-from support.builds import Built, save_samples
-from support.graphs import Net, random_feeds
+from support.builds import build
+from support.graphs import Net
 from support.heads import COUNT, FLOAT, top_k_rows
 
 SIDE, CLASSES = 256, 40
@@ -74,13 +73,4 @@ HEADS = {
 
 def detector_build(head, folder, **options):
     make, decoding = HEADS[head]
-    samples = random_feeds(model := make(), 4)
-    folder.mkdir(exist_ok=True)
-    calib, scoring = save_samples(folder / "calib.npz", samples), graphfix.EvalOptions(**decoding)
-    options = graphfix.Options(cache=False, pictures=False, **options)
-    return Built(
-        model,
-        folder / "build",
-        graphfix.compile(model, folder / "build", options, calib=calib, scoring=scoring),
-        samples,
-    )
+    return build(make(), folder, count=4, scoring=decoding, pictures=False, **options)

@@ -224,6 +224,7 @@ struct Decoder {
     List<Lookup> prototypes; // In place of `maps`, where they follow from the NPU's bytes.
     Ranking ranking;
     Upsampling upsampling;
+    int two_logits, difference; // In place of `maps`: a port of two, and one of the second less the first. Or kNone.
 
     bool has_boxes() const { return decoding >= Decoding::ThresholdFirst && decoding <= Decoding::Listed; }
     bool has_objects() const { return has_boxes() || decoding == Decoding::Heatmaps; }

@@ -174,6 +174,11 @@ gf_map MapReader::whole_area(const Placement& placement) const {
 }
 
 void MapReader::find_classes(const float* scores) {
+    if (difference_) {
+        const int8_t* steps = difference_->whole();
+        std::transform(steps, steps + classes_.size(), classes_.begin(), [](int8_t each) { return each > 0; });
+        return;
+    }
     const float background = decoder_.has_background ? decoder_.background : -INFINITY;
     if (!upsampler_)
         return find_winners(scores, channels_, height_, width_, background, classes_.data());
@@ -190,6 +195,13 @@ void MapReader::find_classes(const float* scores) {
 void MapReader::scores_at(const float* scores, int row, int column, float* results) const {
     if (upsampler_)
         return upsampler_->scores_at(scores, row, column, results);
+    if (difference_) {
+        const size_t cell = product(row, width_) + size_t(column);
+        const int8_t steps = difference_->data()[cell];
+        const int8_t* both = steps == INT8_MIN || steps == INT8_MAX ? two_logits_->read(2 * cell, 2) : nullptr;
+        results[0] = 0, results[1] = float(both ? both[1] - both[0] : steps); // It may have saturated.
+        return;
+    }
     for (int channel = 0; channel < channels_; ++channel)
         results[channel] = scores[product(channel * height_ + row, width_) + size_t(column)];
 }
@@ -261,8 +273,10 @@ template <typename T> void MapReader::write_values(const float* maps, const Colu
     }
 }
 
-void MapReader::write_whole(const Tensor& tensor, const Placement& placement, const gf_map& area, void* pixels) {
-    const float* maps = tensor.as<float>();
+void MapReader::write_whole(Values& values, const Placement& placement, const gf_map& area, void* pixels) {
+    if (decoder_.difference != kNone)
+        two_logits_ = &values.output(decoder_.two_logits), difference_ = &values.output(decoder_.difference);
+    const float* maps = difference_ ? nullptr : values[decoder_.maps].as<float>();
     auto* bytes = static_cast<uint8_t*>(pixels);
     const Decoding decoding = decoder_.decoding;
     std::memset(pixels, decoding == Decoding::Picture ? 0 : GF_UNSEEN, area.bytes); // Four such bytes are a NaN.

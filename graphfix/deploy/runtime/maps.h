@@ -21,7 +21,7 @@ class MapReader {
                     uint8_t* pixels);
 
     gf_map whole_area(const Placement& placement) const;
-    void write_whole(const Tensor& maps, const Placement& placement, const gf_map& area, void* pixels);
+    void write_whole(Values& values, const Placement& placement, const gf_map& area, void* pixels);
 
   private:
     // The two cells that a pixel lies between, and how far it is towards the second.
@@ -70,6 +70,7 @@ class MapReader {
     std::vector<Output*> outputs_;
     std::vector<size_t> steps_;
     const float* floats_ = nullptr;
+    Output *two_logits_ = nullptr, *difference_ = nullptr;
 };
 
 } // namespace graphfix

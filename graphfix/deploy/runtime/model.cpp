@@ -239,8 +239,8 @@ void gf_model::read_map(void* pixels, size_t capacity, gf_map& map) {
     if (!pixels)
         return;
     require_room(capacity, map);
-    decoded(run, true, kObjects,
-            [&] { maps_.write_whole(run.values[definition.decoder.maps], run.placement, map, pixels); });
+    decoded(run, definition.decoder.difference == kNone, kObjects,
+            [&] { maps_.write_whole(run.values, run.placement, map, pixels); });
 }
 
 const std::vector<gf_class>& gf_model::classify(int most) {
