@@ -1,5 +1,6 @@
 import functools
 import os
+import shutil
 import tempfile
 from pathlib import Path
 
@@ -74,6 +75,24 @@ def demo_build(models, tmp_path_factory):
     folder = tmp_path_factory.mktemp("demo") / "build"
     graphfix.compile(models / "shapes_detector.onnx", folder, calib=models / "shapes" / "calib")
     return folder
+
+
+@pytest.fixture(scope="session")
+def demo_project(demo_build, tmp_path_factory):
+    """Read-only."""
+    from graphfix.deploy.project import deploy
+
+    if not (shutil.which("cmake") and shutil.which("c++")):
+        pytest.skip("needs cmake and a C++ compiler")
+    deploy(demo_build, folder := tmp_path_factory.mktemp("deployed") / "library", "demo")
+    return folder
+
+
+@pytest.fixture(scope="session")
+def runtime(demo_project, tmp_path_factory):
+    from support.c_library import Runtime
+
+    return Runtime.build(demo_project, tmp_path_factory.mktemp("runtime"))
 
 
 @pytest.fixture(scope="session")

@@ -1,14 +1,11 @@
 # Two models in one program. docs/board.md has the commands.
 cmake_minimum_required(VERSION 3.16)
-project(detect_then_pose C CXX)
+project(detect_then_pose C)
 
 set(DETECTOR "" CACHE PATH "A folder from `graphfix deploy --name detector`")
 set(POSE "" CACHE PATH "A folder from `graphfix deploy --name pose`")
 if(NOT DETECTOR OR NOT POSE)
   message(FATAL_ERROR "Set DETECTOR and POSE to the folders that `graphfix deploy` wrote")
-endif()
-if(NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release)
 endif()
 
 add_subdirectory("${DETECTOR}" detector)

@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+VERSION = 6
+"""`kDefinitionVersion`. It is also that of the installed packages, so raise it with any change to graphfix.h."""
 NONE = -1
 
 
@@ -240,6 +242,7 @@ class ClassName:
 
 @dataclass(frozen=True)
 class Definition:
+    version: int
     file_bytes: int
     constants: Part
     desktop: Part

@@ -12,6 +12,7 @@ from graphfix.deploy.decoding import Decoding
 from graphfix.deploy.definition import (
     NONE,
     NULL,
+    VERSION,
     Board,
     ClassName,
     Compiled,
@@ -117,6 +118,7 @@ class _Maker:
             self._constants, self._desktop, self._compiled, self._samples
         )
         definition = Definition(
+            version=VERSION,
             file_bytes=len(content),
             constants=constants,
             desktop=desktop,

@@ -9,6 +9,7 @@ import jinja2
 
 from graphfix.data.preprocess import Preprocess
 from graphfix.deploy.c_source import Initializers
+from graphfix.deploy.definition import VERSION
 from graphfix.deploy.folder import write_project
 from graphfix.deploy.library import Library, make_library
 from graphfix.deploy.stored_build import DeployOptions, StoredBuild
@@ -59,10 +60,16 @@ def _identifier(text: str) -> str:
     return "_".join(words)[:_LONGEST_NAME] or "model"
 
 
+def _python_module(name: str) -> bytes:
+    text = (_HERE / "python_module.py").read_text("utf-8")
+    return text.replace('NAME = "model"\n_VERSION = 0', f'NAME = "{name}"\n_VERSION = {VERSION}').encode()
+
+
 def _files(library: Library, name: str, cycles: int | None) -> dict[str, bytes]:
     fixed = [path for part in ("runtime", "examples") for path in sorted((_HERE / part).iterdir())]
     files = {path.relative_to(_HERE).as_posix(): path.read_bytes() for path in fixed}
     files |= {f"model/kernels_{cpu}.o": content for cpu, content in library.objects.items()}
+    files[f"python/gf_{name}.py"] = _python_module(name)
     files[f"{name}.gfm"] = library.model_file
 
     spelling, definition = Initializers(), library.definition
@@ -74,6 +81,7 @@ def _files(library: Library, name: str, cycles: int | None) -> dict[str, bytes]:
         trim_blocks=True,
     )
     templates.globals.update(name=name, kernels=library.kernels, functions=library.functions, fields=spelt)
+    templates.globals.update(version=VERSION)
     templates.globals.update(cycles=cycles or 0, arrays=spelling.arrays, interface=files["runtime/graphfix.h"].decode())
     generated = {
         "CMakeLists.txt": "CMakeLists.txt",

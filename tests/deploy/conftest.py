@@ -1,28 +1,11 @@
-import shutil
-
 import numpy as np
 import pytest
 from support.builds import build
-from support.c_library import Runtime
 
 import graphfix
 from graphfix.data.images import find_files, read_image
 from graphfix.deploy.project import deploy
 from graphfix.deploy.stored_build import DeployOptions
-
-
-@pytest.fixture(scope="session")
-def demo_project(demo_build, tmp_path_factory):
-    """Read-only."""
-    if not (shutil.which("cmake") and shutil.which("c++")):
-        pytest.skip("needs cmake and a C++ compiler")
-    deploy(demo_build, folder := tmp_path_factory.mktemp("deployed") / "library", "demo")
-    return folder
-
-
-@pytest.fixture(scope="session")
-def runtime(demo_project, tmp_path_factory):
-    return Runtime.build(demo_project, tmp_path_factory.mktemp("runtime"))
 
 
 @pytest.fixture(scope="session")

@@ -11,6 +11,7 @@ from support.arm import RELEASES
 from support.builds import build
 from support.c_library import as_ppm, call, cmake
 from support.graphs import Net
+from support.remote_npu import capabilities
 
 from graphfix.backends.ethos_n.compiled_network import CompiledNetwork
 from graphfix.backends.ethos_n.tvm_module import read_module
@@ -100,9 +101,8 @@ def test_arms_driver_library(release, sdk_of, tmp_path):
     _check_board_and_queue(tmp_path, lambda: attempt(*command, **options), (3, 1) if release == "23.02" else (8, 0))
 
 
-def _capabilities(tmp_path, version=7, stream=(8, 0, 8, 0), kib=2048, engines=8, ogs=4, igs=2, lanes=2):
-    words = [version, 108, *stream, 1024 * kib, engines, ogs, igs, *[0] * 16, lanes]
-    np.array(words, np.uint32).tofile(tmp_path / "capabilities.bin")
+def _capabilities(tmp_path, **board):
+    (tmp_path / "capabilities.bin").write_bytes(capabilities(**board))
 
 
 def _check_board_and_queue(tmp_path, run_model, stream):
@@ -116,7 +116,7 @@ def _check_board_and_queue(tmp_path, run_model, stream):
         _capabilities(tmp_path, **{"stream": stream * 2} | other)
         assert message in run_model().stderr
     _capabilities(tmp_path, version=99, engines=1)  # Of a layout that is not known.
-    (tmp_path / "states.txt").write_text("0 0 0")
+    (tmp_path / "states.txt").write_text("0 0 0 0 0 0 1 1 1 1")  # Each wait is a quarter of the limit.
     assert run_model().returncode == 0
-    (tmp_path / "states.txt").write_text("0 1")
+    (tmp_path / "states.txt").write_text("0 1 1 1 1 1")
     assert b"did not finish stage npu within 60 s" in run_model().stderr

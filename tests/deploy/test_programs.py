@@ -1,6 +1,7 @@
 """Whole programs: the examples, the sanitizers and the cross build."""
 
 import json
+import os
 import shutil
 import subprocess
 from pathlib import Path
@@ -43,6 +44,32 @@ def test_bench_gives_each_step(run_model, demo_build, pictures, tmp_path):
     assert [name for name, ms in result["step_ms"].items() if ms > 0] == ["input", "npu", "objects"]
 
 
+def test_several_images_have_a_line_each(run_model, pictures, tmp_path):
+    paths = [as_ppm(each[: 90 + 9 * at], tmp_path / f'a "{at}".ppm') for at, each in enumerate(pictures[:3])]
+    lines = list(map(json.loads, call(run_model, *paths).splitlines()))
+    assert lines == [{"image": str(path), "results": json.loads(call(run_model, path))} for path in paths]
+    result = subprocess.run([run_model, paths[0], "absent.ppm"], capture_output=True, text=True, check=False)
+    assert (result.returncode, json.loads(result.stdout), "absent.ppm" in result.stderr) == (1, lines[0], True)
+
+
+def test_a_stream_that_stalls_holds_up_no_other(run_model, pictures, tmp_path):
+    expected = [json.loads(call(run_model, as_ppm(each, tmp_path / "image.ppm"))) for each in pictures]
+    streams, (height, width, _) = [tmp_path / f"camera{at}" for at in range(4)], pictures[0].shape
+    os.mkfifo(streams[0])
+    for at in (1, 2, 3):
+        streams[at].write_bytes(b"".join(each.tobytes() for each in pictures[at : at + 3]))
+    command = [run_model.with_name("run_streams"), "--size", f"{width}x{height}", "--format", "rgb", *streams]
+    with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.PIPE, text=True) as program:
+        with streams[0].open("wb", buffering=0) as camera:
+            camera.write(pictures[0].tobytes()[:100])
+            lines = [json.loads(program.stdout.readline()) for _ in range(9)]
+            camera.write(pictures[0].tobytes()[100:] + b"torn")
+        rest, errors = program.communicate()
+    found = {(line["stream"], line["frame"]): line["results"] for line in [*lines, json.loads(rest)]}
+    assert found == {(0, 0): expected[0]} | {(at, n): expected[at + n] for at in (1, 2, 3) for n in range(3)}
+    assert (program.returncode, "camera0 ends 4 bytes into a frame" in errors) == (1, True)
+
+
 def test_a_ppm_with_comments_is_the_same_image(run_model, pictures, tmp_path):
     height, width = pictures[0].shape[:2]
     header = f"P6\r\n# From an editor\n{width} # wide\n {height}\n255\n"
@@ -61,6 +88,8 @@ def test_a_ppm_with_comments_is_the_same_image(run_model, pictures, tmp_path):
         (b"P6 99999 99999 255\n", [], "the limit is 32768"),
         (b"P5 1 1 65535\nab", [], "eight bits"),
         (b"P5 1 1 255\na", ["--confidence", "0,5"], "--confidence takes a number"),
+        (b"P5 1 1 255\na", ["image0.bin", "--bench", "3"], "take one image"),
+        (b"P5 1 1 255\na", ["--timeout", "0"], "--timeout takes a number"),
         (b"P5 1 1 255\na", ["--tensors"], "bytes, not 12"),
         (b"P5 1 1 255\na", ["--save", "image"], "File exists"),
     ],
@@ -100,6 +129,7 @@ def test_two_models_in_one_program(demo_project, demo_build, pictures, tmp_path)
     deploy(demo_build, tmp_path / "a detector", "detector")
     deploy(built.folder, tmp_path / "pose", "pose", DeployOptions(graphfix.EvalOptions("heatmaps")))
     folder = cmake(EXAMPLE, tmp_path / "out", f"-DDETECTOR={tmp_path / 'a detector'}", f"-DPOSE={tmp_path / 'pose'}")
+    assert "-O3" in (folder / "detector/CMakeFiles/graphfix_runtime.dir/flags.make").read_text()  # With no build type.
     errors = []
     for picture in pictures:
         found = parse_objects(call(folder / "detect_then_pose", as_ppm(picture, tmp_path / "image.ppm")))

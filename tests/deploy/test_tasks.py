@@ -11,7 +11,7 @@ import pytest
 from PIL import Image
 from support.builds import generated_samples, predictor_of
 from support.c_library import LibraryError, as_ppm, call, cmake
-from support.c_results import assert_same_results, resized
+from support.c_results import assert_python_gives_the_same, assert_same_results, resized
 from support.commands import graphfix as command
 from support.graphs import Net
 from support.task_models import TASKS
@@ -58,6 +58,7 @@ def test_the_library_agrees_in_the_frames_own_pixels(name, task_of_its_own, proj
         assert_same_results(library, predictor, resized(path, *size))
     wide = np.pad(read_image(task.images[3]), ((0, 0), (4050, 20), (0, 0)), "edge")  # Across two runs of columns.
     assert_same_results(library, predictor, wide, region=(4050, 0, 4050 + width, height))
+    assert_python_gives_the_same(project_of(name), library, resized(task.images[0], width + 9, height))
 
 
 def test_masks_come_straight_from_the_npus_bytes(task_of_its_own, project_of, runtime):
@@ -142,7 +143,7 @@ def run_model_of(project, runtime):
         *includes,
         *defines,
         "-DMODEL_CYCLES=0",
-        *project.glob("examples/*.c"),
+        *(project / "examples" / f"{name}.c" for name in ("run_model", "results", "support")),
         library,
         "-lm",
         "-o",

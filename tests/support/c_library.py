@@ -60,7 +60,7 @@ _Object = _struct(
 _Map = _struct(left=_int, top=_int, width=_int, height=_int, channels=_int, type=_int, bytes=_size)
 _Class = _struct(class_id=_int, score=_float)
 _Text = _struct(text=ctypes.c_char_p, classes=ctypes.POINTER(_int), count=_int, score=_float)
-_Timing = _struct(step=ctypes.c_char_p, milliseconds=ctypes.c_double)
+_Timing = _struct(step=ctypes.c_char_p, milliseconds=ctypes.c_double, cycles=ctypes.c_uint64)
 
 
 class LibraryError(Exception):

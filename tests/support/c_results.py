@@ -1,5 +1,8 @@
 """Compares the C library's results with Python's."""
 
+import importlib.util
+from dataclasses import astuple
+
 import numpy as np
 import pytest
 from PIL import Image
@@ -48,6 +51,35 @@ def assert_same_results(library, predictor, picture, region=None):
         case TextLine(classes, score):
             assert library.line() == ("".join(str(each - 1) for each in classes), list(classes), pytest.approx(score))
     return expected
+
+
+def python_module(path):
+    spec = importlib.util.spec_from_file_location(path.stem, path)
+    spec.loader.exec_module(module := importlib.util.module_from_spec(spec))
+    return module
+
+
+def assert_python_gives_the_same(project, library, picture):
+    """The project's Python module, over the shared library that `library` has open."""
+    (file,) = project.glob("*.gfm")
+    module = python_module(project / "python" / f"gf_{file.stem}.py")
+    with module.Model(file, library=project / "library.so") as model:
+        found = model(picture, confidence=0.005, iou=0.5)
+    library.frame(picture)
+    match found:
+        case module.Objects():
+            expected = library.objects(0.005, 0.5)
+            assert len(found.scores) and (found.masks is None) == (library.text("task") != "instances")
+            for name in ("boxes", "scores", "classes", "keypoints", "angles"):
+                np.testing.assert_array_equal(getattr(found, name), getattr(expected, name), name)
+            for at, mask in enumerate(found.masks or ()):
+                np.testing.assert_equal(tuple(mask), astuple(library.mask(at)))
+        case module.Text():
+            assert (found.text, found.classes.tolist(), found.score) == library.line()
+        case module.Classes():
+            assert dict(zip(found.classes, found.scores, strict=True)) == library.ranking(5)
+        case _:
+            np.testing.assert_array_equal(found, library.map().squeeze(), strict=True)
 
 
 def library_iou(predictor):

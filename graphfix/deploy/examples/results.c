@@ -11,7 +11,7 @@ static int has_task(const Results* results, const char* task) {
     return gf_task(results->model) && strcmp(gf_task(results->model), task) == 0;
 }
 
-static int has_map(const Results* results) {
+int has_map(const Results* results) {
     return has_task(results, "semantic") || has_task(results, "depth") || has_task(results, "image");
 }
 
@@ -29,6 +29,22 @@ static gf_map read_pixels(Results* results, int object) {
     }
 }
 
+gf_map read_map(Results* results) { return read_pixels(results, WHOLE_MAP); }
+
+void choose_labels(const Results* results) { check(gf_set_multi_label(results->model, results->confidence < 0.01f)); }
+
+void note_input_size(Results* results) {
+    gf_tensor input;
+    check(gf_input(results->model, 0, &input));
+    const int first = input.shape[1] == 3 || (input.shape[1] == 1 && input.shape[3] != 3) ? 2 : 1;
+    results->height = (int)input.shape[first];
+    results->width = (int)input.shape[first + 1];
+}
+
+static void start_item(const Results* results, int index) {
+    fputs(!index ? "{" : results->is_one_line ? ", {" : ",\n {", stdout);
+}
+
 void read_results(Results* results) {
     const gf_object* objects;
     const gf_class* classes;
@@ -40,7 +56,7 @@ void read_results(Results* results) {
         for (int index = 0; index < count && has_task(results, "instances"); ++index)
             read_pixels(results, index);
     } else if (has_map(results)) {
-        read_pixels(results, WHOLE_MAP);
+        read_map(results);
     } else if (has_task(results, "classification")) {
         check(gf_classify(results->model, MOST_CLASSES, &classes, &count));
     } else {
@@ -70,8 +86,9 @@ static void print_mask(const Results* results, const gf_map* map, int value) {
         printf("%lld]}", rest);
 }
 
-static void print_class(const Results* results, const char* before, int id) {
-    printf("%s\"class\": %d", before, id);
+static void print_class(const Results* results, int index, int id) {
+    start_item(results, index);
+    printf("\"class\": %d", id);
     if (gf_class_name(results->model, id)) {
         fputs(", \"name\": ", stdout);
         print_string(gf_class_name(results->model, id));
@@ -84,7 +101,7 @@ static void print_detections(Results* results) {
     check(gf_detect(results->model, results->confidence, results->iou, &objects, &count));
     putchar('[');
     for (int index = 0; index < count; ++index) {
-        fputs(index ? ",\n {" : "{", stdout);
+        start_item(results, index);
         print_fields(&objects[index]);
         if (has_task(results, "oriented"))
             print_number(", \"angle\": ", objects[index].angle);
@@ -94,38 +111,40 @@ static void print_detections(Results* results) {
         }
         putchar('}');
     }
-    puts("]");
+    putchar(']');
 }
 
 static void print_classes(const Results* results) {
     const gf_class* classes;
     int count;
     check(gf_classify(results->model, MOST_CLASSES, &classes, &count));
+    putchar('[');
     for (int index = 0; index < count; ++index) {
-        print_class(results, index ? "},\n {" : "[{", classes[index].class_id);
+        print_class(results, index, classes[index].class_id);
         print_number(", \"score\": ", classes[index].score);
+        putchar('}');
     }
-    puts("}]");
+    putchar(']');
 }
 
 static void print_regions(Results* results) {
-    const gf_map map = read_pixels(results, WHOLE_MAP);
+    const gf_map map = read_map(results);
     size_t counts[GF_UNSEEN + 1] = {0};
     for (size_t index = 0; index < map.bytes; ++index)
         ++counts[results->pixels[index]];
     putchar('[');
     for (int id = 0, printed = 0; id < GF_UNSEEN; ++id)
         if (counts[id]) {
-            print_class(results, printed++ ? ",\n {" : "{", id);
+            print_class(results, printed++, id);
             printf(", \"pixels\": %zu", counts[id]);
             print_mask(results, &map, id);
             putchar('}');
         }
-    puts("]");
+    putchar(']');
 }
 
 static void print_depth(Results* results) {
-    const gf_map map = read_pixels(results, WHOLE_MAP);
+    const gf_map map = read_map(results);
     const float* depths = (const void*)results->pixels;
     float least = NAN, most = NAN;
     for (size_t index = 0; index < map.bytes / sizeof *depths; ++index) {
@@ -136,7 +155,7 @@ static void print_depth(Results* results) {
     printf("{\"kind\": \"%.*s\"", dash ? (int)(dash - name) : 6, dash ? name : "metric");
     print_number(", \"min\": ", least);
     print_number(", \"max\": ", most);
-    puts("}");
+    putchar('}');
 }
 
 static void print_line(const Results* results) {
@@ -149,21 +168,24 @@ static void print_line(const Results* results) {
     for (int index = 0; index < line.count; ++index)
         printf(index ? ", %d" : "%d", line.classes[index]);
     print_number("], \"score\": ", line.score);
-    puts("}");
+    putchar('}');
 }
 
-static void print_shapes(gf_model* model) {
+static void print_shapes(const Results* results) {
+    gf_model* model = results->model;
+    putchar('[');
     for (int index = 0; index < gf_output_count(model); ++index) {
         gf_tensor output;
         check(gf_output(model, index, &output));
-        printf(index ? ",\n {\"output\": " : "[{\"output\": ");
+        start_item(results, index);
+        printf("\"output\": ");
         print_string(output.name);
         printf(", \"shape\": [");
         for (int axis = 0; axis < output.rank; ++axis)
             printf(axis ? ", %lld" : "%lld", (long long)output.shape[axis]);
         printf("]}");
     }
-    puts("]");
+    putchar(']');
 }
 
 void print_results(Results* results) {
@@ -180,14 +202,14 @@ void print_results(Results* results) {
         print_line(results);
     } else if (has_task(results, "image")) {
         check(gf_read_map(results->model, NULL, 0, &map));
-        printf("{\"channels\": %d, \"height\": %d, \"width\": %d}\n", map.channels, map.height, map.width);
+        printf("{\"channels\": %d, \"height\": %d, \"width\": %d}", map.channels, map.height, map.width);
     } else {
-        print_shapes(results->model);
+        print_shapes(results);
     }
 }
 
 void write_map(Results* results, const char* path) {
-    const gf_map map = read_pixels(results, WHOLE_MAP);
+    const gf_map map = read_map(results);
     const int is_float = map.type == GF_FLOAT32;
     const size_t row = map.bytes / (size_t)map.height;
     FILE* file = new_file(path);

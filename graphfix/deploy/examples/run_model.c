@@ -1,4 +1,4 @@
-/* Runs the model on one image, or times it. */
+/* Runs the model on images, or times it. */
 #define _POSIX_C_SOURCE 200809L
 #include "results.h"
 
@@ -9,18 +9,16 @@
 #include <time.h>
 
 static const char USAGE[] =
-    "usage: run_model IMAGE.ppm [options]\n"
+    "usage: run_model IMAGE.ppm... [options]\n"
     "       run_model --tensors INPUT.bin... [options]\n"
     "Prints the task's results as JSON, or with no known task, the outputs' shapes.\n"
+    "With several images, each has a line with its name and its results.\n"
     "  --confidence C    keep objects that score above this (default: 0.25)\n"
     "  --iou I           suppress boxes that overlap by more than this (default: the decoder's)\n"
     "  --map FILE        write a map of classes or a picture to a new PGM or PPM file, or depths to a PFM\n"
     "  --bench N         print each step's mean time over N frames instead\n"
     "  --save PREFIX     write the outputs' bytes to new files PREFIX0.bin, PREFIX1.bin...\n"
-    "  --tensors         the files hold the bytes of the model's inputs\n"
-    "  --model FILE      the model file (default: " MODEL_FILE " beside this program)\n"
-    "  --self-check      check the NPU on a stored sample first; the default but for the desktop runner\n"
-    "  --no-self-check   do not\n";
+    "  --tensors         the files hold the bytes of the model's inputs\n" MODEL_USAGE;
 
 typedef struct Job {
     gf_model* model;
@@ -29,14 +27,6 @@ typedef struct Job {
     int tensor_count;
     Results* results;
 } Job;
-
-static double number(const char* flag, const char* text, double low, double high) {
-    char* end;
-    const double value = strtod(text, &end);
-    if (end == text || *end || !(value >= low && value <= high))
-        die("%s takes a number from %g to %g, not '%s'", flag, low, high, text);
-    return value;
-}
 
 static void run(const Job* job) {
     check(job->tensors ? gf_run_tensors(job->model, job->tensors, job->tensor_count)
@@ -111,13 +101,25 @@ static void save(gf_model* model, const char* prefix) {
     }
 }
 
-/* Positions are in the pixels of the frame, or else of the model's image input. */
-static void note_size(const Job* job) {
-    gf_tensor input;
-    check(gf_input(job->model, 0, &input));
-    const int first = input.shape[1] == 3 || (input.shape[1] == 1 && input.shape[3] != 3) ? 2 : 1;
-    job->results->height = job->tensors ? (int)input.shape[first] : job->frame.height;
-    job->results->width = job->tensors ? (int)input.shape[first + 1] : job->frame.width;
+static void take_image(Job* job, const char* path) {
+    free((void*)job->frame.data);
+    job->frame = read_ppm(path);
+    job->results->width = job->frame.width;
+    job->results->height = job->frame.height;
+}
+
+static void run_each(Job* job, char** paths, int count) {
+    job->results->is_one_line = 1;
+    for (int index = 0; index < count; ++index) {
+        take_image(job, paths[index]);
+        if (gf_run_frame(job->model, &job->frame) != GF_OK)
+            die("%s: %s", paths[index], gf_last_error());
+        fputs("{\"image\": ", stdout);
+        print_string(paths[index]);
+        fputs(", \"results\": ", stdout);
+        print_results(job->results);
+        puts("}");
+    }
 }
 
 int main(int argc, char** argv) {
@@ -127,17 +129,14 @@ int main(int argc, char** argv) {
         {"bench", required_argument, NULL, 'b'},
         {"save", required_argument, NULL, 's'},
         {"map", required_argument, NULL, 'p'},
-        {"model", required_argument, NULL, 'm'},
         {"tensors", no_argument, NULL, 't'},
-        {"self-check", no_argument, NULL, 'y'},
-        {"no-self-check", no_argument, NULL, 'n'},
-        {"help", no_argument, NULL, 'h'},
-        {NULL, 0, NULL, 0},
+        MODEL_FLAGS,
     };
     Results results = {.confidence = 0.25f, .iou = -1};
     Job job = {.results = &results};
-    const char *path = NULL, *prefix = NULL, *map = NULL;
-    int frames = 0, takes_tensors = 0, self_checks = strcmp(gf_runner(), "desktop") != 0;
+    ModelFlags chosen = {.self_checks = -1};
+    const char *prefix = NULL, *map = NULL;
+    int frames = 0, takes_tensors = 0;
     for (int flag; (flag = getopt_long(argc, argv, "h", FLAGS, NULL)) != -1;) {
         if (flag == 'c')
             results.confidence = (float)number("--confidence", optarg, 0, 1);
@@ -149,21 +148,16 @@ int main(int argc, char** argv) {
             prefix = optarg;
         else if (flag == 'p')
             map = optarg;
-        else if (flag == 'm')
-            path = optarg;
         else if (flag == 't')
             takes_tensors = 1;
-        else if (flag == 'y' || flag == 'n')
-            self_checks = flag == 'y';
-        else {
-            fputs(USAGE, flag == 'h' ? stdout : stderr);
-            return flag == 'h' ? 0 : 2;
-        }
+        else
+            take_model_flag(&chosen, flag, USAGE);
     }
-    if (optind == argc || (!takes_tensors && optind != argc - 1)) {
-        fputs(USAGE, stderr);
-        return 2;
-    }
+    const int has_several = !takes_tensors && argc - optind > 1;
+    if (optind == argc)
+        take_model_flag(&chosen, '?', USAGE);
+    if (has_several && (frames || prefix || map))
+        die("--bench, --save and --map take one image");
 
     if (takes_tensors) {
         job.tensor_count = argc - optind;
@@ -172,21 +166,25 @@ int main(int argc, char** argv) {
         for (int index = 0; index < job.tensor_count; ++index)
             job.tensors[index].data = read_file(argv[optind + index], &job.tensors[index].bytes);
     } else {
-        job.frame = read_ppm(argv[optind]);
+        take_image(&job, argv[optind]);
     }
-    job.model = results.model = open_model(&MODEL_DEFINITION, path, MODEL_FILE);
+    job.model = results.model = open_as_asked(&MODEL_DEFINITION, &chosen, MODEL_FILE);
     results.iou = results.iou < 0 ? gf_usual_iou(job.model) : results.iou;
-    check(gf_set_multi_label(job.model, results.confidence < 0.01f)); /* As `graphfix eval` and `predict` have it. */
-    note_size(&job);
-    if (self_checks)
-        check(gf_self_check(job.model));
-    frames ? bench(&job, frames) : run(&job);
+    choose_labels(&results);
+    if (takes_tensors)
+        note_input_size(&results);
+    if (has_several)
+        run_each(&job, argv + optind, argc - optind);
+    else
+        frames ? bench(&job, frames) : run(&job);
     if (prefix)
         save(job.model, prefix);
     if (map)
         write_map(&results, map);
-    if (!frames)
+    if (!frames && !has_several) {
         print_results(&results);
+        putchar('\n');
+    }
     flush_output();
 
     gf_close(job.model);

@@ -3,6 +3,7 @@
 
 #include <ctype.h>
 #include <errno.h>
+#include <getopt.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -17,6 +18,7 @@ void die(const char* format, ...) {
     vfprintf(stderr, format, arguments);
     fputc('\n', stderr);
     va_end(arguments);
+    fflush(stdout); /* The results of earlier images. */
     _exit(1);
 }
 
@@ -25,16 +27,49 @@ void check(gf_status status) {
         die("%s", gf_last_error());
 }
 
-gf_model* open_model(const gf_definition* definition, const char* path, const char* name) {
+double number(const char* flag, const char* text, double low, double high) {
+    char* end;
+    const double value = strtod(text, &end);
+    if (end == text || *end || !(value >= low && value <= high))
+        die("%s takes a number from %g to %g, not '%s'", flag, low, high, text);
+    return value;
+}
+
+void take_model_flag(ModelFlags* chosen, int flag, const char* usage) {
+    if (flag == 'M')
+        chosen->path = optarg;
+    else if (flag == 'D')
+        chosen->options.device = optarg;
+    else if (flag == 'T')
+        chosen->options.timeout_ms = (int)(1000 * number("--timeout", optarg, 0.001, 2e6) + 0.5);
+    else if (flag == 'Y' || flag == 'N')
+        chosen->self_checks = flag == 'Y';
+    else {
+        fputs(usage, flag == 'h' ? stdout : stderr);
+        exit(flag == 'h' ? 0 : 2);
+    }
+}
+
+gf_model* open_as_asked(const gf_definition* definition, const ModelFlags* chosen, const char* name) {
     char beside[8192] = "";
-    if (!path) {
+    if (!chosen->path) {
         if (readlink("/proc/self/exe", beside, sizeof beside - strlen(name) - 1) < 0)
             die("cannot find this program's folder: %s", strerror(errno));
         strcpy(strrchr(beside, '/') + 1, name);
     }
     gf_model* model;
-    check(gf_open(definition, path ? path : beside, &model));
+    check(gf_open_with(definition, chosen->path ? chosen->path : beside, &chosen->options, &model));
+    if (chosen->self_checks < 0 ? strcmp(gf_runner(), "desktop") != 0 : chosen->self_checks) {
+        const gf_status status = gf_self_check(model);
+        if (status == GF_ERROR_SELF_CHECK)
+            die("%s; `graphfix board` can find the layer", gf_last_error());
+        check(status);
+    }
     return model;
+}
+
+gf_model* open_model(const gf_definition* definition, const char* path, const char* name) {
+    return open_as_asked(definition, &(ModelFlags){.path = path}, name);
 }
 
 static FILE* open_file(const char* path) {

@@ -25,6 +25,17 @@ template <typename T> T& required(T* pointer, const char* name) {
     return *pointer;
 }
 
+gf_options checked(const gf_options* given) {
+    gf_options options = given ? *given : gf_options{};
+    if (options.runs_in_flight < 0 || options.runs_in_flight > GF_MAX_RUNS_IN_FLIGHT)
+        fail(GF_ERROR_ARGUMENT, "`runs_in_flight` must be from 1 to %d, not %d", GF_MAX_RUNS_IN_FLIGHT,
+             options.runs_in_flight);
+    if (options.timeout_ms < 0)
+        fail(GF_ERROR_ARGUMENT, "`timeout_ms` must be above zero, not %d", options.timeout_ms);
+    options.runs_in_flight = options.runs_in_flight ? options.runs_in_flight : 2;
+    return options;
+}
+
 gf_tensor described(const char* name, const Tensor& tensor) {
     gf_tensor result{name, tensor.type, tensor.shape.rank, {}, tensor.data, tensor.bytes()};
     std::copy(tensor.shape.begin(), tensor.shape.end(), result.shape);
@@ -67,13 +78,19 @@ const char* gf_last_error(void) { return last_failure.message; }
 const char* gf_runner(void) { return kRunner; }
 
 gf_status gf_open(const gf_definition* definition, const char* path, gf_model** model) {
+    return gf_open_with(definition, path, nullptr, model);
+}
+
+gf_status gf_open_with(const gf_definition* definition, const char* path, const gf_options* options, gf_model** model) {
     return guarded([&] {
         required(model, "model") = nullptr;
+        if (required(definition, "definition").version != kDefinitionVersion)
+            fail(GF_ERROR_UNSUPPORTED, "this model and the runtime are from different releases of graphfix");
 #ifdef __x86_64__
         if (!__builtin_cpu_supports("avx2") || !__builtin_cpu_supports("fma") || !__builtin_cpu_supports("bmi2"))
             fail(GF_ERROR_UNSUPPORTED, "on x86, graphfix needs a processor with AVX2, FMA and BMI2");
 #endif
-        *model = new gf_model(required(definition, "definition"), &required(path, "path"));
+        *model = new gf_model(*definition, &required(path, "path"), checked(options));
     });
 }
 
@@ -138,6 +155,12 @@ gf_status gf_submit_imported(gf_model* model, int handle) {
 gf_status gf_wait(gf_model* model) {
     return guarded([&] { required(model, "model").wait(); });
 }
+
+gf_status gf_set_tag(gf_model* model, uint64_t tag) {
+    return guarded([&] { required(model, "model").next_tag = tag; });
+}
+
+uint64_t gf_tag(const gf_model* model) { return model ? model->finished_tag : 0; }
 
 gf_status gf_output(gf_model* model, int index, gf_tensor* output) {
     return guarded([&] {

@@ -6,7 +6,7 @@
 namespace graphfix {
 
 // Models that share a program share one copy of the runtime, which must read them all.
-constexpr int kDefinitionVersion = 5;
+constexpr int kDefinitionVersion = 6;
 constexpr int kNone = -1;
 
 template <typename T> struct List {
@@ -240,6 +240,7 @@ struct ClassName {
 } // namespace graphfix
 
 struct gf_definition {
+    int64_t version;
     size_t file_bytes;
     graphfix::Part constants, desktop, compiled, samples;
     size_t workspace_bytes, varying_bytes, desktop_bytes;

@@ -16,6 +16,7 @@ extern "C" {
 #define GF_MAX_RANK 8
 #define GF_MAX_FRAME_SIDE 32768
 #define GF_MAX_OBJECTS 300
+#define GF_MAX_RUNS_IN_FLIGHT 16
 #define GF_UNSEEN 255 /* The class of a pixel that the model did not see. */
 
 typedef enum gf_status {
@@ -120,10 +121,20 @@ typedef struct gf_map {
 typedef struct gf_timing {
     const char* step;
     double milliseconds;
+    uint64_t cycles; /* Of an NPU stage, as its firmware counted them. Zero but with the driver's runner, from 23.08. */
 } gf_timing;
+
+/* Fields that are left zero take their defaults. The desktop runner ignores the last two, and TVM's refuses them. */
+typedef struct gf_options {
+    int runs_in_flight; /* The most. Each has buffers of its own. Default: 2. */
+    const char* device; /* Default: the Driver Library's own, such as "/dev/ethosn0". */
+    int timeout_ms;     /* A stage that has run for longer is stopped, and is an error. Default: 60 s. */
+} gf_options;
 
 typedef struct gf_definition gf_definition;
 typedef struct gf_model gf_model;
+
+#pragma GCC visibility push(default)
 
 /* Why this thread's last failed call failed. */
 const char* gf_last_error(void);
@@ -133,6 +144,7 @@ const char* gf_runner(void);
 
 /* `path` names the .gfm file that was deployed with `definition`. On failure, `*model` is null. */
 gf_status gf_open(const gf_definition* definition, const char* path, gf_model** model);
+gf_status gf_open_with(const gf_definition* definition, const char* path, const gf_options* options, gf_model** model);
 
 /* Waits for any frames in flight. Takes null too. */
 void gf_close(gf_model* model);
@@ -144,7 +156,7 @@ gf_status gf_self_check(gf_model* model);
 gf_status gf_run_frame(gf_model* model, const gf_frame* frame);
 gf_status gf_run_tensors(gf_model* model, const gf_tensor* inputs, int count);
 
-/* Each starts a run, and returns once the caller's memory is free to be used again. Two runs can be in flight. */
+/* Each starts a run, and returns once the caller's memory is free to be used again. */
 gf_status gf_submit_frame(gf_model* model, const gf_frame* frame);
 gf_status gf_submit_tensors(gf_model* model, const gf_tensor* inputs, int count);
 
@@ -157,6 +169,11 @@ gf_status gf_submit_imported(gf_model* model, int handle);
 
 /* Finishes the oldest run in flight. */
 gf_status gf_wait(gf_model* model);
+
+/* Runs that start from now on carry this number, such as their camera's. */
+gf_status gf_set_tag(gf_model* model, uint64_t tag);
+/* That of the run which finished last, even if it failed. */
+uint64_t gf_tag(const gf_model* model);
 
 /* These read the run that finished last. They, and the pointers that they give, are good until the next call
  * that starts or finishes a run, or gf_self_check. Each also replaces what it gave before. */
@@ -194,6 +211,8 @@ const char* gf_class_name(const gf_model* model, int class_id); /* UTF-8, or nul
 const char* gf_source_sha256(const gf_model* model);  /* Of the ONNX file. */
 const char* gf_build_sha256(const gf_model* model);   /* Of the build's manifest.json, which has those of its files. */
 const char* gf_driver_release(const gf_model* model); /* The driver stack that compiled its NPU stages. */
+
+#pragma GCC visibility pop
 
 #ifdef __cplusplus
 }

@@ -34,22 +34,24 @@ class Stopwatch {
 
 gf_model::Run::Run(gf_model& model)
     : values(model.definition, model.constants_, *model.npu_), worker([this, &model] { model.run_stages(*this); }) {
-    timings.push_back({"input", 0});
+    timings.push_back({"input", 0, 0});
     for (const Stage& stage : model.definition.stages) {
         for (const Program& program : stage.before)
-            timings.push_back({program.name, 0});
-        timings.push_back({stage.name, 0});
+            timings.push_back({program.name, 0, 0});
+        timings.push_back({stage.name, 0, 0});
     }
     head_timing = timings.size();
-    timings.insert(timings.end(), {{model.definition.head.name, 0}, {"objects", 0}});
+    timings.insert(timings.end(), {{model.definition.head.name, 0, 0}, {"objects", 0, 0}});
     if (model.definition.decoder.has_masks())
-        timings.push_back({"masks", 0});
+        timings.push_back({"masks", 0, 0});
 }
 
-gf_model::gf_model(const gf_definition& described, const char* path)
+gf_model::gf_model(const gf_definition& described, const char* path, const gf_options& options)
     : definition(described), file_(definition, path), constants_(file_.read(definition.constants)),
-      npu_(open_npu(definition, file_)), finder_(definition, constants_), maps_(definition, constants_),
-      classes_(definition) {
+      npu_(open_npu(
+          definition, [this](const Part& part) { return file_.read(part); }, options)),
+      finder_(definition, constants_), maps_(definition, constants_), classes_(definition),
+      runs_(size_t(options.runs_in_flight)) {
     if (definition.image.value != kNone)
         frames_.emplace(definition, constants_);
     for (auto& run : runs_)
@@ -57,14 +59,15 @@ gf_model::gf_model(const gf_definition& described, const char* path)
 }
 
 gf_model::Run& gf_model::begin() {
-    if (in_flight_ == 2)
-        fail(GF_ERROR_ORDER, "two runs are in flight already; call gf_wait");
+    if (in_flight_ == runs_.size())
+        fail(GF_ERROR_ORDER, "%zu runs are in flight already; call gf_wait", in_flight_);
     finished_ = nullptr;
     Run& run = next();
     run.values.clear();
+    run.tag = next_tag;
     run.has_outputs = run.has_decoded = run.has_objects = false;
     for (gf_timing& timing : run.timings)
-        timing.milliseconds = 0;
+        timing = {timing.step, 0, 0};
     return run;
 }
 
@@ -131,13 +134,14 @@ void gf_model::run_stages(Run& run) {
             const Stopwatch stopwatch(*timing++);
             run.values.run(program);
         }
-        const std::lock_guard turn(npu_turn_);
-        const Stopwatch stopwatch(*timing++);
-        npu_->run(index, run.values.ports());
+        const std::lock_guard turn(npu_->turns());
+        const Stopwatch stopwatch(*timing);
+        timing++->cycles = npu_->run(index, run.values.ports());
     }
 }
 
 void gf_model::finish() {
+    finished_tag = next().tag;
     run_stages(next());
     finished_ = &next();
 }
@@ -151,8 +155,9 @@ void gf_model::wait() {
     if (!in_flight_)
         fail(GF_ERROR_ORDER, "no run is in flight");
     Run& run = *runs_[oldest_];
-    oldest_ = 1 - oldest_;
+    oldest_ = (oldest_ + 1) % runs_.size();
     --in_flight_;
+    finished_tag = run.tag;
     finished_ = nullptr;
     run.worker.wait();
     finished_ = &run;

@@ -11,7 +11,7 @@
 
 struct gf_model {
   public:
-    gf_model(const gf_definition& described, const char* path);
+    gf_model(const gf_definition& described, const char* path, const gf_options& options);
 
     int import_frame(int dma_buf);
     // Each of the three fills the input of a new run, which `finish` or `submit` then takes on.
@@ -34,6 +34,7 @@ struct gf_model {
 
     const gf_definition& definition;
     bool is_multi_label = true;
+    uint64_t next_tag = 0, finished_tag = 0;
 
   private:
     struct Run {
@@ -43,11 +44,12 @@ struct gf_model {
         graphfix::Placement placement{};
         std::vector<gf_timing> timings;
         size_t head_timing;
+        uint64_t tag = 0;
         bool has_outputs = false, has_decoded = false, has_objects = false;
         graphfix::Worker worker; // Last, so that it stops first.
     };
 
-    Run& next() { return *runs_[(oldest_ + in_flight_) % 2]; }
+    Run& next() { return *runs_[(oldest_ + in_flight_) % runs_.size()]; }
     Run& begin();
     Run& finished() const;
     void run_stages(Run& run);
@@ -59,13 +61,12 @@ struct gf_model {
     graphfix::ModelFile file_;
     graphfix::Memory constants_;
     std::unique_ptr<graphfix::Npu> npu_;
-    std::mutex npu_turn_;
     std::vector<std::unique_ptr<graphfix::NpuBuffer>> imported_;
     std::optional<graphfix::FrameWriter> frames_;
     graphfix::ObjectFinder finder_;
     graphfix::MapReader maps_;
     graphfix::ClassReader classes_;
-    std::unique_ptr<Run> runs_[2];
-    int oldest_ = 0, in_flight_ = 0;
+    std::vector<std::unique_ptr<Run>> runs_;
+    size_t oldest_ = 0, in_flight_ = 0;
     Run* finished_ = nullptr;
 };

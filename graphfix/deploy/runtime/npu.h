@@ -3,7 +3,9 @@
 
 #include "failure.h"
 #include "model_file.h"
+#include "turns.h"
 
+#include <functional>
 #include <vector>
 
 namespace graphfix {
@@ -14,6 +16,7 @@ class NpuBuffer {
 
     // For the CPU to read or write, until a stage next uses the buffer.
     virtual int8_t* map() = 0;
+    virtual void unmap() {}
 };
 
 class PlainBuffer : public NpuBuffer {
@@ -37,12 +40,18 @@ class Npu {
 
     virtual std::unique_ptr<NpuBuffer> import_buffer(int dma_buf, size_t bytes) = 0;
 
-    // Returns when the stage is done. Only one thread calls it at a time.
-    virtual void run(int stage, const Ports& ports) = 0;
+    // Returns when the stage is done, with its cycles if they are known. The caller holds a turn.
+    virtual uint64_t run(int stage, const Ports& ports) = 0;
+
+    virtual Turns& turns() { return one_at_a_time_; }
+
+  private:
+    Turns one_at_a_time_{1};
 };
 
 extern const char* const kRunner;
-std::unique_ptr<Npu> open_npu(const gf_definition& definition, const ModelFile& file);
+using ReadPart = std::function<Memory(const Part&)>;
+std::unique_ptr<Npu> open_npu(const gf_definition& definition, const ReadPart& read, const gf_options& options);
 
 inline const Compiled& compiled(const Stage& stage) {
     if (!stage.compiled.function)

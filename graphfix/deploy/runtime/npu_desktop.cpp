@@ -10,8 +10,8 @@ namespace {
 
 class DesktopNpu : public Npu {
   public:
-    DesktopNpu(const gf_definition& definition, const ModelFile& file)
-        : definition_(definition), arrays_(file.read(definition.desktop)), workspace_(definition.desktop_bytes) {
+    DesktopNpu(const gf_definition& definition, Memory arrays)
+        : definition_(definition), arrays_(std::move(arrays)), workspace_(definition.desktop_bytes) {
         for (const Stage& stage : definition.stages)
             for (const Layer& layer : stage.layers) {
                 sums_.resize(std::max(sums_.size(), size_t(layer.output.channels)));
@@ -24,13 +24,14 @@ class DesktopNpu : public Npu {
         return std::make_unique<CopiedDmaBuf>(dma_buf, bytes);
     }
 
-    void run(int stage, const Ports& ports) override {
+    uint64_t run(int stage, const Ports& ports) override {
         for (const Layer& layer : definition_.stages[stage].layers) {
             Operands operands{layer, arrays_, {}, address(layer.output, ports)};
             for (int index = 0; index < layer.inputs.count; ++index)
                 operands.inputs[index] = address(layer.inputs[index], ports);
             run_layer(operands);
         }
+        return 0;
     }
 
   private:
@@ -70,8 +71,8 @@ class DesktopNpu : public Npu {
 
 const char* const kRunner = "desktop";
 
-std::unique_ptr<Npu> open_npu(const gf_definition& definition, const ModelFile& file) {
-    return std::make_unique<DesktopNpu>(definition, file);
+std::unique_ptr<Npu> open_npu(const gf_definition& definition, const ReadPart& read, const gf_options&) {
+    return std::make_unique<DesktopNpu>(definition, read(definition.desktop));
 }
 
 } // namespace graphfix

@@ -89,7 +89,10 @@ class TvmNpu : public Npu {
         return std::make_unique<CopiedDmaBuf>(dma_buf, bytes);
     }
 
-    void run(int stage, const Ports& ports) override { functions_[size_t(stage)].call(ports); }
+    uint64_t run(int stage, const Ports& ports) override {
+        functions_[size_t(stage)].call(ports);
+        return 0;
+    }
 
   private:
     std::vector<Function> functions_;
@@ -99,9 +102,11 @@ class TvmNpu : public Npu {
 
 const char* const kRunner = "tvm";
 
-std::unique_ptr<Npu> open_npu(const gf_definition& definition, const ModelFile& file) {
+std::unique_ptr<Npu> open_npu(const gf_definition& definition, const ReadPart& read, const gf_options& options) {
+    if (options.device || options.timeout_ms)
+        fail(GF_ERROR_UNSUPPORTED, "TVM's runtime has no choice of device or timeout; use the driver's runner");
     check_board(definition, capabilities());
-    return std::make_unique<TvmNpu>(definition, file.read(definition.compiled));
+    return std::make_unique<TvmNpu>(definition, read(definition.compiled));
 }
 
 } // namespace graphfix

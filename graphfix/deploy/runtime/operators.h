@@ -7,16 +7,22 @@
 namespace graphfix::onnx {
 
 using Operator = void(Call&);
+#define OP(name) name GF_FOR_MODELS(name)
 
 // select.cpp
-Operator ArgMax, ArgMin, NonMaxSuppression, NonZero, ReduceMax, ReduceMin, ReduceSum, TopK;
+Operator OP(ArgMax), OP(ArgMin), OP(NonMaxSuppression), OP(NonZero), OP(ReduceMax), OP(ReduceMin), OP(ReduceSum),
+    OP(TopK);
 
 // move.cpp
-Operator Concat, ConstantOfShape, Expand, Flatten, Gather, GatherElements, GatherND, Identity, Pad, Range, Reshape,
-    ScatterElements, ScatterND, ShapeOf, Size, Slice, Split, Squeeze, Tile, Transpose, Unsqueeze;
+Operator OP(Concat), OP(ConstantOfShape), OP(Expand), OP(Flatten), OP(Gather), OP(GatherElements), OP(GatherND),
+    OP(Identity), OP(Pad), OP(Range), OP(Reshape), OP(ScatterElements), OP(ScatterND), OP(ShapeOf), OP(Size), OP(Slice),
+    OP(Split), OP(Squeeze), OP(Tile), OP(Transpose), OP(Unsqueeze);
 
 // arithmetic.cpp
-Operator Abs, Add, And, Cast, Ceil, Clip, Div, Equal, Exp, Floor, Greater, GreaterOrEqual, Less, LessOrEqual, Max, Min,
-    Mod, Mul, Neg, Not, Or, Pow, Relu, Round, Sigmoid, Sqrt, Sub, Where;
+Operator OP(Abs), OP(Add), OP(And), OP(Cast), OP(Ceil), OP(Clip), OP(Div), OP(Equal), OP(Exp), OP(Floor), OP(Greater),
+    OP(GreaterOrEqual), OP(Less), OP(LessOrEqual), OP(Max), OP(Min), OP(Mod), OP(Mul), OP(Neg), OP(Not), OP(Or),
+    OP(Pow), OP(Relu), OP(Round), OP(Sigmoid), OP(Sqrt), OP(Sub), OP(Where);
+
+#undef OP
 
 } // namespace graphfix::onnx

@@ -40,7 +40,7 @@ inline void check_output(const Stage& stage, int index, const Tensor& output, co
     if (mean > most.mean || std::abs(signed_mean) > most.signed_mean || float(percentile) > most.percentile)
         fail(GF_ERROR_SELF_CHECK,
              "output %d of stage %s differs from the simulation by %.1f steps on average, %+.1f with their signs, and "
-             "%d at the 99th percentile, where %.1f, %.1f and %.0f are allowed; `graphfix selftest` can find the layer",
+             "%d at the 99th percentile, where %.1f, %.1f and %.0f are allowed",
              index, stage.name, double(mean), double(signed_mean), percentile, double(most.mean),
              double(most.signed_mean), double(most.percentile));
 }
@@ -72,6 +72,7 @@ inline void check_stages(const gf_definition& definition, const Memory& samples,
             const int64_t value = stage.outputs[port];
             std::transform(expected, expected + bytes(value), values.buffer(value).map(), unlike);
         }
+        const std::lock_guard turn(npu.turns());
         npu.run(index, values.ports());
         for (int port = 0; port < stage.outputs.count; ++port)
             check_output(stage, port, values[stage.outputs[port]], sample(stage.inputs.count + port));

@@ -56,6 +56,10 @@ void* Values::take(int64_t count, size_t element_bytes) {
     return varying_.at(start);
 }
 
+void* Call::argument(int index) {
+    return values_[index < input_count() ? step_.inputs[index] : step_.outputs[index - input_count()]].data;
+}
+
 const Tensor& Call::output(int index, const Shape& shape) {
     const int64_t value = step_.outputs[index];
     Tensor& tensor = values_.tensors_[size_t(value)];

@@ -4,6 +4,9 @@
 #include "output.h"
 #include "tensor.h"
 
+// What a model's code calls in the runtime, which may be another shared library, and exports only `gf_` names.
+#define GF_FOR_MODELS(name) __asm__("gf_internal_" #name) __attribute__((visibility("default")))
+
 namespace graphfix {
 
 class Values {
@@ -48,9 +51,7 @@ class Call {
     template <typename T> T* scratch(int64_t count) { return static_cast<T*>(values_.take(count, sizeof(T))); }
 
     // For a kernel: its inputs, and then its outputs.
-    void* argument(int index) {
-        return values_[index < input_count() ? step_.inputs[index] : step_.outputs[index - input_count()]].data;
-    }
+    void* argument(int index) GF_FOR_MODELS(kernel_argument);
 
     const Numbers& attributes;
 

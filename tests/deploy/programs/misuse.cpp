@@ -151,7 +151,31 @@ void keep_two_in_flight(gf_model* model) {
 
     CHECK(fails(gf_run_frame(model, &frames[0].frame), GF_ERROR_ORDER, "in flight"));
     CHECK(gf_self_check(model) == GF_ERROR_ORDER && gf_submit_frame(model, &frames[0].frame) == GF_OK);
-    CHECK(fails(gf_submit_frame(model, &frames[0].frame), GF_ERROR_ORDER, "two runs"));
+    CHECK(fails(gf_submit_frame(model, &frames[0].frame), GF_ERROR_ORDER, "2 runs"));
+}
+
+void keep_tags_in_order(const char* path) {
+    gf_model* model;
+    for (const gf_options wrong : {gf_options{-1, nullptr, 0}, {17, nullptr, 0}, {0, nullptr, -1}})
+        CHECK(gf_open_with(&gf_demo_definition, path, &wrong, &model) == GF_ERROR_ARGUMENT && !model);
+    const gf_options three{3, "/dev/ignored", 1};
+    CHECK(gf_open_with(&gf_demo_definition, path, &three, &model) == GF_OK);
+    const Frame frames[] = {{GF_RGB, 99, 77}, {GF_GREY, 64, 128}};
+    double alone[2];
+    for (uint64_t index = 0; index < 2; ++index) {
+        CHECK(gf_set_tag(model, 7 + index) == GF_OK && gf_run_frame(model, &frames[index].frame) == GF_OK);
+        CHECK(gf_tag(model) == 7 + index);
+        alone[index] = fingerprint(model);
+    }
+    for (uint64_t index = 0; index < 6; ++index) {
+        if (index >= 3) {
+            CHECK(fails(gf_submit_frame(model, &frames[0].frame), GF_ERROR_ORDER, "3 runs") && gf_wait(model) == GF_OK);
+            CHECK(gf_tag(model) == ~(index - 3) && fingerprint(model) == alone[(index - 3) % 2]);
+        }
+        CHECK(gf_set_tag(model, ~index) == GF_OK && gf_submit_frame(model, &frames[index % 2].frame) == GF_OK);
+    }
+    gf_close(model);
+    CHECK(gf_set_tag(nullptr, 1) == GF_ERROR_ARGUMENT && gf_tag(nullptr) == 0);
 }
 
 } // namespace
@@ -166,5 +190,6 @@ int main(int, char** argv) {
     run_odd_frames(model);
     keep_two_in_flight(model);
     gf_close(model); // With two runs in flight.
+    keep_tags_in_order(argv[1]);
     std::puts("passed");
 }
