@@ -19,9 +19,14 @@ _NATIVE_TRACE = re.compile(r"^Stack trace:\n(?:[ \t].*\n?)*", re.MULTILINE)
 
 
 def run_child(
-    label: str, command: Sequence[str], folder: Path, timeout: float, variables: Mapping[str, str] | None = None
+    label: str,
+    command: Sequence[str],
+    folder: Path,
+    timeout: float,
+    variables: Mapping[str, str] | None = None,
+    cause: re.Pattern[str] | None = None,
 ) -> str:
-    """Its standard output. Any failure is one error that ends with the child's last words."""
+    """Its standard output. A failure is one error, with the first match of `cause` or the child's last words."""
     with scratch_folder() as temporary:
         # Without the first, TVM tries to download tuning logs.
         environment = os.environ | {"TOPHUB_LOCATION": "NONE", "TMPDIR": str(temporary), **(variables or {})}
@@ -50,6 +55,8 @@ def run_child(
         if child.returncode:
             how = _ending(child.returncode)
             last_words = _NATIVE_TRACE.sub("", errors.strip() or output).strip().rpartition("\n")[2].strip()[:400]
+            if found := cause and cause.search(errors):
+                last_words = " ".join(found[0].split())[:400]
             raise GraphfixError(f"{label} {how}" + (f": {last_words}" if last_words else ""))
     return output
 

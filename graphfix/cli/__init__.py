@@ -15,7 +15,8 @@ from graphfix.config.messages import printable
 from graphfix.errors import GraphfixError, OldCheckpoint, TooMuchLost
 
 _COMMANDS = (
-    "run predict compile deploy lint profile sensitivity rewrite infer compare selftest doctor eval rule passes targets"
+    "run predict compile board deploy lint profile sensitivity rewrite infer compare selftest doctor eval rule passes "
+    "targets"
 )
 """Each is a module with `add_flags` and `run`. Its docstring has a summary, a description and an example."""
 FAILED = 1

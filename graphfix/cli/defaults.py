@@ -12,7 +12,7 @@ from graphfix.errors import GraphfixError
 Commands = Mapping[str, argparse.ArgumentParser]
 
 # Left in a file, these would act on every call.
-_ONLY_FLAGS = ("help", "config", "no-config", "update-baseline", "between", "force")
+_ONLY_FLAGS = ("help", "config", "no-config", "update-baseline", "between", "force", "bundle", "results")
 # These mean something else to each command.
 _ONLY_IN_TABLES = ("output", "json", "all")
 _PATHS = ("PATH", "FILE", "FOLDER", "DIR")

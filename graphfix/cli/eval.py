@@ -19,7 +19,6 @@ from typing import TYPE_CHECKING
 from graphfix.cli.compared import add_model_flags, open_models, settings_of, titles
 from graphfix.cli.decoder_flags import add_confidence_flag, add_decoder_flags, scoring_from
 from graphfix.cli.printing import say, warn
-from graphfix.config.messages import printable
 from graphfix.data.preprocess import Preprocess
 from graphfix.evaluate.options import EvalOptions
 
@@ -27,8 +26,6 @@ if TYPE_CHECKING:
     from graphfix.data.inputs import Feeds
     from graphfix.driver.opening import Opened
     from graphfix.evaluate.scoring import Score
-
-_BY_CLASS = {"mIoU": "IoU"}
 
 
 def add_flags(parser: argparse.ArgumentParser) -> None:
@@ -100,39 +97,13 @@ def _problems(first: Opened, samples: Sequence[Feeds], preprocess: Preprocess, o
 def _print_table(
     models: Sequence[Path], scores: Sequence[Score], settings: Sequence[Preprocess | None], confidence: float
 ) -> None:
-    from rich import box
-    from rich.console import Console
-    from rich.table import Table
-
+    from graphfix.cli.score_table import print_scores
     from graphfix.evaluate.predictions import TASK_TITLES
-    from graphfix.evaluate.tallies import DEPTH_ERRORS
 
-    console = Console(markup=False, highlight=False, emoji=False)
     first = scores[0]
-    table = Table("", box=box.SIMPLE_HEAD)
-    for title in titles(models):
-        table.add_column(title, justify="right", overflow="fold")
-
-    def add_row(name: str, baseline: float, values: Sequence[float | None]) -> None:
-        digits = 3 if name in DEPTH_ERRORS else 2 if name == "PSNR" else 1
-        changes = ("" if each is None else f"{each:.{digits}f} ({each - baseline:+z.{digits}f})" for each in values)
-        table.add_row(printable(name), f"{baseline:.{digits}f}", *changes)
-
-    for metric, baseline in first.metrics.items():
-        name = f"{metric} at {confidence:g}" if metric in ("precision", "recall") else metric
-        add_row(name, baseline, [score.metrics.get(metric) for score in scores[1:]])
-    table.add_section()
-    for name, baseline in first.by_class.items() if len(first.by_class) > 1 else ():
-        metric = _BY_CLASS.get(first.headline, first.headline)
-        add_row(f"{metric} of {name}", baseline, [score.by_class.get(name) for score in scores[1:]])
-
     against = f"the {first.labels}" if first.labels else f"the predictions of {models[0]}"
     decoders = ", ".join(dict.fromkeys(score.decoder for score in scores))
     images = "; ".join(dict.fromkeys(setting.describe() if setting else "ready arrays" for setting in settings))
     say(f"{TASK_TITLES[first.task]} on {first.images} images, against {against}")
     say(f"Decoder: {decoders}. Images: {images}.")
-    console.print(table)
-    if not first.labels:
-        say("No labels were found: this is agreement with the first model, not accuracy.")
-    for note in dict.fromkeys(note for score in scores for note in score.notes):
-        say(f"Note: {note}")
+    print_scores(titles(models), scores, confidence)

@@ -45,7 +45,7 @@ def add_time_flags(parser: argparse.ArgumentParser, *, budgets: bool = False) ->
     group = parser.add_argument_group("frame time")
     _add(group, "clock", "the Ethos-N's, such as 800MHz (default: 1GHz)", metavar="HZ")
     _add(group, "runner", "how the board calls its Ethos-N: Arm's Driver Library, or TVM's runtime")
-    _add(group, "board_times", "the board's times, as `run_model --bench` printed them", metavar="FILE")
+    _add(group, "board_times", "a profile from `graphfix board`, or what `run_model --bench` printed", metavar="FILE")
     if budgets:
         _add(
             group, "max_cycles", "build the most accurate network within so many NPU cycles, such as 3.4M", metavar="N"

@@ -33,7 +33,7 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     )
     add_sdk_flag(parser)
     option_flags.add_tvmc_flags(parser)
-    parser.add_argument("--host", choices=choices("host"), help="the board's CPU (default: the build's)")
+    parser.add_argument("--host", choices=choices("host"), help="the board's CPU (default: aarch64)")
 
 
 def run(args: argparse.Namespace) -> int:

@@ -34,8 +34,8 @@ def board_step(steps: Sequence[Compilation], folder: Path, backend: Backend) -> 
     flags = backend.flags if isinstance(backend, BoardBackend) else ""
     if all(step.status == "compiled" for step in steps):
         if flags:
-            deploy, selftest = (command_line(["graphfix", word, str(folder)]) for word in ("deploy", "selftest"))
-            return f"{BOARD_STEP}{deploy} writes a C library, and {selftest} writes a kit that checks its NPU"
+            board, deploy = (command_line(["graphfix", word, str(folder)]) for word in ("board", "deploy"))
+            return f"{BOARD_STEP}{board} USER@HOST checks and times it there, and {deploy} writes a C library"
         return f"{BOARD_STEP}load {steps[0].file} there, and run the stages as manifest.json lists them"
     if not any(step.command or step.status == "failed" for step in steps):
         return f"{BOARD_STEP}compile the stages that manifest.json lists with the vendor's tools"

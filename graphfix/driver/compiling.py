@@ -100,7 +100,7 @@ def command_to_compile(build: Path, output: Path, tools: Toolchain) -> str:
 
 
 def compile_again(
-    build: Path, output: Path, tvmc: str | None, timeout: float, sdk: str | None = None
+    build: Path, output: Path, tvmc: str | None, timeout: float, sdk: str | None = None, host: str | None = None
 ) -> tuple[list[Compilation], list[str]]:
     """The steps, and warnings. Works on a copy, so that a failure changes nothing."""
     with opened(build):
@@ -108,7 +108,7 @@ def compile_again(
     with staged(output, []) as staging:
         with opened(build) as manifest:
             _copy(build, manifest, staging.files)
-        stored = manifest.options
+        stored = manifest.options | ({"host": host} if host else {})
         tools = Toolchain(
             tvmc, timeout, stored.get("host", Options.host), stored.get("driver", ResolvedOptions.driver), sdk
         )
@@ -126,7 +126,7 @@ def compile_again(
         advice = None if manifest.status == "collapsed" else board_step(steps, output, backend)
         amend(staging.files, steps, BOARD_STEP, advice)
         used = {"name": backend.name, "settings": dict(backend.settings)}
-        compiled = replace(manifest, backend=used, compiled_by=compiled_by(steps))
+        compiled = replace(manifest, options=stored, backend=used, compiled_by=compiled_by(steps))
         staging.publish(compiled, only_over=manifest if output.resolve() == build.resolve() else None)
     return steps, [*dict.fromkeys(text for step in steps for text in step.warnings), *status_warnings(manifest)]
 

@@ -76,7 +76,9 @@ def stored_estimate(folder: Path, options: Options) -> Estimate:
 
 
 def _changed(frame: FrameTime, found: Profile, stages: list[StageReport], options: Options, folder: Path) -> FrameTime:
-    steps, cycles = frame.steps, Counter[str]()
+    steps, cycles = (options.board_times and frame.without_the_board) or frame.steps, Counter[str]()
+    if frame.without_the_board and not options.board_times and not any(step.is_measured for step in steps):
+        steps = frame.without_the_board
     if options.runner not in (None, frame.runner):
         if frame.runner != "driver" or any(step.is_measured for step in steps):
             raise GraphfixError(f"the frame of {folder} cannot be changed to that runner; profile its model instead")

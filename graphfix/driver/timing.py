@@ -4,13 +4,15 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from graphfix.backends.base import Compilation
-from graphfix.config.board_times import BoardTimes
+from graphfix.config.board_times import BoardProfile, BoardTimes
 from graphfix.config.options import USUAL_CLOCK, Options
 from graphfix.driver.draft import Draft, Recipe
 from graphfix.ir.stage import runs_of
 from graphfix.partition.delivery import delivery
+from graphfix.partition.frame_step import CALL, READ, FrameStep
 from graphfix.partition.frame_steps import frame_steps
-from graphfix.partition.frame_time import CALL, READ, Board, FrameStep, FrameTime, frame_time, npu_milliseconds
+from graphfix.partition.frame_time import Board, FrameTime, frame_time, npu_milliseconds
+from graphfix.partition.paces import paces_of
 from graphfix.report.assemble import describe_stage
 from graphfix.report.model import StageReport
 from graphfix.targets.host import RUNNERS, HandOver
@@ -30,10 +32,12 @@ def board_for(
     clock = clock or float(options.clock or USUAL_CLOCK)
     if not isinstance(times := options.board_times, BoardTimes):
         return Board(clock, hand_over)
-    if not (timed := times.estimated_cycles):
-        return Board(clock, hand_over, times.step_ms)
-    copying = max(npu_milliseconds(times.step_ms) - 1e3 * timed / clock, 0) if times.runner == "tvm" else 0
-    return Board(clock, hand_over, times.step_ms, {name: each / timed for name, each in modelled.items()}, copying)
+    timed = times.estimated_cycles
+    work = {name: each / timed for name, each in modelled.items()} if timed else None
+    if isinstance(times, BoardProfile):
+        return Board(clock, hand_over, npu_work=work, paces=paces_of(times, clock))
+    copying = max(npu_milliseconds(times.step_ms) - 1e3 * timed / clock, 0) if timed and times.runner == "tvm" else 0
+    return Board(clock, hand_over, times.step_ms, work, copying)
 
 
 def timing_of(recipe: Recipe, draft: Draft, compiles: Sequence[Compilation] = ()) -> Timing | None:
@@ -55,7 +59,7 @@ def timing_of(recipe: Recipe, draft: Draft, compiles: Sequence[Compilation] = ()
 
 def whole_frame(steps: Sequence[FrameStep], stages: Sequence[StageReport], board: Board) -> FrameTime:
     frame = frame_time(steps, board)
-    if frame.runner != "driver" or any(step.is_measured for step in frame.steps):
+    if frame.runner != "driver" or board.paces or any(step.is_measured for step in frame.steps):
         return frame
     return replace(frame, latency_ms_through_tvm=sum(step.milliseconds for step in through_tvm(steps, stages)))
 

@@ -1,6 +1,6 @@
 """Score models on unlabelled samples, taking the source model's confident predictions as the truth."""
 
-from collections.abc import Callable, Collection, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -38,21 +38,34 @@ def score_without_labels(
         same_inputs = [spec.shape for spec in other.runner.inputs] == [spec.shape for spec in source.runner.inputs]
         if not same_inputs or _shapes(other) != _shapes(source):
             raise GraphfixError("With no labels, every model needs the input and output shapes of the first.")
-    tallies, spaces = [tally_for(source.blank_prediction) for _ in predictors], spaces_of(predictors)
-    for feeds in samples:
-        tensors = [feeds[spec.name] for spec in source.runner.inputs]
-        predictions = []
-        for predictor in predictors:
-            renamed = {spec.name: tensor for spec, tensor in zip(predictor.runner.inputs, tensors, strict=True)}
-            predictions.append(comparable(predictor.on_feeds(renamed), source.input.size, spaces))
-            advance()
-        truth = as_truth(predictions[0])
+
+    def findings() -> Iterator[list[Prediction]]:
+        for feeds in samples:
+            tensors, predictions = [feeds[spec.name] for spec in source.runner.inputs], []
+            for predictor in predictors:
+                renamed = {spec.name: tensor for spec, tensor in zip(predictor.runner.inputs, tensors, strict=True)}
+                predictions.append(predictor.on_feeds(renamed))
+                advance()
+            yield predictions
+
+    return agreement_with_the_first(predictors, findings())
+
+
+def agreement_with_the_first(
+    predictors: Sequence[Predictor], findings: Iterable[Sequence[Prediction]]
+) -> list[dict[str, float]]:
+    """`findings` has each predictor's, for one sample after another."""
+    source, spaces, count = predictors[0], spaces_of(predictors), 0
+    tallies = [tally_for(source.blank_prediction) for _ in predictors]
+    for found in findings:
+        predictions = [comparable(each, source.input.size, spaces) for each in found]
+        truth, count = as_truth(predictions[0]), count + 1
         for tally, prediction in zip(tallies, predictions, strict=True):
             tally.add(truth, as_answer(prediction))
     metrics = [tally.metrics() for tally in tallies]
     if not metrics[0]:
         raise NoTaskMetric(
-            f"The source model finds nothing in these {len(samples)} samples, so agreement means nothing. "
+            f"The source model finds nothing in these {count} samples, so agreement means nothing. "
             "Check the preprocessing, or use images of what it was trained to find."
         )
     return metrics

@@ -7,7 +7,8 @@ from graphfix.data.inputs import InputSpec
 from graphfix.ir.movement import RESHAPES
 from graphfix.ir.nodes import Node, Tensor, element_count, kind, macs, static_shape
 from graphfix.ir.stage import Stage, runs_of
-from graphfix.partition.frame_time import CALL, READ, Board, FrameStep
+from graphfix.partition.frame_step import CALL, READ, FrameStep
+from graphfix.partition.frame_time import Board
 from graphfix.targets import host
 
 

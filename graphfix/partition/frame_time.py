@@ -1,17 +1,13 @@
 """The time of a whole frame: its estimated steps, with any that a board has measured in their place."""
 
-import re
 from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Literal
 
 from graphfix.config.messages import rounded
+from graphfix.partition.frame_step import CALL, NPU_STEP, READ, FrameStep
+from graphfix.partition.paces import Pace, at_these_paces
 from graphfix.targets.host import HandOver
-
-CALL, READ = "call_", "read_"
-"""Before an NPU stage's name: calling it, and reading its outputs."""
-_NPU_STEP = re.compile(r"(npu(?:_\d+)?)(?:_image_\d+)?")
 
 
 @dataclass(frozen=True)
@@ -25,25 +21,8 @@ class Board:
     """Each NPU stage's cycles, as a share of all those of the build that was timed. None if this is that build."""
     copying: float = 0.0
     """The milliseconds of those stages that went to copies, which do not shrink with the cycles."""
-
-
-@dataclass(frozen=True)
-class FrameStep:
-    name: str
-    device: Literal["npu", "cpu"]
-    milliseconds: float
-    is_measured: bool = False
-    """On the user's board."""
-    is_fitted: bool = False
-    """Whether its rate is fitted to another real board."""
-
-    @property
-    def basis(self) -> str:
-        return "measured" if self.is_measured else "fitted" if self.is_fitted else "assumed"
-
-    @property
-    def shown(self) -> str:
-        return rounded(self.milliseconds, 3 if self.is_measured else 2 if self.is_fitted else 1)
+    paces: Mapping[str, Pace] = field(default_factory=dict)
+    """From a board profile, in place of `times`."""
 
 
 @dataclass(frozen=True)
@@ -56,6 +35,12 @@ class FrameTime:
     runner: str | None = None
     latency_ms_through_tvm: float | None = None
     """Where that is not the runner, but could be."""
+    without_the_board: list[FrameStep] | None = None
+    """The steps as they were estimated, where a board's times have changed them."""
+
+    def unmeasured_steps(self) -> list[FrameStep] | None:
+        """None if they were not kept."""
+        return self.without_the_board or (None if any(step.is_measured for step in self.steps) else self.steps)
 
     def describe(self) -> str:
         text = (
@@ -70,9 +55,12 @@ class FrameTime:
 
 
 def frame_time(estimated: Sequence[FrameStep], board: Board) -> FrameTime:
-    steps = list(_with_measured(estimated, board))
-    is_clocked = any(step.device == "npu" and not step.is_measured for step in steps)
+    on_board = at_these_paces(estimated, board.paces, board.npu_work or {}) if board.paces else None
+    steps = list(on_board or _with_measured(estimated, board))
+    is_clocked = "npu" not in board.paces and any(step.device == "npu" and not step.is_measured for step in steps)
     assumptions = (f"the NPU at {board.clock / 1e6:g} MHz; " if is_clocked else "") + board.hand_over.assumptions
+    if board.paces:
+        assumptions = f"the board profile's pace for each kind of step that it has timed; for the rest, {assumptions}"
     if not (steps[0].milliseconds or steps[0].is_measured):
         assumptions += "; camera frames of the model's size, which the NPU takes as they are"
     if measured := [step.name for step in steps if step.is_measured]:
@@ -80,7 +68,8 @@ def frame_time(estimated: Sequence[FrameStep], board: Board) -> FrameTime:
     if not is_clocked and board.npu_work and abs((work := sum(board.npu_work.values())) - 1) > 0.005:
         assumptions += f", the NPU's scaled by {work:.2f} for this network's cycles"
     latency = sum(step.milliseconds for step in steps)
-    return FrameTime(steps, latency, 1e3 / max(*busy_milliseconds(steps), 1e-6), assumptions, board.hand_over.runner)
+    rate, before = 1e3 / max(*busy_milliseconds(steps), 1e-6), list(estimated) if board.times or board.paces else None
+    return FrameTime(steps, latency, rate, assumptions, board.hand_over.runner, without_the_board=before)
 
 
 def busy_milliseconds(steps: Sequence[FrameStep]) -> tuple[float, float]:
@@ -95,7 +84,7 @@ def _on(device: str, steps: Sequence[FrameStep]) -> float:
 
 def _with_measured(estimated: Sequence[FrameStep], board: Board) -> Iterator[FrameStep]:
     """A measured stage holds its call, and a measured step of the CPU holds its reading."""
-    times = {name: ms for name, ms in board.times.items() if not _NPU_STEP.fullmatch(name)}
+    times = {name: ms for name, ms in board.times.items() if not NPU_STEP.fullmatch(name)}
     if "objects" in times:
         times["head"] = times.get("head", 0) + times["objects"] + times.get("masks", 0)
     on_npu = _npu_times(board)
@@ -116,7 +105,7 @@ def _npu_times(board: Board) -> dict[str, float]:
     """By stage. The library times each image of a batch apart."""
     by_stage = defaultdict[str, float](float)
     for name, milliseconds in board.times.items():
-        if step := _NPU_STEP.fullmatch(name):
+        if step := NPU_STEP.fullmatch(name):
             by_stage[step[1]] += milliseconds
     if not (by_stage and board.npu_work):
         return by_stage
@@ -125,4 +114,4 @@ def _npu_times(board: Board) -> dict[str, float]:
 
 def npu_milliseconds(times: Mapping[str, float]) -> float:
     """Of all the NPU's stages among these measured steps."""
-    return sum(milliseconds for name, milliseconds in times.items() if _NPU_STEP.fullmatch(name))
+    return sum(milliseconds for name, milliseconds in times.items() if NPU_STEP.fullmatch(name))

@@ -30,7 +30,7 @@ def test_the_reports_say_when_a_stage_is_compiled(project):
     page, report = ((project.build / name).read_text() for name in ("report.html", "report.json"))
     assert "not compiled" not in page and "1 of 1" in page and 'class="verdict ok"' in page
     assert json.loads(report)["compiles"][0]["status"] == "compiled"
-    assert "graphfix selftest" in json.loads(report)["suggestions"][-1]
+    assert "graphfix board" in json.loads(report)["suggestions"][-1]
 
 
 def test_a_compile_that_fails_or_has_no_compiler_changes_nothing(project):

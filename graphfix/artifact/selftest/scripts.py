@@ -8,6 +8,10 @@ _RUN = """\
 #!/bin/sh
 # Runs every test with rtvm, or with $RTVM, and leaves the outputs in results/.
 cd "$(dirname "$0")" || exit 2
+if [ "$(uname -m)" != {machine} ] && [ -z "$RTVM" ]; then
+    echo "This kit is for {machine}, and this CPU is $(uname -m). Write it again with another --host." >&2
+    exit 2
+fi
 mkdir -p results
 status=0
 for test in {names}; do
@@ -38,8 +42,9 @@ exit $status
 """
 
 
-def write_scripts(folder: Path, names: Sequence[str], flags: Sequence[str] | None) -> None:
+def write_scripts(folder: Path, names: Sequence[str], flags: Sequence[str] | None, machine: str) -> None:
     """`flags` are tvmc's, or None for a kit that is not for it."""
     for file, template in [("run.sh", _RUN), *([] if flags is None else [("compile.sh", _COMPILE)])]:
-        (folder / file).write_bytes(template.format(names=" ".join(names), flags=shlex.join(flags or ())).encode())
+        text = template.format(names=" ".join(names), flags=shlex.join(flags or ()), machine=machine)
+        (folder / file).write_bytes(text.encode())
         (folder / file).chmod(0o755)

@@ -18,6 +18,7 @@ from graphfix.artifact.selftest.kit import FILE_NAME as KIT_INDEX, KitTest, port
 from graphfix.artifact.selftest.scripts import write_scripts
 from graphfix.backends.base import Compilation, Toolchain
 from graphfix.backends.board import BoardBackend
+from graphfix.backends.cpu.hosts import machine_of
 from graphfix.backends.ports import StageEntry
 from graphfix.backends.tflite.graph import Graph, Tensor
 from graphfix.backends.tflite.simulator import Simulator
@@ -37,6 +38,7 @@ class KitOptions:
     tvmc_timeout: float
     host: str | None
     sdk: str | None = None
+    must_compile: bool = False
 
 
 @dataclass(frozen=True)
@@ -64,7 +66,7 @@ def write_kit(
     if options.prefixes < 0:
         raise GraphfixError("--prefixes must be 0 or more")
     with opened(build) as manifest:
-        host = options.host or manifest.options.get("host", "native")
+        host = options.host or "aarch64"
         tools = Toolchain(options.tvmc, options.tvmc_timeout, host, manifest.options.get("driver", ""), options.sdk)
         if not (isinstance(backend := manifest.backend_for(tools), BoardBackend) and backend.flags):
             raise GraphfixError(f"{build} is built for {manifest.target}; the self-test is for the Ethos-N78")
@@ -93,9 +95,11 @@ def write_kit(
                     raise
                 source.with_suffix(".tar").unlink(missing_ok=True)
                 step = Compilation(f"{name}.tar", "failed", str(error))
+            if step.status == "skipped" and options.must_compile:
+                raise GraphfixError("it needs the compiler; give --sdk or --tvmc")
             results.append((test, step))
         write_index(folder, [test for test, _ in results])
-        write_scripts(folder, list(named), backend.compile_flags(host))
+        write_scripts(folder, list(named), backend.compile_flags(host), machine_of(host))
     return results
 
 

@@ -1,6 +1,7 @@
 """The toolchain for a board's CPU."""
 
 import os
+import platform
 import shutil
 from pathlib import Path
 
@@ -16,15 +17,44 @@ LLVM_TARGETS = {
 """The CPUs that a deployed library has kernels for."""
 
 
+def machine_of(host: str) -> str:
+    """As `uname -m` calls it."""
+    return platform.machine() if host == "native" else host
+
+
+def host_in_words(host: str) -> str:
+    """For a file that holds a CPU's code."""
+    if machine_of(host) == "aarch64":
+        return "aarch64"
+    return f"this {platform.machine()} computer (a board's rtvm needs --host aarch64)"
+
+
+def aarch64_words() -> list[str]:
+    """That of a board's SDK, if its script has put one in CXX, as Yocto's does."""
+    words = _given()
+    return words if _is_for_a_board(words) else [AARCH64_COMPILER]
+
+
+def _given() -> list[str]:
+    try:
+        return command_words(os.environ.get("CXX", ""))
+    except ValueError as error:
+        raise GraphfixError(f"cannot read the command in CXX: {error}") from error
+
+
+def _is_for_a_board(words: list[str]) -> bool:
+    """As in aarch64-poky-linux-g++, or in clang's --target=aarch64-linux-gnu."""
+    is_aarch64 = any(Path(word.removeprefix("--target=")).name.startswith("aarch64-") for word in words)
+    return is_aarch64 and (platform.machine() != "aarch64" or any(word.startswith("--sysroot") for word in words))
+
+
 def cxx_command(host: str) -> list[str]:
-    """The words that start the C++ compiler for `--host`. For this computer, CXX may name it."""
+    """The words that start the C++ compiler for `--host`. CXX names that of whichever CPU it compiles for."""
     if host == "aarch64":
-        words, problem = [AARCH64_COMPILER], f"--host aarch64 needs the cross compiler {AARCH64_COMPILER}; install it"
+        words = aarch64_words()
+        problem = f"--host aarch64 needs the cross compiler {words[0]}; install it, or set CXX to your board's"
     else:
-        try:
-            words = command_words(os.environ.get("CXX", "")) or ["c++"]
-        except ValueError as error:
-            raise GraphfixError(f"cannot read the command in CXX: {error}") from error
+        words = ["c++"] if _is_for_a_board(_given()) else _given() or ["c++"]
         problem = f"--sdk needs a C++ compiler, and there is no {words[0]}; install g++ or clang, or name one in CXX"
     if (program := shutil.which(words[0])) is None:
         raise GraphfixError(problem)

@@ -7,7 +7,7 @@ from pathlib import Path
 from graphfix.backends.base import Compilation, Toolchain
 from graphfix.backends.board import BARE_SUFFIX
 from graphfix.backends.child_process import command_line
-from graphfix.backends.cpu.hosts import cxx_command
+from graphfix.backends.cpu.hosts import cxx_command, host_in_words
 from graphfix.backends.ethos_n.arm_estimate import ArmEstimate, read_estimate
 from graphfix.backends.ethos_n.read_back import was_read_back
 from graphfix.backends.ethos_n.relowering import compiled_somehow
@@ -56,7 +56,7 @@ def compile_stage(source: Path, destination: Path, settings: Mapping[str, str], 
     with scratch_folder() as work:
         result.write_bytes(archive(graph, compiled, stamp_of(source, settings), tools.host, work))
     source.with_suffix(BARE_SUFFIX).write_bytes(compiled.content)
-    board = "this host" if tools.host == "native" else tools.host
+    board = host_in_words(tools.host)
     checked = "and read back" if is_read_back else "but NOT read back"
     return Compilation(
         result.name,

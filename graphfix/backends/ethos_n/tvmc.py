@@ -13,7 +13,7 @@ from pathlib import Path
 
 from graphfix.backends.base import Compilation, CompilerFault, Toolchain
 from graphfix.backends.child_process import command_line, command_words, run_child
-from graphfix.backends.cpu.hosts import AARCH64_COMPILER, AARCH64_TRIPLE
+from graphfix.backends.cpu.hosts import AARCH64_TRIPLE, aarch64_words, host_in_words
 from graphfix.backends.ethos_n.compiled_network import driver_release, network_in
 from graphfix.backends.ethos_n.relowering import compiled_somehow
 from graphfix.backends.ethos_n.stripe_config import stripe_config
@@ -55,7 +55,8 @@ def tvmc_arguments(source: str, result: str, npu: Mapping[str, str], host: str) 
         arguments += [f"--target-ethos-n-{key}", value]
     if host == "aarch64":
         arguments += ["--target-llvm-mtriple", AARCH64_TRIPLE, "--target-llvm-mattr", "+neon"]
-        arguments += ["--cross-compiler", AARCH64_COMPILER]
+        compiler, *flags = aarch64_words()
+        arguments += ["--cross-compiler", compiler, *([f"--cross-compiler-options={' '.join(flags)}"] if flags else [])]
     return arguments
 
 
@@ -83,7 +84,7 @@ def compile_stage(source: Path, destination: Path, npu: Mapping[str, str], tools
 
     is_read_back, relowered = compiled_somehow(graph, compile_graph)
     finish_archive(result, stamp_of(source, npu))
-    board, found = "this host" if host == "native" else host, read_driver(result)
+    board, found = host_in_words(host), read_driver(result)
     detail = f"1 Ethos-N function and no CPU kernel, for {board}, by driver stack {found or 'of an unknown release'}"
     detail += ", and read back" if is_read_back else ", but NOT read back"
     warnings = _driver_warnings(tools.driver, found)

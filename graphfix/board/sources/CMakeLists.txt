@@ -1,0 +1,10 @@
+# gf_board, which `graphfix board` runs on a board. It expects a project from `graphfix deploy --name model` in library/.
+cmake_minimum_required(VERSION 3.16)
+project(gf_board C CXX)
+add_subdirectory(library)
+add_executable(gf_board main.cpp network.cpp request.cpp timing.cpp library/examples/results.c library/examples/support.c)
+target_compile_features(gf_board PRIVATE cxx_std_17)
+target_compile_definitions(gf_board PRIVATE MODEL_HEADER="gf_model.h")
+target_include_directories(gf_board PRIVATE library/runtime library/examples)
+target_link_libraries(gf_board PRIVATE graphfix::model)
+target_link_options(gf_board PRIVATE -s)
