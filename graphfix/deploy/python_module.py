@@ -25,12 +25,11 @@ _FOLDERS = "", ""
 
 _FORMATS = {"rgb": (3,), "bgr": (3,), "grey": (), "nv12": (), "nv21": (), "yuyv": (2,), "uyvy": (2,)}
 """In the order of `gf_format`, each with the shape of a pixel."""
-_FORMAT_NUMBERS = {name: number for number, name in enumerate(_FORMATS)}
 _COLOURS = {"bt601": (0, 0), "bt709": (1, 0), "bt601-full": (0, 1), "bt709-full": (1, 1)}
 _TYPES = {1: "f4", 2: "u1", 3: "i1", 4: "u2", 5: "i2", 6: "i4", 7: "i8", 9: "?", 10: "f2", 11: "f8"}
-_OBJECT = np.dtype(
-    [("box", "f4", 4), ("score", "f4"), ("class", "i4"), ("joints", "i4"), ("angle", "f4"), ("keypoints", "u8")]
-)
+_MOST_OBJECTS, _SCORE, _CLASS_ID, _JOINTS, _ANGLE, _KEYPOINTS, _OBJECT = 300, 16, 20, 24, 28, 32, 40
+"""The offsets of a `gf_object`'s fields, and its size."""
+_FLOAT, _INT = np.dtype("f4"), np.dtype("i4")
 _CLASS = np.dtype([("class", "i4"), ("score", "f4")])
 
 
@@ -79,11 +78,24 @@ _Text = _struct(text=c_char_p, classes=c_void_p, count=c_int, score=c_float)
 _Timing = _struct(step=c_char_p, milliseconds=c_double, cycles=c_uint64)
 
 
-def _copied(address: int | None, dtype: Any, count: int) -> np.ndarray:
+def _copied(address: int | None, dtype: np.dtype, count: int) -> np.ndarray:
     """The library's own memory is good only until its next run."""
-    values = np.empty(count, dtype)
-    ctypes.memmove(values.ctypes.data, address or 0, values.nbytes)
-    return values
+    return np.frombuffer(bytearray(ctypes.string_at(address or 0, count * dtype.itemsize)), dtype)
+
+
+def _described(pixels: np.ndarray, format: str, colours: str) -> Any:
+    """A `gf_frame` with no data."""
+    if format not in _FORMATS or colours not in _COLOURS:
+        raise ValueError(f"format must be one of {', '.join(_FORMATS)}, and colours one of {', '.join(_COLOURS)}")
+    shape, number, is_planar = pixels.shape, list(_FORMATS).index(format), format.startswith("nv")
+    if pixels.dtype != np.uint8 or len(shape) < 2 or shape[2:] != _FORMATS[format]:
+        layout = ", ".join(["height * 3 / 2" if is_planar else "height", "width", *map(str, _FORMATS[format])])
+        raise ValueError(f"{format} takes uint8 [{layout}], not {pixels.dtype} {list(shape)}")
+    if (number > 2 and shape[1] % 2) or (is_planar and shape[0] % 3):
+        raise ValueError(f"{list(shape)} is no {format} frame of even width" + " and height" * is_planar)
+    frame = _Frame(number, shape[1], shape[0] * 2 // 3 if is_planar else shape[0])
+    frame.matrix, frame.range = _COLOURS[colours]
+    return frame
 
 
 def _load(path: Path) -> ctypes.CDLL:
@@ -122,10 +134,16 @@ class Model:
         self._check(self._library.gf_open_with(byref(definition), path, byref(options), byref(self._handle)))
         self._close = weakref.finalize(self, self._library.gf_close, self._handle)
         self._close.atexit = False  # Another thread may still be in a call.
+        self._layout: object = None
+        self._frame, self._is_multi_label = _Frame(), True
+        self._items, self._count = c_void_p(), c_int()
+        self._address, self._memory = 0, memoryview(b"")
+        self._list = byref(self._items), byref(self._count)
         self.runner: str = self._library.gf_runner().decode()
         self.task: str | None = (self._library.gf_task(self._handle) or b"").decode() or None
-        self._usual_iou = self._library.gf_usual_iou(self._handle)
+        self._usual_iou = c_float(self._library.gf_usual_iou(self._handle))
         self._detects = bool(self._library.gf_can_detect(self._handle))
+        self._output_count = self._library.gf_output_count(self._handle)
         self._inputs = [self._tensor("input", at) for at in range(self._library.gf_input_count(self._handle))]
         if self_check or (self_check is None and self.runner != "desktop"):
             self._call("self_check")
@@ -142,25 +160,20 @@ class Model:
         most: int = 5,
     ) -> Any:
         """The task's results for one frame, which is laid out as in OpenCV. With no known task, the outputs."""
-        if format not in _FORMATS or colours not in _COLOURS:
-            raise ValueError(f"format must be one of {', '.join(_FORMATS)}, and colours one of {', '.join(_COLOURS)}")
-        pixels, is_planar = np.asarray(pixels), format.startswith("nv")
-        shape, is_yuv = pixels.shape, _FORMAT_NUMBERS[format] > 2
-        if pixels.dtype != np.uint8 or len(shape) < 2 or shape[2:] != _FORMATS[format]:
-            layout = ", ".join(["height * 3 / 2" if is_planar else "height", "width", *map(str, _FORMATS[format])])
-            raise ValueError(f"{format} takes uint8 [{layout}], not {pixels.dtype} {list(shape)}")
-        if (is_yuv and shape[1] % 2) or (is_planar and shape[0] % 3):
-            raise ValueError(f"{list(shape)} is no {format} frame of even width" + " and height" * is_planar)
-        if not (pixels[:1].flags.c_contiguous and pixels.strides[0] >= pixels[:1].nbytes):  # Gaps need no copy.
-            pixels = pixels.copy()
-        height, corners = shape[0] * 2 // 3 if is_planar else shape[0], None
-        if region is not None:
-            corners = (c_float * 4)(*np.reshape(region, 4))
-        frame = _Frame(_FORMAT_NUMBERS[format], shape[1], height, pixels.ctypes.data, pixels.strides[0])
-        frame.region, (frame.matrix, frame.range) = corners, _COLOURS[colours]
+        pixels = np.asarray(pixels)
         with self._lock:
-            self._call("run_frame", byref(frame))
-            return self.results(confidence=confidence, iou=iou, most=most)
+            if (layout := (pixels.shape, pixels.dtype, format, colours)) != self._layout:  # Seldom, with a camera.
+                self._frame, self._layout = _described(pixels, format, colours), layout
+            frame = self._frame
+            try:
+                frame.data, frame.stride = ctypes.addressof(ctypes.c_char.from_buffer(pixels)), 0
+            except (TypeError, ValueError):  # It is read-only or empty, or has gaps.
+                has_only_gaps = pixels[:1].flags.c_contiguous and pixels.strides[0] >= pixels[:1].nbytes
+                pixels = pixels if has_only_gaps else pixels.copy()
+                frame.data, frame.stride = pixels.ctypes.data, pixels.strides[0]
+            frame.region = None if region is None else (c_float * 4)(*np.reshape(region, 4))
+            self._check(self._library.gf_run_frame(self._handle, byref(frame)))
+            return self._results(confidence, iou, most)
 
     def run(self, *inputs: np.ndarray) -> dict[str, np.ndarray]:
         """The source model's outputs, for its inputs in their order."""
@@ -177,31 +190,16 @@ class Model:
 
     def results(self, *, confidence: float = 0.25, iou: float | None = None, most: int = 5) -> Any:
         """Of the last run. `most` is for a classifier."""
-        items, count = c_void_p(), c_int()
         with self._lock:
-            if self._detects:
-                self._call("set_multi_label", int(confidence < 0.01))  # As `graphfix eval` and `predict` have it.
-                overlap = c_float(self._usual_iou if iou is None else iou)
-                self._call("detect", c_float(confidence), overlap, byref(items), byref(count))
-                return self._objects(_copied(items.value, _OBJECT, count.value))
-            if self.task == "classification":
-                self._call("classify", min(int(most), 2**31 - 1), byref(items), byref(count))
-                best = _copied(items.value, _CLASS, count.value)
-                return Classes(best["class"], best["score"])
-            if self.task == "text":
-                self._call("read_text", byref(line := _Text()))
-                text = None if line.text is None else line.text.decode()
-                return Text(text, _copied(line.classes, "i4", line.count), line.score)
-            return self._pixels("read_map")[1] if self.task else self.outputs()
+            return self._results(confidence, iou, most)
 
     def outputs(self) -> dict[str, np.ndarray]:
         """Of the last run."""
         with self._lock:
-            self._require_open()
             found = {}
-            for index in range(self._library.gf_output_count(self._handle)):
+            for index in range(self._output_count):
                 tensor = self._tensor("output", index)
-                values = _copied(tensor.data, "u1", tensor.bytes).view(_TYPES[tensor.type])
+                values = _copied(tensor.data, np.dtype("u1"), tensor.bytes).view(_TYPES[tensor.type])
                 found[tensor.name.decode()] = values.reshape(tensor.shape[: tensor.rank])
             return found
 
@@ -213,13 +211,13 @@ class Model:
 
     def class_name(self, class_id: int) -> str | None:
         with self._lock:
-            self._require_open()
             name = self._library.gf_class_name(self._handle, int(class_id))
         return None if name is None else name.decode()
 
     def close(self) -> None:
         with self._lock:
             self._close()
+            self._handle.value = None  # The library then refuses every call.
 
     def __enter__(self) -> Model:
         return self
@@ -227,18 +225,50 @@ class Model:
     def __exit__(self, *_: object) -> None:
         self.close()
 
-    def _objects(self, found: np.ndarray) -> Objects:
-        keypoints = masks = None
-        if joints := int(found["joints"][0]) if len(found) else 0:
-            whole = b"".join([ctypes.string_at(address, 12 * joints) for address in found["keypoints"].tolist()])
-            keypoints = np.frombuffer(bytearray(whole), "f4").reshape(-1, joints, 3)
+    def _results(self, confidence: float, iou: float | None, most: int) -> Any:
+        if self._detects:
+            if (confidence < 0.01) != self._is_multi_label:  # As `graphfix eval` and `predict` have it.
+                self._is_multi_label = not self._is_multi_label
+                self._call("set_multi_label", self._is_multi_label)
+            overlap = self._usual_iou if iou is None else c_float(iou)
+            self._check(self._library.gf_detect(self._handle, c_float(confidence), overlap, *self._list))
+            return self._objects()
+        if self.task == "classification":
+            self._call("classify", min(int(most), 2**31 - 1), *self._list)
+            best = _copied(self._items.value, _CLASS, self._count.value)
+            return Classes(best["class"], best["score"])
+        if self.task == "text":
+            self._call("read_text", byref(line := _Text()))
+            text = None if line.text is None else line.text.decode()
+            return Text(text, _copied(line.classes, _INT, line.count), line.score)
+        return self._pixels("read_map")[1] if self.task else self.outputs()
+
+    def _objects(self) -> Objects:
+        """Each kind of call into NumPy costs microseconds, so the fields are plain views of one copy."""
+        if (address := self._items.value or 0) != self._address:
+            self._address, self._memory = (
+                address,
+                memoryview((ctypes.c_char * (_MOST_OBJECTS * _OBJECT)).from_address(address)),
+            )
+        count, keypoints, masks = self._count.value, None, None
+        rows = bytearray(self._memory[: count * _OBJECT] if count else _OBJECT)
+        if joints := int.from_bytes(rows[_JOINTS:_ANGLE], "little"):
+            starts = np.ndarray(count, "u8", rows, _KEYPOINTS, (_OBJECT,)).tolist()
+            whole = bytearray().join([ctypes.string_at(start, 12 * joints) for start in starts])
+            keypoints = np.ndarray((count, joints, 3), _FLOAT, whole)
         elif self.task == "keypoints":
-            keypoints = np.zeros((0, 0, 3), "f4")
+            keypoints = np.zeros((0, 0, 3), _FLOAT)
         if self.task == "instances":
-            areas = (self._pixels("read_mask", index) for index in range(len(found)))
+            areas = (self._pixels("read_mask", index) for index in range(count))
             masks = [Mask(area.left, area.top, pixels.view(bool)) for area, pixels in areas]
-        angles = found["angle"] if self.task == "oriented" else None
-        return Objects(found["box"], found["score"], found["class"], keypoints, angles, masks)
+        return Objects(
+            np.ndarray((count, 4), _FLOAT, rows, 0, (_OBJECT, 4)),
+            np.ndarray(count, _FLOAT, rows, _SCORE, (_OBJECT,)),
+            np.ndarray(count, _INT, rows, _CLASS_ID, (_OBJECT,)),
+            keypoints,
+            np.ndarray(count, _FLOAT, rows, _ANGLE, (_OBJECT,)) if self.task == "oriented" else None,
+            masks,
+        )
 
     def _pixels(self, function: str, *arguments: int) -> tuple[Any, np.ndarray]:
         self._call(function, *arguments, None, None, byref(area := _Map()))
@@ -250,14 +280,10 @@ class Model:
         self._call(function, index, byref(tensor := _Tensor()))
         return tensor
 
-    def _require_open(self) -> None:
-        if not self._close.alive:
-            raise Error("the model is closed")
-
     def _call(self, function: str, *arguments: Any) -> None:
-        self._require_open()
         self._check(getattr(self._library, "gf_" + function)(self._handle, *arguments))
 
     def _check(self, status: int) -> None:
         if status:
-            raise Error(self._library.gf_last_error().decode(errors="replace"))
+            is_closed = hasattr(self, "_close") and not self._close.alive
+            raise Error("the model is closed" if is_closed else self._library.gf_last_error().decode(errors="replace"))

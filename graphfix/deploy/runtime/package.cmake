@@ -17,6 +17,8 @@ function(graphfix_library target exported)
   target_compile_features(${target} PRIVATE cxx_std_17)
   # No fused multiply-add but where the code asks for one, so that every processor gives the same results.
   target_compile_options(${target} PRIVATE -ffp-contract=off)
+  # At -O2, which distributions build with, GCC would leave most loops over pixels scalar.
+  target_compile_options(${target} PRIVATE "$<$<CXX_COMPILER_ID:GNU>:-ftree-vectorize;-fvect-cost-model=dynamic>")
   set_target_properties(${target} PROPERTIES
     POSITION_INDEPENDENT_CODE ON CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
   if(GRAPHFIX_KIND STREQUAL "SHARED")
