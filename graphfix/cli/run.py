@@ -73,4 +73,6 @@ def run(args: argparse.Namespace) -> int:
         say(f"  {commands[0]}")
         if commands[1:]:
             print(f"  and the {len(commands) - 1} other commands in report.json")
+        if "--target-ethos-n" in commands[0] and "--cross-compiler" not in commands[0]:
+            print("  That .tar is for the compiling computer's CPU. For a board's rtvm, build with --host aarch64.")
     return COLLAPSED if report.status == "collapsed" else 0

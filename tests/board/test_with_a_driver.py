@@ -1,7 +1,9 @@
 """`graphfix board` through sshd, with the AArch64 program under qemu and a stand-in for Arm's Driver Library."""
 
+import contextlib
 import functools
 import json
+import os
 import shutil
 from dataclasses import replace
 
@@ -17,7 +19,10 @@ from support.remote_npu import capabilities, driver_library, remembering_compile
 from graphfix.artifact.layers import stored_source_layers
 from graphfix.artifact.manifest import Manifest
 from graphfix.artifact.reader import read_stage
+from graphfix.artifact.selftest.write import KitOptions
+from graphfix.board.bundle import AnotherTrip, FolderLink
 from graphfix.board.program import make_program
+from graphfix.board.self_test import find_fault
 from graphfix.deploy.project import deploy
 
 pytestmark = pytest.mark.ethos_n
@@ -167,6 +172,28 @@ def test_the_device_and_the_timeout_reach_the_driver(board, npu):
     result = board("--device", "/dev/ethosn 1", "--timeout", 0.2, "--sdk", "")
     assert result.status == 1 and "did not finish stage npu within 0.2 s" in result.out
     assert (npu.folder / "device.txt").read_text() == "/dev/ethosn 1"
+
+
+def test_through_tvms_runtime(rig_for, tmp_path):
+    """Without an NPU it skips every network, but it must load and call each, those of a self-test too."""
+    if not (tvm := os.environ.get("GRAPHFIX_TEST_TVM")):
+        pytest.skip("needs GRAPHFIX_TEST_TVM to name TVM 0.18's source, built with USE_ETHOSN")
+    rig, bundle = rig_for("23.02"), tmp_path / "bundle"
+    build = shutil.copytree(rig.build, tmp_path / "build")
+    flags = "--runner", "tvm", "--host", "native", "--tvm-dir", tvm, "--ethosn-dir", rig.sdk
+    launcher = f"env LD_LIBRARY_PATH={tvm}/build:{rig.sdk}/lib"
+    assert graphfix("board", build, "--bundle", bundle, *flags, "--launcher", launcher).status == 0
+    call("sh", bundle / "run.sh")
+    result = graphfix("board", build, "--results", bundle)
+    assert result.status == 1 and "without USE_ETHOSN_HW" in result.out and "Self-test" not in result.out
+
+    options, backend = KitOptions(1, None, None, 600, "native", str(rig.sdk)), Manifest.read(build).find_backend()
+    while True:
+        with contextlib.suppress(AnotherTrip):
+            fault = find_fault(build, backend, FolderLink(bundle), options, lambda label, done: None)
+            break
+        call("sh", bundle / "run.sh")
+    assert fault.form and fault.layers and fault.failure is None
 
 
 def test_four_streams_keep_each_core_busy_and_queue_nothing(rig_for, npu, tmp_path):

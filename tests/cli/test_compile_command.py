@@ -33,6 +33,14 @@ def test_the_reports_say_when_a_stage_is_compiled(project):
     assert "graphfix board" in json.loads(report)["suggestions"][-1]
 
 
+def test_a_build_is_compiled_for_the_boards_cpu(project):
+    assert "For a board's rtvm, build with --host aarch64" in project.run()[1]
+    command = "compile", project.build, "--tvmc", compiling_to(project.folder, NPU_FUNCTION)
+    for flags in (["--host", "aarch64"], []):  # The build remembers it.
+        assert "for aarch64" in project.command(*command, *flags)[1]
+        assert "--target-llvm-mtriple aarch64" in (project.folder / "arguments.txt").read_text()
+
+
 def test_a_compile_that_fails_or_has_no_compiler_changes_nothing(project):
     project.run()
     before = files_in(project.build)

@@ -2,6 +2,7 @@
 
 import json
 import os
+import platform
 import shlex
 import shutil
 import subprocess
@@ -175,7 +176,7 @@ def test_a_build_of_the_first_release_gets_a_kit(tmp_path):
 
 
 def test_the_scripts_compile_and_run_every_test(built, tmp_path):
-    kit = write_kit(built, tmp_path / "my kit", "--prefixes", 1, "--host", "aarch64")
+    kit = write_kit(built, tmp_path / "my kit", "--prefixes", 1)
     # It answers with the expected outputs, and only if it is given an unpacked model.
     rtvm = script(
         tmp_path, 'test -f "${1#*=}/mod.json" && i=${3#*=} && cat "${i%input.npz}expected.npz" >> "${4#*=}"', "r"
@@ -187,6 +188,12 @@ def test_the_scripts_compile_and_run_every_test(built, tmp_path):
     assert "--target-ethos-n-tops 8" in (tmp_path / "arguments.txt").read_text()
     assert "aarch64-linux-gnu" in (tmp_path / "arguments.txt").read_text()
     assert graphfix("compare", kit, kit / "results").status == 0
+
+
+@pytest.mark.skipif(platform.machine() == "aarch64", reason="needs a CPU that is not a board's")
+def test_a_kit_refuses_another_cpu(kit):
+    ran = subprocess.run(["sh", kit / "run.sh"], capture_output=True, text=True, check=False)
+    assert (ran.returncode, "This kit is for aarch64" in ran.stderr, (kit / "results").exists()) == (2, True, False)
 
 
 def test_a_test_that_does_not_compile_is_named_and_the_rest_are_kept(built, tmp_path):
