@@ -150,7 +150,7 @@ class Model:
 
     def __call__(
         self,
-        pixels: np.ndarray,
+        pixels: Any,
         format: str = "rgb",
         *,
         colours: str = "bt601",
