@@ -41,7 +41,8 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     add("--bundle", type=Path, metavar="FOLDER", help="for a board with no network, write all to this new folder")
     add("--results", type=Path, metavar="FOLDER", help="read that folder, once the board has run it")
     add = parser.add_argument_group("the board's program").add_argument
-    add("--runner", choices=("driver", "tvm", "desktop"), help="what computes the NPU's stages (default: the build's)")
+    add("--runner", choices=choices("runner"), help="what calls the NPU (default: the build's)")
+    add("--no-npu", action="store_true", help="use the desktop runner instead, to try the way or to time the CPU")
     add("--host", choices=choices("host"), help="the board's CPU (default: aarch64)")
     add("--ethosn-dir", type=Path, metavar="DIR", help="the board's Driver Library, if not in its compiler's sysroot")
     add("--tvm-dir", type=Path, metavar="DIR", help="TVM 0.18's source, with the board's runtime in build/ or lib/")
@@ -114,7 +115,8 @@ def _options(args: argparse.Namespace) -> BoardOptions:
 
     deploying = DeployOptions(scoring_from(args), preprocess_from(args), None, args.force)
     on_board = given("host", "ethosn_dir", "tvm_dir", "device", "timeout", "launcher")
-    program = ProgramOptions(args.runner or usual_runner(args.build), **on_board, deploying=deploying)
+    runner = "desktop" if args.no_npu else args.runner or usual_runner(args.build)
+    program = ProgramOptions(runner, **on_board, deploying=deploying)
     return BoardOptions(program, **given("data", "source", "frames", "frame_size", "sdk", "tvmc", "tvmc_timeout"))
 
 

@@ -69,10 +69,10 @@ def run(args: argparse.Namespace) -> int:
     print(*map(str.rstrip, captured.get().splitlines()), sep="\n")
     commands = [step.command for step in report.compiles if step.command]
     if commands:
-        print("To compile for the target, run this where its compiler is installed:")
+        is_native = "--target-ethos-n" in commands[0] and "--cross-compiler" not in commands[0]
+        remark = " (for a board's rtvm, build with --host aarch64)" * is_native
+        print(f"To compile for the target, run this where its compiler is installed{remark}:")
         say(f"  {commands[0]}")
         if commands[1:]:
             print(f"  and the {len(commands) - 1} other commands in report.json")
-        if "--target-ethos-n" in commands[0] and "--cross-compiler" not in commands[0]:
-            print("  That .tar is for the compiling computer's CPU. For a board's rtvm, build with --host aarch64.")
     return COLLAPSED if report.status == "collapsed" else 0

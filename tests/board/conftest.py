@@ -64,4 +64,4 @@ def quick_maker(runtime, tmp_path_factory):
 def desktop(quick_maker, monkeypatch):
     """The flags for a board that is this computer."""
     monkeypatch.setattr("graphfix.driver.board_day.make_program", quick_maker)
-    return ["--runner", "desktop", "--host", "native", "--frames", 2]
+    return ["--no-npu", "--host", "native", "--frames", 2]

@@ -21,7 +21,7 @@ def test_the_whole_command_with_a_boards_sdk(sshd, there, emulator, demo_build, 
         (compilers / f"aarch64-poky-linux-{name}").write_text(script)
         (compilers / f"aarch64-poky-linux-{name}").chmod(0o755)
     monkeypatch.setenv("CXX", f"{compilers}/aarch64-poky-linux-g++ -mcpu=cortex-a76")
-    flags = "--runner", "desktop", "--launcher", emulator, "--folder", there, "--frames", 2, "--frame-size", "64x48"
+    flags = "--no-npu", "--launcher", emulator, "--folder", there, "--frames", 2, "--frame-size", "64x48"
     data = "--data", models / "shapes" / "val", "--limit", 4, "--source", models / "shapes_detector.onnx"
     before = sorted(demo_build.iterdir())
     result = graphfix("board", demo_build, *sshd.flags, *flags, *data)
@@ -118,7 +118,7 @@ def test_what_the_board_refuses_is_named(flags, words, sshd, there, desktop, dem
 
 def test_a_refused_login_comes_before_the_compile(sshd, demo_build, demo_project, monkeypatch):
     monkeypatch.delattr("graphfix.driver.board_day.make_program")
-    flags = "nobody-of-that-name@board", *sshd.flags[1:], "--runner", "desktop", "--host", "native"
+    flags = "nobody-of-that-name@board", *sshd.flags[1:], "--no-npu", "--host", "native"
     error = the_error(graphfix("board", demo_build, *flags))
     assert "cannot connect to nobody-of-that-name@board" in error and "Permission denied" in error
 

@@ -34,7 +34,7 @@ def test_the_reports_say_when_a_stage_is_compiled(project):
 
 
 def test_a_build_is_compiled_for_the_boards_cpu(project):
-    assert "For a board's rtvm, build with --host aarch64" in project.run()[1]
+    assert "for a board's rtvm, build with --host aarch64" in project.run()[1]
     command = "compile", project.build, "--tvmc", compiling_to(project.folder, NPU_FUNCTION)
     for flags in (["--host", "aarch64"], []):  # The build remembers it.
         assert "for aarch64" in project.command(*command, *flags)[1]
