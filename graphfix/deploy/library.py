@@ -5,9 +5,11 @@ from dataclasses import dataclass
 
 from graphfix.artifact.sample import trace
 from graphfix.artifact.tolerance import measured_tolerances
+from graphfix.config.messages import counted
 from graphfix.data.inputs import Feeds
 from graphfix.data.preprocess import UNKNOWN, Preprocess
 from graphfix.deploy import compiled, model_file
+from graphfix.deploy.attention import FusedAttention, fused_attention
 from graphfix.deploy.decoding import Decoding
 from graphfix.deploy.definition import (
     NONE,
@@ -89,10 +91,14 @@ class _Maker:
         goals = [[direct[0]] if direct else [], *fills, decoded if is_early else [], host.outputs, decoded]
         network, feeds = host.network([tensor for goal in goals for tensor in goal]), self._feeds()
         programs = _programs(network, goals)
-        kernels = compile_segments(network, [each for part in programs for each in part], feeds, f"gf_{name}_kernel")
+        segments = [each for part in programs for each in part]
+        fused = [each for each in segments if isinstance(each, FusedAttention)]
+        kernels = compile_segments(network, segments, feeds, f"gf_{name}_kernel")
         why_not_run = kernels.objects.why_not_run
         checked = f"NOT checked, since {why_not_run}" if why_not_run else "checked against onnxruntime on the sample"
         self._notes["CPU"] = f"compiled for x86-64 and AArch64; {checked}"
+        if fused:
+            self._notes["Fused"] = f"{counted(len(fused), 'attention block')}, from the NPU's bytes to its bytes"
 
         planner = Planner(kernels, self._constants)
         planner.need(host.inputs)
@@ -125,7 +131,7 @@ class _Maker:
             compiled=networks,
             samples=samples,
             workspace_bytes=workspace_bytes,
-            varying_bytes=varying_bytes(network, feeds),
+            varying_bytes=varying_bytes(network, feeds) + sum(each.scratch_bytes for each in fused),
             desktop_bytes=self._desktop_bytes,
             port_bytes=planner.port_bytes,
             values=values,
@@ -205,7 +211,10 @@ def _programs(network: Network, goals: list[list[Tensor]]) -> list[list[Segment]
     """For each goal in turn, the work that earlier ones have not done."""
     tensors, programs, done = network.tensors(), [], set[str]()
     for goal in goals:
-        nodes = upstream([tensors[tensor.name] for tensor in goal], frozenset(done))
+        wanted = {tensor.name: tensors[tensor.name] for tensor in goal if tensor.name not in done}
+        fused = list(filter(None, map(fused_attention, wanted.values())))
+        done.update(each.result.name for each in fused)
+        nodes = upstream(list(wanted.values()), frozenset(done))
         done.update(tensor.name for node in nodes for tensor in node.outputs)
-        programs.append(cut(network, nodes))
+        programs.append([*fused, *cut(network, nodes)])
     return programs

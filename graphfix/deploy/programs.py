@@ -6,6 +6,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphfix.deploy.attention import FusedAttention
 from graphfix.deploy.definition import CONSTANTS, NONE, PORT, VARYING, WORKSPACE, Code, Program, Step, Value
 from graphfix.deploy.model_file import Arrays
 from graphfix.deploy.operators import MAX_RANK, c_type, runtime_call
@@ -68,7 +69,10 @@ class Planner:
     def program(self, name: str, segments: Sequence[Segment]) -> Program:
         steps = []
         for segment in segments:
-            steps += self._kernel_steps(segment) if isinstance(segment, Network) else [self._runtime_step(segment)]
+            if isinstance(segment, FusedAttention):
+                steps.append(self._attention_step(segment))
+            else:
+                steps += self._kernel_steps(segment) if isinstance(segment, Network) else [self._runtime_step(segment)]
         for step in steps:
             self._use(step.inputs + step.outputs)
         return Program(name, steps)
@@ -96,6 +100,12 @@ class Planner:
     def _runtime_step(self, node: Node) -> Step:
         function, inputs, attributes = runtime_call(node)
         return Step(function, list(map(self.value, inputs)), list(map(self.value, node.outputs)), attributes)
+
+    def _attention_step(self, fused: FusedAttention) -> Step:
+        arrays, attributes = fused.constants()
+        stored = [self._add(self._stored(each), _BYTES, [each.nbytes]) for each in arrays]
+        inputs = [*map(self.value, fused.sources), *stored]
+        return Step(Code("onnx::Attention"), inputs, [self.value(fused.result)], attributes)
 
     def _kernel_steps(self, part: Network) -> list[Step]:
         graph = self._compiled.objects.graphs[self._compiled.indices[id(part)]]

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphfix.backends.cpu.objects import Objects, Uncompilable, compile_objects
 from graphfix.data.inputs import Feeds
+from graphfix.deploy.attention import FusedAttention
 from graphfix.deploy.operators import needs_runtime
 from graphfix.errors import GraphfixError
 from graphfix.ir.convert import to_onnx
@@ -15,7 +16,7 @@ from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, kind, variables
 from graphfix.ir.runtime import observer
 
-Segment = Network | Node
+Segment = Network | Node | FusedAttention
 _DECISIONS = ("ArgMax", "ArgMin", "Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Floor", "Ceil", "Sign")
 """These start a segment. They then get onnxruntime's very inputs in the check, so rounding cannot change a result."""
 _TOLERANCE = 1e-3
@@ -49,7 +50,11 @@ def compile_segments(whole: Network, segments: Sequence[Segment], sample: Feeds,
     """Refuses kernels that differ from onnxruntime on the sample."""
     parts = [segment for segment in segments if isinstance(segment, Network)]
     tensors = whole.tensors()
-    seen = observer(whole, [tensors[t.name] for part in parts for t in [*part.inputs, *part.outputs]])(sample)
+    fused = [segment for segment in segments if isinstance(segment, FusedAttention)]
+    ends = [*(t for part in parts for t in [*part.inputs, *part.outputs]), *(each.result for each in fused)]
+    seen = observer(whole, [tensors[tensor.name] for tensor in ends])(sample)
+    if not all(_agrees(each.computed(sample), seen[each.result.name]) for each in fused):
+        raise GraphfixError("the library's attention would differ from onnxruntime on the sample")
     try:
         inputs = [[seen[tensor.name] for tensor in part.inputs] for part in parts]
         objects = compile_objects(list(map(to_onnx, parts)), inputs, prefix)

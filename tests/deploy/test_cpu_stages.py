@@ -15,7 +15,8 @@ from graphfix.deploy.project import deploy
 FLOAT, INT64 = onnx.TensorProto.FLOAT, onnx.TensorProto.INT64
 
 
-def test_attention_between_two_npu_stages(deployed):
+def test_attention_between_two_npu_stages(deployed, monkeypatch):
+    monkeypatch.setattr("graphfix.deploy.library.fused_attention", lambda result: None)  # As for a form that is not.
     net = Net()
     early = net.Relu(net.conv(net.input(1, 3, 8, 10), 64, 3))
     late = net.conv(net.Concat(net.attention(net.conv(early, 32, 3), key=8), early, axis=1), 32, 3)

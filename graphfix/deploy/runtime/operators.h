@@ -9,6 +9,9 @@ namespace graphfix::onnx {
 using Operator = void(Call&);
 #define OP(name) name GF_FOR_MODELS(name)
 
+// attention.cpp. It stands for several nodes, and attention.py gives its inputs.
+Operator OP(Attention);
+
 // select.cpp
 Operator OP(ArgMax), OP(ArgMin), OP(NonMaxSuppression), OP(NonZero), OP(ReduceMax), OP(ReduceMin), OP(ReduceSum),
     OP(TopK);

@@ -23,7 +23,8 @@ endif()
 message(STATUS "graphfix: the NPU's runner is ${runner}")
 
 set(here "${CMAKE_CURRENT_LIST_DIR}")
-set(sources api arithmetic frame maps model model_file move objects resize select values npu_${runner})
+set(sources api arithmetic attention attention_bytes attention_shorts frame maps model model_file move objects resize
+            select values npu_${runner})
 if(runner STREQUAL "desktop")
   list(APPEND sources desktop_kernels)
 endif()
@@ -33,8 +34,9 @@ graphfix_library(graphfix_runtime "gf_*" ${sources})
 target_compile_options(graphfix_runtime PRIVATE -fno-trapping-math -fno-math-errno)
 if(GRAPHFIX_CPU STREQUAL "x86_64")
   # Not api.cpp, which must run on any processor to say that this one is too old.
-  list(FILTER sources INCLUDE REGEX "/(frame|maps|objects|resize|desktop_kernels)\\.cpp$")
+  list(FILTER sources INCLUDE REGEX "/(attention_shorts|frame|maps|objects|resize|desktop_kernels)\\.cpp$")
   set_source_files_properties(${sources} PROPERTIES COMPILE_OPTIONS "-mavx2;-mfma")
+  set_source_files_properties("${here}/attention_bytes.cpp" PROPERTIES COMPILE_OPTIONS "-mavx512vnni;-mavx512dq")
 endif()
 
 # What a program must link too. The C++ library is named, since a project in C alone would not link it.
