@@ -110,4 +110,4 @@ class FolderLink:
             )
         if status := int(words[0]):
             log = (results / "log").read_text(errors="replace")
-            raise failure_on_the_board(status, log, words[1], self.bundle.machine)
+            raise failure_on_the_board(status, log, words[1], self.bundle.machine, "copy the bundle elsewhere")

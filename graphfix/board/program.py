@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from graphfix.backends.child_process import run_child
-from graphfix.backends.cpu.hosts import cxx_command, machine_of
+from graphfix.backends.cpu.hosts import cxx_command, machine_of, variables_for
 from graphfix.board.protocol import MODEL_FILE, PROGRAM
 from graphfix.data.scratch import scratch_folder
 from graphfix.deploy.project import deploy
@@ -85,7 +85,7 @@ def make_program(build: Path, options: ProgramOptions) -> tuple[dict[str, bytes]
         shutil.copytree(_SOURCES, source := work / "source", copy_function=shutil.copyfile)
         deployed = deploy(build, source / "library", "model", options.deploying)
         compiler = cxx_command(options.host)
-        variables = {"CXX": " ".join(compiler), "CC": " ".join(map(_for_c, compiler))}
+        variables = {"CXX": " ".join(compiler), "CC": " ".join(map(_for_c, compiler))} | variables_for(options.host)
         configure = ["cmake", "-S", "source", "-B", "made", *_settings(options, compiler)]
         try:
             for command in (configure, ["cmake", "--build", "made", "-j", str(os.cpu_count() or 1)]):

@@ -20,23 +20,27 @@ from graphfix.errors import GraphfixError, attempt_to
 
 PATIENCE = 60
 """The seconds of silence after which the board takes the connection for lost, and cleans up."""
+_PIECE = 2**19
 _SIGNS_OF_LIFE, _CLOSING_SECONDS, _SSH_FAILED = 12, 10, 255
 _NOT_IN_A_HOST = re.compile(r"""^-|^$|[\s\x00-\x1f\x7f'`"$\\;&<>|(){}]""")
 """A ProxyCommand gives the name to a shell, and only OpenSSH 9.6 and later refuse these."""
 
-# It is one command, so the shell has read it all before anything else is sent. Nothing is sent after a file until it
-# is answered, so dd cannot read too far. BusyBox is often built with no `head -c`, and with no `iflag`.
+# It is one command, so the shell has read it all before anything else is sent. Nothing is sent after a piece until it
+# is answered, so dd cannot read too far. BusyBox often has no `head -c` and no `iflag`, and its wc reads every byte.
 _SCRIPT = """{{
 say() {{ printf '\\n{mark} %s {{"machine": "%s"}}\\n' "$1" "$(uname -m)"; }}
 take() {{
-    say ready && read -r size && : >"$1" && say ready || exit 1
-    had=-1
-    while has=$(($(wc -c <"$1"))) && [ "$has" -lt "$size" ]; do
-        [ "$has" -gt "$had" ] || exit 1
-        had=$has
-        words=$(dd bs=262144 count=1 2>&1 >>"$1") || {{ echo "$words" >&2; exit 1; }}
+    : >"$1" || exit 1
+    while say ready && read -r size && [ "$size" -gt 0 ]; do
+        had=-1 && : >piece && say ready || exit 1
+        while has=$(($(wc -c <piece))) && [ "$has" -lt "$size" ]; do
+            [ "$has" -gt "$had" ] && had=$has && append piece count=1 || exit 1
+        done
+        append "$1" if=piece || exit 1
     done
+    [ "$size" = 0 ]
 }}
+append() {{ words=$(dd bs=262144 "$2" 2>&1 >>"$1") || {{ echo "$words" >&2; false; }}; }}
 cd {parent} || exit 1
 folder=$PWD/{name}
 say ready && read -r size && mkdir -m 700 "$folder" || exit 1
@@ -74,8 +78,10 @@ class SshLink:
     def start(self, files: Mapping[str, bytes]) -> None:
         self._exchange(b"\n")
         for content in (files[PROGRAM], files[MODEL_FILE]):
-            self._exchange(b"%d\n" % len(content))
-            self._exchange(content)
+            for start in range(0, len(content), _PIECE):
+                self._exchange(b"%d\n" % len(piece := content[start : start + _PIECE]))
+                self._exchange(piece)
+            self._exchange(b"0\n")
         threading.Thread(target=self._show_life, daemon=True).start()
 
     def expect(self, requests: Sequence[Request]) -> None:
@@ -117,7 +123,9 @@ class SshLink:
         self.close()
         status, log = self._process.returncode, (self.folder / "log").read_text(errors="replace")
         if status != _SSH_FAILED and status >= 0:
-            raise failure_on_the_board(status, log, self._machine or self._wanted, self._wanted)
+            raise failure_on_the_board(
+                status, log, self._machine or self._wanted, self._wanted, "choose another --folder"
+            )
         what = "lost the connection to" if self._machine else "cannot connect to"
         raise GraphfixError(f"{what} {self._board}" + (f": {words}" if (words := last_words(log)) else ""))
 

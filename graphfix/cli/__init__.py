@@ -64,6 +64,7 @@ def main(argv: Sequence[str] | None = None) -> int:
     try:
         with checked_output(), stop_signals_as_ctrl_c():
             args = parse_with_settings(*make_parser(), argv)
+            args.words = list(argv)
             with native_chatter_dropped(), quick_onnxsim_import():
                 return args.handler(args)
     except OldCheckpoint as error:

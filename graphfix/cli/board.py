@@ -87,7 +87,7 @@ def run(args: argparse.Namespace) -> int:
                 report = day.from_bundle(args.results, progress)
         except AnotherTrip:
             say(f"The self-check FAILED. {args.results} now has a self-test too, to find the layer.")
-            _say_the_way(args.results, args)
+            _say_the_way(args)
             return SELF_CHECK_FAILED
         return _finish(day, report, profile, args.build)
     day.check_program()
@@ -97,7 +97,7 @@ def run(args: argparse.Namespace) -> int:
         for text in day.warnings:
             warn(text)
         say(f"Wrote {args.bundle}" + (", with the images of --data." if args.data else "."))
-        _say_the_way(args.bundle, args)
+        _say_the_way(args)
         return 0
     # In this order, so that the bar cannot hide ssh's question for a password.
     with connected(args.board, args.ssh, args.folder, options.program) as link, progress_bar() as progress:
@@ -129,13 +129,12 @@ def _check_destination(profile: Path) -> None:
         raise GraphfixError(f"there is no folder {profile.parent}")
 
 
-def _say_the_way(bundle: Path, args: argparse.Namespace) -> None:
+def _say_the_way(args: argparse.Namespace) -> None:
     from graphfix.backends.child_process import command_line
 
-    again = {name: getattr(args, name) for name in ("data", "limit", "source", "sdk", "tvmc", "output")}
-    flags = [word for name, value in again.items() if value is not None for word in (f"--{name}", str(value))]
+    again = [re.sub(r"^--bundle(?=$|=)", "--results", word) for word in args.words]
     say("Copy it to the board, and run `sh run.sh` in it there. Copy results/ back into it, and run:")
-    say("  " + command_line(["graphfix", "board", str(args.build), "--results", str(bundle), *flags]))
+    say("  " + command_line(["graphfix", *again]))
 
 
 def _finish(day: BoardDay, report: BoardReport, profile: Path, build: Path) -> int:
@@ -165,4 +164,6 @@ def _finish(day: BoardDay, report: BoardReport, profile: Path, build: Path) -> i
             say(f"Wrote the board profile {profile}, for --board-times.")
         day.add_to_report(report)
         say(f"Added these results to the report in {build}.")
+    if day.unfinished:
+        raise day.unfinished
     return SELF_CHECK_FAILED if report.self_check else 0

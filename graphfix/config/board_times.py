@@ -28,6 +28,8 @@ class BoardProfile(BoardTimes):
     estimated_ms: Mapping[str, float] = field(default_factory=dict)
     """The steps of that build, as they were estimated with no board."""
     ns_per_read_byte: float | None = None
+    npu_cores: float = 1
+    in_flight_ms: float | None = None
 
 
 @dataclass(frozen=True)
@@ -85,7 +87,8 @@ def _parse(content: Any) -> BoardTimes:
 def _parse_profile(content: Any) -> BoardProfile:
     times = _parse(content | {"step_ms": {name: each["median"] for name, each in content["step_ms"].items()}})
     estimated, rate = _amounts(content, "estimated_ms"), _amount(content, "ns_per_read_byte")
-    return BoardProfile(times.step_ms, times.estimated_cycles, times.runner, estimated, rate)
+    overlap = _amount(content, "npu_cores") or 1, _amount(content, "in_flight_ms")
+    return BoardProfile(times.step_ms, times.estimated_cycles, times.runner, estimated, rate, *overlap)
 
 
 def _amounts(content: Any, key: str) -> dict[str, float]:

@@ -110,6 +110,11 @@ def _load(path: Path) -> ctypes.CDLL:
     return library
 
 
+def _close(library: ctypes.CDLL, handle: c_void_p, owner: int) -> None:
+    if os.getpid() == owner:  # A forked child lacks the threads that closing waits for.
+        library.gf_close(handle)
+
+
 class Model:
     """Threads may share one, and then take turns. With an NPU, opening it runs the self-check."""
 
@@ -132,7 +137,7 @@ class Model:
         definition = c_int.in_dll(self._library, f"gf_{NAME}_definition")
         path = os.fsencode(file or here / _FOLDERS[1] / f"{NAME}.gfm")
         self._check(self._library.gf_open_with(byref(definition), path, byref(options), byref(self._handle)))
-        self._close = weakref.finalize(self, self._library.gf_close, self._handle)
+        self._close = weakref.finalize(self, _close, self._library, self._handle, os.getpid())
         self._close.atexit = False  # Another thread may still be in a call.
         self._layout: object = None
         self._frame, self._is_multi_label = _Frame(), True

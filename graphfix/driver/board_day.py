@@ -77,6 +77,8 @@ class BoardDay:
     def __init__(self, build: Path, options: BoardOptions) -> None:
         self._build, self._options, self.warnings, self._notes = build, options, list[str](), list[str]()
         self.scores: list[Score] = []
+        self.unfinished: GraphfixError | None = None
+        """What stopped the scoring."""
         with opened(build) as self._manifest:
             self._identity = _identity(build, self._manifest)
             self._preprocess = preprocess_for(build, self._manifest, options.program.deploying.preprocess)
@@ -158,14 +160,20 @@ class BoardDay:
             if problem := link.ask(CHECK).fields["problem"]:
                 return self._with_self_test(BoardReport(system, problem), link, progress)
             progress("timing", 0.25)
-            measured, scores = timing.measured(link, system.runner, timed_on), None
-        if self._scoring:
-            self.scores = self._scoring.scores(link, _counting("scoring", progress))
-            titles, first = ("source", "simulation", "board")[-len(self.scores) :], self.scores[0]
-            against = f"the {first.labels}" if first.labels else f"the {titles[0]}'s predictions"
-            metrics = {title: score.metrics for title, score in zip(titles, self.scores, strict=True)}
-            scores = BoardScores(first.images, against, metrics)
+            measured = timing.measured(link, system.runner, timed_on)
+        try:
+            scores = self._scored(self._scoring, link, progress) if self._scoring else None
+        except GraphfixError as error:  # The times are good all the same.
+            self.unfinished, scores = error, None
+            self._notes.append("scoring, which did not finish")
         return BoardReport(system, None, None, measured, self._manifest.estimated_cycles, scores, self._notes)
+
+    def _scored(self, scoring: Scoring, link: Link, progress: Progress) -> BoardScores:
+        self.scores = scoring.scores(link, _counting("scoring", progress))
+        titles, first = ("source", "simulation", "board")[-len(self.scores) :], self.scores[0]
+        against = f"the {first.labels}" if first.labels else f"the {titles[0]}'s predictions"
+        metrics = {title: score.metrics for title, score in zip(titles, self.scores, strict=True)}
+        return BoardScores(first.images, against, metrics)
 
     def _with_self_test(self, report: BoardReport, link: Link, progress: Progress) -> BoardReport:
         options, backend = self._options, self._manifest.find_backend()

@@ -12,7 +12,7 @@ from graphfix.partition.delivery import delivery
 from graphfix.partition.frame_step import CALL, READ, FrameStep
 from graphfix.partition.frame_steps import frame_steps
 from graphfix.partition.frame_time import Board, FrameTime, frame_time, npu_milliseconds
-from graphfix.partition.paces import paces_of
+from graphfix.partition.paces import overlap_of, paces_of
 from graphfix.report.assemble import describe_stage
 from graphfix.report.model import StageReport
 from graphfix.targets.host import RUNNERS, HandOver
@@ -35,7 +35,7 @@ def board_for(
     timed = times.estimated_cycles
     work = {name: each / timed for name, each in modelled.items()} if timed else None
     if isinstance(times, BoardProfile):
-        return Board(clock, hand_over, npu_work=work, paces=paces_of(times, clock))
+        return Board(clock, hand_over, npu_work=work, paces=paces_of(times, clock), overlap=overlap_of(times))
     copying = max(npu_milliseconds(times.step_ms) - 1e3 * timed / clock, 0) if timed and times.runner == "tvm" else 0
     return Board(clock, hand_over, times.step_ms, work, copying)
 

@@ -23,6 +23,8 @@ class Board:
     """The milliseconds of those stages that went to copies, which do not shrink with the cycles."""
     paces: Mapping[str, Pace] = field(default_factory=dict)
     """From a board profile, in place of `times`."""
+    overlap: float = 1.0
+    """How many stages its NPU does at once."""
 
 
 @dataclass(frozen=True)
@@ -37,15 +39,17 @@ class FrameTime:
     """Where that is not the runner, but could be."""
     without_the_board: list[FrameStep] | None = None
     """The steps as they were estimated, where a board's times have changed them."""
+    overlap: float = 1.0
 
     def unmeasured_steps(self) -> list[FrameStep] | None:
         """None if they were not kept."""
         return self.without_the_board or (None if any(step.is_measured for step in self.steps) else self.steps)
 
     def describe(self) -> str:
+        runs = "enough" if self.overlap > 1 else "two"
         text = (
             f"{rounded(self.latency_ms, 2)} ms a frame, {rounded(_on('npu', self.steps), 2)} of them on the NPU; "
-            f"{rounded(self.frames_per_second, 2)} frames a second with two in flight"
+            f"{rounded(self.frames_per_second, 2)} frames a second with {runs} in flight"
         )
         if self.latency_ms_through_tvm is None:
             return text
@@ -68,14 +72,15 @@ def frame_time(estimated: Sequence[FrameStep], board: Board) -> FrameTime:
     if not is_clocked and board.npu_work and abs((work := sum(board.npu_work.values())) - 1) > 0.005:
         assumptions += f", the NPU's scaled by {work:.2f} for this network's cycles"
     latency = sum(step.milliseconds for step in steps)
-    rate, before = 1e3 / max(*busy_milliseconds(steps), 1e-6), list(estimated) if board.times or board.paces else None
-    return FrameTime(steps, latency, rate, assumptions, board.hand_over.runner, without_the_board=before)
+    rate = 1e3 / max(*busy_milliseconds(steps, board.overlap), 1e-6)
+    before = list(estimated) if board.times or board.paces else None
+    return FrameTime(steps, latency, rate, assumptions, board.hand_over.runner, None, before, board.overlap)
 
 
-def busy_milliseconds(steps: Sequence[FrameStep]) -> tuple[float, float]:
+def busy_milliseconds(steps: Sequence[FrameStep], overlap: float) -> tuple[float, float]:
     """How long a frame holds the NPU, and the CPU. A call holds both."""
     calls = sum(step.milliseconds for step in steps if step.name.startswith(CALL))
-    return _on("npu", steps) + calls, _on("cpu", steps)
+    return (_on("npu", steps) + calls) / overlap, _on("cpu", steps)
 
 
 def _on(device: str, steps: Sequence[FrameStep]) -> float:

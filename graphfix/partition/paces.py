@@ -40,6 +40,12 @@ def paces_of(profile: BoardProfile, clock: float) -> dict[str, Pace]:
     return paces | ({"npu": Pace(whole - measured[CALL], 1)} if profile.estimated_cycles else {})
 
 
+def overlap_of(profile: BoardProfile) -> float:
+    """How many stages the NPU did at once. Its cores share the memory, so this goes by what was seen."""
+    seen = _by_kind(profile.step_ms)["npu"] / profile.in_flight_ms if profile.in_flight_ms else 1
+    return max(min(seen, profile.npu_cores), 1)
+
+
 def at_these_paces(
     steps: Sequence[FrameStep], paces: Mapping[str, Pace], npu_work: Mapping[str, float]
 ) -> Iterator[FrameStep]:

@@ -25,6 +25,7 @@ def test_cxx_is_for_the_cpu_that_it_compiles_for(machine, given, native, board, 
     monkeypatch.setattr(hosts.platform, "machine", lambda: machine)
     monkeypatch.setattr(hosts.shutil, "which", lambda name: f"/{name}")
     assert [" ".join(hosts.cxx_command(host)) for host in ("native", "aarch64")] == [f"/{native}", f"/{board}"]
+    assert (bool(hosts.variables_for("native")), hosts.variables_for("aarch64")) == (given == board, {})
 
 
 def test_tvmc_links_with_the_boards_compiler(monkeypatch):

@@ -1,5 +1,6 @@
 """A board with no network, and the scores of each task."""
 
+import shlex
 import shutil
 import subprocess
 
@@ -65,7 +66,7 @@ def test_with_no_labels_it_is_agreement(kind, decoder, channels, metric, desktop
 def test_results_must_be_whole_and_of_this_build_and_data(demo_build, task_of_its_own, desktop, models, tmp_path):
     bundle, data = tmp_path / "bundle", ("--data", models / "shapes" / "val", "--limit", 3)
     written = graphfix("board", demo_build, "--bundle", bundle, *desktop, *data)
-    assert f"graphfix board {demo_build} --results {bundle} --data {data[1]} --limit 3" in written.out
+    assert shlex.join(map(str, ["graphfix", "board", demo_build, "--results", bundle, *desktop, *data])) in written.out
     assert "is not an empty folder" in the_error(graphfix("board", demo_build, "--bundle", bundle, *desktop))
 
     def read(*flags, build=demo_build):
@@ -74,7 +75,9 @@ def test_results_must_be_whole_and_of_this_build_and_data(demo_build, task_of_it
     assert "has no finished results" in the_error(read())
     carried(bundle)
     assert "give the --data that --bundle had" in read().out
-    assert "lack an answer; give the --data" in the_error(read(*data, "--limit", 4))
+    unscored = read(*data, "--limit", 4)
+    assert (unscored.status, "lack an answer; give the --data" in unscored.err) == (2, True)
+    assert "whole frame" in unscored.out and "scoring, which did not finish" in unscored.out
     assert "for another build" in the_error(read(build=task_of_its_own("reader").build))
     replies = bundle / "results" / "replies_1"
     replies.write_bytes(replies.read_bytes()[:300])

@@ -110,6 +110,7 @@ def test_it_needs_only_a_few_tools(sshd, there, desktop, demo_build, tmp_path):
         (["--folder", "no such; place"], "no such; place"),
         (["--launcher", "absent-tool `touch there`"], "absent-tool"),
         (["--launcher", "sh -c 'kill -SEGV $$'"], "ended by SIGSEGV"),
+        (["--launcher", "sh -c 'kill -ALRM $$'"], "heard nothing from this computer"),
     ],
 )
 def test_what_the_board_refuses_is_named(flags, words, sshd, there, desktop, demo_build):

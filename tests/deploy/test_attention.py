@@ -33,6 +33,8 @@ def test_the_kernels_are_right_and_give_the_same_bytes(tmp_path):
     if shutil.which("aarch64-linux-gnu-g++") and shutil.which("qemu-aarch64"):
         program, emulator = compiled("aarch64-linux-gnu-g++", tmp_path / "arm", "-static"), "qemu-aarch64"
         checksums += call(emulator, "-cpu", "cortex-a76", program).split()[:-1]
+        for flags in (["-march=armv8.3-a", "-mbranch-protection=standard"], ["-mcpu=cortex-a76"]):
+            call("aarch64-linux-gnu-g++", "-std=c++17", *flags, "-c", RUNTIME / "attention_bytes.cpp", cwd=tmp_path)
         checksums += call(emulator, "-cpu", "cortex-a53", program, "one").split()[:-1]
     assert len(set(checksums)) == 1
 

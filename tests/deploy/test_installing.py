@@ -66,6 +66,7 @@ def installed(demo_project, classifier, runtime, tmp_path_factory):
             assert "-O3" not in (made / "CMakeFiles/graphfix_runtime.dir/flags.make").read_text()
         call("cmake", "--install", made, "--prefix", prefix)
         settings += ["-DGRAPHFIX_INSTALLED_RUNTIME=ON", f"-DCMAKE_PREFIX_PATH={prefix}"]
+        settings += [f"-DGRAPHFIX_PYTHON_DIR={prefix}/share/graphfix"]  # As a whole path, outside the prefix set here.
         made = cmake(classifier, folder / "made" / kind, *settings, target="graphfix_model_other")
         call("cmake", "--install", made, "--prefix", prefix)
         prefixes[kind] = prefix
@@ -126,6 +127,27 @@ def test_python_needs_only_numpy(installed, run_model, pictures, tmp_path):
     assert (others, count) == (["gf_demo", "gf_other"], 5) and boxes
     np.testing.assert_allclose(
         boxes, parse_objects(call(run_model, as_ppm(pictures[0], tmp_path / "a.ppm"))).boxes, 1e-6
+    )
+
+
+def test_the_runner_of_an_installed_runtime_is_never_changed_by_chance(installed, classifier, runtime, tmp_path):
+    settings = "-DGRAPHFIX_INSTALLED_RUNTIME=ON", f"-DCMAKE_PREFIX_PATH={installed['static']}", "-DGRAPHFIX_NPU=driver"
+    with pytest.raises(AssertionError, match="the installed runner is desktop, not driver"):
+        cmake(classifier, tmp_path / "made", *settings)
+    (config,) = shutil.copytree(installed["static"], tmp_path / "prefix").rglob("graphfix_runtimeConfig.cmake")
+    config.write_text(config.read_text().replace("desktop", "driver"))
+    with pytest.raises(AssertionError, match="would replace the installed driver runner"):
+        call("cmake", "--install", runtime.archive.parent, "--prefix", tmp_path / "prefix")
+
+
+def test_a_forked_child_can_close_a_model(installed):
+    code = (
+        "import os, signal, gf_demo; model = gf_demo.Model()\n"
+        "if not os.fork(): signal.alarm(20); model.close(); os._exit(0)\n"
+        "print(os.wait()[1])"
+    )
+    assert (
+        call(sys.executable, "-c", code, env={"PYTHONPATH": str(installed["shared"] / "share" / "graphfix")}) == "0\n"
     )
 
 

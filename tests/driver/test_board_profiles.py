@@ -91,6 +91,18 @@ def test_through_tvm_the_time_that_the_cycles_do_not_explain_goes_with_the_bytes
     assert (found["npu"], found["call_npu"]) == pytest.approx((assumed["npu"], 3 * assumed["call_npu"]), 2e-3)
 
 
+def test_a_second_core_adds_the_rate_that_it_was_seen_to(tmp_path):
+    path = saved(tmp_path / "m.onnx", relu)
+    file = profile_of(path, board=lambda estimated: {"npu": 9})
+
+    def rate(**fields):
+        file.write_text(json.dumps(json.loads(file.read_text()) | fields))
+        return graphfix("profile", path, "--json", "--board-times", file).json["frame"]["frames_per_second"]
+
+    rates = rate(in_flight_ms=6), rate(npu_cores=2), rate(in_flight_ms=1), rate(in_flight_ms=20)
+    assert rates == pytest.approx((1e3 / 9, 1e3 / 6, 2e3 / 9, 1e3 / 9), 1e-2)
+
+
 def test_a_build_keeps_its_estimate_so_that_paces_are_not_applied_twice(timed, tmp_path):
     file = profile_of(timed)
     built = build(sandwich(relu, softmax), tmp_path, board_times=file)

@@ -35,6 +35,12 @@ def aarch64_words() -> list[str]:
     return words if _is_for_a_board(words) else [AARCH64_COMPILER]
 
 
+def variables_for(host: str) -> dict[str, str]:
+    """For CMake's environment. Like its CXX, a board SDK's other settings are not for this computer."""
+    is_foreign = host == "native" and _is_for_a_board(_given())
+    return dict.fromkeys(("CMAKE_TOOLCHAIN_FILE", "CFLAGS", "CXXFLAGS", "LDFLAGS") if is_foreign else (), "")
+
+
 def _given() -> list[str]:
     try:
         return command_words(os.environ.get("CXX", ""))

@@ -6,6 +6,13 @@
 #include <immintrin.h>
 #else
 #include <arm_neon.h>
+// A flag for this file would clash with an SDK's own -mcpu. Older assemblers want Armv8.2 named, which must not lower
+// it.
+#if defined(__ARM_FEATURE_JCVT) || defined(__ARM_FEATURE_SVE)
+#define GF_ALLOW_DOT_PRODUCTS ".arch_extension dotprod"
+#else
+#define GF_ALLOW_DOT_PRODUCTS ".arch armv8.2-a+dotprod+rcpc+fp16+crypto"
+#endif
 #endif
 
 namespace graphfix::attention {
@@ -37,8 +44,8 @@ struct Bytes {
         const Ints repeated = vdupq_n_s32(word_at<int32_t>(row));
 #ifdef __ARM_FEATURE_DOTPROD
         return vdotq_s32(sums, int8x16_t(columns), int8x16_t(repeated));
-#else // A flag for this file would clash with an SDK's own -mcpu.
-        __asm__(".arch armv8.2-a+dotprod\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(columns), "w"(repeated));
+#else
+        __asm__(GF_ALLOW_DOT_PRODUCTS "\n sdot %0.4s, %1.16b, %2.16b" : "+w"(sums) : "w"(columns), "w"(repeated));
         return sums;
 #endif
     }

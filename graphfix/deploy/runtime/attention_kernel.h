@@ -25,12 +25,16 @@ template <typename Products> class Kernel {
     static constexpr int kKeysInASum = 1024; // More could overflow 32 bits.
     static constexpr float kLowest = -3e38f,
                            kRounder = 12582912; // Adding this leaves the nearest integer in the low bits.
+    static constexpr int kDithers = 256;
     static_assert(kMostQueries % kBlock == 0);
 
   public:
     explicit Kernel(const Head& head)
         : head_(head), keys_(up_to(head.keys, kPadding)), depth_(up_to(head.depth, kDepth)),
-          channels_(up_to(head.channels, kPadding)) {}
+          channels_(up_to(head.channels, kPadding)) {
+        for (int key = 0; key < kDithers; ++key) // By the golden ratio, so that any run of keys is spread evenly.
+            dithers_[key] = (float(key * 159 % kDithers) + 0.5f) / kDithers - 0.5f;
+    }
 
     void run() {
         pack_keys_and_values();
@@ -52,13 +56,15 @@ template <typename Products> class Kernel {
     static Ints nearest(Floats values) { return Ints(values + kRounder) - Ints(Floats{} + kRounder); }
 
     // Just under 2^14 times 2^x, for x of at most 0. The polynomial is within 0.011%.
-    static Ints weight(Floats x) {
-        const Floats power = larger(x + 13.999f, Floats{} - 2), shifted = power + kRounder;
+    // Plain rounding would lose the many small weights beside one large one, so each key has its own threshold.
+    static Ints weight(Floats x, float dither) {
+        const Floats power = larger(x + 13.999f, Floats{} - 12), shifted = power + kRounder;
         const Floats rest = power - (shifted - kRounder);
         const auto next = [&](Floats sum, float term) { return Products::multiply_add(sum, rest, Floats{} + term); };
         const Floats near_one = next(next(next(Floats{} + 0.05500893f, 0.24221097f), 0.69328293f), 1);
         using Bits = typename Products::Bits;
-        return nearest(Floats(Bits(near_one) + (Bits(shifted) << 23))); // The rounder's own bits are shifted out.
+        return nearest(Floats(Bits(near_one) + (Bits(shifted) << 23)) +
+                       dither); // The rounder's own bits are shifted out.
     }
 
     // sums[row][vector] gets the product of a vector of packed columns with a row of plain elements.
@@ -158,11 +164,12 @@ template <typename Products> class Kernel {
             Operand* __restrict packed = static_cast<Operand*>(head_.weights) + vector * kDigits;
             const Floats most = best[vector];
             Ints total{};
-            for (int left = keys_; left; left -= kDepth, packed += kVectors * kDigits) {
+            for (int key = 0, keys = keys_; key < keys; key += kDepth, packed += kVectors * kDigits) {
+                const float* dithers = dithers_ + (key & (kDithers - 1));
                 Ints weights[kDepth];
 #pragma GCC unroll 4
                 for (int at = 0; at < kDepth; ++at, logits += kVectors)
-                    total += weights[at] = weight(*logits - most);
+                    total += weights[at] = weight(*logits - most, dithers[at]);
                 Products::store(packed, weights);
             }
             totals[vector] = as_floats(total);
@@ -211,6 +218,7 @@ template <typename Products> class Kernel {
 
     const Head& head_;
     const int keys_, depth_, channels_;
+    float dithers_[kDithers];
 };
 
 template <typename T> T word_at(const void* address) {

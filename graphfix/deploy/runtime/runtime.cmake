@@ -1,20 +1,10 @@
 # The part of the library that is the same for every model. Models in one program share it.
-set(GRAPHFIX_NPU "" CACHE STRING "What computes the NPU stages: desktop, tvm or driver")
-set(GRAPHFIX_TVM_DIR "" CACHE PATH "TVM 0.18's source, with libtvm_runtime in build/ or lib/")
-set(GRAPHFIX_ETHOSN_DIR "" CACHE PATH "Arm's Driver Library, under include/ and lib/")
-
-set(runner "${GRAPHFIX_NPU}")
+set(runner "${GRAPHFIX_ASKED_RUNNER}")
 if(NOT runner)
-  if(GRAPHFIX_ETHOSN_DIR)
-    set(runner driver)
-  elseif(GRAPHFIX_TVM_DIR)
-    set(runner tvm)
-  else()
-    set(runner desktop)
-    if(CMAKE_CROSSCOMPILING)
-      message(WARNING "graphfix: this program will compute the NPU's stages on the CPU. "
-                      "For the NPU, set GRAPHFIX_ETHOSN_DIR or GRAPHFIX_TVM_DIR.")
-    endif()
+  set(runner desktop)
+  if(CMAKE_CROSSCOMPILING)
+    message(WARNING "graphfix: this program will compute the NPU's stages on the CPU. "
+                    "For the NPU, set GRAPHFIX_ETHOSN_DIR or GRAPHFIX_TVM_DIR.")
   endif()
 endif()
 if(NOT runner MATCHES "^(desktop|tvm|driver)$")
@@ -84,5 +74,17 @@ target_link_libraries(graphfix_runtime INTERFACE ${needed})
 
 if(GRAPHFIX_INSTALLS)
   list(JOIN needed " " needed)
-  graphfix_install(graphfix_runtime graphfix_runtime "" "Libs: -L\${libdir} -lgraphfix_runtime ${search}${linked}${needed}")
+  if(NOT GRAPHFIX_ASKED_RUNNER) # Other models there would leave the NPU idle, with no error.
+    install(CODE "set(folder [==[${CMAKE_INSTALL_LIBDIR}/cmake/graphfix_runtime]==])")
+    install(CODE [[get_filename_component(folder "${folder}" ABSOLUTE BASE_DIR "${CMAKE_INSTALL_PREFIX}/")
+                   if(EXISTS "$ENV{DESTDIR}${folder}/graphfix_runtimeConfig.cmake")
+                     file(READ "$ENV{DESTDIR}${folder}/graphfix_runtimeConfig.cmake" text)
+                     if(text MATCHES "_RUNNER (driver|tvm)")
+                       message(FATAL_ERROR "graphfix: this would replace the installed ${CMAKE_MATCH_1} runner by the "
+                                           "desktop's; set GRAPHFIX_INSTALLED_RUNTIME or GRAPHFIX_NPU")
+                     endif()
+                   endif()]])
+  endif()
+  graphfix_install(graphfix_runtime graphfix_runtime "set(graphfix_runtime_RUNNER ${runner})"
+                   "Libs: -L\${libdir} -lgraphfix_runtime ${search}${linked}${needed}")
 endif()

@@ -63,7 +63,7 @@ class Survey:
             return found.frame.latency_ms * found.clock / 1e3
         if (period := self.options.period_ms) is None:
             return found.cycles
-        on_npu, on_cpu = busy_milliseconds(found.frame.steps)
+        on_npu, on_cpu = busy_milliseconds(found.frame.steps, found.frame.overlap)
         return (on_npu + on_cpu * (on_cpu > period)) * found.clock / 1e3
 
     @cached_property

@@ -64,6 +64,17 @@ Head head_of(int queries, int keys, int depth, int channels, float sharpness, bo
     return head;
 }
 
+// One key is far above thousands of equal ones, whose values are all alike.
+Head with_a_sink(int keys, float height) {
+    Head head = head_of(2, keys, 4, 3, 0, false, 0);
+    float* bias = room<float>(keys * kMostQueries);
+    std::fill_n(std::fill_n(bias, kMostQueries, height), (keys - 1) * kMostQueries, 0);
+    for (int channel = 0; channel < head.channels; ++channel)
+        const_cast<int8_t*>(head.value.data)[head.value.rows[0] + head.value.columns[channel]] = 127;
+    head.bias = bias, head.gain = 0.9f;
+    return head;
+}
+
 double largest_error(const Head& head) {
     double largest = 0;
     for (int query = 0; query < head.queries; ++query) {
@@ -95,6 +106,8 @@ double largest_error(const Head& head) {
 int main(int count, char**) {
     std::vector<Head> heads{head_of(40, 400, 32, 64, 3, false, 256), head_of(3, 2500, 8, 5, 0, false, 0),
                             head_of(9, 1600, 32, 32, 4, false, 256), head_of(1, 1, 1, 1, -2, false, 256)};
+    for (int height = 12; height < 21; ++height)
+        heads.push_back(with_a_sink(height % 2 ? 6400 : 1600, float(height) + 0.15f));
     for (int index = 0; index < 40; ++index) {
         int sizes[4];
         std::generate_n(sizes, 4, [] { return int(numbers() % 70) + 1; });
