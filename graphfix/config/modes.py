@@ -3,7 +3,7 @@
 from typing import Literal
 
 ResizeMode = Literal["deconv", "keep"]
-AttentionMode = Literal["conv", "cpu"]
+AttentionMode = Literal["conv", "pooled", "cpu"]
 GateMode = Literal["cpu", "static", "npu"]
 
 SILU_MODES = {

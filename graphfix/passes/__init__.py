@@ -2,6 +2,7 @@
 
 from .activations.silu_to_leaky_relu import SiluToLeakyRelu as SiluToLeakyRelu
 from .approximate.attention_to_conv import AttentionToConv as AttentionToConv
+from .approximate.pool_attention import PoolAttention as PoolAttention
 from .approximate.static_gates import StaticGates as StaticGates
 from .approximate.static_norms import StaticNorms as StaticNorms
 from .approximate.unalign_corners import UnalignCorners as UnalignCorners

@@ -32,7 +32,10 @@ def attention(options: ResolvedOptions) -> list[Pass]:
     sites = options.choices.attention
     # A budget or a search gives a plan, whose cycles must be the same with a recovery and without.
     with_mean = options.recover is not None and options.plan is None
-    return [passes.AttentionToConv(options.attention, sites, with_mean)] if options.attention == "conv" or sites else []
+    mode = options.attention
+    steps: list[Pass] = [passes.AttentionToConv("conv" if mode == "conv" else "cpu", sites, with_mean)]
+    pooling = [passes.PoolAttention(mode, sites)] if "pooled" in (mode, *sites.values()) else []
+    return steps * (mode == "conv" or bool(sites)) + pooling
 
 
 def compression(options: ResolvedOptions, multiple: int) -> list[Pass]:

@@ -6,6 +6,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from support.attention_forms import block
 from support.c_library import STRICT, call
 from support.graphs import Net
 
@@ -39,23 +40,6 @@ def test_the_kernels_are_right_and_give_the_same_bytes(tmp_path):
     assert len(set(checksums)) == 1
 
 
-def by_tokens(net, x, heads, areas=1):
-    """[areas, heads, tokens, depth], as most transformers have it."""
-    _, channels, height, width = net.shape(x)
-    tokens = net.Transpose(net.Reshape(x, [1, channels, height * width]), perm=[0, 2, 1])
-    return net.Transpose(net.Reshape(tokens, [areas, -1, heads, channels // heads]), perm=[0, 2, 1, 3])
-
-
-def block(net, x, *, areas=1, bias=None, pooled=False, axis=-1, then=lambda net, weights: weights):
-    _, channels, height, width = net.shape(x)
-    seen = net.MaxPool(x, kernel_shape=[2, 2], strides=[2, 2]) if pooled else x
-    q, k, v = (by_tokens(net, net.conv(*each), 2, areas) for each in ((x, 14), (seen, 14), (seen, channels)))
-    logits = net.MatMul(net.Div(q, 0.4), net.Transpose(k, perm=[0, 1, 3, 2]))
-    logits = logits if bias is None else net.Add(logits, bias.astype(np.float32))
-    mixed = net.Transpose(net.MatMul(then(net, net.Softmax(logits, axis=axis)), v), perm=[0, 2, 1, 3])
-    return net.Transpose(net.Reshape(mixed, [1, height, width, channels]), perm=[0, 3, 1, 2])
-
-
 def masked_bias():
     rng = np.random.default_rng(0)
     return 2 * rng.normal(size=(2, 15, 15)) + np.where(rng.random((4, 1, 15, 15)) < 0.3, -100, 0)
@@ -79,3 +63,13 @@ def test_attention_is_fused_by_its_structure(form, deployed):
     assert library.built.stages == ["npu", "cpu_1", "npu_1"] and ("Fused" in library.notes) == is_fused
     assert ("onnx::Attention" in (library.project / "model" / "definition.cpp").read_text()) == is_fused
     library.assert_same_outputs(tolerance=0.02)  # A step or two of the last stage, where a float rounds otherwise.
+
+
+def test_attention_that_graphfix_has_pooled_is_fused_too(deployed):
+    net = Net()
+    x = block(
+        net, net.conv(net.input(1, 3, 8, 12), 32, 3), areas=2, bias=np.random.default_rng(0).normal(size=(48, 48))
+    )
+    library = deployed(net.model(net.conv(x, 32, 3)), force=True, attention="pooled")  # Pooling ruins pure noise.
+    assert library.built.stages == ["npu", "cpu_1", "npu_1"] and "Fused" in library.notes
+    library.assert_same_outputs(tolerance=0.02)

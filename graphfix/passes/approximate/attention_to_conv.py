@@ -55,7 +55,7 @@ class AttentionToConv(Pass):
             if found is None:
                 continue
             names.append(network.provenance.origin(node))
-            if self.sites.get(names[-1], self.mode) == "cpu":
+            if self.sites.get(names[-1], self.mode) != "conv":
                 continue
             with context.editing(node) as build:
                 attention = surrounding_feature_maps(network, *found)

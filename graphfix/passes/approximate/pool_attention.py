@@ -1,0 +1,96 @@
+"""Leaves attention to the CPU, with a quarter of its keys."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+import numpy as np
+from scipy.special import logsumexp
+
+from graphfix.ir.affine_views import View
+from graphfix.ir.attention import attention_product
+from graphfix.ir.attention_heads import Heads, heads_of
+from graphfix.ir.builder import Builder
+from graphfix.ir.nodes import Tensor, is_feature_map
+from graphfix.ir.pattern import Declined
+from graphfix.passes.base import Context, Fidelity, Pass
+
+_SIDE = 2
+
+
+@dataclass(frozen=True)
+class PoolAttention(Pass):
+    """Average the keys and values of softmax(q.k) v over each 2x2 pixels, for a quarter of the work. Outputs change.
+
+    The pools go to the NPU, and the attention stays on the CPU. Each window must hold whole squares of pixels.
+    With another `mode` than "pooled", only those that `sites` sets to that are changed.
+    """
+
+    name = "pool-attention"
+    fidelity = Fidelity.APPROXIMATE
+    is_coarse = True
+    mode: str = "pooled"
+    sites: Mapping[str, str] = field(default_factory=dict)
+
+    def apply(self, context: Context) -> None:
+        network = context.network
+        for node in list(network.live_nodes()):
+            found = attention_product(network, node)
+            if found is None or self.sites.get(network.provenance.origin(node), self.mode) != "pooled":
+                continue
+            with context.editing(node) as build:
+                product = found[0].outputs[0]
+                if (heads := heads_of(product)) is None:
+                    raise Declined("it is not two MatMuls of moved feature maps")
+                network.replace(product, _pooled(build, heads, product))
+
+
+def _pooled(build: Builder, heads: Heads, product: Tensor) -> Tensor:
+    key, value = heads.key, heads.value
+    squares = _squares(key, value)
+    roots = {each.root.name: each.root for each in (key, value)}
+    window = {"kernel_shape": [_SIDE] * 2, "strides": [_SIDE] * 2}
+    pools = {name: build.op("AveragePool", root, **window) for name, root in roots.items()}
+
+    def taken(view: View, root: Tensor, places: np.ndarray) -> Tensor:
+        return build.affine(_gathered(build, root, places), view.scale, float(view.offset))
+
+    def pooled(view: View) -> tuple[Tensor, np.ndarray]:
+        firsts = np.take_along_axis(view.places, squares[:, :, :1], 1)
+        image, channel, y, x = np.unravel_index(firsts, view.root.shape)
+        pool = pools[view.root.name]
+        return pool, np.ravel_multi_index((image, channel, y // _SIDE, x // _SIDE), pool.shape)
+
+    pool, places = pooled(key)
+    query = taken(heads.query, heads.query.root, heads.query.places)
+    logits = build.affine(build.op("MatMul", query, taken(key, pool, places.swapaxes(1, 2))), heads.scale)
+    if heads.bias is not None:
+        by_square = np.take_along_axis(heads.bias, squares.reshape(len(squares), 1, -1), 2)
+        bias = logsumexp(by_square.reshape(*heads.bias.shape[:2], -1, _SIDE**2), 3)
+        logits = build.op("Add", logits, bias.astype(np.float32))
+    mixed = build.op("MatMul", build.op("Softmax", logits, axis=-1), taken(value, *pooled(value)))
+    return _gathered(build, build.affine(mixed, heads.gain), np.argsort(heads.written, None).reshape(product.shape))
+
+
+def _gathered(build: Builder, source: Tensor, places: np.ndarray) -> Tensor:
+    return build.op("Gather", build.op("Reshape", source, [-1]), np.ascontiguousarray(places, np.int32), axis=0)
+
+
+def _squares(key: View, value: View) -> np.ndarray:
+    """[heads, squares, 4]: the tokens of each."""
+    pixels = []
+    for view in (key, value):
+        if not is_feature_map(view.root) or list(view.root.shape[2:]) != list(key.root.shape[2:]):
+            raise Declined("its keys and values do not come from feature maps of one size")
+        channel, pixel = np.divmod(view.places, view.root.shape[2] * view.root.shape[3])
+        if (channel != channel[:, :1]).any() or (pixel != pixel[:, :, :1]).any():
+            raise Declined("its tokens are not pixels")
+        pixels.append(pixel[:, :, 0])
+    y, x = np.divmod(pixels[0], width := key.root.shape[3])
+    square = y // _SIDE * width + x // _SIDE
+    order = np.lexsort((pixels[0], square))
+    if np.array_equal(pixels[0], pixels[1]) and order.shape[1] % _SIDE**2 == 0:
+        squares = order.reshape(len(order), -1, _SIDE**2)
+        own, places = (np.take_along_axis(each, order, 1).reshape(squares.shape) for each in (square, pixels[0]))
+        if (own == own[..., :1]).all() and np.diff(places).all():
+            return squares
+    raise Declined("its windows do not hold whole squares of 2x2 pixels")

@@ -1,0 +1,59 @@
+import numpy as np
+import pytest
+from support.attention_forms import block
+from support.builds import build
+from support.graphs import Net, random_feeds
+
+from graphfix.config.plan import Plan
+from graphfix.driver.rewriting import run_with_outcomes
+from graphfix.ir.runtime import Session
+from graphfix.passes import PoolAttention
+
+FORMS = {
+    "by channels": lambda net, x: net.attention(x, key=8),
+    "by tokens": block,
+    "areas with a bias": lambda net, x: block(net, x, areas=2, bias=np.random.default_rng(0).normal(size=(2, 48, 48))),
+}
+
+
+def model_of(attend, height=8, width=12):
+    net = Net()
+    return net.model(net.conv(attend(net, net.conv(net.input(1, 3, height, width), 32)), 64, 3))
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_it_is_exact_where_each_square_is_flat_and_close_where_it_nearly_is(form):
+    model = model_of(FORMS[form])
+    pooled, (outcome,) = run_with_outcomes(model, PoolAttention(), None, None)
+    assert len(outcome.rewritten) == 1
+    ((name, noise),) = random_feeds(model, 1)[0].items()
+    flat = noise[..., ::2, ::2].repeat(2, 2).repeat(2, 3)
+
+    def error(image):
+        (before,), (after,) = (Session(each).run({name: image}).values() for each in (model, pooled))
+        return np.abs(after - before).max() / np.abs(before).max()
+
+    assert error(flat) < 1e-5 < error(flat + 0.05 * noise) < 0.05
+
+
+@pytest.mark.parametrize(
+    ("attend", "height", "words"),
+    [
+        (block, 7, "whole squares"),
+        (lambda net, x: block(net, x, areas=4), 12, "whole squares"),
+        (lambda net, x: block(net, x, axis=2), 8, "not two MatMuls"),
+    ],
+)
+def test_a_block_that_cannot_be_pooled_stays_exact(attend, height, words):
+    _, (outcome,) = run_with_outcomes(model_of(attend, height), PoolAttention(), None, None)
+    assert not outcome.rewritten and words in " ".join(outcome.declined.values())
+
+
+def test_the_cpu_has_a_quarter_of_the_work_and_a_plan_can_choose_it(tmp_path):
+    model = model_of(block)
+    exact = build(model, tmp_path / "exact", attention="cpu").report
+    (site,) = (node.source for node in exact.nodes if node.op == "Softmax")
+    for name, options in {"flag": {"attention": "pooled"}, "plan": {"plan": Plan(attention={site: "pooled"})}}.items():
+        stages = build(model, tmp_path / name, **options).report.stages
+        assert [stage.name for stage in stages] == ["npu", "cpu_1", "npu_1"]
+        assert 4 * stages[1].macs == exact.stages[1].macs
