@@ -27,6 +27,7 @@ _OPTIONAL_PASSES = (
     ("gates", "cpu", "static", StaticGates.name),
     ("norms", "cpu", "static", StaticNorms.name),
     ("attention", "cpu", "conv", AttentionToConv.name),
+    ("attention", "pooled", "conv", AttentionToConv.name),
     ("silu", "keep", "fit", SiluToLeakyRelu.name),
 )
 

@@ -4,6 +4,7 @@ from support.attention_forms import block
 from support.builds import build
 from support.graphs import Net, random_feeds
 
+import graphfix
 from graphfix.config.plan import Plan
 from graphfix.driver.rewriting import run_with_outcomes
 from graphfix.ir.runtime import Session
@@ -16,9 +17,11 @@ FORMS = {
 }
 
 
-def model_of(attend, height=8, width=12):
+def model_of(attend, height=8, width=12, kernel=1):
     net = Net()
-    return net.model(net.conv(attend(net, net.conv(net.input(1, 3, height, width), 32)), 64, 3))
+    return net.model(
+        net.conv(attend(net, net.conv(net.conv(net.input(1, 3, height, width), 64, kernel), 32, kernel)), 64, 3)
+    )
 
 
 @pytest.mark.parametrize("form", FORMS)
@@ -50,10 +53,15 @@ def test_a_block_that_cannot_be_pooled_stays_exact(attend, height, words):
 
 
 def test_the_cpu_has_a_quarter_of_the_work_and_a_plan_can_choose_it(tmp_path):
-    model = model_of(block)
+    model = model_of(block, kernel=3)
     exact = build(model, tmp_path / "exact", attention="cpu").report
     (site,) = (node.source for node in exact.nodes if node.op == "Softmax")
     for name, options in {"flag": {"attention": "pooled"}, "plan": {"plan": Plan(attention={site: "pooled"})}}.items():
         stages = build(model, tmp_path / name, **options).report.stages
         assert [stage.name for stage in stages] == ["npu", "cpu_1", "npu_1"]
         assert 4 * stages[1].macs == exact.stages[1].macs
+
+
+def test_lint_takes_it_as_it_takes_exact_attention():
+    found = [graphfix.lint(model_of(block, kernel=3), graphfix.Options(attention=mode)) for mode in ("pooled", "cpu")]
+    assert {each.severity for each in found[0]} == {each.severity for each in found[1]}
