@@ -37,24 +37,23 @@ def amend(folder: Path, steps: Sequence[Compilation], stale_advice: str, advice:
         report["suggestions"] += [advice] if advice else []
         report.pop("board", None)  # It was of the earlier compile.
 
-    def redraw(page: str, report: dict[str, Any]) -> str:
-        for template, pattern in _PARTS.items():
-            if found := re.search(pattern, page, re.DOTALL):
-                page = page[: found.start()] + render_part(template, report) + page[found.end() :]
-        return _BOARD.sub("", page)
-
-    _edit(folder, change, redraw)
+    _edit(folder, change)
 
 
 def add_board(folder: Path, board: BoardReport) -> None:
-    def redraw(page: str, report: dict[str, Any]) -> str:
-        section = templates().get_template("board.html").render(board=board).strip()
-        return _BOARD.sub("", page).replace("</header>", f"</header>\n{section}", 1)
-
-    _edit(folder, lambda report: report.update(board=asdict(board)), redraw)
+    section = templates().get_template("board.html").render(board=board).strip()
+    _edit(folder, lambda report: report.update(board=asdict(board)), f"\n{section}")
 
 
-def _edit(folder: Path, change: Callable[[dict[str, Any]], None], redraw: Callable[[str, dict[str, Any]], str]) -> None:
+def _redrawn(page: str, report: dict[str, Any], board: str) -> str:
+    for template, pattern in _PARTS.items():
+        if found := re.search(pattern, page, re.DOTALL):
+            page = page[: found.start()] + render_part(template, report) + page[found.end() :]
+    return _BOARD.sub("", page).replace("</header>", f"</header>{board}", 1)
+
+
+def _edit(folder: Path, change: Callable[[dict[str, Any]], None], board: str = "") -> None:
+    """`board` replaces the page's section on a board."""
     if not (folder / JSON_NAME).exists():
         return
     try:
@@ -63,7 +62,7 @@ def _edit(folder: Path, change: Callable[[dict[str, Any]], None], redraw: Callab
             raise GraphfixError(f"{JSON_NAME} has format version {version}; this graphfix reads {REPORT_VERSION}")
         change(report)
         if (folder / PAGE_NAME).exists():
-            (folder / PAGE_NAME).write_text(redraw((folder / PAGE_NAME).read_text("utf-8"), report), "utf-8")
+            (folder / PAGE_NAME).write_text(_redrawn((folder / PAGE_NAME).read_text("utf-8"), report, board), "utf-8")
     except (AttributeError, KeyError, TypeError, ValueError, jinja2.UndefinedError) as error:
         raise GraphfixError(f"the build's {JSON_NAME} is damaged: {error}") from error
     (folder / JSON_NAME).write_text(as_json(report), "utf-8")

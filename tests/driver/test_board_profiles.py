@@ -132,8 +132,14 @@ def test_the_report_has_only_the_latest_results_and_shows_names_as_text(tmp_path
     scores = BoardScores(9, name, {"simulation": {"box AP": 36.1}, "board": {"box AP": 35.9}})
     add_board(folder, BoardReport(SYSTEM, "it differs", Fault([name], name, None, [])))
     assert "differs is &lt;/section&gt;&lt;script&gt;\\1" in (folder / "report.html").read_text("utf-8")
+    assert 'class="verdict collapsed"' in (folder / "report.html").read_text("utf-8")
     add_board(folder, BoardReport(SYSTEM, None, None, measured({"npu": 4.5}), 4_900_000, scores))
     page = (folder / "report.html").read_text("utf-8")
-    assert "FAILED" not in page and "<script>" not in page and page.count('id="board"') == 1
+    assert (
+        "FAILED" not in page
+        and "computes something else" not in page
+        and "<script>" not in page
+        and page.count('id="board"') == 1
+    )
     assert all(text in page for text in ("40.500", "35.90", "5.00 M by its own count, where 4.90 M"))
     assert json.loads((folder / "report.json").read_bytes())["board"]["measured"]["step_ms"]["npu"]["p99"] == 9

@@ -4,7 +4,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass, field
 
 import numpy as np
-from scipy.special import logsumexp
 
 from graphfix.ir.affine_views import View
 from graphfix.ir.attention import attention_product
@@ -65,7 +64,7 @@ def _pooled(build: Builder, heads: Heads, product: Tensor) -> Tensor:
     logits = build.affine(build.op("MatMul", query, taken(key, pool, places.swapaxes(1, 2))), heads.scale)
     if heads.bias is not None:
         by_square = np.take_along_axis(heads.bias, squares.reshape(len(squares), 1, -1), 2)
-        bias = logsumexp(by_square.reshape(*heads.bias.shape[:2], -1, _SIDE**2), 3)
+        bias = np.logaddexp.reduce(by_square.reshape(*heads.bias.shape[:2], -1, _SIDE**2), 3)
         logits = build.op("Add", logits, bias.astype(np.float32))
     mixed = build.op("MatMul", build.op("Softmax", logits, axis=-1), taken(value, *pooled(value)))
     return _gathered(build, build.affine(mixed, heads.gain), np.argsort(heads.written, None).reshape(product.shape))
