@@ -79,8 +79,10 @@ class FolderLink:
             self._check_ending(folder / "results")
             for path in (folder / "results").glob("replies_*"):
                 with path.open("rb") as file:
-                    while (start := file.tell(), reply := read_reply(file))[1] and reply:
+                    start = 0
+                    while reply := read_reply(file):
                         self._places[reply.id] = path, start
+                        start = file.tell()
 
     def expect(self, requests: Sequence[Request]) -> None:
         if not (missing := [request for request in requests if request.id not in self._places]):

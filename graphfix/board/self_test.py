@@ -1,7 +1,7 @@
 """Runs self-test kits through a board's own runner, each finer than the last, to find the first layer that differs."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
 
@@ -15,6 +15,8 @@ from graphfix.artifact.tolerance import GivenSteps
 from graphfix.backends.board import BoardBackend
 from graphfix.board.protocol import Link, Request, counted
 from graphfix.data.scratch import scratch_folder
+from graphfix.deploy.compiled import stored
+from graphfix.deploy.model_file import Arrays
 from graphfix.report.board import Fault
 
 _MOST_KITS = 6
@@ -67,16 +69,9 @@ def _run(
 def _request(kit: Path, test: KitTest, backend: BoardBackend) -> Request:
     graph = backend.as_compiled(source := kit / f"{test.name}.tflite")
     module, first = backend.read_compiled(source.with_suffix(".tar"), source, graph), len(graph.inputs)
-
-    def outputs(ports: Sequence[int]) -> list[int]:
-        return [first + port for port in ports]
-
-    lists = [
-        [*module.input_arguments, *outputs(module.output_arguments)],
-        module.input_buffers,
-        outputs(module.output_buffers),
-        *(tensor.shape for tensor in (*graph.inputs, *graph.outputs)),
-    ]
+    placed = stored(module, range(first), range(first, first + len(graph.outputs)), Arrays())
+    shapes = [tensor.shape for tensor in (*graph.inputs, *graph.outputs)]
+    lists = [placed.arguments, placed.input_buffers, placed.output_buffers, *shapes]
     words = [module.function, len(module.content), module.network.start, len(module.network)]
     inputs = load_arrays(kit / f"{test.name}_input.npz")
     payload = module.content + b"".join(inputs[f"input_{port}"].tobytes() for port in range(first))

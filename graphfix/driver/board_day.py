@@ -5,7 +5,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field, replace
-from functools import cached_property, partial
+from functools import partial
 from itertools import islice
 from pathlib import Path
 
@@ -34,10 +34,11 @@ from graphfix.config.options import Options
 from graphfix.data import opencv_resize
 from graphfix.data.colours import Colours
 from graphfix.data.images import read_image
-from graphfix.data.inputs import pixels_of
+from graphfix.data.inputs import Feeds
 from graphfix.data.samples import holds_arrays
 from graphfix.data.scratch import scratch_folder
 from graphfix.deploy.image import takes_frames
+from graphfix.driver.draft import Progress
 from graphfix.driver.opening import open_any, predictors_of, with_the_builds_classes
 from graphfix.errors import GraphfixError, attempt_to
 from graphfix.evaluate.scoring import Score, check_data, some_samples
@@ -45,8 +46,8 @@ from graphfix.partition.frame_time import FrameTime
 from graphfix.report.amend import add_board
 from graphfix.report.board import BoardReport, BoardScores
 from graphfix.report.model import JSON_NAME, PAGE_NAME
+from graphfix.report.page.pictures import rgb_input
 
-Progress = Callable[[str, float], None]
 USUAL_FRAME = 1280, 720
 _TIMED_IMAGES, _PREFIXES, _MOST_FRAMES, _MOST_SIDE = 16, 12, 100_000, 8192
 
@@ -98,10 +99,10 @@ class BoardDay:
         files = self._program(progress)
         progress("copying it to the board", 0.15)
         link.start(files)
-        return self._report(link, *self._timing, progress)
+        return self._report(link, *self._timing(), progress)
 
     def write_bundle(self, folder: Path, progress: Progress) -> None:
-        (timing, timed_on), program = self._timing, self._options.program
+        (timing, timed_on), program = self._timing(), self._options.program
         bundle = Bundle(self._identity, machine_of(program.host), timed_on, self._scoring is not None)
         with new_bundle(folder, bundle, partial(self._program, progress), program) as add:
             for request in (DESCRIBE, CHECK, *timing.requests):
@@ -211,26 +212,23 @@ class BoardDay:
         places = (folder / Path(name).name for folder in (Path(), self._build.resolve().parent))
         return next((path for path in places if path.is_file() and checksum(path) == wanted), None)
 
-    @cached_property
     def _timing(self) -> tuple[Timing, str]:
         """With what it runs on, in words. A camera's frames if the model takes them."""
         manifest, specs, frames = self._manifest, input_specs_of(self._manifest), self._options.frames
-        with opened(self._build):
-            sample = sample_to_ship(
-                manifest, Stages.checked(self._build, manifest), stored_sample(self._build, manifest)
-            )
         if not (takes_frames(specs) and self._preprocess):
+            sample = self._sample()
             return Timing([inputs.tensors(sample[spec.name] for spec in specs)], frames), "the build's sample"
         pictures = list(islice(_readable(self._scoring.images if self._scoring else []), _TIMED_IMAGES))
         origin = counted(len(pictures), "image") if pictures else "the build's sample"
-        if not pictures:
-            planes = pixels_of(sample[specs[0].name], specs[0], self._preprocess)[:: -1 if self._preprocess.bgr else 1]
-            pictures = [
-                np.moveaxis(np.broadcast_to(planes, (3, *planes.shape[1:])), 0, 2).clip(0, 255).astype(np.uint8)
-            ]
+        pictures = pictures or [rgb_input(self._sample()[specs[0].name], specs[0], self._preprocess)]
         size = self._options.frame_size or (specs[0].size if manifest.camera else USUAL_FRAME)
         made = [inputs.nv12_frame(opencv_resize.resized(each, size), manifest.camera or Colours()) for each in pictures]
         return Timing(made, frames), f"{size[0]}x{size[1]} NV12 frames of {origin}"
+
+    def _sample(self) -> Feeds:
+        build, manifest = self._build, self._manifest
+        with opened(build):
+            return sample_to_ship(manifest, Stages.checked(build, manifest), stored_sample(build, manifest))
 
 
 def usual_runner(build: Path) -> str:

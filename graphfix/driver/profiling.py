@@ -76,8 +76,8 @@ def stored_estimate(folder: Path, options: Options) -> Estimate:
 
 
 def _changed(frame: FrameTime, found: Profile, stages: list[StageReport], options: Options, folder: Path) -> FrameTime:
-    steps, cycles = (options.board_times and frame.without_the_board) or frame.steps, Counter[str]()
-    if frame.without_the_board and not options.board_times and not any(step.is_measured for step in steps):
+    steps, cycles = frame.steps, Counter[str]()
+    if frame.without_the_board and (options.board_times or not any(step.is_measured for step in steps)):
         steps = frame.without_the_board
     if options.runner not in (None, frame.runner):
         if frame.runner != "driver" or any(step.is_measured for step in steps):
