@@ -6,8 +6,10 @@ signs at the outputs gives an unbiased estimate for all tensors at once (Hutchin
 
 from __future__ import annotations
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -70,31 +72,49 @@ def measure_effects(
     a box that is a few pixels off, and the head may have operators with no gradient.
     The statistics `beside` share its sweep of `whole`, and are whole even after `NoGradients`.
     """
+    with _backward(whole, ends, samples, Need.MEANS, beside) as (network, gradients, seeded):
+        tensors = network.tensors()
+        wanted = [tensors[name] for name in dict.fromkeys(names) if name in gradients and is_feature_map(tensors[name])]
+        sums = [_sums(network, tensor, gradients) for tensor in wanted]
+        runs = by_sample(
+            network, sums, seeded, Need.EVERY_SAMPLE, lambda seen, _: [seen[t.name].astype(np.float64) for t in sums]
+        )
+    measured = zip(wanted, (np.stack(rows, axis=1) for rows in zip(*runs, strict=True)), strict=True)
+    return {tensor.name: _effect(*rows) for tensor, rows in measured if np.isfinite(rows).all()}
+
+
+def values_and_gradients(
+    whole: Network, ends: Collection[str], values: Sequence[str], gradients: Sequence[str], samples: Sequence[Feeds]
+) -> list[tuple[Feeds, Feeds]]:
+    """Of the named tensors, for each sample. The effect of an error is the mean square of its dot product with those."""
+    with _backward(whole, ends, samples, Need.EVERY_SAMPLE) as (network, found, seeded):
+        tensors = network.tensors()
+        if lost := [name for name in gradients if name not in found]:
+            raise GraphfixError(f"no gradient reaches {lost[0]!r}")
+
+        def look(seen: Feeds, index: int) -> tuple[Feeds, Feeds]:
+            return {name: seen[name] for name in values}, {name: seen[found[name].name] for name in gradients}
+
+        wanted = [*(tensors[name] for name in values), *(found[name] for name in gradients)]
+        return by_sample(network, wanted, seeded, Need.EVERY_SAMPLE, look)
+
+
+@contextmanager
+def _backward(
+    whole: Network, ends: Collection[str], samples: Sequence[Feeds], need: Need, beside: Sequence[Statistic[Any]] = ()
+) -> Iterator[tuple[Network, dict[str, Tensor], Sequence[Feeds]]]:
+    """A copy with a backward graph, the gradient at each tensor, and the samples with their seeds."""
     network, levels = _differentiable_part(whole, ends)
-    sweep(whole, [probes := _Probes(whole, levels), *beside], samples)
-    try:
-        return _measure(network, names, samples, probes)
-    except (GraphfixError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
-        raise NoGradients(f"the effect of int8 on the outputs was not measured: {error}") from error
-
-
-def _measure(network: Network, names: Sequence[str], samples: Sequence[Feeds], probes: _Probes) -> dict[str, Effect]:
-    tensors = network.tensors()
+    sweep(whole, [probes := _Probes(whole, levels, need), *beside], samples)
     seeds = {end.name: gs.Variable(f"{end.name}\0seed", np.float32, end.shape) for end in network.outputs}
-    gradients = add_gradients(network, seeds)
-    wanted = [tensors[name] for name in dict.fromkeys(names) if name in gradients and is_feature_map(tensors[name])]
-    if not wanted:
-        return {}
-    sums = [_sums(network, tensor, gradients) for tensor in wanted]
     seeded = LazyFeeds(
         lambda at: samples[at] | {seeds[name].name: signs for name, signs in probes.signs(at).items()},
         range(len(probes.focuses)),
     )
-    runs = by_sample(
-        network, sums, seeded, Need.EVERY_SAMPLE, lambda seen, _: [seen[each.name].astype(np.float64) for each in sums]
-    )
-    measured = zip(wanted, (np.stack(rows, axis=1) for rows in zip(*runs, strict=True)), strict=True)
-    return {tensor.name: _effect(*rows) for tensor, rows in measured if np.isfinite(rows).all()}
+    try:
+        yield network, add_gradients(network, seeds), seeded
+    except (GraphfixError, onnx.shape_inference.InferenceError, onnx.checker.ValidationError) as error:
+        raise NoGradients(f"the effect of int8 on the outputs was not measured: {error}") from error
 
 
 def _differentiable_part(whole: Network, ends: Collection[str]) -> tuple[Network, list[list[str]]]:
@@ -121,9 +141,9 @@ def _differentiable_part(whole: Network, ends: Collection[str]) -> tuple[Network
 class _Probes(Statistic[tuple[Focus, list[np.ndarray]]]):
     """Random signs, scaled so that the outputs of a level count alike, and a detector's most near what it finds."""
 
-    def __init__(self, whole: Network, levels: list[list[str]]) -> None:
+    def __init__(self, whole: Network, levels: list[list[str]], need: Need) -> None:
         tensors = whole.tensors()
-        super().__init__([tensors[name] for level in levels for name in level], Need.MEANS)
+        super().__init__([tensors[name] for level in levels for name in level], need)
         self._first, self._counts = levels[0], [len(level) for level in levels for _ in level]
         self._scored = levels[0] if whole.provenance.finds_objects else []
         self.focuses, self._moments = list[Focus](), list[list[np.ndarray]]()
@@ -139,12 +159,17 @@ class _Probes(Statistic[tuple[Focus, list[np.ndarray]]]):
         self.focuses.append(found[0])
         self._moments.append(found[1])
 
+    @cached_property
+    def _sizes(self) -> list[np.ndarray]:
+        ends = zip(self.tensors, zip(*self._moments, strict=True), self._counts, strict=True)
+        return [_probe_sizes(end, np.stack(moments)) / count**0.5 for end, moments, count in ends]
+
     def signs(self, index: int) -> Feeds:
         rng, probe = np.random.default_rng(index), {}
-        for end, moments, count in zip(self.tensors, zip(*self._moments, strict=True), self._counts, strict=True):
+        for end, usual in zip(self.tensors, self._sizes, strict=True):
             is_map = is_feature_map(end) and end.name in self._first
             emphasis = np.sqrt(self.focuses[index].emphasis(tuple(end.shape[2:]))) if is_map else 1.0
-            sizes = _probe_sizes(end, np.stack(moments)) / count**0.5 * emphasis
+            sizes = usual * emphasis
             probe[end.name] = (rng.integers(2, size=end.shape, dtype=np.int8) * 2 - 1) * sizes.astype(np.float32)
         return probe
 

@@ -3,8 +3,12 @@
 from typing import Literal
 
 ResizeMode = Literal["deconv", "keep"]
-AttentionMode = Literal["conv", "pooled", "cpu"]
+AttentionMode = Literal["auto", "conv", "linear-4", "linear-8", "linear-16", "pooled", "cpu"]
 GateMode = Literal["cpu", "static", "npu"]
+
+LINEAR_MODES = {f"linear-{features}": features for features in (4, 8, 16)}
+"""With the features that each gives a head, on average."""
+ON_THE_NPU = ("auto", "conv", *LINEAR_MODES)
 
 SILU_MODES = {
     "auto": "for each layer, the mode that is worth its cycles",

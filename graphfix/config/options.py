@@ -200,7 +200,7 @@ class ResolvedOptions(Options):
     driver: str = "23.02"
     silu: str = "fit"
     resize: ResizeMode = "deconv"
-    attention: AttentionMode = "conv"
+    attention: AttentionMode = "auto"
     gates: GateMode = "cpu"
     runner: Runner = "driver"
     preprocess: Preprocess = field(default_factory=Preprocess)

@@ -56,14 +56,14 @@ def _softmax_input(node: Node) -> Tensor | None:
 
 def surrounding_feature_maps(network: Network, product: Node, values: Tensor) -> Attention | None:
     """The feature map that the values come from, and the one of the same size that the product becomes."""
-    source, is_copy = None, True
+    source, is_copy, batch = None, True, _batch_before(values)
     tensor, moved_only = values, True
     while (maker := producer(tensor)) is not None and len(variables(maker)) == 1 and _is_linear(maker):
         if is_feature_map(tensor) and source is tensor and not only_moves(maker):
             break
         moved_only &= only_moves(maker)
         tensor = variables(maker)[0]
-        if is_feature_map(tensor) and tensor.shape[0] == 1:
+        if is_feature_map(tensor) and tensor.shape[0] == batch:
             source, is_copy = tensor, moved_only
     if source is None:
         return None
@@ -72,13 +72,28 @@ def surrounding_feature_maps(network: Network, product: Node, values: Tensor) ->
         if len(reader.outputs) > 1 or (result is not None and not only_moves(reader)):
             break
         tensor = reader.outputs[0]
-        if is_feature_map(tensor) and tensor.shape[0] == 1 and list(tensor.shape[2:]) == list(source.shape[2:]):
+        if has_pixels_of(tensor, source):
             result = tensor
     if result is None:
         return None
     if not is_copy:
         return Attention(source, np.arange(source.shape[1]), result)
-    return Attention(source, np.unique(trace(source, values) // (source.shape[2] * source.shape[3])), result)
+    return Attention(source, np.unique(channels_at(source, trace(source, values))), result)
+
+
+def has_pixels_of(tensor: Tensor, image: Tensor) -> bool:
+    return is_feature_map(tensor) and all(tensor.shape[axis] == image.shape[axis] for axis in (0, 2, 3))
+
+
+def channels_at(image: Tensor, places: np.ndarray) -> np.ndarray:
+    return np.asarray(places // (image.shape[2] * image.shape[3]) % image.shape[1])
+
+
+def _batch_before(tensor: Tensor) -> int:
+    """Heads in windows have four axes too, so the map from before all the moves tells how many images there are."""
+    while (maker := producer(tensor)) is not None and len(variables(maker)) == 1 and _is_linear(maker):
+        tensor = variables(maker)[0]
+    return int(tensor.shape[0]) if is_feature_map(tensor) else 1
 
 
 def _is_linear(node: Node) -> bool:

@@ -181,6 +181,19 @@ def repeat_pixels(build: Builder, image: Tensor, size: Pair) -> Tensor:
     return build.op("Resize", image, None, None, [*image.shape[:2], *size], **nearest)
 
 
+def doubled(build: Builder, image: Tensor, size: Pair) -> Tensor:
+    """`repeat_pixels`, as an NPU does it: to two even sides or two odd ones, of at least 2.
+
+    A convolution drops a line that is left over.
+    """
+    height, width = size
+    if height % 2 == width % 2 and min(size) > 1:
+        return repeat_pixels(build, image, size)
+    image = repeat_pixels(build, image, (2 * image.shape[2], 2 * image.shape[3]))
+    pads = (0, 0, height - image.shape[2] + 1, width - image.shape[3] + 1)
+    return Convolution.depthwise(np.array([[1, 0], [0, 0]]), image.shape[1], pads=pads).apply(build, image)
+
+
 def _swap_channel_axes(weights: np.ndarray, group: int) -> np.ndarray:
     first, second, *kernel = weights.shape
     return weights.reshape(group, first // group, second, *kernel).swapaxes(1, 2).reshape(-1, first // group, *kernel)

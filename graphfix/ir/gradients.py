@@ -128,6 +128,8 @@ def _by_slope(build: Builder, node: Node, after: Tensor) -> Tensor:
         slope = build.op("Cast", build.op("Equal", source, result), to=1)
     elif node.op == "Sigmoid":
         slope = build.op("Sub", result, build.op("Mul", result, result))
+    elif node.op == "Log":
+        return build.op("Div", after, source)
     elif kind(node) != node.op:  # One of onnxruntime's GELUs, which the builder cannot repeat.
         slope = build.op("Sigmoid", build.op("Mul", source, 3.0))
     else:

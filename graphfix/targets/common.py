@@ -1,6 +1,7 @@
 """The pieces that several targets' pass lists share."""
 
 from graphfix import passes
+from graphfix.config.modes import ON_THE_NPU
 from graphfix.config.options import ResolvedOptions
 from graphfix.passes.base import Pass
 
@@ -33,9 +34,10 @@ def attention(options: ResolvedOptions) -> list[Pass]:
     # A budget or a search gives a plan, whose cycles must be the same with a recovery and without.
     with_mean = options.recover is not None and options.plan is None
     mode = options.attention
-    steps: list[Pass] = [passes.AttentionToConv("conv" if mode == "conv" else "cpu", sites, with_mean)]
+    is_replaced = mode in ON_THE_NPU
+    steps: list[Pass] = [passes.AttentionToConv(mode if is_replaced else "cpu", sites, with_mean)]
     pooling = [passes.PoolAttention(mode, sites)] if "pooled" in (mode, *sites.values()) else []
-    return steps * (mode == "conv" or bool(sites)) + pooling
+    return steps * (is_replaced or bool(sites)) + pooling
 
 
 def compression(options: ResolvedOptions, multiple: int) -> list[Pass]:

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.convolution import Convolution, repeat_pixels
+from graphfix.ir.convolution import Convolution, doubled
 from graphfix.ir.gates import is_product
 from graphfix.ir.nodes import Tensor, consumers, has_constant_parameters, is_feature_map, variables
 from graphfix.ir.pattern import Match, op
@@ -66,13 +66,6 @@ def stretched(build: Builder, image: Tensor, like: Tensor) -> Tensor:
 
 
 def _doubled_to(build: Builder, pixel: Tensor, height: int, width: int) -> Tensor:
-    """A doubling gives two even sides or two odd ones, of at least 2. A convolution drops a line that is left over."""
     if height == width == 1:
         return pixel
-    half = -(-height // 2), -(-width // 2)
-    size = (height, width) if height % 2 == width % 2 and min(height, width) > 1 else (2 * half[0], 2 * half[1])
-    image = repeat_pixels(build, _doubled_to(build, pixel, *half), size)
-    if size == (height, width):
-        return image
-    pads = (0, 0, height - size[0] + 1, width - size[1] + 1)
-    return Convolution.depthwise(np.array([[1, 0], [0, 0]]), image.shape[1], pads=pads).apply(build, image)
+    return doubled(build, _doubled_to(build, pixel, -(-height // 2), -(-width // 2)), (height, width))

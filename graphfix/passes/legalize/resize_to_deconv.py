@@ -1,7 +1,7 @@
 """Writes nearest upsampling as a deconvolution."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from typing import Literal
 
 import numpy as np
@@ -39,7 +39,9 @@ class ResizeToDeconv(Rewrite):
     def apply(self, context: Context) -> None:
         network = context.network
         found = [network.provenance.origin(node) for node in network.nodes if kind(node) == "Resize"]
-        super().apply(context)
+        # Linear attention doubles hundreds of channels, whose deconvolutions would outweigh a small model.
+        gated = {network.provenance.origin(node): "keep" for node in network.nodes if kind(node) == "Sigmoid"}
+        Rewrite.apply(replace(self, sites={**gated, **self.sites}), context)
         context.check_sites(self.sites, found)
 
     def rewrite(self, match: Match, build: Builder) -> Tensor | None:

@@ -1,0 +1,1 @@
+"""What stands in for softmax attention on an NPU: blurs, and linear attention beside them."""
