@@ -86,7 +86,7 @@ def measure_effects(
 def values_and_gradients(
     whole: Network, ends: Collection[str], values: Sequence[str], gradients: Sequence[str], samples: Sequence[Feeds]
 ) -> list[tuple[Feeds, Feeds]]:
-    """Of the named tensors, for each sample. The effect of an error is the mean square of its dot product with those."""
+    """Of the named tensors, by sample. An error's effect is the mean square of its dot product with the gradient."""
     with _backward(whole, ends, samples, Need.EVERY_SAMPLE) as (network, found, seeded):
         tensors = network.tensors()
         if lost := [name for name in gradients if name not in found]:

@@ -88,7 +88,12 @@ def add_rewrite_flags(parser: argparse.ArgumentParser) -> None:
     modes = "; ".join(f"{name}: {summary}" for name, summary in SILU_MODES.items())
     _add(group, "silu", f"what replaces SiLU and other smooth activations. {modes}")
     _add(group, "resize", "nearest upsampling as a deconvolution, or kept as a resize")
-    _add(group, "attention", "a fitted convolutional block; on the CPU with a quarter of its keys; or exact on the CPU")
+    _add(
+        group,
+        "attention",
+        "for each block, the mode that is worth its time; fitted blurs; linear attention with so many features a head; "
+        "on the CPU with a quarter of its keys; or exact on the CPU",
+    )
     _add(
         group,
         "gates",

@@ -30,7 +30,7 @@ _ONCE_THE_SAME_FOR_ALL = ("resize", "runner")
 
 
 def checkpoint_paths(output: Path, source: Source, options: Options, labelled: Labelled | None = None) -> list[Path]:
-    """The name to save under, and then the one that version 0.1 gave, which rests on only a few of the samples.
+    """The name to save under, and then earlier ones. Those of version 0.1 rest on only a few of the samples.
 
     Only the options that are set count, so that a new one leaves the name as it was. A release that changes a default
     must also look under the name that the old default gives.
@@ -45,10 +45,13 @@ def checkpoint_paths(output: Path, source: Source, options: Options, labelled: L
         chosen["labels"] = labelled.images_digest
     if options.optimize != "none":
         chosen["search"] = [options.optimize, options.max_drop]
-    data = source.drawn
-    text = json.dumps([chosen, len(data.fit)], sort_keys=True, default=_plain)
+    data, folder = source.drawn, output.resolve()
+    # "conv" was the default, and keeps that name. "auto" may choose the same, so it looks there too.
+    attention = chosen.pop("attention", "auto")
+    namings = [chosen | {"attention": attention}] * (attention != "conv") + [chosen] * (attention in ("auto", "conv"))
+    texts = [json.dumps([each, len(data.fit)], sort_keys=True, default=_plain) for each in namings]
     contents = data.digest + (labelled.truths_digest if labelled else "")
-    paths, folder = [_path(output, source.model, each, data) for each in (text + contents, text)], output.resolve()
+    paths = [_path(output, source.model, text + more, data) for more in (contents, "") for text in texts]
     # What lies beside a mount point, such as a container's volume, may not outlive the run.
     is_cut_off = os.path.ismount(folder) or (folder.is_dir() and not os.access(folder.parent, os.W_OK))
     return [folder / path.name for path in paths] if is_cut_off else paths

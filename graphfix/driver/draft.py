@@ -16,7 +16,7 @@ from graphfix.partition.frame_steps import Shortcuts
 from graphfix.partition.rewriting import Staged
 from graphfix.partition.summaries import Summary
 from graphfix.quantize.stage import IntegerStage
-from graphfix.report.model import Frontier, Search
+from graphfix.report.model import Floor, Frontier, Search
 from graphfix.targets import get_target
 from graphfix.targets.base import Target
 from graphfix.train.record import Recovery
@@ -35,6 +35,9 @@ class Recipe:
     """With the plan, and no budget."""
     search: Search | None = None
     frontier: Frontier | None = None
+    floor: Floor | None = None
+    is_final: bool = False
+    """Whether the floor has had its say."""
 
     @classmethod
     def planned(cls, options: ResolvedOptions, plan: Plan, **found: Search | Frontier | None) -> Recipe:

@@ -148,6 +148,13 @@ def written(source: Source, recipe: Recipe, draft: Draft, folder: Path, progress
     return Simulation(source, draft, folder, new_manifest(source, recipe, draft, entries), backend, reference)
 
 
+def simulated(source: Source, recipe: Recipe, folder: Path, progress: Progress) -> Simulation:
+    """A trial of a recipe: the phases up to `written`, with no dumps and no recovery."""
+    recipe = replace(recipe, options=replace(recipe.options, dump_after=()))
+    draft = quantized(source, recipe, rewritten(source, recipe, folder, progress), progress)
+    return written(source, recipe, draft, folder, progress)
+
+
 def write_sample(files: Simulation, named: Feeds | None) -> None:
     """Of the calibration data, only means and ranges go into the build. One that is named may be any image."""
 

@@ -11,8 +11,9 @@ from graphfix.driver.edges import with_edges
 from graphfix.driver.job import Job, PathLike
 from graphfix.driver.recovery import Recoverer, recovering
 from graphfix.driver.search import build_first_that_holds
+from graphfix.driver.search.floor import check_floor
 from graphfix.driver.search.goals import check_budget
-from graphfix.driver.verdict import judge
+from graphfix.driver.verdict import judge, measured
 from graphfix.evaluate.options import EvalOptions
 from graphfix.ir.cores import using_jobs
 from graphfix.ir.files import ModelSource
@@ -50,7 +51,8 @@ def _build(job: Job, recipe: Recipe, recoverer: Recoverer | None) -> Report:
             draft = recoverer.recovered(recipe, draft)
         files = phases.written(source, recipe, draft, staging.files, progress)
         progress("measuring accuracy", 0.88)
-        judgement = judge(files, job.accuracy.within_max_drop(files))
+        check_floor(job, recipe, files, measures := measured(files))
+        judgement = judge(files, measures, job.accuracy.within_max_drop(files))
         phases.write_sample(files, job.sample)
         compiles = compiled(job, recipe, files)
         if job.options.has_budget and not recoverer:  # Training is not thrown away for the vendor's other estimate.

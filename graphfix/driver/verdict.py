@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 import onnx
 
@@ -33,20 +34,33 @@ class Judgement:
     status: Status
     verdict: Verdict
     lost_channel: Channel | None
-    warnings: list[str]
+    warnings: Sequence[str]
     accuracy: Accuracy | None
     comparison: Comparison | None = None
 
 
-def judge(files: Simulation, accuracy: Accuracy | None) -> Judgement:
+class Measures(NamedTuple):
+    """What is found with no labels."""
+
+    compared: Comparison | None = None
+    of_exported: Retention | None = None
+    channel: Channel | None = None
+    warnings: Sequence[str] = ()
+
+
+def measured(files: Simulation) -> Measures:
+    data = files.source.samples
+    if not files.agreement or data.origin == "generated":  # Those hold nothing to find.
+        return Measures()
+    return files.draft.cache.under("measures", digest_of(data.spare)).get(lambda: _measures(files))
+
+
+def judge(files: Simulation, measures: Measures, accuracy: Accuracy | None) -> Judgement:
     """The worst of what each measure says."""
     source, agreement, problems = files.source, files.agreement, files.source.problems
     if not agreement:
         return Judgement("unmeasured", Verdict("no output could be compared with the source's"), None, [], accuracy)
-    data, (compared, of_exported, channel, warnings) = source.samples, (None, None, None, list[str]())
-    if data.origin != "generated":  # Those hold nothing to find.
-        cache = files.draft.cache.under("measures", digest_of(data.spare))
-        compared, of_exported, channel, warnings = cache.get(lambda: _measures(files))
+    data, (compared, of_exported, channel, warnings) = source.samples, measures
     kept, is_silent = compared.kept if compared else None, bool(compared and compared.is_silent)
 
     labelled = accuracy if accuracy and accuracy.source > 0 and accuracy.against not in WITHOUT_LABELS else None
@@ -95,7 +109,7 @@ def _is_read_whole(source: Source) -> bool:
     return source.task.decoder not in ("scrfd", "yunet")  # Their landmarks are not scored.
 
 
-def _measures(files: Simulation) -> tuple[Comparison | None, Retention | None, Channel | None, list[str]]:
+def _measures(files: Simulation) -> Measures:
     compared, of_exported, warnings, count = None, None, [], len(unseen(files.source.samples))
     try:
         if count > 1:
@@ -111,7 +125,7 @@ def _measures(files: Simulation) -> tuple[Comparison | None, Retention | None, C
         or task.kind in _ONLY_NOISE_WHEN_SILENT
         or bool(compared and compared.kept and task.kind in OBJECT_TASKS)
     )
-    return compared, of_exported, None if is_told_by_the_task else _worst_channel(files), warnings
+    return Measures(compared, of_exported, None if is_told_by_the_task else _worst_channel(files), warnings)
 
 
 def _shares(

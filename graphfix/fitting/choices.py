@@ -51,9 +51,9 @@ def fastest(choices: Sequence[Choice]) -> Choice:
     return min(choices, key=lambda each: (each.cycles, each.effect))
 
 
-def upgrades(choices: Sequence[Choice]) -> Iterator[tuple[Choice, float, float]]:
-    """From the fastest on, along the convex hull: each choice, the effect that it removes, and that for each cycle."""
-    now, worth = fastest(choices), math.inf
+def upgrades(choices: Sequence[Choice], first: Choice) -> Iterator[tuple[Choice, float, float]]:
+    """From the first on, along the convex hull: each choice, the effect that it removes, and that for each cycle."""
+    now, worth = first, math.inf
     while better := [each for each in choices if each.cycles > now.cycles and each.effect < now.effect]:
         worths = [(now.effect - each.effect) / (each.cycles - now.cycles) for each in better]
         worth, best = min(max(worths), worth), better[worths.index(max(worths))]

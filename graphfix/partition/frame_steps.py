@@ -4,8 +4,11 @@ from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from graphfix.data.inputs import InputSpec
+from graphfix.ir.affine_views import view_of
+from graphfix.ir.attention_heads import heads_of
 from graphfix.ir.movement import RESHAPES
-from graphfix.ir.nodes import Node, Tensor, element_count, kind, macs, static_shape
+from graphfix.ir.network import Network
+from graphfix.ir.nodes import Node, Tensor, element_count, kind, macs, producer, static_shape
 from graphfix.ir.stage import Stage, runs_of
 from graphfix.partition.frame_step import CALL, READ, FrameStep
 from graphfix.partition.frame_time import Board
@@ -41,7 +44,7 @@ def frame_steps(
     for stage in stages:
         network = stage.network
         if stage.device == "cpu":
-            short = shortcuts.head_nanoseconds if stage is stages[-1] else None
+            short = shortcuts.head_nanoseconds if stage is stages[-1] else _fused_attention_nanoseconds(network)
             yield FrameStep(
                 stage.name, "cpu", cpu_milliseconds(network.inputs, network.nodes) if short is None else short / 1e6
             )
@@ -63,6 +66,22 @@ def frame_steps(
 def cpu_milliseconds(inputs: Iterable[Tensor], nodes: Sequence[Node]) -> float:
     written = value_count(tensor for node in nodes if kind(node) not in RESHAPES for tensor in node.outputs)
     return (sum(map(macs, nodes)) * host.NS_PER_MAC + (value_count(inputs) + written) * host.NS_PER_VALUE) / 1e6
+
+
+def _fused_attention_nanoseconds(network: Network) -> float | None:
+    """If the stage has nothing but attention and moves of its inputs."""
+    if not any(kind(node) == "Softmax" for node in network.nodes):
+        return None
+    total = value_count([*network.inputs, *network.outputs]) * host.NS_PER_VALUE
+    for view in map(view_of, network.outputs):
+        if view is not None and producer(view.root) is None:
+            continue
+        heads = heads_of(view.root) if view else None
+        if heads is None or any(producer(each.root) for each in (heads.query, heads.key, heads.value)):
+            return None
+        (count, queries, depth), (_, keys, channels) = heads.query.places.shape, heads.value.places.shape
+        total += count * queries * keys * ((depth + channels) * host.NS_PER_INT8_MAC + host.NS_PER_LOGIT)
+    return total
 
 
 def value_count(tensors: Iterable[Tensor]) -> int:

@@ -186,6 +186,30 @@ class Frontier:
 
 
 @dataclass(frozen=True)
+class Floor:
+    """The *usual* build kept too little, so this one has a slower plan. Times are the cost model's, for a frame."""
+
+    metric: str
+    usual_kept: float
+    changes: list[str]
+    usual_ms: float | None
+    ms: float | None
+    usual_stages: int
+    stages: int
+    text: str = field(init=False)
+
+    def __post_init__(self) -> None:
+        costs = [f"an estimated {self.ms:.2f} ms a frame in place of {self.usual_ms:.2f}"] if self.ms else []
+        if self.stages != self.usual_stages:
+            costs.append(f"{self.stages} NPU stages in place of {self.usual_stages}")
+        text = (
+            f"the usual build keeps only about {self.usual_kept:.0%} of the source's {self.metric}, so plan.json has "
+            f"{' and '.join(self.changes)}. That takes {', and '.join(costs) or 'more time'}"
+        )
+        object.__setattr__(self, "text", text)  # A field, since the page is drawn again from report.json alone.
+
+
+@dataclass(frozen=True)
 class Size:
     """Parameters are the weights and biases of convolutions and matrix products."""
 
@@ -265,6 +289,7 @@ class Report:
     pictures: int = 0
     """How many calibration images `report.html` shows."""
     headline: Headline | None = None
+    floor: Floor | None = None
 
     def to_json(self) -> str:
         return as_json(asdict(self))

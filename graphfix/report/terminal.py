@@ -34,6 +34,7 @@ def summary(report: Report, folder: str) -> RenderableType:
         "Estimated": [each.describe() for each in (report.profile, report.arm_estimate, report.frame) if each],
         "Size": [report.size.describe()] if report.size and _has_shrunk(report.size) else [],
         "Search": [each.describe() for each in (report.search, report.frontier) if each],
+        "Floor": [report.floor.text] if report.floor else [],
         "Recovery": [report.recovery.describe(), *report.recovery.outlook()] if report.recovery else [],
         "Agreement": [_agreement(report)],
         "Decoder": [f"none. {report.no_decoder}"] if report.no_decoder else [],

@@ -3,7 +3,9 @@
 from dataclasses import dataclass
 
 NS_PER_MAC, NS_PER_VALUE, NS_PER_PIXEL = 0.25, 1.0, 6.0
-"""Assumed, for one small Arm core at about 1.8 GHz. So are the next two."""
+"""Assumed, for one small Arm core at about 1.8 GHz. So are the next four."""
+NS_PER_INT8_MAC, NS_PER_LOGIT = 0.06, 2.0
+"""In the library's attention kernel, whose dot products do four MACs for the price of one."""
 NS_PER_CACHED_BYTE = 0.25
 MS_PER_CALL = 0.2
 NS_PER_NPU_BYTE = 10.8

@@ -20,7 +20,11 @@ def test_a_network_gets_slower_than_its_usual_choices_only_for_a_large_gain(gain
 
 def test_upgrades_pass_over_a_choice_that_a_slower_one_beats_for_its_time():
     choices = [Choice("poor", 0.9, 10), Choice("start", 1.0, 0), Choice("best", 0.1, 40), Choice("good", 0.3, 20)]
-    assert [fastest(choices).mode, *(choice.mode for choice, *_ in upgrades(choices))] == ["start", "good", "best"]
+    assert [fastest(choices).mode, *(choice.mode for choice, *_ in upgrades(choices, fastest(choices)))] == [
+        "start",
+        "good",
+        "best",
+    ]
 
 
 def test_a_limit_on_the_cycles_drops_the_choices_that_gain_least():

@@ -1,4 +1,4 @@
-"""Searches the ladder of plans, for a budget or for a limit on the drop."""
+"""Searches the ladder of plans, for a budget, a limit on the drop or the floor."""
 
 from bisect import bisect_left
 from collections.abc import Callable
@@ -8,6 +8,7 @@ from dataclasses import replace
 from graphfix.driver.draft import Recipe
 from graphfix.driver.job import Job
 from graphfix.driver.recovery import Recoverer
+from graphfix.driver.search.floor import UnderTheFloor, above_the_floor
 from graphfix.driver.search.goals import WithinDrop, WithinTime
 from graphfix.driver.search.ladder import ladder
 from graphfix.driver.search.survey import Survey
@@ -18,9 +19,13 @@ from graphfix.report.model import Report
 def build_first_that_holds(
     job: Job, recoverer: Recoverer | None, build: Callable[[Job, Recipe, Recoverer | None], Report]
 ) -> Report:
-    """With no search, that is the one recipe that the options give."""
+    """With no search, that is the recipe that the options give, unless it falls under the floor."""
     if not job.options.is_searched:
-        return build(job, Recipe(job.options), recoverer)
+        try:
+            return build(job, Recipe(job.options), recoverer)
+        except UnderTheFloor as fallen:
+            usual = fallen.usual
+        return build(job, above_the_floor(job, usual), recoverer)
     options = job.options
     if recoverer is not None and (earlier := recoverer.earlier_recipe(options)):
         with suppress(*[TooMuchLost] * (not options.has_budget)):

@@ -112,11 +112,10 @@ class WithinDrop:
             self._job.progress(f"trying a plan: {label}", done)
 
         if at not in self._trials:
-            source = self._job.source
-            recipe = Recipe.planned(replace(self._options, dump_after=()), self.rungs[at].plan)
+            recipe = Recipe.planned(self._options, self.rungs[at].plan)
             with scratch_folder() as folder:
-                draft = phases.quantized(source, recipe, phases.rewritten(source, recipe, folder, progress), progress)
-                accuracy = self._job.accuracy.measure(phases.written(source, recipe, draft, folder, progress))
+                files = phases.simulated(self._job.source, recipe, folder, progress)
+                draft, accuracy = files.draft, self._job.accuracy.measure(files)
             assert accuracy is not None
             cycles = round(sum(map(recipe.target.cost, draft.npu_stages.values())))
             on_cpu = [node for stage in draft.staged.stages if stage.device == "cpu" for node in stage.network.nodes]

@@ -1,5 +1,6 @@
 """Orders plans from the fastest to the most accurate."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 
 from graphfix.config.plan import Plan
@@ -22,23 +23,30 @@ class Rung:
 
 def ladder(survey: Survey, progress: Progress) -> list[Rung]:
     """Each next rung makes the one change that buys the most accuracy for its time."""
+    rungs = ladder_from(survey, {}, progress)
+    if not survey.options.has_budget and survey.options.cut == "late":
+        rungs.append(replace(rungs[-1], plan=replace(rungs[-1].plan, cut="neck")))
+    return rungs
+
+
+def ladder_from(survey: Survey, modes: Mapping[str, str], progress: Progress) -> list[Rung]:
+    """Its first rung has these modes, and the fastest at each other site."""
     flags = [survey.is_open(name) for name in ("silu", "attention", "resize")]
     limits = survey.options.has_budget, survey.options.max_ms is None, survey.options.period_ms
-    cache = survey.cache_of(survey.recipe).under("ladder", flags, limits)
-    return cache.get(lambda: _ladder(survey, progress))
+    cache = survey.cache_of(survey.recipe).under("ladder", flags, limits, modes)
+    return cache.get(lambda: _ladder(survey, modes, progress))
 
 
-def _ladder(survey: Survey, progress: Progress) -> list[Rung]:
+def _ladder(survey: Survey, modes: Mapping[str, str], progress: Progress) -> list[Rung]:
     steps, effect = [], 0.0
     for done, kind in enumerate(SITE_KINDS):
         progress("measuring sites", 0.1 * (done + 0.5) / len(SITE_KINDS))
         for site in kind(survey):
-            plan = survey.recipe.options.choices.choosing(site.table, site.name, fastest(site.choices).mode)
-            survey.recipe, effect = Recipe.planned(survey.options, plan), effect + fastest(site.choices).effect
-            steps += [(site, *step) for step in upgrades(site.choices)]
+            first = next((each for each in site.choices if each.mode == modes.get(site.name)), fastest(site.choices))
+            plan = survey.recipe.options.choices.choosing(site.table, site.name, first.mode)
+            survey.recipe, effect = Recipe.planned(survey.options, plan), effect + first.effect
+            steps += [(site, *step) for step in upgrades(site.choices, first)]
     rungs = [Rung(survey.recipe.options.choices, effect)]
     for site, choice, gain, _ in sorted(steps, key=lambda step: -step[-1]):
         rungs.append(Rung(rungs[-1].plan.choosing(site.table, site.name, choice.mode), rungs[-1].effect - gain))
-    if not survey.options.has_budget and survey.options.cut == "late":
-        rungs.append(replace(rungs[-1], plan=replace(rungs[-1].plan, cut="neck")))
     return rungs

@@ -13,6 +13,10 @@ from graphfix.driver.source import Source
 from graphfix.driver.timing import Timing, timing_of
 from graphfix.fitting.choices import Choice
 from graphfix.partition.frame_time import busy_milliseconds
+from graphfix.passes.base import count_macs
+
+_SLOWER_CPU = 50
+"""Than a small NPU, for each MAC."""
 
 
 @dataclass(frozen=True)
@@ -32,10 +36,10 @@ class Survey:
         """With the fastest choice at each site so far."""
 
     def is_open(self, option: str) -> bool:
-        """A budget keeps to a flag. For a limit on the drop, it is only a start."""
-        return (
-            not (self.options.has_budget and self.options.is_chosen(option)) or getattr(self.options, option) == "auto"
-        )
+        """A budget and the floor keep to a flag. For a limit on the drop, it is only a start."""
+        options = self.options
+        is_kept = options.optimize == "none" and options.is_chosen(option)
+        return not is_kept or getattr(options, option) == "auto"
 
     def cache_of(self, recipe: Recipe) -> Cache:
         return phases.cache_of(self.source, recipe).under(
@@ -54,11 +58,14 @@ class Survey:
     def added_cycles(self, table: str, name: str, mode: str) -> float:
         """By this one change to the recipe."""
         plan = self.recipe.options.choices
-        before, after = map(self.timing, (plan, plan.choosing(table, name, mode)))
-        return self._price(after) - self._price(before)
+        return self._price(plan.choosing(table, name, mode)) - self._price(plan)
 
-    def _price(self, found: Timing) -> float:
-        """With frames in flight, the CPU's time is free until it has no more."""
+    def _price(self, plan: Plan) -> float:
+        """With frames in flight, the CPU's time is free until it has no more. With no cost model, it goes by MACs."""
+        if self.recipe.target.cost_model is None:
+            stages = phases.sketched(self.source, Recipe.planned(self.options, plan)).staged.stages
+            return sum(count_macs(each.network) * (_SLOWER_CPU if each.device == "cpu" else 1) for each in stages)
+        found = self.timing(plan)
         if self.options.max_ms is not None or not self.options.has_budget:
             return found.frame.latency_ms * found.clock / 1e3
         if (period := self.options.period_ms) is None:

@@ -21,7 +21,7 @@ from graphfix.passes.approximate.attention.replacement import Replacement, desig
 from graphfix.passes.base import Context
 from graphfix.passes.trials import Trials
 
-USUALLY_LEFT = {"linear-8": 0.6, "linear-4": 0.66, "linear-16": 0.57, "conv": 1.0}
+_USUALLY_LEFT = {"linear-8": 0.6, "linear-4": 0.66, "linear-16": 0.57, "conv": 1.0}
 """The share of the blurs' effect that each mode leaves, as on YOLO11n. The usual mode is first."""
 _MOST_LEFT = 0.9
 """A fit that leaves more, on the examples that it did not see, is not worth its cycles."""
@@ -40,25 +40,33 @@ class Chooser:
         wanted = {name: modes[name] for name in self._blocks if modes[name] in ("auto", *LINEAR_MODES)}
         if not self._context.samples:
             return {name: (mode, self._generic(name, mode)) for name, mode in wanted.items() if mode != "auto"}
-        if not wanted or not self.effects:
+        if not wanted or not self._effects:
             return {}
         is_open = {name: self._choices(name) for name, mode in wanted.items() if mode == "auto"}
         chosen = worth_their_cycles(is_open, cycles_without_activations(self._context)) if is_open else {}
-        found = {}
+        found: dict[str, tuple[str, Replacement]] = {}
         for name, mode in (wanted | {name: choice.mode for name, choice in chosen.items()}).items():
             if mode in LINEAR_MODES:
-                replacement, left = self.fitted(name, mode)
+                replacement, left = self._fitted(name, mode)
                 found |= {name: (mode, replacement)} if left < _MOST_LEFT or name not in is_open else {}
         return found
 
+    def shares_left(self, name: str) -> dict[str, float]:
+        """Of the blurs' effect, by each linear mode that can be fitted. Only the usual one is, to save time."""
+        if name not in self._effects:
+            return {}
+        usual = next(iter(_USUALLY_LEFT))
+        left = self._fitted(name, usual)[1]
+        return {mode: left * _USUALLY_LEFT[mode] / _USUALLY_LEFT[usual] for mode in LINEAR_MODES if left < _MOST_LEFT}
+
     @cached_property
-    def effects(self) -> dict[str, float]:
+    def _effects(self) -> dict[str, float]:
         """Of the blurs at each block. Empty if linear attention cannot be fitted."""
         if len(self._context.samples) < FEWEST_SAMPLES or not self._blocks:
             return {}
         return self._cache.under("effects").get(lambda: {name: x.effect_of_blurs for name, x in self._fitters.items()})
 
-    def fitted(self, name: str, mode: str) -> tuple[Replacement, float]:
+    def _fitted(self, name: str, mode: str) -> tuple[Replacement, float]:
         """And the share of the blurs' effect that it leaves."""
         cache = self._cache.under(name, mode, self._has_products)
         return cache.get(lambda: self._fitters[name].fit(LINEAR_MODES[mode], has_products=self._has_products))
@@ -80,7 +88,7 @@ class Chooser:
 
     def _choices(self, name: str) -> list[Choice]:
         return [
-            Choice(mode, left * self.effects[name], self._cycles(name, mode)) for mode, left in USUALLY_LEFT.items()
+            Choice(mode, left * self._effects[name], self._cycles(name, mode)) for mode, left in _USUALLY_LEFT.items()
         ]
 
     def _cycles(self, name: str, mode: str) -> float:

@@ -53,7 +53,7 @@ class Fitter:
         self._held_out, self._examples = examples[::_HELD_OUT], [x for at, x in enumerate(examples) if at % _HELD_OUT]
         gradients = [by_channel(each.gradient) for each in examples if each.gradient is not None]
         gram = np.sum([each @ each.T for each in gradients], axis=0, dtype=np.float64)
-        self._metric = gram / (np.diagonal(gram).mean() or 1) + _LEAST_WEIGHT * np.eye(len(gram))
+        self._metric = gram / (np.diagonal(gram).mean() or 1) + _LEAST_WEIGHT * np.eye(len(gradients[0]))
         """The effect of an error at a pixel goes by error . metric . error."""
 
         blurs, count = function_of_maps(network, block, self._all_blurs), block.heads.size
