@@ -23,10 +23,12 @@ class View:
     """One number, or one for each place."""
 
 
-def view_of(tensor: Tensor, *, may_quantize: bool = False) -> View | None:
+def view_of(tensor: Tensor, *, may_quantize: bool = False, has_one_offset: bool = False) -> View | None:
     """Back through moves, constant terms and plain factors, as far as they go."""
     chain: list[tuple[Node, Tensor]] = []
     while (node := producer(tensor)) and len(variables(node)) == 1 and _is_affine(node, may_quantize):
+        if has_one_offset and not only_moves(node) and kind(node) != "Cast" and _factor_and_term(node)[1].size > 1:
+            break
         may_quantize &= only_moves(node)
         chain.append((node, tensor))
         tensor = variables(node)[0]

@@ -63,8 +63,8 @@ def _operands(product: Tensor) -> list[View] | None:
     node = producer(product)
     if node is None or kind(node) != "MatMul" or min(len(each.shape or ()) for each in node.inputs) < 2:
         return None
-    left, right = map(view_of, node.inputs)
-    if not (left and right) or left.offset.ndim or right.offset.ndim:
+    left, right = (view_of(each, has_one_offset=True) for each in node.inputs)
+    if not (left and right):
         return None
 
     def stacked(view: View, places: np.ndarray) -> View:
