@@ -5,15 +5,17 @@ from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
 
+from graphfix.config.options import ResolvedOptions
 from graphfix.driver.draft import Recipe
 from graphfix.driver.job import Job
 from graphfix.driver.recovery import Recoverer
-from graphfix.driver.search.floor import UnderTheFloor, above_the_floor
-from graphfix.driver.search.goals import WithinDrop, WithinTime
+from graphfix.driver.search.floor import UnderTheFloor, above_the_floor, floor_between, trial
+from graphfix.driver.search.goals import OverBudget, WithinDrop, WithinTime
 from graphfix.driver.search.ladder import ladder
 from graphfix.driver.search.survey import Survey
 from graphfix.errors import TooMuchLost
-from graphfix.report.model import Report
+from graphfix.passes import AttentionToConv
+from graphfix.report.model import Floor, Report
 
 
 def build_first_that_holds(
@@ -31,12 +33,10 @@ def build_first_that_holds(
         with suppress(*[TooMuchLost] * (not options.has_budget)):
             return build(job, earlier, recoverer)
         options = replace(options, recover=None)
-    survey = Survey(job.source, options)
-    goal = (WithinTime if options.has_budget else WithinDrop)(job, survey, ladder(survey, job.progress))
-    at = first_within(goal.measure, range(len(goal.rungs)), goal.allowance)
+    goal, at, floor = _first_try(job, options)
     while True:
         try:
-            recipe = goal.recipe(at)
+            recipe = replace(goal.recipe(at), floor=floor)
             return build(job, recipe, None if recipe.options.recover is None else recoverer)
         except goal.failure as error:
             if not (rest := range(at + 1, len(goal.rungs))) or goal.measure(at) > goal.allowance:
@@ -44,6 +44,25 @@ def build_first_that_holds(
             at = first_within(goal.measure, rest, goal.allowance_after(at, error))
             if goal.measure(at) > goal.limit:
                 raise
+
+
+def _first_try(job: Job, options: ResolvedOptions) -> tuple[WithinTime | WithinDrop, int, Floor | None]:
+    """A budget of cycles alone cannot see the CPU's time, so attention goes there only to stay above the floor."""
+
+    def search(survey: Survey) -> tuple[WithinTime | WithinDrop, int]:
+        goal = (WithinTime if options.has_budget else WithinDrop)(job, survey, ladder(survey, job.progress))
+        return goal, first_within(goal.measure, range(len(goal.rungs)), goal.allowance)
+
+    survey, usual = Survey(job.source, options), None
+    is_only_cycles = options.has_budget and options.max_ms is None and options.fps is None
+    if is_only_cycles and survey.is_open("attention") and survey.rewritten_by.get(AttentionToConv.name):
+        with suppress(OverBudget):
+            goal, at = search(Survey(job.source, options, may_use_cpu=False))
+            if (usual := trial(job, goal.recipe(at), only_if_in_doubt=True)) is None or usual.holds:
+                return goal, at, None
+    goal, at = search(survey)
+    chosen = usual and trial(job, goal.recipe(at))
+    return goal, at, floor_between(usual, chosen) if usual and chosen else None
 
 
 def first_within(measure: Callable[[int], float], places: range, allowance: float) -> int:

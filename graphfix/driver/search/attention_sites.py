@@ -21,8 +21,9 @@ def attention_sites(survey: Survey) -> Iterator[Site]:
         AttentionToConv("cpu", {name: "conv"}).apply(context := probe.context())
         blurs = probe.error(context.network)
         effects = {mode: left * blurs for mode, left in chooser.shares_left(name).items()}
-        PoolAttention("cpu", {name: "pooled"}).apply(context := probe.context())
-        effects |= {"pooled": probe.error(context.network), "cpu": 0} if context.rewritten else {"cpu": 0}
+        if survey.may_use_cpu:
+            PoolAttention("cpu", {name: "pooled"}).apply(context := probe.context())
+            effects |= {"pooled": probe.error(context.network), "cpu": 0} if context.rewritten else {"cpu": 0}
         others = [
             Choice(mode, effect, survey.added_cycles("attention", name, mode)) for mode, effect in effects.items()
         ]

@@ -7,6 +7,8 @@ from dataclasses import dataclass, replace
 from graphfix.config.messages import counted
 from graphfix.config.options import DEFAULT_PASSES, Options
 from graphfix.config.plan import Plan
+from graphfix.data.lazy_feeds import LazyFeeds
+from graphfix.data.samples import digest_of, unseen
 from graphfix.data.scratch import scratch_folder
 from graphfix.driver import phases
 from graphfix.driver.draft import Recipe
@@ -17,7 +19,7 @@ from graphfix.driver.simulation import Simulation
 from graphfix.driver.timing import timing_of
 from graphfix.driver.verdict import Measures, measured
 from graphfix.errors import GraphfixError
-from graphfix.evaluate.retention import Retention
+from graphfix.evaluate.retention import Retention, compare
 from graphfix.report.model import Floor
 
 FLOOR = 0.9
@@ -26,7 +28,7 @@ _MOST_DOUBT = 0.02
 """An estimate counts for one standard error less, up to this."""
 _NOISE = 0.01
 """A slower build must keep this much more."""
-_MOST_TRIALS = 3
+_MOST_TRIALS, _RUNS = 3, 256
 
 
 @dataclass(frozen=True)
@@ -50,10 +52,17 @@ class UnderTheFloor(Exception):
 
 
 def check_floor(job: Job, recipe: Recipe, files: Simulation, measures: Measures) -> None:
-    """It goes by the estimate alone, so that labels only ever report."""
-    is_judged = _is_left_open(job.options) and not any(problem.voids_check for problem in job.source.problems)
-    if is_judged and not recipe.is_final and (usual := _tried(recipe, files, measures)) and not usual.holds:
-        raise UnderTheFloor(usual)
+    """It goes by estimates alone, so that labels only ever report."""
+    if _is_left_open(job.options) and not recipe.is_final and _may_be_under(files, measures):
+        usual = _tried(recipe, files)
+        if usual is not None and not usual.holds:
+            raise UnderTheFloor(usual)
+
+
+def _may_be_under(files: Simulation, measures: Measures) -> bool:
+    kept = measures.compared.kept if measures.compared else None
+    is_fit = not any(problem.voids_check for problem in files.source.problems)
+    return is_fit and kept is not None and kept.share - kept.margin < FLOOR
 
 
 def _is_left_open(options: Options) -> bool:
@@ -62,8 +71,18 @@ def _is_left_open(options: Options) -> bool:
     return not (is_planned or options.recover is not None or options.changes_layers or options.is_low_bit)
 
 
-def _tried(recipe: Recipe, files: Simulation, measures: Measures) -> Tried | None:
-    if measures.compared is None or (kept := measures.compared.kept) is None:
+def _tried(recipe: Recipe, files: Simulation) -> Tried | None:
+    """The held-back samples are too few to choose by, and a build hardly does better on those that it was fitted to."""
+    source = files.source
+    held_back, fitted = unseen(source.samples), source.samples.fit
+    both = LazyFeeds(
+        lambda at: held_back[at] if at >= 0 else fitted[~at], [*range(len(held_back)), *range(-len(fitted), 0)]
+    )
+
+    def estimate() -> Retention | None:
+        return compare(source.predictor(), source.predictor(files.build), both, _RUNS).kept
+
+    if (kept := files.draft.cache.under("floor", digest_of(source.samples.spare)).get(estimate)) is None:
         return None
     draft, timing = files.draft, timing_of(recipe, files.draft)
     modes = {site: mode for step in draft.checks.passes for site, mode in step.modes.items()}
@@ -76,36 +95,40 @@ def above_the_floor(job: Job, usual: Tried) -> Recipe:
     rungs, tried = ladder_from(survey, usual.modes, job.progress), [usual]
     for plan in _plans(rungs, tried, may_cut=job.options.cut == "late"):
         with suppress(GraphfixError):  # Such as a cut that leaves the NPU nothing.
-            tried += filter(None, [_trial(job, Recipe.planned(job.options, plan))])
+            tried += filter(None, [trial(job, Recipe.planned(job.options, plan))])
     best = max(each.kept.share for each in tried)
     chosen = next(each for each in tried if each.kept.share >= best - _NOISE or each.holds)
-    if chosen is usual:
-        return replace(usual.recipe, is_final=True)
+    return replace(chosen.recipe, is_final=True, floor=floor_between(usual, chosen))
+
+
+def floor_between(usual: Tried, chosen: Tried) -> Floor | None:
     costs = usual.milliseconds, chosen.milliseconds, usual.stages, chosen.stages
-    floor = Floor(usual.kept.metric, usual.kept.share, list(_changes(usual, chosen)), *costs)
-    return replace(chosen.recipe, is_final=True, floor=floor)
+    changes = list(_changes(usual, chosen))
+    return Floor(usual.kept.metric, usual.kept.share, changes, *costs) if changes else None
 
 
 def _plans(rungs: Sequence[Rung], tried: Sequence[Tried], *, may_cut: bool) -> Iterator[Plan]:
     """Each goes by what the last one in `tried` kept, as if the loss were in proportion to the effect."""
     at = 0
-    for trial in range(1, _MOST_TRIALS + 1):
+    for count in range(1, _MOST_TRIALS + 1):
         if tried[-1].holds or at == len(rungs) - 1:
             break
-        allowed = rungs[at].effect * (1 - _AIM) / (1 - tried[-1].kept.share) if trial < _MOST_TRIALS else 0
+        allowed = rungs[at].effect * (1 - _AIM) / (1 - tried[-1].kept.share) if count < _MOST_TRIALS else 0
         at = next((later for later in range(at + 1, len(rungs)) if rungs[later].effect < allowed), len(rungs) - 1)
         yield rungs[at].plan
     if may_cut and max(each.kept.share for each in tried) < FLOOR:  # The CPU is far slower, so no doubt is enough.
         yield replace(rungs[-1].plan, cut="neck")
 
 
-def _trial(job: Job, recipe: Recipe) -> Tried | None:
+def trial(job: Job, recipe: Recipe, *, only_if_in_doubt: bool = False) -> Tried | None:
+    """None if nothing could be estimated."""
+
     def progress(label: str, done: float) -> None:
-        job.progress(f"under {FLOOR:.0%} is kept, so trying a slower plan: {label}", done)
+        job.progress(f"looking for a plan that keeps {FLOOR:.0%}: {label}", done)
 
     with scratch_folder() as folder:
         files = phases.simulated(job.source, recipe, folder, progress)
-        return _tried(recipe, files, measured(files))
+        return None if only_if_in_doubt and not _may_be_under(files, measured(files)) else _tried(recipe, files)
 
 
 def _changes(usual: Tried, chosen: Tried) -> Iterator[str]:
@@ -114,6 +137,6 @@ def _changes(usual: Tried, chosen: Tried) -> Iterator[str]:
     for mode in dict.fromkeys(attention):
         yield f"{counted(attention.count(mode), 'attention block')} as {mode}"
     if count := sum(mode != usual.modes.get(site) for site, mode in plan.activations.items()):
-        yield f"closer modes for {counted(count, 'activation')}"
-    if plan.cut != usual.recipe.options.cut:
+        yield f"other modes for {counted(count, 'activation')}"
+    if chosen.recipe.options.cut != usual.recipe.options.cut:
         yield "the cut at the neck"

@@ -33,7 +33,7 @@ def ladder_from(survey: Survey, modes: Mapping[str, str], progress: Progress) ->
     """Its first rung has these modes, and the fastest at each other site."""
     flags = [survey.is_open(name) for name in ("silu", "attention", "resize")]
     limits = survey.options.has_budget, survey.options.max_ms is None, survey.options.period_ms
-    cache = survey.cache_of(survey.recipe).under("ladder", flags, limits, modes)
+    cache = survey.cache_of(survey.recipe).under("ladder", flags, limits, modes, survey.may_use_cpu)
     return cache.get(lambda: _ladder(survey, modes, progress))
 
 

@@ -30,8 +30,9 @@ class Site:
 class Survey:
     """Time is that of the whole frame, unless the limits are only on the NPU's cycles or on the rate of frames."""
 
-    def __init__(self, source: Source, options: ResolvedOptions) -> None:
+    def __init__(self, source: Source, options: ResolvedOptions, *, may_use_cpu: bool = True) -> None:
         self.source, self.options, self._timings = source, options, dict[str, Timing]()
+        self.may_use_cpu = may_use_cpu
         self.recipe = Recipe.planned(options, Plan(cut=options.cut))
         """With the fastest choice at each site so far."""
 

@@ -5,6 +5,7 @@ import tarfile
 import pytest
 from support import tempting_nets
 from support.arm import RELEASES, releases_for
+from support.attention_forms import matching, scattered_kinds
 from support.builds import build
 from support.direct_forms import FILLINGS, direct_net
 from support.exported_forms import FORMS, around
@@ -19,6 +20,7 @@ from graphfix.backends.ethos_n.compiled_network import driver_release, network_i
 from graphfix.backends.tflite.graph import Graph
 from graphfix.config.plan import Plan
 from graphfix.passes import AttentionToConv
+from graphfix.passes.approximate.attention import training
 
 pytestmark = pytest.mark.ethos_n
 both_kinds = pytest.mark.parametrize("make", [random_net, moving_net])
@@ -151,3 +153,18 @@ def test_no_mutation_of_a_form_beyond_tvm_is_lost(release, name, sdk_of, driver_
     (graph,) = build(direct_net(name, 4, 5), tmp_path, sdk=sdk_of(release), silu="exact").graphs()
     lost, counts = lost_mutations(graph, [driver_for(release)])
     assert (lost, counts["kept"] > 10 * counts["refused"]) == ([], True)
+
+
+@pytest.mark.parametrize("size", [(20, 20), (13, 13), (15, 34)])
+@pytest.mark.parametrize("route", ["tvmc", *RELEASES])
+def test_linear_attention_reads_back(size, route, driver_for, sdk_of, tvmc, tmp_path, monkeypatch):
+    monkeypatch.setattr(training, "_STEPS", 50)
+    net = Net()
+    model = net.model(net.conv(matching(net, net.input(1, 32, *size)), 8))
+    tools = {"tvmc": tvmc} if route == "tvmc" else {"sdk": sdk_of(route)}
+    built = build(model, tmp_path, scattered_kinds(model, 60), attention="linear-8", **tools)
+    (graph,) = built.graphs()
+    assert built.report.compiles[0].status == "compiled"
+    assert {each.code for each in graph.operators} & {"LOGISTIC", "MUL"} == {"LOGISTIC", *["MUL"] * (route == "25.03")}
+    for release in RELEASES if route == "tvmc" else [route]:
+        driver_for(release).read_back(graph)
