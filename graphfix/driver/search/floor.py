@@ -5,7 +5,7 @@ from contextlib import suppress
 from dataclasses import dataclass, replace
 
 from graphfix.config.messages import counted
-from graphfix.config.options import DEFAULT_PASSES, Options
+from graphfix.config.options import DEFAULT_PASSES, ResolvedOptions
 from graphfix.config.plan import Plan
 from graphfix.data.lazy_feeds import LazyFeeds
 from graphfix.data.samples import digest_of, unseen
@@ -65,19 +65,20 @@ def _may_be_under(files: Simulation, measures: Measures) -> bool:
     return is_fit and kept is not None and kept.share - kept.margin < FLOOR
 
 
-def _is_left_open(options: Options) -> bool:
-    """Whoever names a plan, a limit, the passes or a compression has chosen what to lose."""
-    is_planned = options.plan is not None or options.is_searched or options.passes != (DEFAULT_PASSES,)
-    return not (is_planned or options.recover is not None or options.changes_layers or options.is_low_bit)
+def _is_left_open(options: ResolvedOptions) -> bool:
+    """Whoever names a plan, a limit, the passes, an approximation or a compression has chosen what to lose."""
+    is_planned = options.plan is not None or options.is_searched or options.passes != (DEFAULT_PASSES,) or options.skip
+    modes = [getattr(options, name) for name in ("silu", "attention", "gates", "norms") if options.is_chosen(name)]
+    is_trained = options.recover is not None or options.changes_layers or options.is_low_bit
+    return not (is_planned or is_trained) and all(mode in ("auto", "exact", "keep", "cpu", "npu") for mode in modes)
 
 
 def _tried(recipe: Recipe, files: Simulation) -> Tried | None:
     """The held-back samples are too few to choose by, and a build hardly does better on those that it was fitted to."""
     source = files.source
     held_back, fitted = unseen(source.samples), source.samples.fit
-    both = LazyFeeds(
-        lambda at: held_back[at] if at >= 0 else fitted[~at], [*range(len(held_back)), *range(-len(fitted), 0)]
-    )
+    count = len(held_back)
+    both = LazyFeeds(lambda at: held_back[at] if at < count else fitted[at - count], range(count + len(fitted)))
 
     def estimate() -> Retention | None:
         return compare(source.predictor(), source.predictor(files.build), both, _RUNS).kept
