@@ -1,7 +1,7 @@
 """Leaves attention to the CPU, with a quarter of its keys."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -9,6 +9,7 @@ from graphfix.ir.affine_views import View
 from graphfix.ir.attention import attention_product
 from graphfix.ir.attention_heads import Heads, heads_of
 from graphfix.ir.builder import Builder
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.nodes import Tensor, is_feature_map
 from graphfix.ir.pattern import Declined
 from graphfix.passes.base import Context, Fidelity, Pass
@@ -44,7 +45,7 @@ class PoolAttention(Pass):
 
 
 def _pooled(build: Builder, heads: Heads, product: Tensor) -> Tensor:
-    key, value = heads.key, heads.value
+    (query,), (key, value) = _narrowed(build, [heads.query]), _narrowed(build, [heads.key, heads.value])
     squares = _squares(key, value)
     roots = {each.root.name: each.root for each in (key, value)}
     window = {"kernel_shape": [_SIDE] * 2, "strides": [_SIDE] * 2}
@@ -60,14 +61,27 @@ def _pooled(build: Builder, heads: Heads, product: Tensor) -> Tensor:
         return pool, np.ravel_multi_index((image, channel, y // _SIDE, x // _SIDE), pool.shape)
 
     pool, places = pooled(key)
-    query = taken(heads.query, heads.query.root, heads.query.places)
-    logits = build.affine(build.op("MatMul", query, taken(key, pool, places.swapaxes(1, 2))), heads.scale)
+    queries, keys = taken(query, query.root, query.places), taken(key, pool, places.swapaxes(1, 2))
+    logits = build.affine(build.op("MatMul", queries, keys), heads.scale)
     if heads.bias is not None:
         by_square = np.take_along_axis(heads.bias, squares.reshape(len(squares), 1, -1), 2)
         bias = np.logaddexp.reduce(by_square.reshape(*heads.bias.shape[:2], -1, _SIDE**2), 3)
         logits = build.op("Add", logits, bias.astype(np.float32))
     mixed = build.op("MatMul", build.op("Softmax", logits, axis=-1), taken(value, *pooled(value)))
     return _gathered(build, build.affine(mixed, heads.gain), np.argsort(heads.written, None).reshape(product.shape))
+
+
+def _narrowed(build: Builder, views: list[View]) -> list[View]:
+    """On a map of only their own channels, since the CPU is slow to read the NPU's outputs."""
+    root = views[0].root
+    if any(each.root is not root for each in views) or not is_feature_map(root):
+        return views
+    places = [np.unravel_index(each.places, root.shape) for each in views]
+    if len(used := np.unique(np.concatenate([each[1].ravel() for each in places]))) == root.shape[1]:
+        return views
+    narrow = Convolution.selecting(used, root.shape[1]).apply(build, root)
+    moved = (np.ravel_multi_index((n, np.searchsorted(used, c), y, x), narrow.shape) for n, c, y, x in places)
+    return [replace(view, root=narrow, places=each) for view, each in zip(views, moved, strict=True)]
 
 
 def _gathered(build: Builder, source: Tensor, places: np.ndarray) -> Tensor:

@@ -3,6 +3,7 @@ import pytest
 from support.attention_forms import block
 from support.builds import build
 from support.graphs import Net, random_feeds
+from support.rewriting import plan
 
 import graphfix
 from graphfix.config.plan import Plan
@@ -65,3 +66,12 @@ def test_the_cpu_has_a_quarter_of_the_work_and_a_plan_can_choose_it(tmp_path):
 def test_lint_takes_it_as_it_takes_exact_attention():
     found = [graphfix.lint(model_of(block, kernel=3), graphfix.Options(attention=mode)) for mode in ("pooled", "cpu")]
     assert {each.severity for each in found[0]} == {each.severity for each in found[1]}
+
+
+@pytest.mark.parametrize("driver", ["23.02", "25.03"])
+def test_the_cpu_reads_only_what_it_needs_and_does_all_the_moves(driver):
+    net = Net()
+    model = net.model(net.conv(net.attention(net.conv(net.input(1, 3, 20, 20), 128), key=32), 16))
+    first, middle, last = (each.network for each in plan(model, attention="pooled", driver=driver).stages)
+    assert sorted(tensor.shape for tensor in middle.inputs) == [[1, 64, 20, 20], [1, 192, 10, 10]]
+    assert not {"Split", "Reshape"} & {node.op for node in [*first.nodes, *last.nodes]}

@@ -12,7 +12,17 @@ from graphfix.ir.builder import Builder
 from graphfix.ir.elementwise import ELEMENTWISE
 from graphfix.ir.lines import interleaved, repacked, swapped, with_size
 from graphfix.ir.movement import only_moves, trace_all
-from graphfix.ir.nodes import CONVOLUTIONS, Node, Tensor, consumers, element_count, is_feature_map, kind, variables
+from graphfix.ir.nodes import (
+    CONVOLUTIONS,
+    Node,
+    Tensor,
+    consumers,
+    element_count,
+    is_feature_map,
+    kind,
+    producer,
+    variables,
+)
 from graphfix.ir.pattern import Declined
 from graphfix.passes.base import Context, Fidelity, Pass
 from graphfix.passes.canonicalize.trace_movement import is_native
@@ -66,7 +76,11 @@ def _could_run(node: Node) -> bool:
 
 
 def _can_start(tensor: Tensor) -> bool:
-    return is_feature_map(tensor) and all(_could_run(maker) or _moves(maker) for maker in tensor.inputs)
+    """Not amid the moves that follow an operator of the CPU's, where the rest of them cost nothing."""
+    maker = producer(tensor)
+    while maker is not None and only_moves(maker) and variables(maker):
+        maker = producer(variables(maker)[0])
+    return is_feature_map(tensor) and (maker is None or _could_run(maker) or _moves(maker))
 
 
 def _needs_nothing(context: Context, node: Node) -> bool:
