@@ -33,6 +33,9 @@ _FEWEST_PIXELS = 64
 """With fewer values than this, a channel of an output is judged against the spread of all channels."""
 _LEAST_SPREAD = 1e-4
 
+_FOR_KEYPOINTS = 3.0
+"""They are scored to within a few pixels, so an error in their maps counts as one so many times its size."""
+
 _ALIKE = 0.05
 """The share of an error's power that is the same all over a channel, as in a flat area or on a clip's floor."""
 
@@ -145,6 +148,7 @@ class _Probes(Statistic[tuple[Focus, list[np.ndarray]]]):
         tensors = whole.tensors()
         super().__init__([tensors[name] for level in levels for name in level], need)
         self._first, self._counts = levels[0], [len(level) for level in levels for _ in level]
+        self._joints = whole.provenance.joints
         self._scored = levels[0] if whole.provenance.finds_objects else []
         self.focuses, self._moments = list[Focus](), list[list[np.ndarray]]()
 
@@ -162,7 +166,12 @@ class _Probes(Statistic[tuple[Focus, list[np.ndarray]]]):
     @cached_property
     def _sizes(self) -> list[np.ndarray]:
         ends = zip(self.tensors, zip(*self._moments, strict=True), self._counts, strict=True)
-        return [_probe_sizes(end, np.stack(moments)) / count**0.5 for end, moments, count in ends]
+        return [_probe_sizes(end, np.stack(moments)) * self._stress(end) / count**0.5 for end, moments, count in ends]
+
+    def _stress(self, end: Tensor) -> float:
+        """A map of keypoints has each one's x and y, and perhaps its confidence."""
+        is_map = is_feature_map(end) and end.name in self._first
+        return _FOR_KEYPOINTS if is_map and end.shape[1] in (2 * self._joints, 3 * self._joints) else 1.0
 
     def signs(self, index: int) -> Feeds:
         rng, probe = np.random.default_rng(index), {}

@@ -97,4 +97,5 @@ def cache_for(network: Network, samples: Sequence[Feeds]) -> Cache:
     """For what follows from this very network and these samples alone."""
     if not isinstance(samples, LazyFeeds) or samples.cache.key is None:
         return Cache()
-    return samples.cache.under(samples.keys, repr(Snapshot.of(network)), network.provenance.finds_objects)
+    task = network.provenance.finds_objects, network.provenance.joints
+    return samples.cache.under(samples.keys, repr(Snapshot.of(network)), task)

@@ -71,7 +71,7 @@ class Recoverer:
             self._stored = stored_draft.from_bytes(self._checkpoint.network)
         except Exception as error:  # ZIP, JSON, ONNX and NumPy each have their own.
             raise damaged(self._checkpoint.path) from error
-        self._stored.staged.network.provenance.finds_objects = job.task.may_find_objects
+        job.source.note_task(self._stored.staged.network)
 
     def earlier_recipe(self, options: ResolvedOptions) -> Recipe | None:
         """The one that a search chose for the network that was being trained."""

@@ -233,6 +233,14 @@ class Source:
         names = names_of(predictor, file)
         return {CHARACTERS: "\n".join(names.values())} if self.task.kind == "text" else {"names": as_metadata(names)}
 
+    def note_task(self, network: Network) -> None:
+        """Tells the fits what matters in its outputs."""
+        from graphfix.evaluate.predictions import joint_count
+
+        network.provenance.finds_objects = self.task.may_find_objects
+        if self.task.decoder and self.task.kind == "keypoints":
+            network.provenance.joints = self.once("joints", lambda: joint_count(self.predictor().blank_prediction))
+
     def sketch(self, target: Target, cut: str | Sequence[str]) -> Rewritten:
         """Rewritten with no data, so only its structure counts."""
         return rewrite(self.network(), target, cut)
@@ -247,5 +255,6 @@ class Source:
         """Fitted for its task on its own samples, unless others are given."""
         network = self.network()
         if samples is None:
-            samples, network.provenance.finds_objects = self.samples.fit, self.task.may_find_objects
+            samples = self.samples.fit
+            self.note_task(network)
         return rewrite(network, target, cut, samples, after_pass)

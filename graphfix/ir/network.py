@@ -49,6 +49,8 @@ class Provenance:
     """By the name of the source node."""
     finds_objects: bool = True
     """Whether the model's task may be one in which only the pixels near its findings matter."""
+    joints: int = 0
+    """How many keypoints each of those findings is scored by."""
 
     def unique(self, stem: str) -> str:
         name = stem

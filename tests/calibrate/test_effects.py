@@ -46,3 +46,12 @@ def test_a_steep_head_raises_the_effect():
 def test_a_head_with_no_gradient_is_left_out():
     plain, ranked = (effect_of(*noisy_net(*head))[0] for head in ([], [lambda net, x: net.ArgMax(x, axis=1)]))
     np.testing.assert_allclose(ranked.weights, plain.weights, rtol=1e-4)
+
+
+@pytest.mark.parametrize(("joints", "times"), [(4, 9), (5, 1)])
+def test_an_error_counts_for_more_in_a_map_of_keypoints(joints, times):
+    model, features, end = noisy_net()
+    (usual, samples), network = effect_of(model, features, end), from_onnx(normalize(model))
+    network.provenance.joints = joints
+    found = measure_effects(network, [end], [features], samples)[features]
+    np.testing.assert_allclose(found.weights, times * usual.weights, rtol=1e-4)

@@ -23,9 +23,9 @@ from graphfix.evaluate.retention import Retention, compare
 from graphfix.report.model import Floor
 
 FLOOR = 0.9
-_AIM = 0.93
-_MOST_DOUBT = 0.02
-"""An estimate counts for one standard error less, up to this."""
+_AIM = 0.94
+_MOST_DOUBT = 0.03
+"""An estimate counts for its margin less, up to this."""
 _NOISE = 0.01
 """A slower build must keep this much more."""
 _MOST_TRIALS, _RUNS = 3, 256
@@ -43,7 +43,7 @@ class Tried:
 
     @property
     def holds(self) -> bool:
-        return self.kept.share - min(self.kept.margin / 2, _MOST_DOUBT) >= FLOOR
+        return self.kept.share - min(self.kept.margin, _MOST_DOUBT) >= FLOOR
 
 
 class UnderTheFloor(Exception):
