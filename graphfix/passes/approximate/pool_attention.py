@@ -6,12 +6,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 
 from graphfix.ir.affine_views import View
-from graphfix.ir.attention import attention_product
+from graphfix.ir.attention import attention_product, surrounding_feature_maps
 from graphfix.ir.attention_heads import Heads, heads_of
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
-from graphfix.ir.nodes import Tensor, is_feature_map
+from graphfix.ir.network import upstream
+from graphfix.ir.nodes import Tensor, is_feature_map, variables
 from graphfix.ir.pattern import Declined
+from graphfix.passes.approximate.attention.blurs import sharpened
 from graphfix.passes.base import Context, Fidelity, Pass
 
 _SIDE = 2
@@ -22,6 +24,7 @@ class PoolAttention(Pass):
     """Average the keys and values of softmax(q.k) v over each 2x2 pixels, for a quarter of the work. Outputs change.
 
     The pools go to the NPU, and the attention stays on the CPU. Each window must hold whole squares of pixels.
+    A fitted 1x1 Conv then mixes the result with the values and their 3x3 blur, which halves the error.
     With another `mode` than "pooled", only those that `sites` sets to that are changed.
     """
 
@@ -41,7 +44,15 @@ class PoolAttention(Pass):
                 product = found[0].outputs[0]
                 if (heads := heads_of(product)) is None:
                     raise Declined("it is not two MatMuls of moved feature maps")
-                network.replace(product, _pooled(build, heads, product))
+                pooled = _pooled(build, heads, product)
+                if (attention := surrounding_feature_maps(network, *found)) is None:
+                    network.replace(product, pooled)
+                    continue
+                for step in upstream([attention.result], frozenset([product.name])):
+                    (pooled,) = build.like(
+                        step, *(pooled if each is variables(step)[0] else each for each in step.inputs)
+                    )
+                network.replace(attention.result, sharpened(build, network, attention, context.samples, pooled))
 
 
 def _pooled(build: Builder, heads: Heads, product: Tensor) -> Tensor:

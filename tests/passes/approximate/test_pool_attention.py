@@ -1,9 +1,9 @@
 import numpy as np
 import pytest
-from support.attention_forms import block
+from support.attention_forms import block, matching
 from support.builds import build
 from support.graphs import Net, random_feeds
-from support.rewriting import plan
+from support.rewriting import apply, plan
 
 import graphfix
 from graphfix.config.plan import Plan
@@ -28,7 +28,8 @@ def model_of(attend, height=8, width=12, kernel=1):
 @pytest.mark.parametrize("form", FORMS)
 def test_it_is_exact_where_each_square_is_flat_and_close_where_it_nearly_is(form):
     model = model_of(FORMS[form])
-    pooled, (outcome,) = run_with_outcomes(model, PoolAttention(), None, None)
+    unfitted = apply(model, PoolAttention())
+    pooled, (outcome,) = unfitted.model, unfitted.outcomes
     assert len(outcome.rewritten) == 1
     ((name, noise),) = random_feeds(model, 1)[0].items()
     flat = noise[..., ::2, ::2].repeat(2, 2).repeat(2, 3)
@@ -61,6 +62,11 @@ def test_the_cpu_has_a_quarter_of_the_work_and_a_plan_can_choose_it(tmp_path):
         stages = build(model, tmp_path / name, **options).report.stages
         assert [stage.name for stage in stages] == ["npu", "cpu_1", "npu_1"]
         assert 4 * stages[1].macs == exact.stages[1].macs
+
+
+def test_the_fit_gives_back_what_each_pixel_takes_from_itself():
+    model = model_of(lambda net, x: matching(net, x, sharpness=1.0))
+    assert apply(model, PoolAttention(), samples=32).error() < 0.7 * apply(model, PoolAttention()).error()
 
 
 def test_lint_takes_it_as_it_takes_exact_attention():

@@ -33,15 +33,24 @@ def blurred(
     """With no samples, the weights are generic."""
     features = _features(build, attention, with_mean=with_mean)
     cache = cache_for(network, samples).under("blurs", attention.result.name, with_mean)
-    return _mixed(build, features, cache.get(partial(_regress, network, samples, features, attention.result)))
+    return _mixed(build, features, cache.get(partial(_regress, network, samples, features, attention.result, 0.5)))
 
 
-def near_blurs(build: Builder, source: Tensor, channels: np.ndarray) -> list[Tensor]:
+def sharpened(
+    build: Builder, network: Network, attention: Attention, samples: Sequence[Feeds], coarse: Tensor
+) -> Tensor:
+    """Attention to pooled pixels misses how much each attends to itself, which the values and one blur give back."""
+    features = [build.concat([coarse, *near_blurs(build, attention.source, attention.channels, (3,))], 1)]
+    cache = cache_for(network, samples).under("sharpened", attention.result.name)
+    return _mixed(build, features, cache.get(partial(_regress, network, samples, features, attention.result, 1.0)))
+
+
+def near_blurs(build: Builder, source: Tensor, channels: np.ndarray, sides: Sequence[int] = (3, 7)) -> list[Tensor]:
     """Of these channels, which come first themselves."""
     values = (
         source if len(channels) == source.shape[1] else build.op("Gather", source, channels.astype(np.int64), axis=1)
     )
-    return [values, _blur(build, values, 3), _blur(build, values, 7)]
+    return [values, *(_blur(build, values, side) for side in sides)]
 
 
 def far_blur(build: Builder, near: Sequence[Tensor]) -> Tensor:
@@ -73,10 +82,13 @@ def _mixed(build: Builder, features: Sequence[Tensor], mix: Convolution) -> Tens
     return build.op("Add", result, Convolution(mix.weights[:, count:]).apply(build, means[0])) if means else result
 
 
-def _regress(network: Network, samples: Sequence[Feeds], features: Sequence[Tensor], result: Tensor) -> Convolution:
+def _regress(
+    network: Network, samples: Sequence[Feeds], features: Sequence[Tensor], result: Tensor, usual: float
+) -> Convolution:
+    """With no samples, it is `usual` times the first features."""
     inputs, outputs = sum(each.shape[1] for each in features), result.shape[1]
     if not samples:
-        return Convolution(np.eye(outputs, inputs, dtype=np.float32)[:, :, None, None] / 2)
+        return Convolution(np.eye(outputs, inputs, dtype=np.float32)[:, :, None, None] * usual)
     firsts = by_sample(network, [result], samples, Need.MEANS, lambda seen, _: seen[result.name].mean(axis=(0, 2, 3)))
     mean, even, by_objects, means = np.mean(firsts, axis=0), Moments(), Moments(), inputs - features[0].shape[1]
 
