@@ -6,12 +6,14 @@ from unittest import mock
 import numpy as np
 import onnx
 import pytest
+from support.attention_forms import matching
 from support.builds import build
 from support.graphs import Net, random_feeds, run_onnx
 from support.random_nets import random_net
 from support.training import smooth_samples
 
 import graphfix
+from graphfix.config.toolchain import PRODUCT, ToolchainProfile
 from graphfix.errors import GraphfixError
 from graphfix.ir.convert import to_onnx
 from graphfix.passes.activations import fitter
@@ -252,3 +254,22 @@ def test_attention_with_a_mean_trains_and_stays_in_one_stage(options, tmp_path):
     assert built.report.recovery.in_float.kept_step
     assert [stage.device for stage in built.report.stages] == ["npu"]
     assert built.error() < 0.3
+
+
+@pytest.mark.parametrize(
+    "options",
+    [{}, {"toolchain": ToolchainProfile("sdk", "25.03", "25.03", (PRODUCT,))}, {"prune": 0.2, "align": 4}],
+    ids=["sigmoids", "products", "pruned"],
+)
+def test_linear_attention_trains_further(options, tmp_path, monkeypatch):
+    monkeypatch.setattr("graphfix.passes.approximate.attention.training._STEPS", 40)
+    net = Net()
+    model = net.model(net.conv(matching(net, net.conv(net.input(1, 3, 16, 16), 16), sharpness=1.0), 8))
+    plain, trained = (
+        build(model, tmp_path / str(steps), smooth_samples(model, 60), attention="linear-4", recover=steps, **options)
+        for steps in (None, 60)
+    )
+    assert trained.report.recovery.in_float.kept_step
+    assert [stage.device for stage in trained.report.stages] == ["npu"]
+    assert any(each.code == "LOGISTIC" for each in trained.graphs()[0].operators)
+    assert trained.error() < 0.95 * plain.error()
