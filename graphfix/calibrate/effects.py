@@ -36,6 +36,9 @@ _LEAST_SPREAD = 1e-4
 _FOR_KEYPOINTS = 3.0
 """They are scored to within a few pixels, so an error in their maps counts as one so many times its size."""
 
+_MOST_FROM_A_SAMPLE, _USUAL_SAMPLE = 3.0, 0.8
+"""Times that quantile of the samples. One image can have 50 times the usual effect, and would then decide alone."""
+
 _ALIKE = 0.05
 """The share of an error's power that is the same all over a channel, as in a flat area or on a clip's floor."""
 
@@ -225,6 +228,10 @@ def _effect(
     """Each argument is [samples, channels]: sums of the squared gradient, the same weighted by the values' fourth
     power, sums of that power and of the gradient, the extremes, and the number of values.
     """
+    totals = power.sum(axis=1, keepdims=True)
+    limit = _MOST_FROM_A_SAMPLE * np.quantile(totals, _USUAL_SAMPLE)
+    shares = np.minimum(limit / (totals + 1e-300), 1) if limit else 1.0
+    power, tail_power, total = shares * power, shares * tail_power, np.sqrt(shares) * total
     usual = power.sum() / count.sum()
     tail_weight = tail_power.sum() / (tail.sum() * usual) if tail.sum() * usual > 0 else 1.0
     lows, highs = np.minimum(lows, 0), np.maximum(highs, 0)

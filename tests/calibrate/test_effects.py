@@ -55,3 +55,18 @@ def test_an_error_counts_for_more_in_a_map_of_keypoints(joints, times):
     network.provenance.joints = joints
     found = measure_effects(network, [end], [features], samples)[features]
     np.testing.assert_allclose(found.weights, times * usual.weights, rtol=1e-4)
+
+
+def test_one_sample_with_huge_gradients_does_not_decide():
+    net = Net()
+    features = net.conv(net.input(1, 3, 24, 24, name="image"), 4, 3)
+    end = net.conv(net.Mul(net.Tanh(features), net.input(1, 4, 24, 24, name="gain")), 8)
+    model = net.model(end)
+    samples = [feeds | {"gain": 1 + 0 * feeds["gain"]} for feeds in random_feeds(model, 32)]
+    # Its features are near zero, so that it adds little to the outputs' variance.
+    odd = {"image": 0 * samples[0]["image"], "gain": samples[0]["gain"] * np.float32([30, 1, 1, 1])[:, None, None]}
+    usual, spoilt = (
+        measure_effects(from_onnx(normalize(model)), [end], [features], each)[features].weights
+        for each in (samples, [odd, *samples[1:]])
+    )
+    assert spoilt[0] / spoilt[1] < 2 * usual[0] / usual[1]

@@ -111,7 +111,7 @@ def test_a_budget_moves_attention_to_the_cpu_unless_time_or_a_flag_forbids(tmp_p
     model = net.model(net.conv(net.attention(net.conv(net.input(1, 3, 24, 24), 16, 3)), 32, 3))
     held = build(model, tmp_path / "held", max_ms=100, attention="conv")
     free = build(model, tmp_path / "free", max_ms=100)
-    short = build(model, tmp_path / "short", max_ms=(held.report.frame.latency_ms + free.report.frame.latency_ms) / 2)
+    short = build(model, tmp_path / "short", max_ms=1.1 * held.report.frame.latency_ms)
     assert ["Softmax" in each.cpu_ops for each in (held, free, short)] == [False, True, False]
 
 

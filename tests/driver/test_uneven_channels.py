@@ -42,7 +42,7 @@ def test_pieces_are_chosen_where_they_beat_magnifying(tmp_path, monkeypatch):
 
 
 def without_remedies(model, folder):
-    with mock.patch("graphfix.calibrate.effects._measure", side_effect=NoGradients):
+    with mock.patch("graphfix.calibrate.effects.add_gradients", side_effect=NoGradients):
         return build(model, folder, silu="fit", skip="equalize-channels")
 
 
@@ -78,7 +78,7 @@ def test_a_build_without_gradients_goes_on_and_says_so(tmp_path, monkeypatch):
     def refuse(*_):
         raise NoGradients("refused")
 
-    monkeypatch.setattr("graphfix.calibrate.effects._measure", refuse)
+    monkeypatch.setattr("graphfix.calibrate.effects.add_gradients", refuse)
     report = build(uneven_net("silu", spread=1), tmp_path, count=16).report
     assert report.status == "ok"
     assert report.warnings[-1] == "the effect of int8 on the outputs was not measured: refused"

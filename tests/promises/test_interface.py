@@ -34,7 +34,11 @@ def assert_takes_the_same_calls(before, now):
 
 TAKEN_OTHERWISE = {
     # An option that is left open is None, as the changelog says, and resolves to its former default.
-    ("graphfix:Options", "()"): surface.parameters(ResolvedOptions.__init__),
+    # Attention's is new, and the changelog gives the step.
+    ("graphfix:Options", "()"): [
+        [name, kind, "'conv'" if (name, default) == ("attention", "'auto'") else default]
+        for name, kind, default in surface.parameters(ResolvedOptions.__init__)
+    ],
 }
 
 

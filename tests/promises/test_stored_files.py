@@ -5,6 +5,7 @@ import shlex
 import shutil
 import subprocess
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -63,7 +64,8 @@ def test_the_same_command_replaces_the_build_and_writes_every_key_again(released
     assert keys_of(before[1]["stages"]) <= keys_of(manifest["stages"])
     assert before[1].keys() <= manifest.keys()
     assert before[1]["preprocessing"] == manifest["preprocessing"]
-    assert all(manifest["options"][key] == value for key, value in before[1]["options"].items() if key != "plan")
+    options = before[1]["options"] | {"attention": "auto"}  # The changelog has that new default.
+    assert all(manifest["options"][key] == value for key, value in options.items() if key != "plan")
 
 
 def test_the_plan_replays(released):
@@ -129,10 +131,15 @@ def test_an_upgrade_with_another_runs_arguments_changes_nothing(released):
 
 def test_the_name_of_a_version_2_checkpoint_stays(released):
     options = gf.Options(tops=4, preprocess=gf.Preprocess(bgr=True), passes=[gf.passes.AlignChannels(32), "default"])
-    assert (
-        checkpoint_paths(Path("out"), Source("small.onnx", options, "images"), ResolvedOptions.usual(options))[1].name
-        == "out.recovery-d9346b404a8d.pt"
-    )
+    source = Source("small.onnx", options, "images")
+
+    def names(attention):
+        resolved = ResolvedOptions.usual(replace(options, attention=attention))
+        return [path.name for path in checkpoint_paths(Path("out"), source, resolved)]
+
+    usual, blurs, exact = map(names, (None, "conv", "cpu"))
+    assert usual[-1] == blurs[-1] == "out.recovery-d9346b404a8d.pt" not in exact
+    assert usual[0] not in blurs
 
 
 @of_the_second

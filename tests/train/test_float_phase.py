@@ -267,7 +267,7 @@ def test_linear_attention_trains_further(options, tmp_path, monkeypatch):
     model = net.model(net.conv(matching(net, net.conv(net.input(1, 3, 16, 16), 16), sharpness=1.0), 8))
     plain, trained = (
         build(model, tmp_path / str(steps), smooth_samples(model, 60), attention="linear-4", recover=steps, **options)
-        for steps in (None, 60)
+        for steps in (None, 150)
     )
     assert trained.report.recovery.in_float.kept_step
     assert [stage.device for stage in trained.report.stages] == ["npu"]

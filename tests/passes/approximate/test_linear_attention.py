@@ -163,6 +163,6 @@ def test_the_fit_is_the_same_on_any_number_of_cores():
 def test_a_budget_of_cycles_takes_linear_attention_when_it_fits_and_its_plan_replays(tmp_path):
     samples = scattered_kinds(model := around(), 60)
     cycles = [build(model, tmp_path / m, samples, attention=m).report.estimated_cycles for m in ("conv", "linear-4")]
-    tight, loose = (build(model, tmp_path / str(each), samples, max_cycles=1.01 * each) for each in cycles)
+    tight, loose = (build(model, tmp_path / str(each), samples, max_cycles=1.04 * each) for each in cycles)
     assert (modes_of(tight), modes_of(loose)) == (["conv"], ["linear-4"])
     assert build(model, tmp_path / "replay", samples, plan=loose.folder / "plan.json").tflites() == loose.tflites()

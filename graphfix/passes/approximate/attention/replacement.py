@@ -44,10 +44,7 @@ class Replacement:
         rng, width = np.random.default_rng(0), len(design.features) * design.depth
         shapes = (block.channel_count + 1, width), (3 * block.heads.size + width + 1, block.result.shape[1])
         projection, mix = (rng.normal(0, shape[0] ** -0.5, shape).astype(np.float32) for shape in shapes)
-        first = design.first_parameters(block.channel_count)
-        # Uneven, as trained ones are: other passes treat one number for all channels otherwise.
-        parameters = {name: each + rng.normal(0, 0.01, each.shape).astype(np.float32) for name, each in first.items()}
-        return cls(design, block.values, projection, parameters, mix)
+        return cls(design, block.values, projection, design.first_parameters(block.channel_count), mix)
 
     def features(self, build: Builder, maps: Tensor) -> Tensor:
         attended = OnMaps(build, self.design, self.parameters).attend(maps, _affine(build, maps, self.projection))
