@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from graphfix.train.record import Recovery
 
 REPORT_VERSION = 1
+FLOOR = 0.9
+"""The share of its source's score that a default build aims to keep."""
 JSON_NAME, PAGE_NAME = "report.json", "report.html"
 
 Status = Literal["ok", "degraded", "collapsed", "unmeasured"]
@@ -203,8 +205,8 @@ class Floor:
         if self.stages != self.usual_stages:
             costs.append(f"{self.stages} NPU stages in place of {self.usual_stages}")
         text = (
-            f"the usual build keeps only about {self.usual_kept:.0%} of the source's {self.metric}, so plan.json has "
-            f"{' and '.join(self.changes)}. That takes {', and '.join(costs) or 'more time'}"
+            f"the usual build may keep under {FLOOR:.0%} of the source's {self.metric} (about {self.usual_kept:.0%}), "
+            f"so plan.json has {' and '.join(self.changes)}. That takes {', and '.join(costs) or 'more time'}"
         )
         object.__setattr__(self, "text", text)  # A field, since the page is drawn again from report.json alone.
 

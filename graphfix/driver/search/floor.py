@@ -20,12 +20,11 @@ from graphfix.driver.timing import timing_of
 from graphfix.driver.verdict import Measures, measured
 from graphfix.errors import GraphfixError
 from graphfix.evaluate.retention import Retention, compare
-from graphfix.report.model import Floor
+from graphfix.report.model import FLOOR, Floor
 
-FLOOR = 0.9
 _AIM = 0.94
-_MOST_DOUBT = 0.03
-"""An estimate counts for its margin less, up to this."""
+_MOST_DOUBT, _ENOUGH_IMAGES = 0.03, 128
+"""An estimate counts for its margin less, up to this. From fewer images, nearly every build would be in doubt."""
 _NOISE = 0.01
 """A slower build must keep this much more."""
 _MOST_TRIALS, _RUNS = 3, 256
@@ -43,7 +42,8 @@ class Tried:
 
     @property
     def holds(self) -> bool:
-        return self.kept.share - min(self.kept.margin, _MOST_DOUBT) >= FLOOR
+        doubt = min(self.kept.margin, _MOST_DOUBT) if self.kept.images >= _ENOUGH_IMAGES else 0
+        return self.kept.share - doubt >= FLOOR
 
 
 class UnderTheFloor(Exception):

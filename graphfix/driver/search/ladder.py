@@ -1,6 +1,6 @@
 """Orders plans from the fastest to the most accurate."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 from graphfix.config.plan import Plan
@@ -9,7 +9,7 @@ from graphfix.driver.search.activation_sites import activation_sites
 from graphfix.driver.search.attention_sites import attention_sites
 from graphfix.driver.search.exact_sites import exact_sites
 from graphfix.driver.search.survey import SiteKind, Survey
-from graphfix.fitting.choices import fastest, upgrades
+from graphfix.fitting.choices import Choice, fastest, upgrades
 
 SITE_KINDS: list[SiteKind] = [activation_sites, exact_sites, attention_sites]
 
@@ -42,7 +42,7 @@ def _ladder(survey: Survey, modes: Mapping[str, str], progress: Progress) -> lis
     for done, kind in enumerate(SITE_KINDS):
         progress("measuring sites", 0.1 * (done + 0.5) / len(SITE_KINDS))
         for site in kind(survey):
-            first = next((each for each in site.choices if each.mode == modes.get(site.name)), fastest(site.choices))
+            first = _like(modes[site.name], site.choices) if site.name in modes else fastest(site.choices)
             plan = survey.recipe.options.choices.choosing(site.table, site.name, first.mode)
             survey.recipe, effect = Recipe.planned(survey.options, plan), effect + first.effect
             steps += [(site, *step) for step in upgrades(site.choices, first)]
@@ -50,3 +50,8 @@ def _ladder(survey: Survey, modes: Mapping[str, str], progress: Progress) -> lis
     for site, choice, gain, _ in sorted(steps, key=lambda step: -step[-1]):
         rungs.append(Rung(rungs[-1].plan.choosing(site.table, site.name, choice.mode), rungs[-1].effect - gain))
     return rungs
+
+
+def _like(mode: str, choices: Sequence[Choice]) -> Choice:
+    """A mode that is not among the choices kept the site as it is."""
+    return min(choices, key=lambda each: (each.mode != mode, each.effect))

@@ -1,5 +1,6 @@
 """Fits linear attention to the blocks that are to have it, and chooses its size where that is open."""
 
+import math
 from collections.abc import Mapping
 from functools import cached_property, partial
 
@@ -48,7 +49,7 @@ class Chooser:
         for name, mode in (wanted | {name: choice.mode for name, choice in chosen.items()}).items():
             if mode in LINEAR_MODES:
                 replacement, left = self._fitted(name, mode)
-                found |= {name: (mode, replacement)} if left < _MOST_LEFT or name not in is_open else {}
+                found |= {name: (mode, replacement)} if left < (_MOST_LEFT if name in is_open else math.inf) else {}
         return found
 
     def shares_left(self, name: str) -> dict[str, float]:
