@@ -19,6 +19,7 @@ from graphfix.driver.simulation import Simulation
 from graphfix.driver.timing import timing_of
 from graphfix.driver.verdict import Measures, measured
 from graphfix.errors import GraphfixError
+from graphfix.evaluate.agreement import DEGRADED
 from graphfix.evaluate.retention import Retention, compare
 from graphfix.report.model import FLOOR, Floor
 
@@ -39,10 +40,11 @@ class Tried:
     modes: dict[str, str]
     stages: int
     milliseconds: float | None
+    margins: int
 
     @property
     def holds(self) -> bool:
-        doubt = min(self.kept.margin, _MOST_DOUBT) if self.kept.images >= _ENOUGH_IMAGES else 0
+        doubt = self.margins * min(self.kept.margin, _MOST_DOUBT) if self.kept.images >= _ENOUGH_IMAGES else 0
         return self.kept.share - doubt >= FLOOR
 
 
@@ -62,7 +64,12 @@ def check_floor(job: Job, recipe: Recipe, files: Simulation, measures: Measures)
 def _may_be_under(files: Simulation, measures: Measures) -> bool:
     kept = measures.compared.kept if measures.compared else None
     is_fit = not any(problem.voids_check for problem in files.source.problems)
-    return is_fit and kept is not None and kept.share - kept.margin < FLOOR
+    return is_fit and kept is not None and kept.share - _margins(files) * kept.margin < FLOOR
+
+
+def _margins(files: Simulation) -> int:
+    """Where the outputs themselves have moved far, the estimate has been 3 to 4 points too high."""
+    return 2 if min(files.agreement.values(), default=1) < DEGRADED else 1
 
 
 def _is_left_open(options: ResolvedOptions) -> bool:
@@ -87,7 +94,8 @@ def _tried(recipe: Recipe, files: Simulation) -> Tried | None:
         return None
     draft, timing = files.draft, timing_of(recipe, files.draft)
     modes = {site: mode for step in draft.checks.passes for site, mode in step.modes.items()}
-    return Tried(recipe, kept, modes, len(draft.npu_stages), timing.frame.latency_ms if timing else None)
+    milliseconds = timing.frame.latency_ms if timing else None
+    return Tried(recipe, kept, modes, len(draft.npu_stages), milliseconds, _margins(files))
 
 
 def above_the_floor(job: Job, usual: Tried) -> Recipe:
