@@ -97,6 +97,11 @@ class Moments:
         return float((solution * self._cross).sum()) / max(self._target_power, 1e-30)
 
 
+def ridge_penalty(powers: np.ndarray, strength: float) -> np.ndarray:
+    """By each channel's power, with a little for one that is nearly dead. The constant is free."""
+    return np.pad(strength * (powers + 0.01 * powers.mean()), ((0, 0), (0, 1))) + 1e-20
+
+
 class Regressions(Statistic[list[_Sums]]):
     """Fills some `Moments` in a sweep. Of a sample and its number, `cases` gives the arguments of each one's `sums`."""
 

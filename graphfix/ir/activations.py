@@ -8,6 +8,8 @@ from graphfix.ir.elementwise import evaluate, is_scalar_function
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, Tensor, consumers, is_feature_map, producer, variables
 
+SIGMOID_IS_FLAT = 6.3
+"""Beyond it, an int8 sigmoid no longer changes."""
 _LONGEST_SPELLING = 16
 _FAR = np.array([-40.0, -30.0, 30.0, 40.0])
 

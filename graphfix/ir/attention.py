@@ -1,5 +1,6 @@
 """Finds softmax attention between two feature maps, by structure."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
@@ -56,9 +57,12 @@ def _softmax_input(node: Node) -> Tensor | None:
 
 def surrounding_feature_maps(network: Network, product: Node, values: Tensor) -> Attention | None:
     """The feature map that the values come from, and the one of the same size that the product becomes."""
-    source, is_copy, batch = None, True, _batch_before(values)
+    makers = list(_linear_makers(values))
+    # Heads in windows have four axes too, so the map from before all the moves tells how many images there are.
+    first = variables(makers[-1])[0] if makers else values
+    source, is_copy, batch = None, True, first.shape[0] if is_feature_map(first) else 1
     tensor, moved_only = values, True
-    while (maker := producer(tensor)) is not None and len(variables(maker)) == 1 and _is_linear(maker):
+    for maker in makers:
         if is_feature_map(tensor) and source is tensor and not only_moves(maker):
             break
         moved_only &= only_moves(maker)
@@ -89,11 +93,10 @@ def channels_at(image: Tensor, places: np.ndarray) -> np.ndarray:
     return np.asarray(places // (image.shape[2] * image.shape[3]) % image.shape[1])
 
 
-def _batch_before(tensor: Tensor) -> int:
-    """Heads in windows have four axes too, so the map from before all the moves tells how many images there are."""
+def _linear_makers(tensor: Tensor) -> Iterator[Node]:
     while (maker := producer(tensor)) is not None and len(variables(maker)) == 1 and _is_linear(maker):
+        yield maker
         tensor = variables(maker)[0]
-    return int(tensor.shape[0]) if is_feature_map(tensor) else 1
 
 
 def _is_linear(node: Node) -> bool:

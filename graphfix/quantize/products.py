@@ -10,6 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphfix.ir.activations import SIGMOID_IS_FLAT
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.elementwise import evaluate
@@ -20,7 +21,6 @@ from graphfix.ir.quant_params import INT8_MAX, INT8_STEPS, QuantParams
 from graphfix.quantize.ranges import Range
 
 _GATE_STEPS = 128
-_SIGMOID_IS_FLAT = 6.3
 _SIGMOID_WRAPS = 88.5
 """Just beyond it the kernel changes sign, unless a copy before it clips."""
 _WORTH_A_PASS = 1.2
@@ -82,7 +82,7 @@ def _centred_input(
 ) -> QuantParams | None:
     low, high = _range_of(signal, ranges)
     is_private = len(consumers(signal)) == 2 and not network.is_output(signal)
-    low = max(low, -_SIGMOID_IS_FLAT) if is_private else low
+    low = max(low, -SIGMOID_IS_FLAT) if is_private else low
     high = min(high, _SIGMOID_WRAPS) if at_any_cost else high
     conv, centred = Convolution.of(producer(signal)), _centred(max(low, -_SIGMOID_WRAPS + 1), high)
     is_cheap = centred.scale * INT8_STEPS <= _WORTH_A_PASS * (high - low) and is_private
@@ -117,10 +117,10 @@ def useful_ranges(network: Network, product: Node) -> dict[str, Range]:
     is_sigmoid, argument = found.function.op == "Sigmoid", found.function.inputs[0]
     if not is_sigmoid and (clip_bounds(found.function) or (1, 1))[0] != 0:
         return {}
-    shut = -_SIGMOID_IS_FLAT if is_sigmoid else 0.0
+    shut = -SIGMOID_IS_FLAT if is_sigmoid else 0.0
     useful = {signal.name: (min(float(((shut - found.offset) / found.gain).min()), 0.0), math.inf)}
     if is_sigmoid and argument is not signal and network.sole_consumer(argument):
-        useful[argument.name] = (shut, _SIGMOID_IS_FLAT)
+        useful[argument.name] = (shut, SIGMOID_IS_FLAT)
     return useful
 
 

@@ -9,7 +9,7 @@ from graphfix.calibrate.pixels import by_channel
 from graphfix.calibrate.policy import Need
 from graphfix.calibrate.sweep import by_sample, cache_for, sweep
 from graphfix.data.inputs import Feeds
-from graphfix.fitting.ridge import Moments, Regressions
+from graphfix.fitting.ridge import Moments, Regressions, ridge_penalty
 from graphfix.ir.attention import Attention
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
@@ -53,8 +53,9 @@ def near_blurs(build: Builder, source: Tensor, channels: np.ndarray, sides: Sequ
     return [values, *(_blur(build, values, side) for side in sides)]
 
 
-def far_blur(build: Builder, near: Sequence[Tensor]) -> Tensor:
-    return _blur(build, _blur(build, near[-1], 9), 9)
+def all_blurs(build: Builder, source: Tensor, channels: np.ndarray) -> Tensor:
+    near = near_blurs(build, source, channels)
+    return build.concat([*near, _blur(build, _blur(build, near[-1], 9), 9)], 1)
 
 
 def _blur(build: Builder, image: Tensor, side: int) -> Tensor:
@@ -68,9 +69,9 @@ def _features(build: Builder, attention: Attention, *, with_mean: bool) -> list[
 
     Max pools, hinges or a small trained network beside these explain under 1% more of YOLO11's attention.
     """
+    if not with_mean or max(attention.source.shape[2:]) <= _SPANNED_BY_BLURS:
+        return [all_blurs(build, attention.source, attention.channels)]
     near = near_blurs(build, attention.source, attention.channels)
-    if not with_mean or max(near[0].shape[2:]) <= _SPANNED_BY_BLURS:
-        return [build.concat([*near, far_blur(build, near)], 1)]
     return [build.concat(near, 1), build.op("GlobalAveragePool", near[0])]
 
 
@@ -115,7 +116,7 @@ def _solution(moments: Moments, outputs: int, samples: int, means: int) -> np.nd
     """
     powers = moments.powers[:, :-1].copy()
     powers[:, powers.shape[1] - means :] = _MEAN_CAUTION * powers[:, :means]
-    penalty = np.pad(_RIDGE * (powers + 0.01 * powers.mean()) + 1e-12 / moments.count, ((0, 0), (0, 1)))
+    penalty = ridge_penalty(powers, _RIDGE)
     apart = _channels_apart(moments, penalty, outputs)
     if moments.explained(apart) <= _LEAST_EXPLAINED_BY_CHANNEL:
         return moments.solve(penalty)

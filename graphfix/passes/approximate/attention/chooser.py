@@ -11,15 +11,15 @@ from graphfix.calibrate.sweep import cache_for
 from graphfix.config.modes import LINEAR_MODES
 from graphfix.fitting.choices import Choice, worth_their_cycles
 from graphfix.ir.builder import Builder
-from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Tensor
 from graphfix.passes.activations.pricing import cycles_without_activations
 from graphfix.passes.approximate.attention.block import Block
-from graphfix.passes.approximate.attention.blurs import far_blur, near_blurs
+from graphfix.passes.approximate.attention.blurs import all_blurs
 from graphfix.passes.approximate.attention.examples import FEWEST_SAMPLES, examples_of
 from graphfix.passes.approximate.attention.fit import Fitter
 from graphfix.passes.approximate.attention.replacement import Replacement, design_for
 from graphfix.passes.base import Context
+from graphfix.passes.legalize.linear.pricing import cost_of
 from graphfix.passes.trials import Trials
 
 _USUALLY_LEFT = {"linear-8": 0.6, "linear-4": 0.66, "linear-16": 0.57, "conv": 1.0}
@@ -94,14 +94,10 @@ class Chooser:
 
     def _cycles(self, name: str, mode: str) -> float:
         """But for the last convolution, which all modes have."""
-        block, provenance = self._blocks[name], self._context.network.provenance.aside()
-        build = Builder(Network(gs.Graph(), provenance), gs.Node("Identity", "trial"))
+        block = self._blocks[name]
         maps = gs.Variable("maps", block.result.dtype, [block.result.shape[0], block.channel_count, *block.size])
-        if mode in LINEAR_MODES:
-            features = self._generic(name, mode).features(build, maps)
-        else:
-            features = build.concat([*(near := near_blurs(build, maps, block.values)), far_blur(build, near)], 1)
-        return self._context.cost(Network(gs.Graph(upstream([features]), [maps], [features]), provenance))
+        make = self._generic(name, mode).features if mode in LINEAR_MODES else partial(all_blurs, channels=block.values)
+        return cost_of(self._context, make, [maps])
 
 
 def _product(build: Builder, image: Tensor) -> Tensor:

@@ -4,18 +4,16 @@ from __future__ import annotations
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
 from graphfix.calibrate.pixels import by_channel
-from graphfix.fitting.ridge import Moments
-from graphfix.ir.builder import Builder
+from graphfix.fitting.ridge import Moments, ridge_penalty
 from graphfix.ir.cores import side_by_side
 from graphfix.ir.network import Network
-from graphfix.ir.nodes import Tensor
 from graphfix.passes.approximate.attention.block import Block
-from graphfix.passes.approximate.attention.blurs import far_blur, near_blurs
+from graphfix.passes.approximate.attention.blurs import all_blurs, near_blurs
 from graphfix.passes.approximate.attention.examples import Example, exact_attention, function_of_maps, mosaics
 from graphfix.passes.approximate.attention.linear import Design
 from graphfix.passes.approximate.attention.replacement import Replacement, design_for
@@ -56,7 +54,7 @@ class Fitter:
         self._metric = gram / (np.diagonal(gram).mean() or 1) + _LEAST_WEIGHT * np.eye(len(gradients[0]))
         """The effect of an error at a pixel goes by error . metric . error."""
 
-        blurs, count = function_of_maps(network, block, self._all_blurs), block.heads.size
+        blurs, count = function_of_maps(network, block, partial(all_blurs, channels=block.values)), block.heads.size
         moments, near = _add(Moments(), blurs, self._examples), [*range(3 * count), 4 * count]
         self._by_near_blurs = _solution(moments, near)[near]
         errors = _errors(blurs, _solution(moments), examples)
@@ -75,10 +73,6 @@ class Fitter:
         moments = _add(Moments(), features, self._with_mosaics[: 2 * len(self._examples)])
         left = self._loss(_errors(features, _solution(moments), self._held_out)) / (self._loss_of_blurs + 1e-30)
         return replace(replacement, mix=_solution(_add(moments, features, self._held_out))), left
-
-    def _all_blurs(self, build: Builder, maps: Tensor) -> Tensor:
-        near = near_blurs(build, maps, self._block.values)
-        return build.concat([*near, far_blur(build, near)], 1)
 
     def _loss(self, errors: Sequence[np.ndarray]) -> float:
         pairs = zip(errors, self._held_out, strict=True)
@@ -167,9 +161,7 @@ def _add(moments: Moments, features: _Features, examples: Sequence[Example]) -> 
 
 
 def _solution(moments: Moments, only: list[int] | None = None) -> np.ndarray:
-    powers = moments.powers[:, :-1]
-    penalty = np.pad(_RIDGE * (powers + 0.01 * powers.mean()), ((0, 0), (0, 1))) + 1e-30
-    return np.asarray(moments.solve(penalty, only=only)[0], np.float32)
+    return np.asarray(moments.solve(ridge_penalty(moments.powers[:, :-1], _RIDGE), only=only)[0], np.float32)
 
 
 def _errors(features: _Features, solution: np.ndarray, examples: Sequence[Example]) -> list[np.ndarray]:

@@ -3,6 +3,7 @@
 import numpy as np
 
 from graphfix.data.inputs import Feeds
+from graphfix.ir.activations import SIGMOID_IS_FLAT
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution, doubled
 from graphfix.ir.nodes import Tensor
@@ -10,8 +11,6 @@ from graphfix.passes.approximate.attention.linear import GAIN_OF_MEANS, SWING, D
 
 _PIECES = 8
 """Of a logarithm. It is then within 0.03."""
-_FLAT = 6.3
-"""Beyond it, an int8 sigmoid no longer changes."""
 
 
 def pointwise(build: Builder, image: Tensor, matrix: np.ndarray, bias: np.ndarray | None = None) -> Tensor:
@@ -89,4 +88,4 @@ class OnMaps(Layout):
         return self.build.op("Mul", values, pointwise(self.build, self.build.op("Sigmoid", logits), self._repeats))
 
     def _sigmoid(self, logits: Tensor) -> Tensor:
-        return self.build.op("Sigmoid", self.build.op("Clip", logits, -_FLAT, _FLAT))
+        return self.build.op("Sigmoid", self.build.op("Clip", logits, -SIGMOID_IS_FLAT, SIGMOID_IS_FLAT))
