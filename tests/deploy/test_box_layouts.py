@@ -9,6 +9,8 @@ from support.c_results import assert_same_results, resized
 import graphfix
 from graphfix.data.images import find_files
 from graphfix.deploy.project import deploy
+from graphfix.evaluate.predictor import Predictor
+from graphfix.ir.runtime import open_model
 
 ROWS = """
     rows = Transpose <perm = [0, 2, 1]> (table)
@@ -70,11 +72,15 @@ def test_the_library_agrees(case, models, task_of_its_own, runtime, tmp_path):
     path, calib = models / "shapes_detector.onnx", models / "shapes" / "calib"
     if name:
         path, calib = task_of_its_own(name).path, task_of_its_own(name).calib
-    report = graphfix.compile(with_end(path, sizes, end, outputs), tmp_path / "build", calib=calib)
+    onnx.save(with_end(path, sizes, end, outputs), tmp_path / "model.onnx")
+    report = graphfix.compile(tmp_path / "model.onnx", tmp_path / "build", calib=calib)
     predictor = predictor_of(graphfix.open_build(tmp_path / "build"))
     assert (predictor.decoder.name, report.status) == (decoder, "ok")
     assert predictor.kind == {"masks": "instances", "angles": "oriented"}.get(case, "detection")
     deploy(tmp_path / "build", tmp_path / "library")
     library = runtime.open(tmp_path / "library")
-    for image in find_files(calib)[:3]:
-        assert np.max(assert_same_results(library, predictor, resized(image, 200, 170)).scores) > 0.5
+    source = Predictor(open_model(tmp_path / "model.onnx"), predictor.preprocess, predictor.task)
+    for picture in (resized(image, 200, 170) for image in find_files(calib)[:3]):
+        best = np.max(source.on_picture(picture).scores)
+        assert best > 0.5
+        assert np.max(assert_same_results(library, predictor, picture).scores) == pytest.approx(best, abs=0.1)
