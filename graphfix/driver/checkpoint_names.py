@@ -46,9 +46,9 @@ def checkpoint_paths(output: Path, source: Source, options: Options, labelled: L
     if options.optimize != "none":
         chosen["search"] = [options.optimize, options.max_drop]
     data, folder = source.drawn, output.resolve()
-    # "conv" was the default, and keeps that name. "auto" may choose the same, so it looks there too.
+    # "conv" was the default, and its name left it out. No run saves there now, so neither mode takes the other's.
     attention = chosen.pop("attention", "auto")
-    namings = [chosen | {"attention": attention}] * (attention != "conv") + [chosen] * (attention in ("auto", "conv"))
+    namings = [chosen | {"attention": attention}, *[chosen] * (attention in ("auto", "conv"))]
     texts = [json.dumps([each, len(data.fit)], sort_keys=True, default=_plain) for each in namings]
     contents = data.digest + (labelled.truths_digest if labelled else "")
     paths = [_path(output, source.model, text + more, data) for more in (contents, "") for text in texts]

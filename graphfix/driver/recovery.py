@@ -63,6 +63,7 @@ class Recoverer:
         self._may_pause = is_long and not job.options.is_searched
         self._paths = checkpoint_paths(job.output, job.source, job.options, job.labelled)
         self._checkpoint = next(filter(None, (Checkpoint.read(path, workers) for path in self._paths)), None)
+        self._own = {self._paths[0], *([self._checkpoint.path] if self._checkpoint else [])}
         self._stored = None
         if self._checkpoint is None:
             refuse_version_1(job.output.resolve())
@@ -167,7 +168,7 @@ class Recoverer:
         return distil(training, self._workers, budget, checkpoint, save, progress)
 
     def remove_checkpoints(self) -> None:
-        for path in self._paths:
+        for path in self._own:
             path.unlink(missing_ok=True)
 
 

@@ -139,7 +139,7 @@ def test_the_name_of_a_version_2_checkpoint_stays(released):
 
     usual, blurs, exact = map(names, (None, "conv", "cpu"))
     assert usual[-1] == blurs[-1] == "out.recovery-d9346b404a8d.pt" not in exact
-    assert usual[0] not in blurs
+    assert usual[0] not in blurs and blurs[0] not in usual
 
 
 @of_the_second

@@ -112,9 +112,11 @@ def test_a_change_to_any_sample_makes_it_another_run(tmp_path):
     assert resumed_at(tmp_path, SAMPLES) == 8
 
 
-def test_a_checkpoint_under_its_former_name_is_found_and_then_renamed(tmp_path):
+@pytest.mark.parametrize("which", [1, 2, 3])
+def test_a_checkpoint_under_its_former_name_is_found_and_then_renamed(tmp_path, which):
     path, options = left_checkpoint(tmp_path), graphfix.Options(silu="plain")
-    current, former = checkpoint_paths(tmp_path / "build", Source(MODEL, options, tmp_path / "calib.npz"), options)
+    paths = checkpoint_paths(tmp_path / "build", Source(MODEL, options, tmp_path / "calib.npz"), options)
+    current, former = paths[0], paths[which]
     assert path == current
     path.rename(former)
     with pytest.raises(GraphfixError, match="--max-drop"):
@@ -122,6 +124,13 @@ def test_a_checkpoint_under_its_former_name_is_found_and_then_renamed(tmp_path):
     assert list(tmp_path.glob("*.pt")) == [current]
     current.rename(former)
     assert recover(tmp_path, recover=12).report.recovery.resumed_at_step == 12
+
+
+def test_the_default_leaves_the_checkpoint_of_a_run_with_blurs(tmp_path):
+    with pytest.raises(GraphfixError, match="--max-drop"):
+        recover(tmp_path, recover=8, max_drop=0, attention="conv")
+    assert not recover(tmp_path, recover=8).report.recovery.resumed_at_step
+    assert recover(tmp_path, recover=8, attention="conv").report.recovery.resumed_at_step == 8
 
 
 def test_a_time_ends_it(tmp_path):
