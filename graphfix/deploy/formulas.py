@@ -11,7 +11,7 @@ from functools import reduce
 import numpy as np
 from scipy.special import expit
 
-from graphfix.deploy.operators import needs_runtime
+from graphfix.backends.cpu.operators import needs_runtime
 from graphfix.ir.movement import move_all, only_moves
 from graphfix.ir.network import upstream
 from graphfix.ir.nodes import Node, Tensor, axis_of, constant, has_constant_parameters, kind, parameter

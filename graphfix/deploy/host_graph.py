@@ -7,13 +7,16 @@ import numpy as np
 import onnx
 import onnx_graphsurgeon as gs
 
+from graphfix.backends.cpu.spelling import Speller
+from graphfix.backends.cpu.spelling.sequences import is_sequence
 from graphfix.backends.ports import PortEntry, StageEntry, TensorEntry
 from graphfix.deploy.respelling import respelled
 from graphfix.errors import GraphfixError
 from graphfix.ir.builder import Builder
 from graphfix.ir.network import Network, Provenance, assemble, upstream
-from graphfix.ir.nodes import Tensor, is_custom
+from graphfix.ir.nodes import Tensor
 from graphfix.ir.normalize import WORKING_OPSET
+from graphfix.ir.pattern import Declined
 from graphfix.ir.resizes import source_positions
 from graphfix.ir.windows import TO_NCHW, TO_NHWC
 
@@ -57,7 +60,10 @@ class HostGraph:
             else:
                 self._call(stage, makers)
                 makers.clear()
-        self.outputs = [self._known[entry.name] for entry in outputs]
+        self.outputs = [self._computed(entry.name) for entry in outputs]
+
+    def input(self, name: str) -> Tensor:
+        return self._known[name]
 
     def network(self, results: list[Tensor]) -> Network:
         """A copy that computes these from the model's inputs and the NPU's outputs."""
@@ -74,6 +80,11 @@ class HostGraph:
                 if entry.summarized:
                     found[ports[entry.summarized].name] = ports[entry.port], entry
         return found
+
+    def _computed(self, name: str) -> Tensor:
+        if is_sequence(tensor := self._known[name]):
+            raise GraphfixError(f"cannot deploy the output {name!r}: it is a sequence")
+        return self.build.op("Identity", tensor) if isinstance(tensor, gs.Constant) else tensor
 
     def _variable(self, dtype: str | None, shape: list[int] | list[int | None] | None) -> Tensor:
         return gs.Variable(self._provenance.unique("tensor"), np.dtype(dtype), shape)
@@ -117,20 +128,20 @@ class HostGraph:
     def _link(self, network: Network, stage: StageEntry) -> None:
         local = {tensor.name: self._known[tensor.name] for tensor in network.inputs}
         for node in network.nodes:
-            if is_custom(node) or node.name in network.provenance.control_flow:
-                why = "is a custom operator" if is_custom(node) else "has a subgraph"
-                raise GraphfixError(f"cannot deploy {stage.file}: its node {node.name!r} ({node.op}) {why}")
             inputs = [local.get(tensor.name) or self._constant(tensor) for tensor in node.inputs]
             if (result := respelled(network, node, inputs, self.build)) is not None:
                 local[node.outputs[0].name] = result
                 if node.op == "Resize" and (positions := source_positions(node)):
                     self.resizes[result.name] = inputs[0], positions
                 continue
-            outputs = [gs.Variable(self._provenance.unique("tensor"), t.dtype, t.shape) for t in node.outputs]
-            gs.Node(node.op, self._provenance.unique(node.name), dict(node.attrs), inputs, outputs, node.domain)
-            local.update((old.name, new) for old, new in zip(node.outputs, outputs, strict=True) if old.name)
+            try:
+                original = network.provenance.control_flow.get(node.name)
+                outputs = Speller(self._provenance, node).again(node, inputs, original)
+            except Declined as reason:
+                raise GraphfixError(f"cannot deploy node {node.name!r} ({node.op}) of {stage.file}: {reason}") from None
+            local.update((old.name, new) for old, new in zip(node.outputs, outputs, strict=False) if old.name)
         for tensor in network.outputs:
-            self._known[tensor.name] = local.get(tensor.name) or self.build.op("Identity", self._constant(tensor))
+            self._known[tensor.name] = local.get(tensor.name) or self._constant(tensor)
 
     def _constant(self, tensor: Tensor) -> Tensor:
         return gs.Constant(self._provenance.unique("constant"), tensor.values) if tensor.name else gs.Variable.empty()

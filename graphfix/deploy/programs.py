@@ -6,10 +6,11 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphfix.backends.cpu.operators import MAX_RANK
 from graphfix.deploy.attention import FusedAttention
 from graphfix.deploy.definition import CONSTANTS, NONE, PORT, VARYING, WORKSPACE, Code, Program, Step, Value
 from graphfix.deploy.model_file import Arrays
-from graphfix.deploy.operators import MAX_RANK, c_type, runtime_call
+from graphfix.deploy.operators import c_type, runtime_call
 from graphfix.deploy.segments import CompiledSegments, Segment
 from graphfix.deploy.workspace import pack
 from graphfix.errors import GraphfixError

@@ -7,12 +7,12 @@ from itertools import groupby
 import numpy as np
 
 from graphfix.backends.cpu.objects import Objects, Uncompilable, compile_objects
+from graphfix.backends.cpu.operators import needs_runtime
 from graphfix.data.inputs import Feeds
 from graphfix.deploy.attention import FusedAttention
-from graphfix.deploy.operators import needs_runtime
 from graphfix.errors import GraphfixError
 from graphfix.ir.convert import to_onnx
-from graphfix.ir.network import Network
+from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import Node, kind, variables
 from graphfix.ir.runtime import observer
 
@@ -59,16 +59,17 @@ def compile_segments(whole: Network, segments: Sequence[Segment], sample: Feeds,
         inputs = [[seen[tensor.name] for tensor in part.inputs] for part in parts]
         objects = compile_objects(list(map(to_onnx, parts)), inputs, prefix)
     except Uncompilable as error:
-        raise GraphfixError(f"apache-tvm cannot compile {_describe(parts[error.graph])}: {error}") from error
+        raise GraphfixError(f"apache-tvm cannot compile {_describe(parts[error.graph].nodes)}: {error}") from error
     for part, results in zip(parts, objects.results, strict=False):
         for tensor, result in zip(part.outputs, results, strict=True):
             if not _agrees(result, seen[tensor.name]):
-                raise GraphfixError(f"apache-tvm's code for {_describe(part)} differs from onnxruntime on the sample")
+                needed = _describe(upstream([tensor]))
+                raise GraphfixError(f"apache-tvm's code for {needed} differs from onnxruntime on the sample")
     return CompiledSegments(objects, {id(part): index for index, part in enumerate(parts)})
 
 
-def _describe(part: Network) -> str:
-    own = [node for node in part.nodes if not node.name.startswith("deploy/")] or part.nodes
+def _describe(nodes: Sequence[Node]) -> str:
+    own = [node for node in nodes if not node.name.startswith("deploy/")] or nodes
     return f"the nodes from {own[0].name!r} on ({', '.join(sorted({node.op for node in own}))})"
 
 

@@ -8,7 +8,7 @@ import onnx
 import onnx_graphsurgeon as gs
 from onnx import helper, numpy_helper
 
-from graphfix.ir.convert import type_of
+from graphfix.ir.convert import node_proto, type_of
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Node, Tensor
 
@@ -60,6 +60,12 @@ class Builder:
     def concat(self, tensors: Sequence[Tensor], axis: int) -> Tensor:
         return tensors[0] if len(tensors) == 1 else self.op("Concat", *tensors, axis=axis)
 
+    def stack(self, tensors: Sequence[Tensor], axis: int) -> Tensor:
+        return self.concat([self.op("Unsqueeze", tensor, [axis]) for tensor in tensors], axis)
+
+    def unstack(self, tensor: Tensor, axis: int) -> list[Tensor]:
+        return [self.op("Squeeze", part, [axis]) for part in self.split(tensor, axis, [1] * tensor.shape[axis])]
+
     def affine(self, tensor: Tensor, gain: np.ndarray | float = 1.0, offset: np.ndarray | float = 0.0) -> Tensor:
         """`gain * tensor + offset`, each one number or one a channel; a step that does nothing is left out."""
         for op_type, values, neutral in (("Mul", np.ravel(gain), 1.0), ("Add", np.ravel(offset), 0.0)):
@@ -70,12 +76,12 @@ class Builder:
 
     def reduce(self, op_type: str, tensor: Tensor, axes: Sequence[int], keepdims: int = 1) -> Tensor:
         """In the spelling of the model's opset."""
-        if op_type == "ReduceSum" or self._opset >= 18:
+        if op_type == "ReduceSum" or self.opset >= 18:
             return self.op(op_type, tensor, list(axes), keepdims=keepdims)
         return self.op(op_type, tensor, axes=list(axes), keepdims=keepdims)
 
     @property
-    def _opset(self) -> int:
+    def opset(self) -> int:
         imports = self._network.provenance.header.opset_import
         return next(entry.version for entry in imports if entry.domain in ("", "ai.onnx"))
 
@@ -95,7 +101,7 @@ class Builder:
         present = [tensor for tensor in node.inputs if tensor.name]
         if any(tensor.dtype is None for tensor in present):
             return
-        opset = self._opset
+        opset = self.opset
         read = [] if node.op in _SHAPED_BY_SHAPES else [t for t in present if isinstance(t, gs.Constant)]
         small = {t.name: t.values for t in read if t.values.ndim <= 1 and t.values.size <= _LARGEST_SHAPE_OPERAND}
         # Passes make the same few nodes over and over, and asking ONNX costs far more than making one.
@@ -113,12 +119,9 @@ class Builder:
 
 def _ask_onnx(node: Node, opset: int, values: dict[str, np.ndarray]) -> list[tuple[Any, Any]]:
     """The type and shape of each output, or None for what cannot be inferred."""
-    proto = helper.make_node(
-        node.op, [t.name for t in node.inputs], [t.name for t in node.outputs], node.name, **node.attrs
-    )
     types = onnx.shape_inference.infer_node_outputs(
         onnx.defs.get_schema(node.op, opset),
-        proto,
+        node_proto(node),
         {t.name: type_of(t) for t in node.inputs if t.name},
         {name: numpy_helper.from_array(array, name) for name, array in values.items()},
     )

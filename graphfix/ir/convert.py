@@ -148,6 +148,12 @@ def _write_annotations(graph: onnx.GraphProto, provenance: Provenance) -> None:
             annotation.quant_parameter_tensor_names.add(key=key, value=f"{name}/{key}")
 
 
+def node_proto(node: gs.Node) -> onnx.NodeProto:
+    """For one with no tensor or graph among its attributes."""
+    inputs, outputs = ([tensor.name for tensor in side] for side in (node.inputs, node.outputs))
+    return helper.make_node(node.op, inputs, outputs, node.name, **node.attrs)
+
+
 def type_of(tensor: gs.Tensor) -> onnx.TypeProto:
     if tensor.dtype is None:
         return onnx.TypeProto()

@@ -45,7 +45,7 @@ def check_tensor_sizes(model: onnx.ModelProto) -> None:
 
 def unbounded_constants(graph: onnx.GraphProto) -> list[onnx.NodeProto]:
     """The nodes that compute a constant whose size shape inference could not tell."""
-    sized = {value.name for value in (*graph.value_info, *graph.output) if _is_sized(value)}
+    sized = {value.name for value in (*graph.value_info, *graph.output) if is_sized(value)}
     return [n for n in _computed_from_constants([graph]) if n.op_type in _GROWING and n.output[0] not in sized]
 
 
@@ -72,7 +72,7 @@ def _sizes_of_constants(
             )
             results = [helper.make_value_info(name, types[name]) for name in node.output]
             sizes |= {result.name: _elements(result) for result in results}
-            if all(_is_sized(result) and _elements(result) <= _MOST_AXES for result in results):
+            if all(is_sized(result) and _elements(result) <= _MOST_AXES for result in results):
                 feeds = {name: _operand(node, name, types, small) for name in node.input if name}
                 values: Any = ReferenceEvaluator(node, opsets=opsets).run(None, feeds)
                 small |= dict(zip(node.output, map(numpy_helper.from_array, values), strict=True))
@@ -109,6 +109,6 @@ def _elements(value: onnx.ValueInfoProto) -> int:
     return math.prod(max(dim.dim_value, 1) for dim in value.type.tensor_type.shape.dim)
 
 
-def _is_sized(value: onnx.ValueInfoProto) -> bool:
+def is_sized(value: onnx.ValueInfoProto) -> bool:
     own = value.type.tensor_type
     return own.HasField("shape") and all(dim.HasField("dim_value") for dim in own.shape.dim)

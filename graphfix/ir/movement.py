@@ -73,7 +73,10 @@ def move(node: Node, values: np.ndarray) -> np.ndarray:
                 index[i if axes is None else axes[i]] = slice(starts[i], ends[i], 1 if steps is None else steps[i])
             return values[tuple(index)]
         case "SpaceToDepth":
-            return space_to_depth(values, node.attrs["blocksize"])
+            moved = space_to_depth(values, block := node.attrs["blocksize"])
+            if node.attrs.get("mode", "DCR") == "DCR":
+                return moved
+            return moved.reshape(shape[0], block**2, -1, *shape[2:]).swapaxes(1, 2).reshape(shape)
         case "DepthToSpace":
             block, (batch, _, height, width) = node.attrs["blocksize"], values.shape
             if node.attrs.get("mode", "DCR") == "DCR":

@@ -12,7 +12,7 @@ from graphfix.ir import old_opsets
 from graphfix.ir.constant_folding import fold_constants
 from graphfix.ir.convert import attributes_of
 from graphfix.ir.input_shapes import InputShapes
-from graphfix.ir.limits import check_tensor_sizes, unbounded_constants
+from graphfix.ir.limits import check_tensor_sizes, is_sized, unbounded_constants
 from graphfix.ir.runnable import STANDARD_DOMAINS, forget_shapes, with_fixed_inputs
 
 OLDEST_OPSET = 7
@@ -50,6 +50,8 @@ def normalize(model: onnx.ModelProto, input_shapes: InputShapes | None = None) -
             model = _infer(_with_observed_shapes(model))
         if _has_constant_arithmetic(model.graph):
             model = _folded(model)
+        while _declare_unpooled_shapes(model.graph):
+            model = _folded(_infer(model))
         if is_opset_10:
             old_opsets.keep_early_rounding(model.graph)
             model = _infer(model)
@@ -80,6 +82,19 @@ def _folded(model: onnx.ModelProto) -> onnx.ModelProto:
             break
         model = _infer(fold_constants(model, unbounded))
     return _infer(fold_constants(model))
+
+
+def _declare_unpooled_shapes(graph: onnx.GraphProto) -> bool:
+    """ONNX does not infer that a MaxUnpool's result has the shape that its third input gives. True if any is new."""
+    nodes = [node for node in graph.node if node.op_type == "MaxUnpool" and any(node.input[2:])]
+    stored = {weight.name: weight for weight in graph.initializer}
+    stored |= {node.output[0]: node.attribute[0].t for node in graph.node if nodes and node.op_type == "Constant"}
+    shapes = {node.output[0]: stored[node.input[2]] for node in nodes if node.input[2] in stored}
+    unknown = [v for v in (*graph.value_info, *graph.output) if v.name in shapes and not is_sized(v)]
+    for value in unknown:
+        shape = numpy_helper.to_array(shapes[value.name]).tolist()
+        value.type.CopyFrom(helper.make_tensor_type_proto(value.type.tensor_type.elem_type, shape))
+    return bool(unknown)
 
 
 def _upgrade(model: onnx.ModelProto) -> onnx.ModelProto:

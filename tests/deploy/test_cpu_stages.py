@@ -127,11 +127,11 @@ def test_an_index_outside_its_tensor_is_an_error_and_the_next_run_is_right(deplo
 @pytest.mark.parametrize(
     ("ending", "words"),
     [
-        (lambda net, table, rows: net.Softmax(rows), "'Softmax_.*depend on the data.*no Softmax"),
-        (lambda net, table, rows: net.Det(net.Slice(table, [0], [6])), "apache-tvm cannot compile.*Det"),
-        (lambda net, table, rows: net.Mystery(table, domain="acme"), r"\(Mystery\) is a custom operator"),
+        (lambda net, table, rows: net.CumSum(rows, 0), "'CumSum_.*depend on the data.*no CumSum"),
+        (lambda net, table, rows: net.Det(net.Slice(table, [0], [6])), "Det_.*no Det of more than 5 rows"),
+        (lambda net, table, rows: net.Mystery(table, domain="acme"), r"\(Mystery\).* is a custom operator"),
     ],
-    ids=["varying", "unknown-to-tvm", "custom"],
+    ids=["varying", "too-large", "custom"],
 )
 def test_what_cannot_be_deployed_is_named_and_nothing_is_left(ending, words, tmp_path):
     net, *tensors = selecting_net()

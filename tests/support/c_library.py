@@ -11,8 +11,11 @@ import numpy as np
 import onnx
 from PIL import Image
 
+from graphfix.deploy.project import deploy
 from graphfix.evaluate.maps import Mask
 from graphfix.evaluate.predictions import Objects
+from support.builds import build
+from support.graphs import Net
 
 STRICT = "-Wall -Wextra -Wpedantic -Wconversion -Wshadow -Werror"
 FORMATS = ("rgb", "bgr", "grey", "nv12", "nv21", "yuyv", "uyvy")
@@ -76,6 +79,12 @@ class Runtime:
     @classmethod
     def build(cls, project, folder):
         return cls(cmake(project, folder) / "libgraphfix_runtime.a")
+
+    @classmethod
+    def of_any_model(cls, folder):
+        net = Net()
+        deploy(build(net.model(net.conv(net.input(1, 3, 4, 4), 4)), folder).folder, folder / "library")
+        return cls.build(folder / "library", folder / "runtime")
 
     def open(self, project, *more):
         """`more` are for the compiler."""

@@ -12,12 +12,16 @@ class Net:
     def __init__(self, seed=0, opset=17):
         self.rng = np.random.default_rng(seed)
         self.opset = opset
-        self.nodes, self.weights, self.inputs = [], [], []
+        self.nodes, self.weights, self.inputs, self.declared = [], [], [], []
 
     def input(self, *shape, name=None, dtype=onnx.TensorProto.FLOAT):
         name = name or f"input{len(self.inputs)}"
         self.inputs.append(helper.make_tensor_value_info(name, dtype, shape))
         return name
+
+    def declare(self, name, shape):
+        """Where ONNX cannot infer it."""
+        self.declared.append(helper.make_tensor_value_info(name, onnx.TensorProto.FLOAT, shape))
 
     def constant(self, values):
         array = np.asarray(values)
@@ -97,7 +101,7 @@ class Net:
         return self._model([known.get(name) or helper.make_tensor_value_info(name, 1, None) for name in outputs])
 
     def _model(self, outputs):
-        graph = helper.make_graph(self.nodes, "net", self.inputs, outputs, self.weights)
+        graph = helper.make_graph(self.nodes, "net", self.inputs, outputs, self.weights, value_info=self.declared)
         domains = sorted({node.domain for node in self.nodes} - {""})
         opsets = [
             helper.make_opsetid("", self.opset),

@@ -48,6 +48,17 @@ template <typename Visit> void for_index_rows(const Shape& data, const Tensor& i
     }
 }
 
+// By the scatter's first attribute: in place of what is there, or their sum, product, larger or smaller.
+void scatter(Call& call, int64_t source, const Tensor& output, int64_t target, int64_t count) {
+    if (!call.attributes[0])
+        return copy(call.input(2), source, output, target, count);
+    for (int64_t at = 0; at < count; ++at) {
+        const double old = get(output, target + at), update = get(call.input(2), source + at);
+        const double results[] = {old + update, old * update, std::max(old, update), std::min(old, update)};
+        set(output, target + at, results[call.attributes[0] - 1]);
+    }
+}
+
 Shape indexed_shape(const Shape& data, const Shape& indices, int batch_axes) {
     require(indices.rank > batch_axes && indices[indices.rank - 1] <= data.rank - batch_axes &&
                 std::equal(indices.begin(), indices.begin() + batch_axes, data.begin()),
@@ -272,8 +283,8 @@ void ScatterElements(Call& call) {
     require(updates.shape.count() == indices.shape.count(), "updates do not fit their indices");
     copy(input, 0, output, 0, input.shape.count());
     for_each(indices.shape, [&](int64_t index, Shape position) {
-        point(position, input.shape, axis_of(call.attributes[0], input.shape.rank), integer(indices, index));
-        copy(updates, index, output, flat(input.shape, position));
+        point(position, input.shape, axis_of(call.attributes[1], input.shape.rank), integer(indices, index));
+        scatter(call, index, output, flat(input.shape, position), 1);
     });
 }
 
@@ -292,7 +303,7 @@ void ScatterND(Call& call) {
             "updates do not fit their indices");
     copy(input, 0, output, 0, input.shape.count());
     for_index_rows(input.shape, indices, 0,
-                   [&](int64_t row, int64_t at, int64_t run) { copy(updates, row * run, output, at, run); });
+                   [&](int64_t row, int64_t at, int64_t run) { scatter(call, row * run, output, at, run); });
 }
 
 } // namespace graphfix::onnx

@@ -1,5 +1,5 @@
 // ONNX operators whose sizes or indices come from the data, so that they cannot be compiled ahead. They check every
-// index. operators.py lists the attributes of each.
+// index. backends/cpu/operators.py lists the attributes of each.
 #pragma once
 
 #include "values.h"
@@ -22,9 +22,10 @@ Operator OP(Concat), OP(ConstantOfShape), OP(Expand), OP(Flatten), OP(Gather), O
     OP(Split), OP(Squeeze), OP(Tile), OP(Transpose), OP(Unsqueeze);
 
 // arithmetic.cpp
-Operator OP(Abs), OP(Add), OP(And), OP(Cast), OP(Ceil), OP(Clip), OP(Div), OP(Equal), OP(Exp), OP(Floor), OP(Greater),
-    OP(GreaterOrEqual), OP(Less), OP(LessOrEqual), OP(Max), OP(Min), OP(Mod), OP(Mul), OP(Neg), OP(Not), OP(Or),
-    OP(Pow), OP(Relu), OP(Round), OP(Sigmoid), OP(Sqrt), OP(Sub), OP(Where);
+Operator OP(Abs), OP(Add), OP(And), OP(Atan), OP(Cast), OP(Ceil), OP(Clip), OP(Cos), OP(Div), OP(Equal), OP(Erf),
+    OP(Exp), OP(Floor), OP(Greater), OP(GreaterOrEqual), OP(Less), OP(LessOrEqual), OP(Log), OP(MatMul), OP(Max),
+    OP(Min), OP(Mod), OP(Mul), OP(Neg), OP(Not), OP(Or), OP(Pow), OP(Relu), OP(Round), OP(Sigmoid), OP(Sign), OP(Sin),
+    OP(Sqrt), OP(Sub), OP(Tanh), OP(Where), OP(Xor);
 
 #undef OP
 
