@@ -55,6 +55,7 @@ def to_bytes(recipe: Recipe, draft: Draft, *, is_paused: bool = False) -> bytes:
         index = {
             "names": {name: count for each in networks for name, count in each.provenance.names.items()},
             "origins": {name: origin for each in networks for name, origin in each.provenance.origins.items()},
+            "in_float": staged.network.provenance.in_float,
             "head": {name: reason.name for name, reason in staged.head.items()},
             "reasons": {name: asdict(reason) for name, reason in staged.reasons.items()},
             "stages": list(map(_stage_entry, staged.stages)),
@@ -76,6 +77,7 @@ def from_bytes(content: bytes) -> StoredDraft:
         whole = _read_network(archive, "whole", None)
         whole.provenance.names.update(index["names"])
         whole.provenance.origins.update(index["origins"])
+        whole.provenance.in_float.update(index.get("in_float", {}))
         integer = {name: _read_integer(archive, name, entry, whole) for name, entry in index["integer"].items()}
         teacher = _read_network(archive, "teacher", None) if "teacher.onnx" in archive.namelist() else None
     head = {name: HeadReason[reason] for name, reason in index["head"].items()}

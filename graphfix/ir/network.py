@@ -45,10 +45,17 @@ class Provenance:
     inferred: dict[str, list] = field(default_factory=dict)
     """The output types that the builder has already worked out, by operator, attributes and inputs."""
 
+    in_float: dict[str, str] = field(default_factory=dict)
+    """Why the CPU must run a node, or all that stand for it, though the NPU could."""
+    lowered: set[str] = field(default_factory=set)
+    """The source nodes that were written in other operators only to spare the CPU."""
+
     remedies: dict[str, list[Remedy]] = field(default_factory=dict)
     """By the name of the source node."""
     finds_objects: bool = True
     """Whether the model's task may be one in which only the pixels near its findings matter."""
+    scores_objects: bool = False
+    """Whether it is known to be."""
     joints: int = 0
     """How many keypoints each of those findings is scored by."""
 
@@ -62,7 +69,7 @@ class Provenance:
 
     def aside(self) -> Provenance:
         """For work that must leave no trace here, so that it does not matter whether it was done or was cached."""
-        return replace(self, names=dict(self.names), origins=dict(self.origins))
+        return replace(self, names=dict(self.names), origins=dict(self.origins), lowered=set(self.lowered))
 
     def origin(self, node: Node) -> str:
         return self.origins.get(node.name, node.name)

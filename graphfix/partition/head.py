@@ -38,6 +38,7 @@ class HeadReason(Enum):
     AFTER_TENSORS = "lies after the --cut tensors"
     INEXACT = "follows the last layers, and has no exact NPU form"
     UPSAMPLES = "upsamples the outputs, or follows that, and the CPU reads the smaller map faster"
+    FRAGILE = "leads to a comparison, an arg-max or a division that its rounding would break"
     CUSTOM = "is or follows a custom operator, which calibration cannot run"
 
 

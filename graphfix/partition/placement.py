@@ -3,7 +3,9 @@
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
+from graphfix.ir.convolution import Convolution
 from graphfix.ir.layers import is_expectation
+from graphfix.ir.movement import only_moves
 from graphfix.ir.network import Network, downstream
 from graphfix.ir.nodes import CONVOLUTIONS, Node, Tensor, kind, macs, split_operands, variables
 from graphfix.ir.stage import Device, runs_of
@@ -34,7 +36,7 @@ class Placement:
 
 def place(network: Network, target: Target, head: Mapping[str, HeadReason], *, whole_head: bool = False) -> Placement:
     """With `whole_head`, the CPU gets all of the head even where the target could decode."""
-    traits = target.backend.traits
+    traits, in_float, origin = target.backend.traits, network.provenance.in_float, network.provenance.origin
     if traits.takes_decoding and not whole_head:
         reasons = _head_less_decoding(network, target, head)
     else:
@@ -42,22 +44,28 @@ def place(network: Network, target: Target, head: Mapping[str, HeadReason], *, w
     for node in network.nodes:
         if node.name not in reasons and (found := next(target.violations(node), None)):
             reasons[node.name] = Reason(f"{found[0].name}: {found[1]}", found[0].code)
+        elif node.name not in reasons and (why := in_float.get(node.name) or in_float.get(origin(node))):
+            reasons[node.name] = Reason(why)
     if not traits.takes_edge_arithmetic:
         _return_edge_arithmetic(network, reasons)
     while True:
-        levels = _levels(network, reasons)
-        groups = _npu_groups(network, levels)
+        groups = _npu_groups(network, _levels(network, reasons))
         largest = max(groups, key=lambda group: sum(map(macs, group)), default=None)
         verdicts = [(group, _too_small(network, group, group is largest, target, reasons)) for group in groups]
         rejected = [(group, text) for group, text in verdicts if text]
         if not rejected:
-            break
+            return placed(network, reasons)
         reasons.update({node.name: Reason(text) for group, text in rejected for node in group})
+
+
+def placed(network: Network, reasons: dict[str, Reason]) -> Placement:
+    """With just these nodes on the CPU."""
+    levels = _levels(network, reasons)
     on_cpu: dict[int, list[Node]] = {}
     for node in network.nodes:
         if node.name in reasons:
             on_cpu.setdefault(levels[node.name], []).append(node)
-    stages: list[tuple[Device, list[Node]]] = [("npu", group) for group in groups]
+    stages: list[tuple[Device, list[Node]]] = [("npu", group) for group in _npu_groups(network, levels)]
     stages += [("cpu", nodes) for nodes in on_cpu.values()]
     return Placement(sorted(stages, key=lambda stage: levels[stage[1][0].name]), reasons)
 
@@ -144,12 +152,24 @@ def _too_small(
     if target.cost_model and target.clock:
         here, reading = _hand_overs(network, stage, target.hand_over, on_cpu)
         here, there = here + 1e3 * target.cost(stage) / target.clock, cpu_milliseconds(stage.inputs, stage.nodes)
-        pays = here < FAR_SLOWER * there + reading
+        if only_spares := _is_only_a_lowering(network, group):  # Its source nodes would write each value once.
+            there = min(there, cpu_milliseconds([*stage.inputs, *stage.outputs], []))
+        pays = here < (1 if only_spares else FAR_SLOWER) * there + reading
         figures = f"an estimated {here:.2g} ms, against {there + reading:.2g} on the CPU"
     else:
         work, traffic = sum(map(macs, group)), value_count([*stage.inputs, *stage.outputs])
         pays, figures = work >= MIN_STAGE_MACS + MIN_MACS_PER_BYTE * traffic, f"{work:,} MACs, {traffic:,} bytes"
     return None if pays else f"would be in an NPU stage too small to pay for its transfers ({figures})"
+
+
+def _is_only_a_lowering(network: Network, group: Sequence[Node]) -> bool:
+    """Whether a pass made the stage, which has no layer of the source's."""
+    own = network.provenance
+    others = [(node, Convolution.of(node)) for node in group if own.origin(node) not in own.lowered]
+    if any(conv and not conv.only_copies for _, conv in others):
+        return False
+    copies = (node for node, conv in others if conv or only_moves(node) or kind(node) == "Concat")
+    return len(others) < len(group) or any(node.name in own.origins for node in copies)
 
 
 def _hand_overs(whole: Network, stage: Network, hand_over: HandOver, on_cpu: Collection[str]) -> tuple[float, float]:

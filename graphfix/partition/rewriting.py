@@ -3,16 +3,19 @@
 Without samples this runs no model and is quick, so that lint and the compiler can share it.
 """
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from graphfix.data.inputs import Feeds
-from graphfix.ir.network import Network, assemble
+from graphfix.ir.layers import is_layer
+from graphfix.ir.network import Network, assemble, downstream, upstream
 from graphfix.ir.stage import Stage
 from graphfix.partition.cutting import cut_into_stages
+from graphfix.partition.domains import add_guard, unguarded
 from graphfix.partition.exact_tail import inexact_tail
+from graphfix.partition.fragile import needed_in_float
 from graphfix.partition.head import HeadReason, find_head, resolve_cut, split_at_head
-from graphfix.partition.placement import Reason, place
+from graphfix.partition.placement import Reason, place, placed
 from graphfix.partition.upsampling import last_upsampling
 from graphfix.passes.base import Pass
 from graphfix.passes.runner import Outcome, run_passes
@@ -46,9 +49,18 @@ class Staged:
 
 
 def into_stages(rewritten: Rewritten | Staged, target: Target, *, whole_head: bool = False) -> Staged:
-    placement = place(rewritten.network, target, rewritten.head, whole_head=whole_head)
-    stages = cut_into_stages(rewritten.network, placement, target.accelerator.lower())
-    return Staged(rewritten.network, rewritten.head, placement.reasons, stages)
+    network, head = rewritten.network, rewritten.head
+    placement = place(network, target, head, whole_head=whole_head)
+    if exposed := unguarded(network, placement.reasons):
+        network, reasons = network.copy(), dict(placement.reasons)
+        for node in [node for node in network.nodes if node.name in exposed]:
+            guard = [each.name for each in add_guard(network, node)]
+            reasons |= dict.fromkeys(guard, Reason(f"keeps what int8 has rounded within the domain of a {node.op}"))
+            head = head | dict.fromkeys(guard, head[node.name]) if node.name in head else head
+        network.tidy()
+        placement = placed(network, reasons)
+    stages = cut_into_stages(network, placement, target.accelerator.lower())
+    return Staged(network, head, placement.reasons, stages)
 
 
 def rewrite(
@@ -67,7 +79,21 @@ def rewrite(
         head = inexact_tail(network, target, head) | head
     if target.clock and not target.backend.traits.takes_decoding and isinstance(sides, str):
         head = last_upsampling(network, head, target.hand_over) | head
+    if target.backend.traits.value_bytes == 1 and isinstance(sides, str):
+        head = _keep_in_float(network, head, samples) | head
     return rewrite_further(Rewritten(network, head, outcomes), target.passes, target, samples, after_pass, watch)
+
+
+def _keep_in_float(network: Network, head: Collection[str], samples: Sequence[Feeds]) -> dict[str, HeadReason]:
+    """What fragile nodes need. Gives the part that the head can take, and notes the rest for the placement."""
+    if not (needed := needed_in_float(network, head, samples)):
+        return {}
+    left = [node.outputs[0] for node in network.nodes if is_layer(node) and node.name not in {*head, *needed}]
+    before_a_layer = {node.name for node in upstream(left)}
+    for node in (node for node in network.nodes if node.name in needed and node.name in before_a_layer):
+        network.provenance.in_float[network.provenance.origin(node)] = HeadReason.FRAGILE.value
+    last = (node for node in network.nodes if node.name in needed and node.name not in before_a_layer)
+    return dict.fromkeys(downstream(last), HeadReason.FRAGILE)
 
 
 def rewrite_further(

@@ -12,6 +12,7 @@ from .canonicalize.fold_gather import FoldGather as FoldGather
 from .canonicalize.fold_qdq import FoldQdq as FoldQdq
 from .canonicalize.integer_ops import QLinearToQdq as QLinearToQdq, UndoDynamicQuantization as UndoDynamicQuantization
 from .canonicalize.lift import LiftToImages as LiftToImages
+from .canonicalize.scatter_to_concat import ScatterToConcat as ScatterToConcat
 from .canonicalize.sink_layout import SinkLayout as SinkLayout
 from .canonicalize.trace_movement import TraceMovement as TraceMovement
 from .canonicalize.unroll_batch import UnrollBatch as UnrollBatch
@@ -36,6 +37,7 @@ from .legalize.resize_to_deconv import ResizeToDeconv as ResizeToDeconv
 from .legalize.respell_gated import RespellGated as RespellGated
 from .legalize.spell_out import SpellOut as SpellOut
 from .legalize.spread_gates import SpreadGates as SpreadGates
+from .optimize.centre_inputs import CentreInputs as CentreInputs
 from .optimize.equalize_channels import EqualizeChannels as EqualizeChannels
 from .optimize.fold_affine import FoldAffine as FoldAffine
 from .optimize.fold_residual import FoldResidual as FoldResidual

@@ -26,6 +26,7 @@ _PLAIN: dict[str, Operator] = {
     "Div": lambda a, b: torch.div(a, b, rounding_mode=None if a.is_floating_point() else "trunc"),
     "GlobalAveragePool": lambda x: x.mean(tuple(range(2, x.ndim)), keepdim=True),
     "GlobalMaxPool": lambda x: x.amax(tuple(range(2, x.ndim)), keepdim=True),
+    "Equal": torch.eq,
     "Greater": torch.gt,
     "Identity": lambda x: x,
     "Less": torch.lt,

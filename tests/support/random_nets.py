@@ -2,27 +2,35 @@
 
 import numpy as np
 
+from support.awkward_forms import AWKWARD, INPUTS, recurrent_state
 from support.exported_forms import FORMS, ONE_IMAGE_ONLY, pick
 from support.graphs import Net
 
 
-def random_net(seed, exported_forms=False):
-    """With `exported_forms` it draws those too, and now and then a batch."""
+def random_net(seed, exported_forms=False, awkward_forms=False):
+    """With `exported_forms` it draws those too, and now and then a batch. Likewise `awkward_forms`, and such inputs."""
     net = Net(seed)
     batch = 2 if exported_forms and seed % 10 == 9 else 1
     extra = [block for name, block in FORMS.items() if batch == 1 or name not in ONE_IMAGE_ONLY] * exported_forms
     height, width = net.rng.integers(8, 29, 2).tolist()
-    x = net.input(batch, int(net.rng.choice([1, 3, 4, 16])), height, width)
+    if awkward_forms and net.rng.random() < 0.5:
+        x = pick(net, *INPUTS.values())(net, batch, height, width)
+    else:
+        x = net.input(batch, int(net.rng.choice([1, 3, 4, 16])), height, width)
     if net.rng.random() < 0.8:
         x = net.conv(x, _channels(net), 3)
     outputs = []
     for _ in range(net.rng.integers(2, 6)):
         blocks = extra if extra and net.rng.random() < 0.4 and np.prod(net.shape(x)[2:]) <= 1600 else BLOCKS
+        if awkward_forms and net.rng.random() < 0.4 and np.prod(net.shape(x)[2:]) <= 1600:
+            blocks = list(AWKWARD.values())
         x = pick(net, *blocks)(net, x, *net.shape(x)[1:]) or x
         if net.rng.random() < 0.08 and not x.startswith("input"):
             outputs.append(x)
     if net.rng.random() < 0.3:
         x = pick(net, *RARE_BLOCKS)(net, x, *net.shape(x)[1:]) or x
+    if awkward_forms and net.rng.random() < 0.2:
+        outputs.append(x := recurrent_state(net, x, *net.shape(x)[1:]))
     return net.model(*dict.fromkeys([*outputs, net.conv(x, _channels(net))]))
 
 

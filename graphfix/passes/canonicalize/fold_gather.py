@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from graphfix.ir.affine import Affine
 from graphfix.ir.builder import Builder
 from graphfix.ir.convolution import Convolution
 from graphfix.ir.network import Network
@@ -92,6 +93,9 @@ def _absorb_in_consumers(network: Network, source: Tensor, result: Tensor, chann
             weights = np.zeros((conv.output_count, count, *conv.kernel), np.float32)
             np.add.at(weights.swapaxes(0, 1), channels, conv.weights.swapaxes(0, 1))
             network.replace(reader.outputs[0], replace(conv, weights=weights).apply(build, source))
+        elif is_permutation and (step := Affine.of_node(reader)):
+            unshuffled = step.on(build, source, np.argsort(channels))
+            network.replace(reader.outputs[0], build.op("Gather", unshuffled, channels, axis=1))
         elif is_permutation and (conv is not None or kind(reader) in _ACTIVATIONS):
             unshuffled = _on_channels(build, reader, source, np.argsort(channels))
             network.replace(reader.outputs[0], build.op("Gather", unshuffled, channels, axis=1))

@@ -54,6 +54,7 @@ def _passes(options: ResolvedOptions, variant: Variant) -> list[Pass]:
     steps: list[Pass | None] = [
         *common.attention(options),
         passes.StaticGates() if options.gates == "static" else None,
+        passes.ScatterToConcat(),
         passes.LowerConstants(),
         passes.LowerLinear(),
         passes.LowerBroadcast(),
@@ -82,6 +83,7 @@ def _passes(options: ResolvedOptions, variant: Variant) -> list[Pass]:
         passes.PadConcatChannels(limits.CHANNEL_MULTIPLE, only_where_refused=variant.is_cascading),
         # Again, since the lowerings above made convolutions that can take in what was left.
         passes.FoldAffine(),
+        passes.CentreInputs(),
         # Last, so that no pass moves a gate's arithmetic to where it is large.
         passes.SpreadGates() if options.gates == "npu" else None,
     ]

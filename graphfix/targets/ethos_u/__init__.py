@@ -32,6 +32,7 @@ def ethos_u(name: str, options: ResolvedOptions) -> Target:
 def _passes(options: ResolvedOptions) -> list[Pass]:
     return [
         *common.attention(options),
+        passes.ScatterToConcat(),
         passes.LowerConstants(),
         passes.LowerLinear(),
         passes.UnalignCorners(),
@@ -55,4 +56,5 @@ def _passes(options: ResolvedOptions) -> list[Pass]:
         passes.LowerConv(),
         *([passes.AlignChannels(options.align)] if options.align else []),
         passes.FoldAffine(),
+        passes.CentreInputs(),
     ]

@@ -6,6 +6,7 @@ import numpy as np
 
 from graphfix.ir.builder import Builder, Operand
 from graphfix.ir.elementwise import ELEMENTWISE
+from graphfix.ir.movement import only_moves
 from graphfix.ir.nodes import (
     Node,
     Tensor,
@@ -14,13 +15,14 @@ from graphfix.ir.nodes import (
     has_constant_parameters,
     is_feature_map,
     kind,
+    parameter,
     producer,
     variables,
 )
 from graphfix.ir.windows import TO_NCHW, TO_NHWC
 from graphfix.passes.canonicalize.sink_layout.vectors import before_reshape, before_transpose
 
-LAYOUT_FREE = (*ELEMENTWISE, "Concat", "Split", "Pad", "Resize")
+LAYOUT_FREE = (*ELEMENTWISE, "Concat", "Split", "Pad", "Resize", "Slice", "Gather")
 """Operators that do the same in any layout, once their parameters are reordered."""
 _LONGEST_INPUT_CHAIN = 8
 
@@ -63,6 +65,10 @@ def _is_layout_free(node: Node) -> bool:
         blends = node.op == "Resize" and node.attrs.get("mode", "nearest") != "nearest"
         if blends and node.inputs[0].shape[-1] != node.outputs[0].shape[-1]:  # No runtime blends channels.
             return False
+    if kind(node) in ("Slice", "Gather") and not (only_moves(node) and len(node.inputs[0].shape) == 4):
+        return False
+    if kind(node) == "Gather" and node.inputs[1].values.ndim != 1:
+        return False
     return kind(node) in LAYOUT_FREE and len(node.outputs[0].shape or ()) == 4
 
 
@@ -84,17 +90,23 @@ def _from_inputs(tensor: Tensor, build: Builder, reach: int = _LONGEST_INPUT_CHA
 
 def _in_nchw(node: Node, images: Mapping[str, Tensor], build: Builder) -> list[Tensor]:
     """The node again, on the NCHW forms of its computed inputs."""
+    if node.op == "Slice":
+        source, starts, ends, *rest = node.inputs
+        axes = np.arange(starts.values.size) if (given := parameter(node, 3)) is None else given
+        axes = np.take(TO_NHWC, axes).astype(starts.dtype)
+        return build.like(node, images[source.name], starts, ends, axes, *rest[1:])
     reordered = {"Pad": (1,), "Resize": (1, 2, 3)}.get(node.op, ())
 
     def operand(index: int, tensor: Tensor) -> Operand:
         values = constant(tensor)
         if values is None:
             return images.get(tensor.name)
-        if (values.size <= 1 and node.op != "Concat") or node.op == "Split":
+        if (values.size <= 1 and node.op != "Concat") or node.op in ("Split", "Gather"):
             return tensor
         if index in reordered:
             return values.reshape(-1, 4)[:, TO_NCHW].ravel()
         return np.ascontiguousarray(values.reshape((1,) * (4 - values.ndim) + values.shape).transpose(TO_NCHW))
 
-    attributes = dict(node.attrs) | ({"axis": TO_NHWC[axis_of(node)]} if node.op in ("Concat", "Split") else {})
+    has_axis = node.op in ("Concat", "Split", "Gather")
+    attributes = dict(node.attrs) | ({"axis": TO_NHWC[axis_of(node)]} if has_axis else {})
     return build.ops(node.op, [operand(*item) for item in enumerate(node.inputs)], len(node.outputs), attributes)

@@ -41,4 +41,6 @@ def if_it_pays(
 ) -> Tensor:
     if reason := context.too_slow(cost_of(context, make, images), sum(map(element_count, [*images, result]))):
         raise Declined(reason)
+    provenance = context.network.provenance
+    provenance.lowered.add(provenance.origin(result.inputs[0]))
     return make(build, *images)
