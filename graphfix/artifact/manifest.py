@@ -45,6 +45,8 @@ class Manifest:
     status: str = "unmeasured"
     verdict: str = ""
     task: Task | None = None
+    states: dict[str, str] = field(default_factory=dict)
+    """For each recurrent input, the output that feeds it."""
     camera: Colours | None = None
     """If the NPU takes NV12 frames, their colours. The first stage makes such a frame from the model's input."""
     sample: Literal["generated", "named", "calibration"] = "calibration"
@@ -104,7 +106,7 @@ class Manifest:
     def _check(self) -> None:
         if self.preprocess:
             self.preprocess.describe()
-        for name in ("backend", "options", "calibration", "sha256", "source"):
+        for name in ("backend", "options", "calibration", "sha256", "source", "states"):
             if not isinstance(getattr(self, name), dict):
                 raise TypeError(f"{name} must be an object")
         if not isinstance(self.estimated_cycles, int | None):
@@ -118,6 +120,9 @@ class Manifest:
         for ports in (stage.outputs for stage in self.stages if stage.has_ports):
             for port in ports:
                 port.check_summary(ports)
+        forms = [{entry.name: (entry.shape, entry.dtype) for entry in side} for side in (self.inputs, self.outputs)]
+        if any(forms[0][state] != forms[1][output] for state, output in self.states.items()):
+            raise ValueError("a state must have the shape and type of its output")
         known = {entry.name for entry in self.inputs}
         for inputs, outputs in [*((stage.inputs, stage.outputs) for stage in self.stages), (self.outputs, [])]:
             if missing := [entry.name for entry in inputs if entry.name not in known]:

@@ -54,6 +54,8 @@ class Build:
         self.preprocess = manifest.preprocess
         """None if it was calibrated on arrays, and nobody said how they were made."""
         self.task = manifest.task
+        self.states: Mapping[str, str] = manifest.states
+        """For each recurrent input, the output to give it with the next frame."""
 
     def run(self, feeds: Mapping[str, np.ndarray]) -> dict[str, np.ndarray]:
         """Arrays in and out, named, shaped and ordered as in the source model."""

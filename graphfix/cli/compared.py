@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from graphfix.cli.image_flags import add_image_flags, preprocess_from
-from graphfix.cli.option_flags import add_classes_flag, add_input_shape_flag
+from graphfix.cli.option_flags import add_classes_flag, add_input_flags
 from graphfix.config.messages import printable
 from graphfix.data.preprocess import Preprocess
 
@@ -18,7 +18,7 @@ if TYPE_CHECKING:
 
 def add_model_flags(parser: argparse.ArgumentParser, verb: str) -> None:
     add_classes_flag(parser, f"{verb} only these classes (default: those of a narrowed build)")
-    add_input_shape_flag(parser)
+    add_input_flags(parser)
     add_image_flags(parser)
 
 
@@ -28,7 +28,8 @@ def open_models(args: argparse.Namespace) -> list[Opened]:
 
     builds = {path: open_any(path) for path in args.models if path.is_dir()}
     lent = next(({spec.name: spec.shape for spec in each.runner.inputs} for each in builds.values()), None)
-    return [builds.get(path) or open_any(path, dict(args.input_shapes or ()), lent) for path in args.models]
+    shapes, values = dict(args.input_shapes or ()), dict(args.input_values or ())
+    return [builds.get(path) or open_any(path, shapes, lent, values) for path in args.models]
 
 
 def settings_of(args: argparse.Namespace, models: Sequence[Opened]) -> list[Preprocess | None]:

@@ -2,6 +2,7 @@
 
 import argparse
 import re
+from contextlib import suppress
 from dataclasses import fields
 from pathlib import Path
 from typing import Any
@@ -102,7 +103,9 @@ def add_rewrite_flags(parser: argparse.ArgumentParser) -> None:
     _add(group, "norms", "layer, instance and group normalization: exact on the CPU, or with a fitted variance")
     _add(group, "align", "pad every convolution's outputs to a multiple of this", type=int, choices=(8, 16, 32))
     _add(group, "cut", "where the CPU head starts: late, neck, or after TENSOR,...", type=_cut)
-    add_input_shape_flag(group)
+    add_input_flags(group)
+    text = "a recurrent input and the output that feeds it; repeat it for several (default: found by their shapes)"
+    group.add_argument("--state", dest="states", action="append", type=_state, metavar="INPUT=OUTPUT", help=text)
     add_list_flag(group, "--passes", "PASS,...", "run these: NAME, NAME(OPTION=VALUE), or default for the target's")
     add_list_flag(group, "--skip", "PASS,...", "leave out these passes")
     _add(group, "plan", "replay the site-by-site choices in this file", metavar="FILE")
@@ -130,7 +133,7 @@ def add_list_flag(group: Any, name: str, metavar: str, text: str) -> None:
     group.add_argument(name, action="extend", type=_items, metavar=metavar, help=text)
 
 
-def add_input_shape_flag(group: Any) -> None:
+def add_input_flags(group: Any) -> None:
     group.add_argument(
         "--input-shape",
         dest="input_shapes",
@@ -138,6 +141,14 @@ def add_input_shape_flag(group: Any) -> None:
         type=_input_shape,
         metavar="[NAME=]DIMS",
         help="an input's size, such as 1,3,384,640; repeat it for several inputs",
+    )
+    group.add_argument(
+        "--input-value",
+        dest="input_values",
+        action="append",
+        type=_input_value,
+        metavar="NAME=VALUES",
+        help="turn an input into a constant, such as ratio=0.5, size=480,640 or mask=mask.npy; repeat it for several",
     )
 
 
@@ -180,8 +191,7 @@ def add_accuracy_flags(parser: argparse.ArgumentParser) -> None:
 
 def options_from(args: argparse.Namespace) -> Options:
     given = {f.name: value for f in fields(Options) if (value := getattr(args, f.name, None)) is not None}
-    if "input_shapes" in given:
-        given["input_shapes"] = dict(given["input_shapes"])
+    given |= {name: dict(given[name]) for name in ("input_shapes", "input_values", "states") if name in given}
     if hasattr(args, "fit"):
         given["preprocess"] = preprocess_from(args)
     return Options(**given)
@@ -221,6 +231,20 @@ def _input_shape(text: str) -> tuple[str, tuple[int, ...]]:
     if match is None:
         raise argparse.ArgumentTypeError(f"{text!r} is not a shape such as 1,3,640,640 or images=1,3,640,640")
     return match[1] or "", tuple(int(size) for size in re.findall(r"\d+", match[2]))
+
+
+def _input_value(text: str) -> tuple[str, str | list[float]]:
+    name, _, values = text.partition("=")
+    with suppress(ValueError):
+        return name, values if values.lower().endswith(".npy") else list(map(float, values.strip("[]() ").split(",")))
+    raise argparse.ArgumentTypeError(f"{text!r} is not a value such as ratio=0.5, size=480,640 or mask=mask.npy")
+
+
+def _state(text: str) -> tuple[str, str]:
+    state, _, output = text.partition("=")
+    if not (state and output):
+        raise argparse.ArgumentTypeError(f"{text!r} is not an input and an output, such as state=next_state")
+    return state, output
 
 
 def _kibibytes(text: str) -> int:

@@ -18,6 +18,7 @@ from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
 
 if TYPE_CHECKING:
+    from graphfix.ir.input_values import InputValue
     from graphfix.passes.base import Pass
     from graphfix.targets.base import Target
 
@@ -52,6 +53,10 @@ class Options:
     cut: str | Sequence[str] = "late"
     """"late", "neck", or the names of the last tensors that the NPU computes."""
     input_shapes: Mapping[str, Sequence[int]] = field(default_factory=dict)
+    input_values: Mapping[str, InputValue] = field(default_factory=dict)
+    """Inputs to turn into constants: one number for all elements, a number for each, or a .npy file."""
+    states: Mapping[str, str] = field(default_factory=dict)
+    """For each recurrent input, the output that feeds it. With none, they are found by their shapes."""
     passes: Sequence[str | Pass] = (DEFAULT_PASSES,)
     """The passes to run, in order. "default" stands for the target's own."""
     skip: Sequence[str] = ()
@@ -234,7 +239,7 @@ class ResolvedOptions(Options):
         return self.toolchain if isinstance(self.toolchain, ToolchainProfile) else ToolchainProfile("tvmc", self.driver)
 
 
-_HINTS = get_type_hints(ResolvedOptions, localns={"Pass": object, "Target": object})  # Both lie above this module.
+_HINTS = get_type_hints(ResolvedOptions, localns=dict.fromkeys(("Pass", "Target", "InputValue"), object))
 
 
 def choices(name: str) -> tuple[str, ...]:

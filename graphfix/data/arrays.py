@@ -108,6 +108,14 @@ class ArrayFile:
         return tensor
 
 
+def names_in(path: Path) -> list[str]:
+    """The keys of a .npz file. Empty for any other."""
+    if not zipfile.is_zipfile(path):
+        return []
+    with zipfile.ZipFile(path) as archive:
+        return [member.removesuffix(".npy") for member in archive.namelist()]
+
+
 def middle(values: np.ndarray, shape: tuple[int, ...]) -> np.ndarray:
     """The edges of a letterboxed image are blank."""
     starts = [(whole - size) // 2 for whole, size in zip(values.shape, shape, strict=True)]

@@ -9,6 +9,8 @@ from graphfix.data.preprocess import Preprocess
 from graphfix.errors import GraphfixError
 
 Feeds = dict[str, np.ndarray]
+MOST_IN_A_SETTING = 16
+"""An input with no more values is taken for a size, a ratio or the like."""
 LUMA = np.array([[0.299], [0.587], [0.114]], np.float32)
 
 

@@ -147,7 +147,8 @@ def _from_images(
         if not spec.layout:
             raise GraphfixError(
                 f"Input {spec.describe()} is not an image, so it cannot be filled from {source}. "
-                f"Give a .npz file of ready tensors with the keys {[each.name for each in inputs]}."
+                "Fix its value with --input-value, name the output that feeds it with --state, or "
+                f"give a .npz file of ready tensors with the keys {[each.name for each in inputs]}."
             )
     paths, warnings = _readable_images(source, wanted, seed, split)
     return image_feeds(paths, inputs, preprocess), warnings
@@ -173,8 +174,10 @@ def prepared_anew(samples: Sequence[Feeds], inputs: Sequence[InputSpec], preproc
 
 
 def _from_store(store: ImageStore, inputs: Sequence[InputSpec], preprocess: Preprocess, key: int) -> Feeds:
-    places = ((key + shift) % len(store.paths) for shift in range(len(inputs)))
-    return {spec.name: store.tensor(at, spec, preprocess) for at, spec in zip(places, inputs, strict=True)}
+    """An input that is no image is a state, and gets zeros."""
+    images = [spec for spec in inputs if spec.layout]
+    found = {s.name: store.tensor((key + at) % len(store.paths), s, preprocess) for at, s in enumerate(images)}
+    return {spec.name: found[spec.name] if spec.layout else np.zeros(spec.shape, spec.dtype) for spec in inputs}
 
 
 def _readable_images(source: Path, wanted: int | None, seed: int, split: Split) -> tuple[list[Path], list[str]]:

@@ -6,11 +6,10 @@ from dataclasses import replace
 import numpy as np
 from scipy import fft
 
-from graphfix.data.inputs import Feeds, InputSpec, image_tensor
+from graphfix.data.inputs import MOST_IN_A_SETTING, Feeds, InputSpec, image_tensor
 from graphfix.data.preprocess import Preprocess
 
 LEAVES = 900
-_MOST_SETTINGS = 16
 
 
 def generated_feeds(inputs: Sequence[InputSpec], preprocess: Preprocess, rng: np.random.Generator) -> Feeds:
@@ -34,7 +33,7 @@ def feeds_like(samples: Sequence[Feeds], inputs: Sequence[InputSpec], rng: np.ra
 def _like(values: np.ndarray, spec: InputSpec, rng: np.random.Generator) -> np.ndarray:
     if spec.layout:
         pattern = image_tensor(dead_leaves(spec.size, rng), replace(spec, dtype="float32"), Preprocess())
-    elif values[0].size <= _MOST_SETTINGS:  # Such as a size or a ratio, which must stay valid.
+    elif values[0].size <= MOST_IN_A_SETTING:  # Such as a size or a ratio, which must stay valid.
         return np.asarray(np.sort(values, axis=0)[len(values) // 2])
     elif values.dtype.kind != "f":  # Likewise indices and masks.
         return rng.choice(values.ravel(), spec.shape)
@@ -42,7 +41,7 @@ def _like(values: np.ndarray, spec: InputSpec, rng: np.random.Generator) -> np.n
         pattern = rng.standard_normal(spec.shape)
     channels = None if len(spec.shape) != 4 else 4 if spec.layout == "NHWC" else 2
     # With few values in a channel, its mean would be a value of the samples.
-    is_by_channel = channels is not None and values[0].size > _MOST_SETTINGS * values.shape[channels]
+    is_by_channel = channels is not None and values[0].size > MOST_IN_A_SETTING * values.shape[channels]
     axes = tuple(axis for axis in range(values.ndim) if not is_by_channel or axis != channels)
     some = values[:, :, :, :: 1 + values[0].size // 2**16] if spec.layout else values
     mean, deviation = (np.asarray(f(some, axes, np.float64, keepdims=True))[0] for f in (np.mean, np.std))

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-VERSION = 6
+VERSION = 7
 """`kDefinitionVersion`. It is also that of the installed packages, so raise it with any change to graphfix.h."""
 NONE = -1
 
@@ -34,6 +34,12 @@ class Value:
 class NamedValue:
     name: str
     value: int
+
+
+@dataclass(frozen=True)
+class State:
+    input: int
+    output: int
 
 
 @dataclass(frozen=True)
@@ -255,6 +261,7 @@ class Definition:
     values: list[Value]
     inputs: list[NamedValue]
     outputs: list[NamedValue]
+    states: list[State]
     image: Image
     quantize: Program
     stages: list[Stage]

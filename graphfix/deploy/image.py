@@ -31,7 +31,7 @@ def direct_port(host: HostGraph, spec: InputSpec, preprocess: Preprocess) -> tup
     others = [*host.outputs, *(tensor for tensor, _ in ports if tensor is not fed[0][0])]
     read = [*others, *(tensor for node in upstream(others) for tensor in node.inputs)]
     is_rounded = np.dtype(spec.dtype).kind in "iu" and not preprocess.has_default_scaling
-    return None if is_rounded or any(tensor is host.inputs[0] for tensor in read) else fed[0]
+    return None if is_rounded or any(tensor is host.input(spec.name) for tensor in read) else fed[0]
 
 
 def camera_port(host: HostGraph, manifest: Manifest) -> tuple[Tensor, PortEntry]:

@@ -23,6 +23,7 @@ from graphfix.deploy.definition import (
     Image,
     NamedValue,
     Stage,
+    State,
     SumCheck,
     Tolerance,
 )
@@ -74,7 +75,8 @@ class _Maker:
 
     def make(self, name: str) -> Library:
         build, host, manifest = self._build, self._host, self._build.manifest
-        spec, preprocess = build.runner.inputs[0] if takes_frames(build.runner.inputs) else None, build.preprocess
+        of_the_frame = [each for each in build.runner.inputs if each.name not in manifest.states]
+        spec, preprocess = of_the_frame[0] if takes_frames(of_the_frame) else None, build.preprocess
         direct = direct_port(host, spec, preprocess) if spec and preprocess else None
         direct = camera_port(host, manifest) if manifest.camera else direct
         self._note_input(spec is not None, direct is not None)
@@ -110,7 +112,7 @@ class _Maker:
         planner.need([*host.outputs, *decoded])
         image = Image(NONE, *spec.size) if spec else Image()  # Objects are clipped to its size.
         if spec and preprocess:
-            tensor, port = direct or (host.inputs[0], None)
+            tensor, port = direct or (host.input(spec.name), None)
             if manifest.camera:
                 image = describe_nv12(planner.value(tensor), spec, preprocess, manifest.camera)
             else:
@@ -119,6 +121,7 @@ class _Maker:
             [NamedValue(entry.name, planner.value(tensor)) for entry, tensor in zip(entries, tensors, strict=True)]
             for entries, tensors in ((manifest.inputs, host.inputs), (manifest.outputs, host.outputs))
         )
+        fed, made = ({each.name: each.value for each in side} for side in (inputs, outputs))
         values, workspace_bytes = planner.finish()
         content, (constants, desktop, networks, samples) = model_file.join(
             self._constants, self._desktop, self._compiled, self._samples
@@ -137,6 +140,7 @@ class _Maker:
             values=values,
             inputs=inputs,
             outputs=outputs,
+            states=[State(fed[state], made[output]) for state, output in manifest.states.items()],
             image=image,
             quantize=quantize,
             stages=stages,
@@ -161,6 +165,8 @@ class _Maker:
             self._notes["Input"] = f"tensors ONLY: {UNKNOWN}"
         else:
             self._notes["Input"] = f"tensors, or frames ({self._build.preprocess.describe()}), {way}"
+            if states := self._build.manifest.states:
+                self._notes["State"] = f"{', '.join(states)}: carried from frame to frame, until gf_reset_state"
 
     def _predictor(self) -> Predictor | None:
         build, options = self._build, self._options

@@ -208,6 +208,11 @@ class Model:
                 found[tensor.name.decode()] = values.reshape(tensor.shape[: tensor.rank])
             return found
 
+    def reset_state(self) -> None:
+        """For a recurrent model: the next frame gets zeros, in place of what the last one left."""
+        with self._lock:
+            self._call("reset_state")
+
     def timings(self) -> dict[str, float]:
         """The milliseconds of each step of the last run."""
         with self._lock:

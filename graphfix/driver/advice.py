@@ -8,7 +8,10 @@ from graphfix.backends.board import BoardBackend
 from graphfix.backends.child_process import command_line
 from graphfix.config.options import ResolvedOptions
 from graphfix.config.toolchain import PRODUCT
+from graphfix.driver.simulation import Simulation
 from graphfix.driver.verdict import KEEPS_ENOUGH, Judgement
+from graphfix.partition.fragile import fragile_nodes
+from graphfix.passes import CentreInputs
 from graphfix.report.model import Report
 
 BOARD_STEP = "towards the board: "
@@ -17,8 +20,10 @@ _NOTICEABLE_LOSS = 0.03
 _NEARLY_ALL = 0.95
 
 
-def suggest(options: ResolvedOptions, report: Report, judgement: Judgement, *, is_data_unfit: bool) -> list[str]:
-    """Nothing else is worth trying until the data is right."""
+def suggest(
+    options: ResolvedOptions, report: Report, judgement: Judgement, remedies: Sequence[str], *, is_data_unfit: bool
+) -> list[str]:
+    """Nothing else is worth trying until the data is right. `remedies` are for what training cannot mend."""
     if report.calibration.origin == "generated":
         return ["--calib FOLDER with real images, before you rely on this build", *_for_fewer_stages(options, report)]
     if is_data_unfit:
@@ -27,7 +32,31 @@ def suggest(options: ResolvedOptions, report: Report, judgement: Judgement, *, i
         return [
             "--calib with pictures of what the model is trained to find, cut as it gets them, or check the image flags"
         ]
-    return [*_for_accuracy(options, report, judgement), *_for_fewer_stages(options, report)]
+    return [*(remedies or _for_accuracy(options, report, judgement)), *_for_fewer_stages(options, report)]
+
+
+def for_rounding(files: Simulation, report: Report) -> Iterator[str]:
+    """Where the loss has a cause that graphfix could not remove."""
+    for name in files.source.unvaried:
+        yield f"samples in which {name!r} varies as it will on the board, or --input-value if it never does"
+    worst = min(report.agreement.values(), default=1)
+    over_time = report.verdict.agreement_over_time if report.verdict else None
+    if over_time is not None and worst - over_time > _NOTICEABLE_LOSS:
+        yield "the state's rounding adds up over the frames: a --cut before its update keeps that in float"
+    if worst >= _NEARLY_ALL:
+        return
+    for name in (name for step in report.passes if step.name == CentreInputs.name for name in step.declined):
+        yield f"subtract the input's mean before {name!r}, and train so: its offset takes most of int8's steps"
+    if report.number_format != "int8" or report.verdict is None or report.verdict.kept is not None:
+        return
+    staged, earlier = (
+        files.draft.staged,
+        min((s.agreement for s in report.passes if s.agreement is not None), default=1),
+    )
+    if earlier >= _NEARLY_ALL and (node := next(fragile_nodes(staged.network), None)):
+        way = "--cut neck" if files.manifest.options["cut"] == "late" else "an earlier --cut"
+        name = staged.network.provenance.origin(node)
+        yield f"the {node.op} {name!r} magnifies int8's rounding: {way} keeps more layers before it in float"
 
 
 def board_step(steps: Sequence[Compilation], folder: Path, backend: Backend) -> str:

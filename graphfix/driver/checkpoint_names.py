@@ -36,6 +36,7 @@ def checkpoint_paths(output: Path, source: Source, options: Options, labelled: L
     must also look under the name that the old default gives.
     """
     chosen = {name: value for name, value in _set_fields(options).items() if name not in NO_EFFECT_ON_TRAINING}
+    chosen.pop("input_values", None)  # They are in the model.
     for name in _ONCE_THE_SAME_FOR_ALL:
         if isinstance(options, ResolvedOptions) and not options.is_chosen(name):
             chosen.pop(name, None)

@@ -10,6 +10,7 @@ from graphfix.backends.base import Toolchain
 from graphfix.config.board_times import BoardTimes
 from graphfix.config.options import BUDGET_FLAGS, Options
 from graphfix.driver.accuracy import AccuracyCheck
+from graphfix.driver.deployable import refuse_unfixed_settings, what_deploy_would_refuse
 from graphfix.driver.draft import WARNING, Progress, Recipe
 from graphfix.driver.phases import scheme_of, sketched
 from graphfix.driver.record import as_asked
@@ -46,8 +47,10 @@ class Job:
 
         progress("reading the model", 0.0)
         self.source = source = Source(model, options, given.get("calib"), scoring)
-        for problem in source.problems:
-            progress(f"{WARNING}{problem.text}", 0.05)
+        refuse_unfixed_settings(source)
+        self.warnings = [*(each.text for each in source.problems), *what_deploy_would_refuse(source, Recipe(options))]
+        for warning in self.warnings:
+            progress(f"{WARNING}{warning}", 0.05)
         self.sample = read_input(given["sample"], source.inputs, source.preprocess) if "sample" in given else None
         """The one that the user named for the build to ship."""
         self.task, self.named = source.task, source.named

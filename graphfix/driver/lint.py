@@ -14,7 +14,7 @@ from graphfix.driver.source import Source
 from graphfix.errors import GraphfixError
 from graphfix.ir.files import ModelSource
 from graphfix.linting import stages
-from graphfix.linting.diagnose import Switches, diagnose
+from graphfix.linting.diagnose import Switches, diagnose, training_findings
 from graphfix.linting.finding import Finding
 from graphfix.linting.model_rules import all_rules
 from graphfix.linting.selection import Selection
@@ -58,7 +58,9 @@ def lint(
         return list(filter(selection.keeps, stages.stage_findings(file, chosen.backend)))
     model = Source(source, options)
     try:
-        findings = diagnose(model.normalized, file, chosen, options.cut, _switches(options))
+        findings = training_findings(model.model, file) or diagnose(
+            model.normalized, file, chosen, options.cut, _switches(options)
+        )
     except GraphfixError as error:
         raise GraphfixError(f"{file}: {error}" if file else str(error)) from error
     return list(filter(selection.keeps, findings))

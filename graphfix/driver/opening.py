@@ -20,6 +20,7 @@ from graphfix.evaluate.options import EvalOptions
 from graphfix.evaluate.predictor import Predictor, Runner
 from graphfix.evaluate.task import Task
 from graphfix.ir.input_shapes import InputShapes
+from graphfix.ir.input_values import InputValue, with_input_values
 from graphfix.ir.normalize import normalize
 from graphfix.ir.resizing import with_input_shapes
 from graphfix.ir.runnable import with_fixed_inputs
@@ -42,15 +43,20 @@ class Opened:
         return stated_preprocess(self.runner.metadata)
 
 
-def open_any(given: ModelOrBuild, shapes: InputShapes | None = None, usual_shapes: InputShapes | None = None) -> Opened:
+def open_any(
+    given: ModelOrBuild,
+    shapes: InputShapes | None = None,
+    usual_shapes: InputShapes | None = None,
+    values: Mapping[str, InputValue] | None = None,
+) -> Opened:
     """`usual_shapes` are for a model that states no size, if no `shapes` are given."""
     if isinstance(given, str | os.PathLike) and Path(given).is_dir():
         given = open_build(given)
     if isinstance(given, Build):
         return Opened(given, None, given.preprocess)
-    exported = load_or_export(given)
+    exported, shapes = with_input_values(load_or_export(given), values or {}, shapes or {})
     try:
-        model = with_fixed_inputs(with_input_shapes(exported, shapes or {}), shapes)
+        model = with_fixed_inputs(with_input_shapes(exported, shapes), shapes)
     except GraphfixError:
         if shapes or not usual_shapes:
             raise

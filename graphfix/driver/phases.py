@@ -32,6 +32,7 @@ _FOR_THE_SAMPLE, _MEASURED = 8, 16
 _NO_SAY_IN_THE_PASSES = (
     *("host", "clock", "board_times", "sdk", "toolchain", "tvmc", "tvmc_timeout", "jobs", "cache", "pictures"),
     *("max_drop", *NO_BUDGET, "optimize", "recover", "passes", "ranges", "symmetric", "camera", "colours"),
+    "input_values",
 )
 """Or none that the passes' own options and the toolchain's forms do not show."""
 _Value = TypeVar("_Value")

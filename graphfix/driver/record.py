@@ -6,16 +6,20 @@ from dataclasses import fields, replace
 from importlib.metadata import version
 from typing import Any
 
+import numpy as np
+
 from graphfix.artifact.manifest import Manifest
 from graphfix.backends.base import Compilation
 from graphfix.backends.ports import StageEntry, tensor_entries
 from graphfix.config.options import NO_BUDGET, Options
 from graphfix.data.cache import library_versions
+from graphfix.data.inputs import MOST_IN_A_SETTING
 from graphfix.data.value_ranges import value_ranges
 from graphfix.driver.draft import Draft, Recipe
 from graphfix.driver.simulation import Simulation
 from graphfix.driver.source import Source
 from graphfix.evaluate.options import EvalOptions
+from graphfix.ir.input_values import InputValue
 from graphfix.report.model import Report
 
 _NOT_AMONG_THE_OPTIONS = ("sdk", "tvmc", "tvmc_timeout", "jobs", "cache", "preprocess", "board_times")
@@ -38,6 +42,7 @@ def new_manifest(source: Source, recipe: Recipe, draft: Draft, stages: list[Stag
         stages=stages,
         files=[],
         task=source.task,
+        states=source.states,
         camera=draft.edges.camera.colours if draft.edges.camera else None,
     )
 
@@ -79,7 +84,14 @@ def as_asked(options: Options, scoring: EvalOptions, **paths: object) -> dict[st
 def _recorded(options: Options) -> dict[str, Any]:
     names = [each.name for each in fields(Options) if each.name not in _NOT_AMONG_THE_OPTIONS]
     as_text = {"target": str(options.target), "passes": list(map(str, options.passes))}
-    return {name: getattr(options, name) for name in names} | as_text
+    values = {name: _setting(value) for name, value in options.input_values.items()}
+    return {name: getattr(options, name) for name in names} | as_text | {"input_values": values}
+
+
+def _setting(value: InputValue) -> object:
+    """Of a file or a mask, only that it was given."""
+    values = np.asarray(value)
+    return values.tolist() if values.dtype.kind in "biuf" and values.size <= MOST_IN_A_SETTING else True
 
 
 def _source(source: Source) -> dict[str, str]:

@@ -8,7 +8,7 @@ from graphfix.config import plan
 from graphfix.config.messages import counted
 from graphfix.data.inputs import InputSpec
 from graphfix.data.samples import digest_of, unseen
-from graphfix.driver.advice import board_step, suggest
+from graphfix.driver.advice import board_step, for_rounding, suggest
 from graphfix.driver.draft import Recipe
 from graphfix.driver.job import Job
 from graphfix.driver.simulation import Simulation
@@ -77,7 +77,7 @@ def reported(job: Job, recipe: Recipe, files: Simulation, judgement: Judgement, 
         stages=stages,
         compiles=compiles,
         warnings=[
-            *(problem.text for problem in source.problems),
+            *job.warnings,
             *judgement.warnings,
             *ignored_flags(target, recipe.options),
             *data.warnings,
@@ -108,7 +108,8 @@ def reported(job: Job, recipe: Recipe, files: Simulation, judgement: Judgement, 
         headline=_headline(job, files),
         pictures=sum(each.picture is not None for each in shown.samples) * (data.origin != "generated"),
     )
-    advice = suggest(recipe.options, report, judgement, is_data_unfit=any(each.voids_check for each in source.problems))
+    is_unfit, remedies = any(each.voids_check for each in source.problems), list(for_rounding(files, report))
+    advice = suggest(recipe.options, report, judgement, remedies, is_data_unfit=is_unfit)
     if judgement.status != "collapsed":
         advice.append(board_step(compiles, job.output, target.backend))
     report = replace(report, suggestions=advice)

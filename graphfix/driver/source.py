@@ -19,10 +19,13 @@ from graphfix.errors import GraphfixError
 from graphfix.evaluate.options import EvalOptions
 from graphfix.ir.convert import from_onnx
 from graphfix.ir.files import ModelSource
+from graphfix.ir.input_values import with_input_values
+from graphfix.ir.layers import up_to_the_last_layers
 from graphfix.ir.network import Network
 from graphfix.ir.normalize import normalize
 from graphfix.ir.resizing import with_input_shapes
 from graphfix.ir.runnable import with_fixed_inputs
+from graphfix.ir.training_mode import REMEDY, training_nodes
 from graphfix.partition.rewriting import AfterPass, Rewritten, rewrite
 from graphfix.targets.base import Target
 
@@ -49,8 +52,9 @@ class Source:
     ) -> None:
         self.path = None if isinstance(given, onnx.ModelProto) else Path(given)
         self.calib = None if calib is None else Path(calib)
-        self.exported = load_or_export(given)
+        self.exported, shapes = with_input_values(load_or_export(given), options.input_values, options.input_shapes)
         """With its own input size, and all its classes."""
+        options = replace(options, input_shapes=shapes)
         usual = stated_preprocess({entry.key: entry.value for entry in self.exported.metadata_props})
         self._options, self._scoring = (
             ResolvedOptions.usual(options).filling(preprocess=usual),
@@ -69,6 +73,9 @@ class Source:
 
     @cached_property
     def normalized(self) -> onnx.ModelProto:
+        for node, what in training_nodes(self.model):
+            found = f"its {node.op_type} {node.name or node.output[0]!r} {what}"
+            raise GraphfixError(f"the model was exported in training mode: {found}. {REMEDY}")
         return normalize(self.model, self._options.input_shapes)
 
     @cached_property
@@ -116,14 +123,31 @@ class Source:
     @cached_property
     def drawn(self) -> Calibration:
         """Generated samples, if there is no `calib`."""
+        from graphfix.driver.states import is_left_to_the_model, with_states
+
+        fed_back = [spec for spec in self.inputs if spec.name in self.states and is_left_to_the_model(spec, self.calib)]
+        data = self.given([spec for spec in self.inputs if spec not in fed_back])
+        return with_states(data, self.session.run, fed_back, self.states) if fed_back else data
+
+    def given(self, inputs: Sequence[InputSpec]) -> Calibration:
+        """What `calib` has for these."""
         from graphfix.data.samples import load_samples
 
         options = self._options
-        return load_samples(self.calib, self.inputs, options.preprocess, count=options.calib_count, seed=options.seed)
+        return load_samples(self.calib, inputs, options.preprocess, count=options.calib_count, seed=options.seed)
+
+    @cached_property
+    def states(self) -> dict[str, str]:
+        from graphfix.driver.states import find_states
+
+        if len(self.inputs) == 1 and not self._options.states:
+            return {}
+        return find_states(self.network(), self.inputs, self._options.states, self.calib)
 
     @cached_property
     def cache(self) -> Cache:
         """For all that follows from this model, these samples, and the way that its outputs are read."""
+        from graphfix.data.samples import digest_of
         from graphfix.evaluate.decoders import BUILT_IN
 
         options, data, scoring = self._options, self.drawn, self._scoring
@@ -134,7 +158,8 @@ class Source:
             for each in [self.exported, self.model][: 1 + bool(options.classes)]
         ]
         content = options.seed if data.origin == "generated" else data.digest
-        samples = data.origin, content, len(data.fit), len(data.check)
+        fed_back = self.states, digest_of(data.spare) if self.states else None
+        samples = data.origin, content, len(data.fit), len(data.check), fed_back
         reading = scoring.decoder, scoring.anchors, scoring.xy_scale, scoring.box_format
         cache = Cache.of_this_machine(is_kept=options.cache)
         return cache.under(models, options.input_shapes, samples, self.preprocess, options.ranges == "minmax", reading)
@@ -158,9 +183,24 @@ class Source:
             f"{data.used.name(at)} drives layer {layer!r} to {times:.0f} times its usual peak, {fate}"
             for at, layer, times in outliers
         ]
+        warnings += [
+            f"input {name!r} is the same in every sample, so the layers after it are calibrated for that value alone. "
+            "Give samples in which it varies, or --state if an output feeds it, or --input-value if it never changes"
+            for name in self.unvaried
+        ]
         if outliers and not keeps_all:
             data = data.without({each.place for each in outliers})
         return replace(data, fit=replace(data.fit, cache=self.cache), warnings=(*data.warnings, *warnings))
+
+    @cached_property
+    def unvaried(self) -> list[str]:
+        """The inputs that reach a layer and never vary, beside one that does."""
+        samples = self.drawn.used
+        if self.drawn.origin != "arrays" or len(self.inputs) < 2 or len(samples) < 2:
+            return []
+        first, read = samples[0], {t.name for node in up_to_the_last_layers(self.network()) for t in node.inputs}
+        same = [name for name, values in first.items() if all((feeds[name] == values).all() for feeds in samples)]
+        return [name for name in same if name in read and len(same) < len(first)]
 
     @property
     def preprocess(self) -> Preprocess | None:
@@ -238,6 +278,7 @@ class Source:
         from graphfix.evaluate.predictions import joint_count
 
         network.provenance.finds_objects = self.task.may_find_objects
+        network.provenance.scores_objects = self.task.may_find_objects and self.task.decoder is not None
         if self.task.decoder and self.task.kind == "keypoints":
             network.provenance.joints = self.once("joints", lambda: joint_count(self.predictor().blank_prediction))
 

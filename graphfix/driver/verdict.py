@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
+from itertools import cycle, islice
 from typing import NamedTuple
 
 import onnx
@@ -12,8 +13,9 @@ from graphfix.data.samples import Calibration, digest_of, image_files, unseen
 from graphfix.driver.accuracy import WITHOUT_LABELS
 from graphfix.driver.simulation import Simulation
 from graphfix.driver.source import Source
+from graphfix.driver.states import fed_back, in_order
 from graphfix.errors import GraphfixError
-from graphfix.evaluate.agreement import COLLAPSED, DEGRADED
+from graphfix.evaluate.agreement import COLLAPSED, DEGRADED, agreement as agreement_of
 from graphfix.evaluate.channels import Channel, needs_more, worst_channel
 from graphfix.evaluate.predictions import OBJECT_TASKS, NoTaskMetric
 from graphfix.evaluate.retention import Comparison, Retention, compare, compare_on_pictures
@@ -24,7 +26,7 @@ from graphfix.report.model import Accuracy, Status, Verdict
 KEEPS_ENOUGH = 0.85
 _RUNS, _MACS = (64, 256), 2e11
 """The build is run as often as these MACs allow, within that range."""
-_MORE_SAMPLES = 16
+_MORE_SAMPLES, _FRAMES = 16, 24
 _ONLY_NOISE_WHEN_SILENT = ("semantic", "text")
 """Tasks whose outputs say nothing where there is nothing to find, so that they cannot be compared there."""
 
@@ -46,6 +48,7 @@ class Measures(NamedTuple):
     of_exported: Retention | None = None
     channel: Channel | None = None
     warnings: Sequence[str] = ()
+    over_time: float | None = None
 
 
 def measured(files: Simulation) -> Measures:
@@ -60,7 +63,7 @@ def judge(files: Simulation, measures: Measures, accuracy: Accuracy | None) -> J
     source, agreement, problems = files.source, files.agreement, files.source.problems
     if not agreement:
         return Judgement("unmeasured", Verdict("no output could be compared with the source's"), None, [], accuracy)
-    data, (compared, of_exported, channel, warnings) = source.samples, measures
+    data, (compared, of_exported, channel, warnings, over_time) = source.samples, measures
     kept, is_silent = compared.kept if compared else None, bool(compared and compared.is_silent)
 
     labelled = accuracy if accuracy and accuracy.source > 0 and accuracy.against not in WITHOUT_LABELS else None
@@ -83,6 +86,9 @@ def judge(files: Simulation, measures: Measures, accuracy: Accuracy | None) -> J
         statuses.add("degraded")
     elif channel is not None and kept is None:
         findings.append(f"the worst channel has {channel.agreement:.3f}")
+    if over_time is not None:
+        findings.append(f"{over_time:.3f} over {_FRAMES} frames that each get its own state")
+        statuses.add(_status(over_time, DEGRADED))
     if exported is not None and of_exported is None and labelled is None:
         findings.append("what the resizing itself costs was not measured")
     if why := _why_unmeasured(data, labelled, problems, compared):
@@ -96,6 +102,7 @@ def judge(files: Simulation, measures: Measures, accuracy: Accuracy | None) -> J
     else:
         verdict = Verdict(text, kept.metric, kept.share, kept.margin, kept.images, channel_agreement)
         verdict = replace(verdict, kept_of_exported=of_exported.share if of_exported else None)
+    verdict = replace(verdict, agreement_over_time=over_time)
     lost = channel if channel and channel.is_lost else None
     return Judgement(
         next((each for each in order if each in statuses), "ok"), verdict, lost, warnings, accuracy, compared
@@ -125,7 +132,19 @@ def _measures(files: Simulation) -> Measures:
         or task.kind in _ONLY_NOISE_WHEN_SILENT
         or bool(compared and compared.kept and task.kind in OBJECT_TASKS)
     )
-    return Measures(compared, of_exported, None if is_told_by_the_task else _worst_channel(files), warnings)
+    channel = None if is_told_by_the_task else _worst_channel(files)
+    return Measures(compared, of_exported, channel, warnings, _agreement_over_time(files))
+
+
+def _agreement_over_time(files: Simulation) -> float | None:
+    """One frame cannot show rounding that adds up in a state."""
+    source = files.source
+    if not source.states or files.draft.checks.is_partial:
+        return None
+    order = islice(cycle(in_order([source.samples.check, source.samples.spare])), _FRAMES)
+    frames, specs = [part[at] for part, at in order], [spec for spec in source.inputs if spec.name in source.states]
+    runs = (fed_back(run, specs, source.states, frames) for run in (source.session.run, files.build.run))
+    return min(agreement_of(*([outputs for _, outputs in run][_FRAMES // 2 :] for run in runs)).values(), default=None)
 
 
 def _shares(

@@ -6,10 +6,20 @@ from dataclasses import dataclass, replace
 import onnx
 
 from graphfix.ir.convert import from_onnx
+from graphfix.ir.input_values import settings_that_size_layers
 from graphfix.ir.nodes import kind, macs
+from graphfix.ir.training_mode import REMEDY, training_nodes
 from graphfix.linting.finding import SEVERITIES, Finding
 from graphfix.linting.groups import NodeGroup, find_groups
-from graphfix.linting.model_rules import EMPTY_NPU, LAYER_IN_HEAD, MIXED_RANGES, NO_NPU_STAGE
+from graphfix.linting.model_rules import (
+    EMPTY_NPU,
+    LAYER_IN_HEAD,
+    MIXED_RANGES,
+    NO_NPU_STAGE,
+    NOT_DEPLOYABLE,
+    SIZED_BY_AN_INPUT,
+    TRAINING_MODE,
+)
 from graphfix.linting.tracing import NodeTrace, trace_build
 from graphfix.passes.base import Fidelity, Pass
 from graphfix.targets.base import Rule, Target, Violation
@@ -35,12 +45,27 @@ class _Source:
     macs: int
 
 
+def training_findings(model: onnx.ModelProto, file: str | None) -> list[Finding]:
+    return [
+        replace(
+            _error(
+                _Source(file, node.name or node.output[0], node.op_type, 0), TRAINING_MODE, Violation(what, "eval()")
+            ),
+            message=f"it {what}. {REMEDY}",
+        )
+        for node, what in training_nodes(model)
+    ]
+
+
 def diagnose(
     model: onnx.ModelProto, file: str | None, target: Target, cut: str | Sequence[str], switches: Switches
 ) -> list[Finding]:
     """`model` is normalized."""
     network = from_onnx(model)
     sources = [_Source(file, node.name, kind(node), macs(node)) for node in network.nodes]
+    for node, setting in settings_that_size_layers(network):  # Each later node would be found too, to no purpose.
+        unfixed = Violation(f"a size that input {setting.name!r} decides", "--input-value to fix that input")
+        return [_error(_Source(file, node.name, kind(node), 0), SIZED_BY_AN_INPUT, unfixed)]
     groups = find_groups(network)
     mixed = {node.name: MIXED_RANGES.check(node) for node in network.nodes if kind(node) in MIXED_RANGES.ops}
     built = trace_build(network, target, cut)
@@ -54,6 +79,10 @@ def diagnose(
         if (why := built.traces[source.name].why_in_head) and not built.traces[source.name].left:
             warning = _error(source, LAYER_IN_HEAD, Violation(f"it runs in the CPU head ({why})", "an NPU stage"))
             by_node[source.name].append(replace(warning, severity="warning", placement="head", macs=0))
+        if why := built.traces[source.name].why_not_deployable:
+            warning = _error(source, NOT_DEPLOYABLE, Violation(why, "another operator, for `graphfix deploy`"))
+            place = "head" if built.traces[source.name].in_head else warning.placement
+            by_node[source.name].append(replace(warning, severity="warning", placement=place, macs=0))
         if violation := mixed.get(source.name):
             warning = replace(_error(source, MIXED_RANGES, violation), severity="warning")
             by_node[source.name].append(

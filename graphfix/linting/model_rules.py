@@ -61,10 +61,32 @@ LAYER_IN_HEAD = Rule(
     summary="A convolution ends up in the CPU head, though `--cut` did not put it there. The finding says why.",
     check=lambda node: None,
 )
+TRAINING_MODE = Rule(
+    code="GF204",
+    name="exported-in-training-mode",
+    origin="graphfix",
+    summary="A BatchNormalization or a Dropout acts as in training, so `graphfix run` would refuse the model.",
+    check=lambda node: None,
+)
+NOT_DEPLOYABLE = Rule(
+    code="GF205",
+    name="not-deployable",
+    origin="graphfix",
+    summary="The node runs on the CPU, and `graphfix deploy` cannot put it in a library. The build itself works.",
+    check=lambda node: None,
+)
+SIZED_BY_AN_INPUT = Rule(
+    code="GF206",
+    name="sized-by-an-input",
+    origin="graphfix",
+    summary="The value of an input, such as a ratio, decides the size of layers. `--input-value` fixes it.",
+    check=lambda node: None,
+)
+_OF_THE_MODEL = (MIXED_RANGES, NO_NPU_STAGE, LAYER_IN_HEAD, TRAINING_MODE, NOT_DEPLOYABLE, SIZED_BY_AN_INPUT)
 
 
 def all_rules(target: Target) -> list[Rule]:
     is_compiled = isinstance(target.backend, BoardBackend) and target.backend.flags
     others = [*target.sibling_rules, *([MISCOMPILED_FORM] if is_compiled else [])]
-    by_code = {rule.code: rule for rule in [*others, *target.rules, MIXED_RANGES, NO_NPU_STAGE, LAYER_IN_HEAD]}
+    by_code = {rule.code: rule for rule in [*others, *target.rules, *_OF_THE_MODEL]}
     return [by_code[code] for code in sorted(by_code)]

@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from graphfix.backends.cpu.spelling import library_refusals
 from graphfix.ir.movement import only_moves
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import CONVOLUTIONS, Node, consumers, is_custom, is_feature_map, kind, macs, producer, variables
@@ -28,6 +29,7 @@ class NodeTrace:
     in_head: bool = False
     why_in_head: str | None = None
     """For a convolution that the head has, though the user did not ask for that."""
+    why_not_deployable: str | None = None
     converts_input: bool = False
     """It only brings an input to float or to four axes, which the CPU does before the NPU starts."""
     stranded_macs: int = 0
@@ -62,6 +64,10 @@ def trace_build(source: Network, target: Target, cut: str | Sequence[str]) -> Tr
         placement.stages[-1][1] if placement.stages else [], rewritten.head, placement.reasons
     ):
         traces[tracker.source_of(node)].why_in_head = placement.reasons[node.name].text
+    if target.backend.traits.value_bytes == 1:
+        on_cpu = {node.name: node for node in rewritten.network.nodes if node.name in placement.reasons}
+        for name, why in library_refusals(rewritten.network, on_cpu.values()).items():
+            traces[tracker.source_of(on_cpu[name])].why_not_deployable = why
     for outcome in rewritten.outcomes:
         for name, reason in outcome.declined.items():
             traces[name].declined = f"{outcome.name} declined: {reason}"

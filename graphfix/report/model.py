@@ -134,6 +134,8 @@ class Verdict:
     """Of the output channel that is furthest from the source's, where channels were judged."""
     kept_of_exported: float | None = None
     """Where `--input-shape` resized the source, `kept` is of the resized one, and this of the one as exported."""
+    agreement_over_time: float | None = None
+    """For a recurrent model, the lowest agreement when the build gets its own state back."""
 
 
 @dataclass(frozen=True)

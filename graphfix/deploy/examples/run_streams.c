@@ -139,6 +139,8 @@ int main(int argc, char** argv) {
     }
     chosen.options.runs_in_flight = job.most_in_flight;
     job.results.model = open_as_asked(&MODEL_DEFINITION, &chosen, MODEL_FILE);
+    if (count > 1 && gf_state_count(job.results.model))
+        die("this model carries a state from frame to frame, so it takes one stream");
     job.results.iou = gf_usual_iou(job.results.model);
     job.results.width = job.frame.width;
     job.results.height = job.frame.height;

@@ -152,6 +152,10 @@ gf_status gf_submit_imported(gf_model* model, int handle) {
     });
 }
 
+gf_status gf_reset_state(gf_model* model) {
+    return guarded([&] { required(model, "model").reset_state(); });
+}
+
 gf_status gf_wait(gf_model* model) {
     return guarded([&] { required(model, "model").wait(); });
 }
@@ -204,6 +208,8 @@ gf_status gf_timings(gf_model* model, const gf_timing** timings, int* count) {
 int gf_input_count(const gf_model* model) { return model ? model->definition.inputs.count : 0; }
 
 int gf_output_count(const gf_model* model) { return model ? model->definition.outputs.count : 0; }
+
+int gf_state_count(const gf_model* model) { return model ? model->definition.states.count : 0; }
 
 gf_status gf_input(const gf_model* model, int index, gf_tensor* input) {
     return guarded([&] {

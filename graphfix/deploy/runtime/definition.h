@@ -6,7 +6,7 @@
 namespace graphfix {
 
 // Models that share a program share one copy of the runtime, which must read them all.
-constexpr int kDefinitionVersion = 6;
+constexpr int kDefinitionVersion = 7;
 constexpr int kNone = -1;
 
 template <typename T> struct List {
@@ -43,6 +43,11 @@ struct Value {
 struct NamedValue {
     const char* name;
     int value;
+};
+
+// A recurrent input, which gets this output of the frame before.
+struct State {
+    int input, output;
 };
 
 class Call;
@@ -247,6 +252,7 @@ struct gf_definition {
     graphfix::Numbers port_bytes;
     graphfix::List<graphfix::Value> values;
     graphfix::List<graphfix::NamedValue> inputs, outputs;
+    graphfix::List<graphfix::State> states;
     graphfix::Image image;      // Its value is kNone unless the model takes frames.
     graphfix::Program quantize; // For tensors only, where a frame goes straight to a port.
     graphfix::List<graphfix::Stage> stages;

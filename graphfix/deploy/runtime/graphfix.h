@@ -167,6 +167,11 @@ gf_status gf_import_frame(gf_model* model, int dma_buf, int* handle);
 gf_status gf_run_imported(gf_model* model, int handle);
 gf_status gf_submit_imported(gf_model* model, int handle);
 
+/* A recurrent model's frames each get the state that the frame before left, and so take turns, and must be of one
+ * camera. This sets the state to zeros, as it is at first. A run on tensors takes its state from them, and leaves none.
+ */
+gf_status gf_reset_state(gf_model* model);
+
 /* Finishes the oldest run in flight. */
 gf_status gf_wait(gf_model* model);
 
@@ -199,6 +204,7 @@ gf_status gf_set_multi_label(gf_model* model, int is_on);
 /* These describe the model. For a null one, they give zero, null or an error. */
 int gf_input_count(const gf_model* model);
 int gf_output_count(const gf_model* model);
+int gf_state_count(const gf_model* model);                              /* Of the inputs, how many are recurrent. */
 gf_status gf_input(const gf_model* model, int index, gf_tensor* input); /* With null `data`. */
 int gf_can_detect(const gf_model* model);
 /* "detection", "keypoints", "instances", "oriented", "semantic", "classification", "depth", "image" or "text". */

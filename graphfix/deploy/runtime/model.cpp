@@ -54,6 +54,10 @@ gf_model::gf_model(const gf_definition& described, const char* path, const gf_op
       runs_(size_t(options.runs_in_flight)) {
     if (definition.image.value != kNone)
         frames_.emplace(definition, constants_);
+    for (const State& state : definition.states) {
+        const Value& value = definition.values[state.input];
+        states_.emplace_back(Tensor{nullptr, value.type, Shape::of(value.shape)}.bytes());
+    }
     for (auto& run : runs_)
         run = std::make_unique<Run>(*this);
 }
@@ -65,7 +69,7 @@ gf_model::Run& gf_model::begin() {
     Run& run = next();
     run.values.clear();
     run.tag = next_tag;
-    run.has_outputs = run.has_decoded = run.has_objects = false;
+    run.carries_state = run.has_outputs = run.has_decoded = run.has_objects = false;
     for (gf_timing& timing : run.timings)
         timing = {timing.step, 0, 0};
     return run;
@@ -80,6 +84,7 @@ void gf_model::take_frame(const gf_frame* given) {
     Run& run = begin();
     const Stopwatch stopwatch(run.timings[0]);
     run.placement = frames_->write(frame, run.values[definition.image.value]);
+    run.carries_state = !states_.empty();
 }
 
 int gf_model::import_frame(int dma_buf) {
@@ -128,6 +133,8 @@ void gf_model::require_idle() const {
 }
 
 void gf_model::run_stages(Run& run) {
+    for (size_t at = 0; run.carries_state && at < states_.size(); ++at)
+        std::memcpy(run.values[definition.states[int64_t(at)].input].data, states_[at].data(), states_[at].size());
     gf_timing* timing = &run.timings[1];
     for (int index = 0; index < definition.stages.count; ++index) {
         for (const Program& program : definition.stages[index].before) {
@@ -138,6 +145,25 @@ void gf_model::run_stages(Run& run) {
         const Stopwatch stopwatch(*timing);
         timing++->cycles = npu_->run(index, run.values.ports());
     }
+    if (run.carries_state)
+        leave_state(run);
+}
+
+// The head cannot wait until it is asked for.
+void gf_model::leave_state(Run& run) {
+    const Stopwatch stopwatch(run.timings[run.head_timing]);
+    if ((run.has_decoded = definition.decoder.upsampling.shape.count))
+        run.values.run(definition.decoder.program);
+    run.values.run(definition.head);
+    run.has_outputs = true;
+    for (size_t at = 0; at < states_.size(); ++at)
+        std::memcpy(states_[at].data(), run.values[definition.states[int64_t(at)].output].data, states_[at].size());
+}
+
+void gf_model::reset_state() {
+    require_idle();
+    for (auto& state : states_)
+        std::fill(state.begin(), state.end(), 0);
 }
 
 void gf_model::finish() {
@@ -147,6 +173,8 @@ void gf_model::finish() {
 }
 
 void gf_model::submit() {
+    for (size_t at = 0; next().carries_state && at < runs_.size(); ++at)
+        runs_[at]->worker.settle();
     next().worker.start();
     ++in_flight_;
 }

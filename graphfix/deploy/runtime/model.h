@@ -22,6 +22,7 @@ struct gf_model {
     void finish();
     void submit();
     void wait();
+    void reset_state();
 
     const graphfix::Tensor& output(int index);
     const std::vector<gf_object>& detect(float confidence, float iou);
@@ -45,7 +46,7 @@ struct gf_model {
         std::vector<gf_timing> timings;
         size_t head_timing;
         uint64_t tag = 0;
-        bool has_outputs = false, has_decoded = false, has_objects = false;
+        bool carries_state = false, has_outputs = false, has_decoded = false, has_objects = false;
         graphfix::Worker worker; // Last, so that it stops first.
     };
 
@@ -53,6 +54,7 @@ struct gf_model {
     Run& begin();
     Run& finished() const;
     void run_stages(Run& run);
+    void leave_state(Run& run);
     void run_head(Run& run);
     void run_once(Run& run, const graphfix::Program& program, bool& is_done);
     Run& for_task(bool is_its_task, const char* noun) const;
@@ -66,6 +68,7 @@ struct gf_model {
     graphfix::ObjectFinder finder_;
     graphfix::MapReader maps_;
     graphfix::ClassReader classes_;
+    std::vector<std::vector<uint8_t>> states_;
     std::vector<std::unique_ptr<Run>> runs_;
     size_t oldest_ = 0, in_flight_ = 0;
     Run* finished_ = nullptr;

@@ -23,10 +23,15 @@ class Worker {
         change([this] { is_busy_ = true; });
     }
 
-    // Throws what the job threw.
-    void wait() {
+    // Until it has no job.
+    void settle() {
         std::unique_lock lock(mutex_);
         changed_.wait(lock, [this] { return !is_busy_; });
+    }
+
+    // The same, and throws what the job threw.
+    void wait() {
+        settle();
         if (failure_.status != GF_OK)
             throw failure_;
     }
