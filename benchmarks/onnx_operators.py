@@ -3,7 +3,7 @@
     python benchmarks/onnx_operators.py > docs/operators.md
 
 Each operator goes between two convolutions, to see where the partitioner puts it. ONNX's own tests of it then go
-through `deploy`, and run in C. It takes a quarter of an hour, and needs cmake.
+through `deploy`, and run in C. It takes ten minutes, and needs cmake.
 """
 
 import sys
@@ -60,6 +60,7 @@ PLACES = {
     "npu": "The NPU, exactly",
     "approximated": "The NPU, as a fitted approximation",
     "cpu": "The CPU",
+    "untested": "The CPU, by ONNX's function for it, though onnxruntime runs no test of it",
     "refused": "`deploy` refuses it",
 }
 PAGE = """# Operators
@@ -99,6 +100,10 @@ def place_of(op):
     return None
 
 
+def few(names):
+    return ", ".join(names) if len(names) < 3 else f"{len(names)}, such as {min(names, key=len)}"
+
+
 def main():
     cases = list(node_cases())
     refused = {case.name: why for case in cases if (why := case.refusal)}
@@ -107,10 +112,14 @@ def main():
         bench = Bench(Runtime.of_any_model(folder / "runtime"), folder)
         failed = bench.failures([case for case in cases if case.name not in refused])
     known = {case.op for case in cases if case.name not in refused and case.name not in failed}
-    known |= {*sequences.OPERATORS, *COMPILED, *FOR_ANY_SHAPES, "Loop"} - {case.op for case in cases}
+    tested = {case.op for case in cases}
+    known |= COMPILED | ({*sequences.OPERATORS, *FOR_ANY_SHAPES, "Loop"} - tested)
     places, others = defaultdict(list), defaultdict(list)
     for op in sorted({each.name for each in onnx.defs.get_all_schemas() if not each.domain} - {*FOLDED}):
-        places[(place_of(op) or "cpu") if op in known else "refused"].append(op)
+        schema = onnx.defs.get_schema(op)
+        has_function = schema.has_function or schema.has_context_dependent_function
+        lacking = "untested" if has_function and op not in {*tested, "SequenceMap"} else "refused"
+        places[(place_of(op) or "cpu") if op in known else lacking].append(op)
     taken = [case for case in cases if case.op in known]
     for case in taken:
         if case.name in refused or case.name in failed:
@@ -123,7 +132,7 @@ def main():
         version=".".join(onnx.__version__.split(".")[:2]),
         count=len(taken),
         passed=len(taken) - sum(map(len, others.values())),
-        others="\n".join(f"| {op} | {', '.join(names)} | {why} |" for (op, why), names in sorted(others.items())),
+        others="\n".join(f"| {op} | {few(names)} | {why} |" for (op, why), names in sorted(others.items())),
     )
     print(page)
 

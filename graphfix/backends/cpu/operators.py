@@ -11,12 +11,17 @@ _COMPILED = (
     "DequantizeLinear Div Einsum Elu Equal Erf Exp Expand Flatten Floor Gather Gelu Gemm GlobalAveragePool "
     "GlobalLpPool GlobalMaxPool Greater GreaterOrEqual GridSample GroupNormalization HardSigmoid HardSwish Hardmax "
     "Identity InstanceNormalization IsInf IsNaN LRN LayerNormalization LeakyRelu Less LessOrEqual Log LogSoftmax "
-    "LpPool MatMul MatMulInteger Max MaxPool Min Mish Mod Mul Neg Not Or PRelu Pad Pow QuantizeLinear Reciprocal "
-    "ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin ReduceProd ReduceSum "
-    "ReduceSumSquare Relu Reshape Resize RoiAlign Round Selu Shrink Sigmoid Sign Sin Sinh Slice Softmax Softplus "
-    "Softsign SpaceToDepth Split Sqrt Squeeze Sub Tan Tanh ThresholdedRelu Tile Transpose Trilu Unsqueeze Where Xor"
+    "LpPool MatMul MatMulInteger Max MaxPool MaxRoiPool MeanVarianceNormalization Min Mish Mod Mul Neg Not Or PRelu "
+    "Pad Pow QuantizeLinear Reciprocal ReduceL1 ReduceL2 ReduceLogSum ReduceLogSumExp ReduceMax ReduceMean ReduceMin "
+    "ReduceProd ReduceSum ReduceSumSquare Relu Reshape Resize RoiAlign Round Selu Shrink Sigmoid Sign Sin Sinh Slice "
+    "Softmax Softplus Softsign SpaceToDepth Split Sqrt Squeeze Sub Tan Tanh ThresholdedRelu Tile Transpose Trilu "
+    "Unsqueeze Where Xor"
 )
-COMPILED = frozenset(_COMPILED.split())
+_OF_ONNXRUNTIME = (
+    "Attention BiasGelu DequantizeLinear EmbedLayerNormalization FastGelu Gelu GridSample MatMulInteger16 Pad "
+    "QuantizeLinear SkipLayerNormalization Trilu"
+)
+COMPILED = frozenset([*_COMPILED.split(), *(f"com.microsoft.{name}" for name in _OF_ONNXRUNTIME.split())])
 _PLAIN = (
     "Abs Add And Atan Cast Ceil Clip ConstantOfShape Cos Div Equal Erf Exp Expand Floor Greater GreaterOrEqual "
     "Identity Less LessOrEqual Log MatMul Max Min Mul Neg NonZero Not Or Pad Pow Range Relu Round Sigmoid Sign Sin "
