@@ -21,6 +21,7 @@ class LazyFeeds(Sequence[Feeds]):
     """If the samples come from images, their files by key."""
     cache: Cache = field(default_factory=Cache)
     """For what follows from these samples."""
+    are_generated: bool = False
 
     def name(self, index: int) -> str:
         return str(self.images.paths[self.keys[index]]) if self.images else f"sample {self.keys[index]}"

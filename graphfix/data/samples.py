@@ -124,7 +124,7 @@ def _generated(
     def read(index: int) -> Feeds:
         return generated_feeds(inputs, preprocess, np.random.default_rng([seed, index]))
 
-    samples = LazyFeeds(read, range(held_back + count))
+    samples = LazyFeeds(read, range(held_back + count), are_generated=True)
     warning = (
         "No calibration data was given, so generated images stand in and accuracy will suffer. "
         "Pass --calib with a folder of real images."

@@ -10,7 +10,7 @@ from graphfix.config.options import ResolvedOptions
 from graphfix.config.toolchain import PRODUCT
 from graphfix.driver.simulation import Simulation
 from graphfix.driver.verdict import KEEPS_ENOUGH, Judgement
-from graphfix.partition.fragile import fragile_nodes
+from graphfix.ir.fragility import fragile_nodes
 from graphfix.passes import CentreInputs
 from graphfix.report.model import Report
 
@@ -54,9 +54,8 @@ def for_rounding(files: Simulation, report: Report) -> Iterator[str]:
         min((s.agreement for s in report.passes if s.agreement is not None), default=1),
     )
     if earlier >= _NEARLY_ALL and (node := next(fragile_nodes(staged.network), None)):
-        way = "--cut neck" if files.manifest.options["cut"] == "late" else "an earlier --cut"
         name = staged.network.provenance.origin(node)
-        yield f"the {node.op} {name!r} magnifies int8's rounding: {way} keeps more layers before it in float"
+        yield f"the {node.op} {name!r} magnifies int8's rounding: an earlier --cut keeps more layers in float"
 
 
 def board_step(steps: Sequence[Compilation], folder: Path, backend: Backend) -> str:

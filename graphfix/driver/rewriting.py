@@ -86,7 +86,7 @@ class _StandIns:
     """Generated samples that note their use, so that only a pass that really needed data draws a warning."""
 
     def __init__(self, source: Source, count: int) -> None:
-        self.samples = LazyFeeds(self._read, range(min(count, GENERATED_COUNT)))
+        self.samples = LazyFeeds(self._read, range(min(count, GENERATED_COUNT)), are_generated=True)
         self._source, self.were_read = source, False
 
     def _read(self, index: int) -> Feeds:

@@ -1,37 +1,17 @@
 """Keeps what the NPU has rounded within the domain of the CPU's operators, so that none gives NaN or infinity."""
 
 from collections.abc import Collection, Iterator
-from enum import Enum
 
 import numpy as np
 
 from graphfix.ir.builder import Builder
+from graphfix.ir.fragility import Domain, domain_of
 from graphfix.ir.movement import only_moves
 from graphfix.ir.network import Network, downstream, upstream
 from graphfix.ir.nodes import Node, Tensor, clip_bounds, constant, kind, parameter, producer
 
 _TINY = 1e-6
 """In place of a zero. A quotient by it can still be squared."""
-
-
-class Domain(Enum):
-    NOT_ZERO = "not zero"
-    POSITIVE = "positive"
-    NOT_NEGATIVE = "not negative"
-    WITHIN_ONE = "from -1 to 1"
-    INSIDE_ONE = "between -1 and 1"
-    FROM_ONE = "1 or more"
-
-
-_DOMAINS = {
-    **dict.fromkeys(("Div", "Mod"), (1, Domain.NOT_ZERO)),
-    **dict.fromkeys(("Asin", "Acos"), (0, Domain.WITHIN_ONE)),
-    **dict.fromkeys(("Log", "ReduceLogSum"), (0, Domain.POSITIVE)),
-    "Reciprocal": (0, Domain.NOT_ZERO),
-    "Sqrt": (0, Domain.NOT_NEGATIVE),
-    "Atanh": (0, Domain.INSIDE_ONE),
-    "Acosh": (0, Domain.FROM_ONE),
-}
 _ABOVE_ZERO, _FROM_ZERO, _ANY = 2, 1, 0
 _NEVER_ZERO = ("Exp", "Sigmoid", "Softmax", "Softplus", "Cosh")
 _NEVER_NEGATIVE = ("Abs", "ReduceL1", "ReduceL2", "ReduceSumSquare", "HardSigmoid")
@@ -39,17 +19,6 @@ _KEEP_THE_SIGN = (
     *("ReduceSum", "ReduceMean", "ReduceMax", "ReduceMin", "Sqrt", "Identity", "Expand", "Reciprocal"),
     *("GlobalAveragePool", "GlobalMaxPool", "AveragePool", "MaxPool"),
 )
-
-
-def domain_of(node: Node) -> tuple[int, Domain] | None:
-    """Which operand it limits, and to what, if that is computed."""
-    found = _DOMAINS.get(kind(node))
-    if kind(node) == "Pow" and (powers := parameter(node, 1)) is not None:
-        domains = {(1, 0): Domain.NOT_ZERO, (0, 1): Domain.NOT_NEGATIVE, (1, 1): Domain.POSITIVE}
-        domain = domains.get((bool((powers < 0).any()), bool((powers % 1).any())))
-        found = (0, domain) if domain else None
-    is_float = found and node.inputs[found[0]].dtype == np.float32 and constant(node.inputs[found[0]]) is None
-    return found if is_float else None
 
 
 def unguarded(network: Network, on_cpu: Collection[str]) -> list[str]:

@@ -1,26 +1,19 @@
-"""Finds the steps that rounding breaks, and what must stay in float for their sake.
+"""Tries out what must stay in float for the sake of the fragile nodes."""
 
-A *fragile* node turns a small change of its operand into a large one: it compares, picks the largest or divides.
-"""
-
-from collections.abc import Callable, Collection, Iterator, Sequence
+from collections.abc import Callable, Collection, Sequence
 
 import numpy as np
 
 from graphfix.data.inputs import Feeds
-from graphfix.ir.activations import smooth_activations
-from graphfix.ir.attention import attention_product
 from graphfix.ir.builder import Builder
-from graphfix.ir.layers import is_layer
+from graphfix.ir.fragility import fragile_nodes, is_pick
+from graphfix.ir.layers import is_layer, up_to_the_last_layers
 from graphfix.ir.network import Network, downstream, upstream
-from graphfix.ir.nodes import Node, consumers, element_count, is_custom, kind, producer, variables
+from graphfix.ir.nodes import Node, consumers, element_count, producer
 from graphfix.ir.quant_params import INT8_STEPS
-from graphfix.partition.domains import Domain, domain_of
 
-_STEPS = ("Equal", "Greater", "GreaterOrEqual", "Less", "LessOrEqual", "Sign", "Floor", "Ceil", "Round", "Hardmax")
-_PICKS = ("ArgMax", "ArgMin")
 _SAMPLES = 8
-_HARMLESS = 0.03
+_HARMLESS, _HARMLESS_IN_FLOATS = 0.03, 0.01
 """As a share of the result's variance, or of its picks."""
 _WORTH_THE_CPU = 2.0
 """Keeping more in float must divide the error by this."""
@@ -38,31 +31,19 @@ def needed_in_float(network: Network, head: Collection[str], samples: Sequence[F
     tensors = network.tensors()
     run = observer(network, [tensors[name] for part in parts for name in part.tensors()])
     layers = {node.name for node in network.nodes if is_layer(node) and node.name not in head}
-    trials = [_Trial(part, head, bool(layers - {node.name for node in part.nodes})) for part in parts]
+    before_a_layer = {node.name for node in up_to_the_last_layers(network)}
+
+    def may_move_layers(part: Network) -> bool:
+        """Amid a network that is dear, and later layers may not mind the error. Ties are worth it even there."""
+        is_worth_it = part.nodes[-1].name not in before_a_layer or part.outputs[0].dtype == np.bool_
+        return is_worth_it and bool(layers - {node.name for node in part.nodes})
+
+    trials = [_Trial(part, head, may_move_layers(part)) for part in parts]
     for step in (_Trial.measure_ranges, _Trial.measure_errors):
         for seen in map(run, samples[:_SAMPLES]):
             for trial in trials:
                 step(trial, seen)
     return {name for trial in trials for name in trial.least_in_float() if name not in head}
-
-
-def fragile_nodes(network: Network) -> Iterator[Node]:
-    found = [node for node in network.nodes if _is_fragile(network, node)]
-    replaced = {node.name for each in smooth_activations(network) for node in each.nodes} if found else ()
-    for node in found:
-        is_sized = all(element_count(tensor) for tensor in [*variables(node), node.outputs[-1]])
-        if is_sized and node.name not in replaced and not any(map(is_custom, upstream(node.outputs))):
-            yield node
-
-
-def _is_fragile(network: Network, node: Node) -> bool:
-    if not any(tensor.dtype == np.float32 for tensor in variables(node)):
-        return False
-    if kind(node) in _PICKS:  # A detector also picks a class where there is no object, and any will do there.
-        return not network.provenance.scores_objects
-    if (limit := domain_of(node)) is not None:
-        return limit[1] in (Domain.POSITIVE, Domain.NOT_ZERO) and not attention_product(network, node)
-    return kind(node) in _STEPS
 
 
 def _from_the_last_layers(node: Node) -> list[Node]:
@@ -99,16 +80,17 @@ class _Trial:
         self._results.append(wanted := seen[name][is_finite].astype(np.float64))
         for at, run in enumerate(self._runs):
             got = run({tensor.name: seen[tensor.name] for tensor in self._part.inputs})[name][is_finite]
-            errors = got != wanted if kind(self._end) in _PICKS else (got - wanted) ** 2
+            errors = got != wanted if is_pick(self._end) else (got - wanted) ** 2
             self._errors[at] += errors.sum() if np.isfinite(got).all() else np.inf
             self._surpluses[at] += got.sum() - wanted.sum() if got.dtype == bool else 0
 
     def least_in_float(self) -> list[str]:
         results = np.concatenate(self._results)
-        whole = results.size * (1 if kind(self._end) in _PICKS or not results.size else results.var())
+        whole = results.size * (1 if is_pick(self._end) or not results.size else results.var())
+        harmless = whole * (_HARMLESS_IN_FLOATS if self._part.outputs[0].dtype == np.float32 else _HARMLESS)
         # Noise only moves a peak. Ties add more of them, which the squared error may not show.
         measures = self._errors, np.abs(self._surpluses)
-        is_enough = [each <= max(_HARMLESS * whole, _WORTH_THE_CPU * each.min()) for each in measures]
+        is_enough = [each <= max(harmless, _WORTH_THE_CPU * each.min()) for each in measures]
         if not (level := int(np.argmax(np.sum(is_enough, axis=0)))):
             return []
         left = {node.name for node in self._on_the_npu[level]}

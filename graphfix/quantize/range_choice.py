@@ -13,6 +13,7 @@ from graphfix.calibrate.sweep import Statistic
 from graphfix.data.inputs import Feeds
 from graphfix.errors import GraphfixError
 from graphfix.ir.elementwise import evaluate
+from graphfix.ir.fragility import leads_to_a_fragile_node
 from graphfix.ir.gates import before_spreading, is_product, signal_and_gate
 from graphfix.ir.movement import only_moves
 from graphfix.ir.network import Network
@@ -155,7 +156,9 @@ def range_that_matters(network: Network, tensor: Tensor) -> Range:
         if len(readers) == 1 and (kind(readers[0]) in ("Concat", "MaxPool") or only_moves(readers[0])):
             pending += readers[0].outputs
         elif [kind(reader) for reader in readers] == ["Sigmoid"]:
-            ends.append((-_SURE_LOGIT, _SURE_LOGIT))
+            # Clipped, the surest would tie. A detector's scores are only held against a threshold.
+            is_ranked = not network.provenance.scores_objects and leads_to_a_fragile_node(network, moved)
+            ends.append((-math.inf, math.inf) if is_ranked else (-_SURE_LOGIT, _SURE_LOGIT))
         elif readers:
             ends.append((lowest_that_matters(network, moved), math.inf))
     return min((low for low, _ in ends), default=-math.inf), max((high for _, high in ends), default=math.inf)

@@ -82,6 +82,7 @@ def test_a_custom_operator_before_a_layer_is_an_error():
     net = Net()
     x = net.Mystery(net.conv(net.input(1, 16, 8, 8), 16), domain="lab")
     findings = gf.lint(net.model(net.Conv(x, net.random(4, 16, 1, 1))))
+    assert findings.pop(1).code == "GF205"
     assert [(f.severity, f.op) for f in findings] == [("error", "lab.Mystery"), ("note", "Conv"), ("warning", "Conv")]
     assert findings[1].seen == "shape unknown"
 

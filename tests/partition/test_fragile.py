@@ -97,3 +97,16 @@ def test_what_the_cpu_keeps_above_zero_gets_no_guard(tmp_path):
     x = net.Flatten(net.conv(features(net, (4, 4)), 4))
     size = net.Sqrt(net.Add(net.ReduceSum(net.Mul(x, x), [1]), 1e-6))
     assert not {"Where", "Max"} & set(built_on_smooth(net.model(net.Div(x, size)), tmp_path).cpu_ops)
+
+
+def test_the_surest_of_many_sure_scores_is_still_picked(tmp_path):
+    net = Net()
+    logits = net.Add(net.Mul(net.conv(features(net, (12, 16)), 8), 4.0), 9.0)
+    built = built_on_smooth(net.model(best := net.ArgMax(net.Reshape(net.Sigmoid(logits), [8, -1]), axis=1)), tmp_path)
+    assert np.mean([built.run(x)[best] == built.run_source(x)[best] for x in built.samples]) > 0.8
+
+
+def test_a_mean_of_cubes_is_not_rounded_before_its_root(tmp_path):
+    net = Net()
+    cubes = net.Pow(net.Max(net.conv(features(net, (96, 128)), 32, 3), 1e-6), 3.0)
+    assert built_on_smooth(net.model(net.Pow(net.GlobalAveragePool(cubes), 1 / 3)), tmp_path).error() < 0.02

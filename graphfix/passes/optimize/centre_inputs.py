@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from graphfix.data.lazy_feeds import LazyFeeds
 from graphfix.ir.affine import Affine
 from graphfix.ir.byte_inputs import byte_inputs
 from graphfix.ir.movement import only_moves
@@ -31,10 +32,12 @@ class CentreInputs(Pass):
     fidelity = Fidelity.EXACT
 
     def apply(self, context: Context) -> None:
-        network = context.network
+        network, samples = context.network, context.samples
+        if not samples or (isinstance(samples, LazyFeeds) and samples.are_generated):
+            return
         as_bytes = {each.source.name for each in byte_inputs(network).values()}
-        for source in network.inputs if context.samples else ():
-            glance = (feeds[source.name] for feeds in context.samples[:_AT_A_GLANCE] if source.name in feeds)
+        for source in network.inputs:
+            glance = (feeds[source.name] for feeds in samples[:_AT_A_GLANCE] if source.name in feeds)
             is_one_sided = all(values.size and (values.min() > 0 or values.max() < 0) for values in glance)
             if is_one_sided and source.name not in as_bytes and (image := _as_feature_map(network, source)):
                 self._centre(context, image)

@@ -11,7 +11,7 @@ from graphfix.backends.cpu.operators import has_fixed_shapes, what_is_lacking
 from graphfix.backends.cpu.spelling import bodies, indexing, mended, recurrent, sequences, small, windows
 from graphfix.ir.builder import Builder, Operand
 from graphfix.ir.convert import node_proto
-from graphfix.ir.network import Network, Provenance
+from graphfix.ir.network import Network, Provenance, downstream
 from graphfix.ir.nodes import Node, Tensor, is_custom, kind, static_shape, variables
 from graphfix.ir.pattern import Declined
 
@@ -97,9 +97,13 @@ class Speller(Builder):
 
 
 def library_refusals(network: Network, nodes: Iterable[Node]) -> dict[str, str]:
-    """Why a library could not have some of these nodes, given in order, by their names."""
+    """Why a library could not have some of these nodes, given in order, by their names.
+
+    After a refused node, one of unknown sizes is passed over, since they may be unknown only for that reason.
+    """
     provenance, found, known = network.provenance.aside(), {}, dict[str, Tensor]()
-    for node in nodes:
+    after: set[str] = set()
+    for node in (node for node in nodes if node.name not in after or has_fixed_shapes(node)):
         original = provenance.control_flow.get(node.name)
         if original or what_is_lacking(node) or any(sequences.is_sequence(known.get(t.name)) for t in node.inputs):
             try:
@@ -108,4 +112,5 @@ def library_refusals(network: Network, nodes: Iterable[Node]) -> dict[str, str]:
                 known.update((old.name, new) for old, new in zip(node.outputs, results, strict=False) if old.name)
             except Declined as reason:
                 found[node.name] = str(reason)
+                after.update(downstream([node]))
     return found
