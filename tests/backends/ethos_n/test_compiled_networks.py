@@ -6,6 +6,7 @@ import pytest
 from support import tempting_nets
 from support.arm import RELEASES, releases_for
 from support.attention_forms import matching, scattered_kinds
+from support.awkward_forms import AWKWARD, INPUTS, smooth_samples
 from support.builds import build
 from support.direct_forms import FILLINGS, direct_net
 from support.exported_forms import FORMS, around
@@ -168,3 +169,13 @@ def test_linear_attention_reads_back(size, route, driver_for, sdk_of, tvmc, tmp_
     assert {each.code for each in graph.operators} & {"LOGISTIC", "MUL"} == {"LOGISTIC", *["MUL"] * (route == "25.03")}
     for release in RELEASES if route == "tvmc" else [route]:
         driver_for(release).read_back(graph)
+
+
+@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("release", RELEASES)
+def test_a_write_after_an_unusual_input_reads_back(release, seed, sdk_of, tmp_path):
+    net = Net(seed)
+    x = net.Relu(net.conv(list(INPUTS.values())[seed % 2](net, 1, 16, 20), 16, 3))
+    model = net.model(net.conv(AWKWARD["written_part"](net, x, *net.shape(x)[1:]), 8))
+    (step,) = build(model, tmp_path, smooth_samples(model), sdk=sdk_of(release)).report.compiles
+    assert step.detail.endswith("and read back")
