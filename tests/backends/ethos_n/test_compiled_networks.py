@@ -171,11 +171,11 @@ def test_linear_attention_reads_back(size, route, driver_for, sdk_of, tvmc, tmp_
         driver_for(release).read_back(graph)
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("number", range(4))
 @pytest.mark.parametrize("release", RELEASES)
-def test_a_write_after_an_unusual_input_reads_back(release, seed, sdk_of, tmp_path):
-    net = Net(seed)
-    x = net.Relu(net.conv(list(INPUTS.values())[seed % 2](net, 1, 16, 20), 16, 3))
+def test_a_write_after_an_unusual_input_reads_back(release, number, sdk_of, tmp_path):
+    net = Net(number)
+    x = net.Relu(net.conv(list(INPUTS.values())[number % 2](net, 1, 16, 20), 16, 3))
     model = net.model(net.conv(AWKWARD["written_part"](net, x, *net.shape(x)[1:]), 8))
     (step,) = build(model, tmp_path, smooth_samples(model), sdk=sdk_of(release)).report.compiles
     assert step.detail.endswith("and read back")
