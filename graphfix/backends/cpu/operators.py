@@ -43,6 +43,7 @@ IN_THE_RUNTIME: dict[str, dict[str, int | str]] = {
     "TopK": {"axis": -1, "largest": 1},
 }
 """With the attributes that it reads, in its order, and their defaults."""
+_NEVER_COMPILED = IN_THE_RUNTIME.keys() - COMPILED
 _ONLY_VALUES = {
     "BatchNormalization": ("training_mode", 0),
     "DequantizeLinear": ("block_size", 0),
@@ -60,7 +61,7 @@ def has_fixed_shapes(node: Node) -> bool:
 
 def needs_runtime(node: Node) -> bool:
     """TVM's kernels have fixed shapes, and check no index."""
-    if kind(node) in IN_THE_RUNTIME.keys() - COMPILED or not has_fixed_shapes(node):
+    if kind(node) in _NEVER_COMPILED or not has_fixed_shapes(node):
         return True
     computed = {tensor.name for tensor in variables(node)}
     if kind(node) == "Gather":

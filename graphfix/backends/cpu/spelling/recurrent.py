@@ -80,7 +80,7 @@ class _Cell:
             None if (tensor := optional_input(node, at)) is None else build.op("Gather", tensor, np.array(side), axis=0)
             for at in (1, 2, 3, 7)
         )
-        self._weights, self._recurrence = (build.op("Transpose", each, perm=[1, 0]) for each in (weights, recurrence))
+        self._weights, self._recurrence = build.op("Transpose", weights, perm=[1, 0]), recurrence
         width = self._weights.shape[1]
         self._biases = build.split(bias or build.constant(np.zeros(2 * width)), 0, [width, width])
         self._peepholes = None if peepholes is None else self._gates(peepholes, 3)
@@ -92,11 +92,18 @@ class _Cell:
 
     def step(self, given: Tensor, *state: Tensor) -> list[Tensor]:
         op = self._build.op
-        fed_back = op("Add", op("MatMul", state[0], self._recurrence), self._biases[1])
+        fed_back = self._recalled(state[0], self._recurrence, self._biases[1])
         if self._node.op == "GRU":
             return [self._gru(self._gates(given, 3), self._gates(fed_back, 3), state[0])]
         sums = op("Add", given, fed_back)
         return self._lstm(self._gates(sums, 4), state[1]) if self._node.op == "LSTM" else [self._activated(0, sums)]
+
+    def _recalled(self, hidden: Tensor, weights: Tensor, bias: Tensor) -> Tensor:
+        """Row by row, so that each step reads its weights in their order in memory."""
+        op = self._build.op
+        return op(
+            "Add", self._build.reduce("ReduceSum", op("Mul", op("Unsqueeze", hidden, [1]), weights), [2], 0), bias
+        )
 
     def _gates(self, tensor: Tensor, count: int) -> list[Tensor]:
         return self._build.split(tensor, len(tensor.shape) - 1, [self.size] * count)
@@ -111,8 +118,8 @@ class _Cell:
         if self._node.attrs.get("linear_before_reset"):
             recalled = op("Mul", reset, fed_back[2])
         else:
-            weights, bias = (self._gates(each, 3)[2] for each in (self._recurrence, self._biases[1]))
-            recalled = op("Add", op("MatMul", op("Mul", reset, hidden), weights), bias)
+            weights, bias = (self._build.split(x, 0, [self.size] * 3)[2] for x in (self._recurrence, self._biases[1]))
+            recalled = self._recalled(op("Mul", reset, hidden), weights, bias)
         new = self._activated(1, op("Add", given[2], recalled))
         return op("Add", new, op("Mul", update, op("Sub", hidden, new)))
 
