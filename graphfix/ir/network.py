@@ -69,7 +69,8 @@ class Provenance:
 
     def aside(self) -> Provenance:
         """For work that must leave no trace here, so that it does not matter whether it was done or was cached."""
-        return replace(self, names=dict(self.names), origins=dict(self.origins), lowered=set(self.lowered))
+        copies = {name: getattr(self, name).copy() for name in ("names", "origins", "in_float", "lowered")}
+        return replace(self, **copies)
 
     def origin(self, node: Node) -> str:
         return self.origins.get(node.name, node.name)

@@ -25,8 +25,8 @@ from graphfix.quantize.ranges import Counted, Distribution, Histogram, Range, co
 from graphfix.quantize.scheme import Scheme
 from graphfix.quantize.sharing import is_clipped_at_once, keeps_qparams
 
-_SURE_LOGIT = 9.2
-"""Its sigmoid is within 0.0001 of 1."""
+_SATURATING = {"Sigmoid": 9.2, "Tanh": 5.0}
+"""Beyond this, each is within 0.0001 of its end."""
 _LEAST_TAIL_WEIGHT_AT_EDGES = 10.0
 _ROUNDING_DOWN = 1.5
 """A product is rounded down. With its mean made up for, that still harms this many times more than usual rounding."""
@@ -89,6 +89,10 @@ def choose_ranges(
     tensors, given = whole.tensors(), {tensor.name for tensor in [*whole.inputs, *stages[0].inputs]}
     names = [name for name in ranges if name in effects and name not in given and scheme.ranges == "percentile"]
     matters = {name: range_that_matters(whole, tensors[name]) for name in names}
+    for name in given - {tensor.name for tensor in whole.inputs} if scheme.ranges == "percentile" else ():
+        if name in ranges and [kind(reader) in _SATURATING for reader in consumers(tensors[name])] == [True]:
+            low, high = np.clip(ranges[name], *range_that_matters(whole, tensors[name])).tolist()  # Such as a quotient.
+            ranges[name] = low, high
     roundings = dict.fromkeys(names, 1.0)
     if scheme.forms.products_wrap:
         roundings |= {
@@ -155,10 +159,10 @@ def range_that_matters(network: Network, tensor: Tensor) -> Range:
             return -math.inf, math.inf
         if len(readers) == 1 and (kind(readers[0]) in ("Concat", "MaxPool") or only_moves(readers[0])):
             pending += readers[0].outputs
-        elif [kind(reader) for reader in readers] == ["Sigmoid"]:
+        elif len(readers) == 1 and (sure := _SATURATING.get(kind(readers[0]))):
             # Clipped, the surest would tie. A detector's scores are only held against a threshold.
             is_ranked = not network.provenance.scores_objects and leads_to_a_fragile_node(network, moved)
-            ends.append((-math.inf, math.inf) if is_ranked else (-_SURE_LOGIT, _SURE_LOGIT))
+            ends.append((-math.inf, math.inf) if is_ranked else (-sure, sure))
         elif readers:
             ends.append((lowest_that_matters(network, moved), math.inf))
     return min((low for low, _ in ends), default=-math.inf), max((high for _, high in ends), default=math.inf)

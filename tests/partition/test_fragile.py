@@ -110,3 +110,12 @@ def test_a_mean_of_cubes_is_not_rounded_before_its_root(tmp_path):
     net = Net()
     cubes = net.Pow(net.Max(net.conv(features(net, (96, 128)), 32, 3), 1e-6), 3.0)
     assert built_on_smooth(net.model(net.Pow(net.GlobalAveragePool(cubes), 1 / 3)), tmp_path).error() < 0.02
+
+
+@pytest.mark.parametrize("is_first", [True, False])
+def test_a_quotient_is_rounded_only_where_its_tanh_varies(is_first, tmp_path):
+    net = Net()
+    x = net.input(1, 3, 32, 48) if is_first else net.conv(features(net), 3)
+    quotient = net.Div(net.Sub(net.Mul(x, 0.01), 0.004), net.Exp(net.Mul(net.Abs(x), -12.0)))
+    model = net.model(net.conv(net.conv(net.Tanh(quotient), 32, 3), 32, 3))
+    assert built_on_smooth(model, tmp_path).error() < 0.15

@@ -72,6 +72,12 @@ def test_an_input_that_is_only_a_little_above_zero_goes_straight_to_the_npu(tmp_
     assert build(model, tmp_path, samples).stages == ["npu"]
 
 
+def test_so_do_the_pixels_of_a_flat_picture(tmp_path):
+    model = around(lambda net, x, *_: x)
+    samples = [{name: np.rint(120 + 20 * x) / 255 for name, x in feeds.items()} for feeds in smooth_samples(model)]
+    assert build(model, tmp_path, samples).stages == ["npu"]
+
+
 def test_an_offset_that_a_padded_layer_reads_gets_its_own_advice(tmp_path):
     net = Net()
     weights = net.random(8, 1, 3, 3, scale=1e-3)

@@ -11,6 +11,7 @@ from graphfix.ir.movement import only_moves
 from graphfix.ir.network import Network
 from graphfix.ir.nodes import Tensor, consumers, is_feature_map, kind
 from graphfix.ir.pattern import Declined
+from graphfix.ir.quant_params import INT8_STEPS
 from graphfix.passes.base import Context, Fidelity, Pass
 from graphfix.passes.optimize.fold_affine import FoldAffine
 
@@ -54,7 +55,9 @@ class CentreInputs(Pass):
             return float(max((highs + offsets).max(), 0) - min((lows + offsets).min(), 0))
 
         middles = (lows + highs) / 2
-        if not 0 < _LEAST_GAIN * span(-middles) < span(0):
+        # The pixels of a dim picture have 256 levels in any case.
+        finest = np.diff(np.unique(run(context.samples[0])[image.name][0, 0])).min(initial=np.inf)
+        if not 0 < _LEAST_GAIN * max(span(-middles), INT8_STEPS * finest) < span(0):
             return
         middles = middles.mean(keepdims=True) if span(-middles.mean()) < 2 * span(-middles) else middles
         readers = consumers(image)
