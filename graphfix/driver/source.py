@@ -73,9 +73,9 @@ class Source:
 
     @cached_property
     def normalized(self) -> onnx.ModelProto:
-        for node, what in training_nodes(self.model):
-            found = f"its {node.op_type} {node.name or node.output[0]!r} {what}"
-            raise GraphfixError(f"the model was exported in training mode: {found}. {REMEDY}")
+        if found := next(training_nodes(self.model), None):
+            name, op, what = found
+            raise GraphfixError(f"the model was exported in training mode: its {op} {name!r} {what}. It needs {REMEDY}")
         return normalize(self.model, self._options.input_shapes)
 
     @cached_property
@@ -199,7 +199,10 @@ class Source:
         if self.drawn.origin != "arrays" or len(self.inputs) < 2 or len(samples) < 2:
             return []
         first, read = samples[0], {t.name for node in up_to_the_last_layers(self.network()) for t in node.inputs}
-        same = [name for name, values in first.items() if all((feeds[name] == values).all() for feeds in samples)]
+        same = list(first)
+        for feeds in samples:
+            if not (same := [name for name in same if (feeds[name] == first[name]).all()]):
+                break
         return [name for name in same if name in read and len(same) < len(first)]
 
     @property

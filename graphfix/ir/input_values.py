@@ -1,7 +1,7 @@
 """Turns inputs that are settings, such as a size, a ratio or a mask, into constants."""
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 import numpy as np
@@ -30,8 +30,9 @@ def with_input_values(
     fixed.CopyFrom(model)
     graph, stored = fixed.graph, {weight.name for weight in model.graph.initializer}
     inputs = {value.name: value for value in graph.input if value.name not in stored}
-    for name in given.keys() - inputs.keys():
-        raise GraphfixError(f"--input-value: there is no input {name!r}; the inputs are {', '.join(map(repr, inputs))}")
+    if unknown := [name for name in given if name not in inputs]:
+        known = ", ".join(map(repr, inputs))
+        raise GraphfixError(f"--input-value: there is no input {unknown[0]!r}; the inputs are {known}")
     if len(given) == len(inputs):
         raise GraphfixError("--input-value fixes every input, which leaves nothing to compute")
     for name, value in given.items():
@@ -68,13 +69,14 @@ def _filled(declared: onnx.ValueInfoProto, values: np.ndarray, shapes: InputShap
     return np.resize(typed, shape) if values.size > 1 else np.full(shape, typed.item(), dtype)
 
 
-def settings_that_size_layers(network: Network) -> Iterator[tuple[Node, Tensor]]:
-    """Each small input whose values decide the size of a layer's tensors, with the node where they do."""
+def setting_that_sizes_layers(network: Network) -> tuple[Node, Tensor] | None:
+    """The first node where a small input's values decide the size of a layer's tensors, and that input."""
     unsized = [node.inputs[0] for node in network.nodes if is_layer(node) and static_shape(node.inputs[0]) is None]
     for node in upstream(unsized):
         is_first = all(static_shape(t) is not None for t in variables(node)) and static_shape(node.outputs[0]) is None
         for operand in variables(node) if is_first else ():
             read = [operand, *(tensor for each in upstream([operand]) for tensor in variables(each))]
-            inputs = {tensor.name: tensor for tensor in read if not tensor.inputs}.values()
-            if all(element_count(tensor) <= MOST_IN_A_SETTING for tensor in inputs):
-                yield from ((node, tensor) for tensor in inputs)
+            inputs = [tensor for tensor in read if not tensor.inputs]
+            if inputs and all(element_count(tensor) <= MOST_IN_A_SETTING for tensor in inputs):
+                return node, inputs[0]
+    return None

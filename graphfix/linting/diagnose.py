@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import onnx
 
 from graphfix.ir.convert import from_onnx
-from graphfix.ir.input_values import settings_that_size_layers
+from graphfix.ir.input_values import setting_that_sizes_layers
 from graphfix.ir.nodes import kind, macs
 from graphfix.ir.training_mode import REMEDY, training_nodes
 from graphfix.linting.finding import SEVERITIES, Finding
@@ -47,13 +47,8 @@ class _Source:
 
 def training_findings(model: onnx.ModelProto, file: str | None) -> list[Finding]:
     return [
-        replace(
-            _error(
-                _Source(file, node.name or node.output[0], node.op_type, 0), TRAINING_MODE, Violation(what, "eval()")
-            ),
-            message=f"it {what}. {REMEDY}",
-        )
-        for node, what in training_nodes(model)
+        _error(_Source(file, name, op, 0), TRAINING_MODE, Violation(f"it {what}", REMEDY))
+        for name, op, what in training_nodes(model)
     ]
 
 
@@ -63,7 +58,8 @@ def diagnose(
     """`model` is normalized."""
     network = from_onnx(model)
     sources = [_Source(file, node.name, kind(node), macs(node)) for node in network.nodes]
-    for node, setting in settings_that_size_layers(network):  # Each later node would be found too, to no purpose.
+    if sized := setting_that_sizes_layers(network):  # Each later node would be found too, to no purpose.
+        node, setting = sized
         unfixed = Violation(f"a size that input {setting.name!r} decides", "--input-value to fix that input")
         return [_error(_Source(file, node.name, kind(node), 0), SIZED_BY_AN_INPUT, unfixed)]
     groups = find_groups(network)
@@ -76,18 +72,7 @@ def diagnose(
     for group in groups:
         _merge(by_node, group)
     for source in sources:
-        if (why := built.traces[source.name].why_in_head) and not built.traces[source.name].left:
-            warning = _error(source, LAYER_IN_HEAD, Violation(f"it runs in the CPU head ({why})", "an NPU stage"))
-            by_node[source.name].append(replace(warning, severity="warning", placement="head", macs=0))
-        if why := built.traces[source.name].why_not_deployable:
-            warning = _error(source, NOT_DEPLOYABLE, Violation(why, "another operator, for `graphfix deploy`"))
-            place = "head" if built.traces[source.name].in_head else warning.placement
-            by_node[source.name].append(replace(warning, severity="warning", placement=place, macs=0))
-        if violation := mixed.get(source.name):
-            warning = replace(_error(source, MIXED_RANGES, violation), severity="warning")
-            by_node[source.name].append(
-                replace(warning, placement="head") if built.traces[source.name].in_head else warning
-            )
+        by_node[source.name] += _warnings(source, built.traces[source.name], mixed.get(source.name))
     findings = [finding for source in sources for finding in by_node[source.name]]
     is_refused = all(device == "cpu" for device, _ in built.placement.stages)
     if is_refused and all(finding.severity != "error" for finding in findings):
@@ -112,6 +97,22 @@ def _error(source: _Source, rule: Rule, violation: Violation) -> Finding:
         fix=None,
         placement="cpu",
     )
+
+
+def _warnings(source: _Source, trace: NodeTrace, mixed: Violation | None) -> Iterator[Finding]:
+    """Of the rules about the model, which place no node."""
+
+    def warning(rule: Rule, violation: Violation, *, in_head: bool = trace.in_head) -> Finding:
+        finding = _error(source, rule, violation)
+        return replace(finding, severity="warning", placement="head" if in_head else "cpu", macs=0)
+
+    if trace.why_in_head and not trace.left:
+        in_the_head = Violation(f"it runs in the CPU head ({trace.why_in_head})", "an NPU stage")
+        yield warning(LAYER_IN_HEAD, in_the_head, in_head=True)
+    if trace.why_not_deployable:
+        yield warning(NOT_DEPLOYABLE, Violation(trace.why_not_deployable, "another operator, for `graphfix deploy`"))
+    if mixed:
+        yield warning(MIXED_RANGES, mixed)
 
 
 def _findings(source: _Source, trace: NodeTrace, at_best: NodeTrace, switches: dict[str, str]) -> Iterator[Finding]:

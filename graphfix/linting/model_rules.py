@@ -6,7 +6,7 @@ from graphfix.backends.board import BoardBackend
 from graphfix.ir.nodes import CONVOLUTIONS, MATRIX_PRODUCTS, Node, Tensor, kind, producer, split_operands, variables
 from graphfix.ir.scores import computes_scores, holds_scores
 from graphfix.linting.stages import MISCOMPILED_FORM
-from graphfix.targets.base import Rule, Target, Violation
+from graphfix.targets.base import Rule, Target, Violation, whole_rule
 
 _SMALLEST_PIXEL_CONSTANT = 8
 """The finest stride of common detectors. A score is never scaled or moved by as much."""
@@ -47,40 +47,30 @@ MIXED_RANGES = Rule(
     check=_mixed_ranges,
 )
 EMPTY_NPU = Violation("no node on the NPU", "a supported convolution or pool before the CPU head")
-NO_NPU_STAGE = Rule(
-    code="GF202",
-    name="nothing-for-the-npu",
-    origin="graphfix",
-    summary="No part of the model is worth an NPU stage, so `graphfix run` would refuse it.",
-    check=lambda node: None,  # No one node breaks it: the partitioner's answer does.
+NO_NPU_STAGE = whole_rule(
+    "GF202",
+    "nothing-for-the-npu",
+    "No part of the model is worth an NPU stage, so `graphfix run` would refuse it.",
 )
-LAYER_IN_HEAD = Rule(
-    code="GF203",
-    name="convolution-in-the-head",
-    origin="graphfix",
-    summary="A convolution ends up in the CPU head, though `--cut` did not put it there. The finding says why.",
-    check=lambda node: None,
+LAYER_IN_HEAD = whole_rule(
+    "GF203",
+    "convolution-in-the-head",
+    "A convolution ends up in the CPU head, though `--cut` did not put it there. The finding says why.",
 )
-TRAINING_MODE = Rule(
-    code="GF204",
-    name="exported-in-training-mode",
-    origin="graphfix",
-    summary="A BatchNormalization or a Dropout acts as in training, so `graphfix run` would refuse the model.",
-    check=lambda node: None,
+TRAINING_MODE = whole_rule(
+    "GF204",
+    "exported-in-training-mode",
+    "A BatchNormalization or a Dropout acts as in training, so `graphfix run` would refuse the model.",
 )
-NOT_DEPLOYABLE = Rule(
-    code="GF205",
-    name="not-deployable",
-    origin="graphfix",
-    summary="The node runs on the CPU, and `graphfix deploy` cannot put it in a library. The build itself works.",
-    check=lambda node: None,
+NOT_DEPLOYABLE = whole_rule(
+    "GF205",
+    "not-deployable",
+    "The node runs on the CPU, and `graphfix deploy` cannot put it in a library. The build itself works.",
 )
-SIZED_BY_AN_INPUT = Rule(
-    code="GF206",
-    name="sized-by-an-input",
-    origin="graphfix",
-    summary="The value of an input, such as a ratio, decides the size of layers. `--input-value` fixes it.",
-    check=lambda node: None,
+SIZED_BY_AN_INPUT = whole_rule(
+    "GF206",
+    "sized-by-an-input",
+    "The value of an input, such as a ratio, decides the size of layers. `--input-value` fixes it.",
 )
 _OF_THE_MODEL = (MIXED_RANGES, NO_NPU_STAGE, LAYER_IN_HEAD, TRAINING_MODE, NOT_DEPLOYABLE, SIZED_BY_AN_INPUT)
 

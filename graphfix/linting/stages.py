@@ -3,18 +3,15 @@
 from graphfix.backends.board import BoardBackend
 from graphfix.errors import read_file
 from graphfix.linting.finding import Finding
-from graphfix.targets.base import Rule
+from graphfix.targets.base import whole_rule
 
 SUFFIX = ".tflite"
-MISCOMPILED_FORM = Rule(
-    code="EN501",
-    name="miscompiled-form",
+MISCOMPILED_FORM = whole_rule(
+    "EN501",
+    "miscompiled-form",
+    "A stage of an earlier build has a form that one of Arm's compilers turns into another network, with no "
+    "error. Lint checks a build's folder or its .tflite file for these. Build the model again.",
     origin="driver",
-    summary=(
-        "A stage of an earlier build has a form that one of Arm's compilers turns into another network, with no "
-        "error. Lint checks a build's folder or its .tflite file for these. Build the model again."
-    ),
-    check=lambda node: None,  # It is about a written stage, not a node.
 )
 
 

@@ -4,11 +4,11 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from graphfix.backends.cpu.spelling import library_refusals
 from graphfix.ir.movement import only_moves
 from graphfix.ir.network import Network, upstream
 from graphfix.ir.nodes import CONVOLUTIONS, Node, consumers, is_custom, is_feature_map, kind, macs, producer, variables
 from graphfix.partition.placement import Placement, layers_in_the_head, place
+from graphfix.partition.refusals import not_deployable
 from graphfix.partition.rewriting import rewrite
 from graphfix.passes.base import Fidelity, Pass, Rewrite
 from graphfix.targets.base import Rule, Target, Violation
@@ -64,10 +64,8 @@ def trace_build(source: Network, target: Target, cut: str | Sequence[str]) -> Tr
         placement.stages[-1][1] if placement.stages else [], rewritten.head, placement.reasons
     ):
         traces[tracker.source_of(node)].why_in_head = placement.reasons[node.name].text
-    if target.backend.traits.value_bytes == 1:
-        on_cpu = {node.name: node for node in rewritten.network.nodes if node.name in placement.reasons}
-        for name, why in library_refusals(rewritten.network, on_cpu.values()).items():
-            traces[tracker.source_of(on_cpu[name])].why_not_deployable = why
+    for node, why in not_deployable(rewritten.network, placement.reasons, target):
+        traces[tracker.source_of(node)].why_not_deployable = why
     for outcome in rewritten.outcomes:
         for name, reason in outcome.declined.items():
             traces[name].declined = f"{outcome.name} declined: {reason}"

@@ -58,6 +58,11 @@ def listed_rule(
     return Rule(code=code, name=name, origin=origin, summary=summary, check=check, ops=ops, fix=fix, final=final)
 
 
+def whole_rule(code: str, name: str, summary: str, origin: Origin = "graphfix") -> Rule:
+    """One that no node breaks by itself. Lint finds it in a whole model or stage."""
+    return Rule(code=code, name=name, origin=origin, summary=summary, check=lambda node: None)
+
+
 @dataclass(frozen=True)
 class Cost:
     """An estimate for one node."""

@@ -182,8 +182,12 @@ def exported(step, opset=17):
 )
 def test_an_export_in_training_mode_is_refused_with_the_remedy(model, tmp_path):
     (finding,) = graphfix.lint(model)
-    assert (finding.code, finding.severity, "Export after eval()" in finding.message) == ("GF204", "error", True)
-    with pytest.raises(graphfix.GraphfixError, match=r"training mode.*Export after eval\(\)"):
+    assert (finding.code, finding.severity, "needs an export after eval()" in finding.message) == (
+        "GF204",
+        "error",
+        True,
+    )
+    with pytest.raises(graphfix.GraphfixError, match=r"training mode.*needs an export after eval\(\)"):
         graphfix.compile(model, tmp_path / "build")
 
 
