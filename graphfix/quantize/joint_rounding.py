@@ -44,6 +44,7 @@ class Patches(Statistic[list[np.ndarray]]):
         super().__init__([tensors[node.inputs[0].name] for node, _ in self._layers], need)
         self._moments = {node.outputs[0].name: Moments(conv.group) for node, conv in self._layers}
         self._waiting = {name: list[np.ndarray]() for name in self._moments}
+        self._centres: dict[str, np.ndarray] = {}
 
     def look(self, seen: Feeds, index: int) -> list[np.ndarray]:
         rng = np.random.default_rng(index)
@@ -53,13 +54,22 @@ class Patches(Statistic[list[np.ndarray]]):
         for (name, waiting), patches in zip(self._waiting.items(), found, strict=True):
             waiting.append(patches)
             if len(waiting) * patches.shape[1] > len(patches):  # Adding fewer costs more than their product does.
-                self.moments(name)
+                self._add_waiting(name)
 
-    def moments(self, result: str) -> Moments | None:
-        if waiting := self._waiting.get(result):
-            self._moments[result].add(np.concatenate(waiting, axis=1))
+    def _add_waiting(self, result: str) -> None:
+        if waiting := self._waiting[result]:
+            patches = np.concatenate(waiting, axis=1)
+            # In float32 sums, the mean of a channel that hardly varies would drown its variance, or make it negative.
+            patches -= self._centres.setdefault(result, patches.mean(axis=1, keepdims=True))
+            self._moments[result].add(patches)
             waiting.clear()
-        return self._moments.get(result)
+
+    def covariances_and_means(self, result: str) -> tuple[np.ndarray, np.ndarray] | None:
+        if result not in self._moments:
+            return None
+        self._add_waiting(result)
+        moments = self._moments[result]
+        return moments.covariances(), moments.means[:, :-1] + self._centres[result].reshape(moments.groups, -1)
 
 
 def round_jointly(stage: IntegerStage, patches: Patches) -> IntegerStage:
@@ -74,9 +84,9 @@ def round_jointly(stage: IntegerStage, patches: Patches) -> IntegerStage:
 def _jointly(stage: IntegerStage, patches: Patches, node: Node) -> tuple[IntegerConvolution, float] | None:
     """And the share of plain rounding's error that is left."""
     result, conv = node.outputs[0].name, Convolution.of(node)
-    if conv is None or (moments := patches.moments(result)) is None:
+    if conv is None or (moments := patches.covariances_and_means(result)) is None:
         return None
-    covariance, means, plain = moments.covariances(), moments.means[:, :-1], stage.convolutions[result]
+    (covariance, means), plain = moments, stage.convolutions[result]
     if plain.bits == 8:
         covariance += _SHARE_OF_THE_MEAN * means[:, :, None] * means[:, None]
     if conv.transposed:

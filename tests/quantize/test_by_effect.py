@@ -66,6 +66,17 @@ def test_weights_that_take_a_small_difference_are_rounded_jointly(transposed, tm
     assert joint.error() < 0.5 * build(model, tmp_path / "plain", samples).error()
 
 
+def test_weights_are_rounded_jointly_where_most_inputs_are_constant(tmp_path):
+    """Their variances of 0 must not come out of float32 sums as negative ones."""
+    net, rng = Net(), np.random.default_rng(0)
+    image, weights = net.input(1, 512, 16, 16), net.random(8, 512, 1, 1)
+    model = net.model(net.Conv(image, weights - weights.mean(axis=1, keepdims=True)))
+    varies = np.arange(512)[:, None, None] < 8
+    samples = [{"input0": np.float32(101.3 + varies * rng.normal(0, 5, (1, 512, 16, 16)))} for _ in range(8)]
+    built = build(model, tmp_path, samples, skip=["centre-inputs"])
+    assert "weights were rounded jointly" in built.report.layers_at_fault[0].remedies
+
+
 def test_a_shift_before_a_padded_convolution_keeps_its_inputs_steps(tmp_path):
     net = Net()
     features = net.LeakyRelu(net.Clip(net.conv(net.input(1, 3, 16, 16), 16, 3), -1.0), alpha=0.5)
