@@ -15,6 +15,7 @@ sys.path.insert(0, str(Path(__file__).resolve().parents[1] / "tests"))
 
 import numpy as np
 import onnx
+from onnx.reference import ReferenceEvaluator
 from support.c_library import Runtime
 from support.exported_forms import around
 from support.node_cases import Bench, node_cases
@@ -100,6 +101,15 @@ def place_of(op):
     return None
 
 
+def difference(case, failure):
+    if failure.endswith("on the sample"):
+        return "`deploy` finds that its code differs, and stops"
+    name = failure.removesuffix(" differs")
+    reference = ReferenceEvaluator(case.model).run([name], case.feeds)[0] if name in case.expected else None
+    is_disputed = reference is not None and not np.allclose(reference, case.expected[name], atol=1e-4)
+    return "it differs, and so does ONNX's own reference" if is_disputed else "it differs"
+
+
 def few(names):
     return ", ".join(names) if len(names) < 3 else f"{len(names)}, such as {min(names, key=len)}"
 
@@ -123,7 +133,7 @@ def main():
     taken = [case for case in cases if case.op in known]
     for case in taken:
         if case.name in refused or case.name in failed:
-            why = refused.get(case.name) or "it differs from onnxruntime"
+            why = refused.get(case.name) or difference(case, failed[case.name])
             others[case.op, why[0].upper() + why[1:]].append(f"`{case.name}`")
             print(case.name, failed.get(case.name, why), file=sys.stderr)
     page = PAGE.format(

@@ -13,7 +13,7 @@ from graphfix.deploy.attention import FusedAttention
 from graphfix.errors import GraphfixError
 from graphfix.ir.convert import to_onnx
 from graphfix.ir.network import Network, upstream
-from graphfix.ir.nodes import Node, kind, variables
+from graphfix.ir.nodes import Node, kind, static_shape, variables
 from graphfix.ir.runtime import observer
 
 Segment = Network | Node | FusedAttention
@@ -62,6 +62,8 @@ def compile_segments(whole: Network, segments: Sequence[Segment], sample: Feeds,
         raise GraphfixError(f"apache-tvm cannot compile {_describe(parts[error.graph].nodes)}: {error}") from error
     for part, results in zip(parts, objects.results, strict=False):
         for tensor, result in zip(part.outputs, results, strict=True):
+            if seen[tensor.name].shape != static_shape(tensor):
+                raise GraphfixError(f"onnxruntime and ONNX disagree on the size of {_describe(upstream([tensor]))}")
             if not _agrees(result, seen[tensor.name]):
                 needed = _describe(upstream([tensor]))
                 raise GraphfixError(f"apache-tvm's code for {needed} differs from onnxruntime on the sample")

@@ -154,6 +154,7 @@ def test_the_layers_after_an_unpooling_to_a_given_size_are_on_the_npu(tmp_path):
     [
         (lambda net, x: net.Det(x), "no Det of more than 5 rows"),
         (lambda net, x: net.Unique(x), "no Unique"),
+        (lambda net, x: net.MaxPool(x, kernel_shape=[3, 3], dilations=[2, 2], auto_pad="SAME_UPPER"), "dilations"),
         (lambda net, x: net.RNN(net.Reshape(x, [-1, 1, 1]), *net.random(2, 1, 1, 1), hidden_size=1), "576 steps"),
     ],
 )

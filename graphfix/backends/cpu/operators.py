@@ -78,6 +78,11 @@ def what_is_lacking(node: Node) -> str | None:
     unusual += [f" with {key} {node.attrs[key]}"] if node.attrs.get(key, usual) != usual else []
     unusual += [" that takes a mean"] * (node.attrs.get("reduction") == "mean" and in_runtime)
     unusual += [" with its statistics"] * (node.op == "LayerNormalization" and any(t.name for t in node.outputs[1:]))
+    # onnxruntime and TVM pad as if it had no dilation, and so give fewer values than the model says.
+    is_dilated = node.op.endswith("Pool") and max(node.attrs.get("dilations", [1])) > 1
+    unusual += [" with both dilations and auto_pad"] * (
+        is_dilated and node.attrs.get("auto_pad", "").startswith("SAME")
+    )
     if kind(node) in (IN_THE_RUNTIME if in_runtime else COMPILED) and not unusual:
         return None
     form = kind(node) + "".join(unusual[:1])
