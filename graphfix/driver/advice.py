@@ -43,10 +43,10 @@ def for_rounding(files: Simulation, report: Report) -> Iterator[str]:
     over_time = report.verdict.agreement_over_time if report.verdict else None
     if over_time is not None and worst - over_time > _NOTICEABLE_LOSS:
         yield "the state's rounding adds up over the frames: a --cut before its update keeps that in float"
-    if worst >= _NEARLY_ALL:
-        return
     for name in (name for step in report.passes if step.name == CentreInputs.name for name in step.declined):
         yield f"subtract the input's mean before {name!r}, and train so: its offset takes most of int8's steps"
+    if worst >= _NEARLY_ALL:
+        return
     if report.number_format != "int8" or report.verdict is None or report.verdict.kept is not None:
         return
     staged, earlier = (
