@@ -71,6 +71,7 @@ CASES = {
     "DepthToSpace": lambda n, x: n.DepthToSpace(x, blocksize=2),
     "DepthToSpace CRD": lambda n, x: n.DepthToSpace(x, blocksize=2, mode="CRD"),
     "Einsum": lambda n, x: n.Einsum(x, n.random(8, 3), equation="nchw,cd->ndwh"),
+    "Equal": lambda n, x: n.Where(n.Equal(x, n.ReduceMax(x, [1])), x, n.Neg(x)),
     "Expand": lambda n, x: n.Expand(x, [3, 1, 1, 1]),
     "Gather": lambda n, x: n.Gather(x, [[0, -1], [2, 2]], axis=-2),
     "Gelu tanh": lambda n, x: n.Gelu(x, approximate="tanh"),

@@ -182,6 +182,7 @@ def test_rounding_the_weights_shifts_no_channel_once_the_means_are_known():
     model = net.model(net.conv(net.input(1, 16, 8, 8), 16))
     (name,) = (tensor.name for tensor in model.graph.input)
     samples = [{name: np.random.default_rng(0).uniform(9, 10, (1, 16, 8, 8)).astype(np.float32)}]
+    samples[0][name][..., 0, 0] = 0  # Or the offset would be taken off before the layer.
     student = Student(*quantized_stages(model, samples)[1:], CPU)
     weights, means = shaken(student), samples[0][name].mean((0, 2, 3))
 
