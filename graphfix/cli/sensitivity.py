@@ -1,7 +1,7 @@
 """Find how much each layer can be pruned.
 
 Prune each layer alone by 0.1 to 0.9, and write a table, a plot, and a plan with the ratio of each layer that reaches
---prune (default: 0.3).
+--prune (default: 0.3), and --max-cycles.
 
     graphfix sensitivity model.onnx --calib images/ --prune 0.4 -o sweep
 """
@@ -24,12 +24,15 @@ def add_flags(parser: argparse.ArgumentParser) -> None:
     option_flags.add_target_flags(parser)
     option_flags.add_rewrite_flags(parser)
     option_flags.add_compression_flags(parser)
+    text = "prune further, until the build takes no more NPU cycles than this, such as 1.8M"
+    parser.add_argument("--max-cycles", dest="cycles", metavar="N", help=text)
     option_flags.add_calibration_flags(parser)
 
 
 def run(args: argparse.Namespace) -> int:
     from graphfix.cli.progress import progress_bar
     from graphfix.config import plan
+    from graphfix.config.quantities import quantity
     from graphfix.driver.search.sensitivity import sweep
     from graphfix.driver.source import Source
     from graphfix.ir.files import refuse_overwriting, write_whole
@@ -37,6 +40,7 @@ def run(args: argparse.Namespace) -> int:
 
     options = option_flags.checked_options_from(args)
     options = replace(options, prune=options.prune or _USUAL_RATIO, plan=replace(options.choices, prune={}))
+    cycles = None if args.cycles is None else quantity(args.cycles, "--max-cycles", "1.8M", least=1e3)
     paths = [args.output / name for name in ("sensitivity.csv", "sensitivity.svg", plan.FILE_NAME)]
     for path in paths:
         refuse_overwriting(path, args.model, *([Path(args.plan)] if args.plan else []))
@@ -47,7 +51,7 @@ def run(args: argparse.Namespace) -> int:
     for warning in warnings:
         warn(warning)
     with tuned_for_fitting(options.jobs), progress_bar() as progress:
-        layers = sweep(source, options, progress)
+        layers = sweep(source, options, progress, cycles)
     chosen = replace(options.choices, prune={layer.name: layer.chosen_ratio for layer in layers})
     for path, text in zip(paths, (as_csv(layers), as_svg(layers), chosen.to_json()), strict=True):
         write_whole(path, text.encode())

@@ -18,7 +18,7 @@ from graphfix.evaluate.decoders.tables import Selection
 from graphfix.evaluate.labels.names import names_in_metadata
 from graphfix.evaluate.naming import names_of
 from graphfix.evaluate.options import MIN_CONFIDENCE
-from graphfix.ir.convolution import Convolution
+from graphfix.ir.convolution import learned_parameters
 from graphfix.ir.nodes import parameter_count
 from graphfix.ir.stage import runs_of
 from graphfix.partition.delivery import delivery
@@ -202,9 +202,8 @@ def _about_layers_on_the_cpu(staged: Staged) -> list[str]:
 
 def _size(files: Simulation) -> Size:
     nodes, weights = files.draft.staged.network.nodes, files.folder / packed.FILE_NAME
-    learned = [node for node in nodes if not ((conv := Convolution.of(node)) and conv.only_copies)]
     return Size(
         source_parameters=sum(map(parameter_count, files.source.network().nodes)),
-        parameters=sum(map(parameter_count, learned)),
+        parameters=learned_parameters(nodes),
         packed_bytes=weights.stat().st_size if weights.exists() else None,
     )

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from graphfix.ir.builder import Builder
-from graphfix.ir.nodes import Node, Tensor, has_constant_parameters, is_feature_map, kind, parameter
+from graphfix.ir.nodes import Node, Tensor, has_constant_parameters, is_feature_map, kind, parameter, parameter_count
 from graphfix.ir.windows import NO_PADS, Pads, Pair, Window, pair
 
 
@@ -144,6 +145,11 @@ class Convolution:
         operands = [image, self.stored_weights(), *([] if self.bias is None else [self.bias])]
         op_type = "ConvTranspose" if self.transposed else "Conv"
         return build.op(op_type, *operands, pads=[max(pad, 0) for pad in pads], **attributes)
+
+
+def learned_parameters(nodes: Iterable[Node]) -> int:
+    """Without those of the convolutions that only copy."""
+    return sum(parameter_count(node) for node in nodes if not ((conv := Convolution.of(node)) and conv.only_copies))
 
 
 def take(values: np.ndarray, indices: np.ndarray, axis: int) -> np.ndarray:

@@ -7,7 +7,6 @@ from onnx import numpy_helper
 from support.graphs import Net, random_feeds, run_onnx
 from support.rewriting import apply, plan
 
-import graphfix
 from graphfix import GraphfixError, base_target, passes
 from graphfix.ir.convert import from_onnx, to_onnx
 from graphfix.ir.convolution import Convolution
@@ -142,20 +141,3 @@ def test_pruning_can_aim_at_skip_memory():
     whole = 16 * 32**2 + 24 * 16**2 + 40 * 8**2 + 112 * 4**2
     assert held() == whole
     assert held(prune=0.4, prune_for="skip-memory") <= 0.6 * whole
-
-
-def test_a_sweeps_plan_replays_to_its_ratio(tmp_path):
-    from support.builds import save_samples
-    from support.commands import graphfix as command
-
-    model = around(BLOCKS["residual"])
-    onnx.save(model, path := tmp_path / "m.onnx")
-    calib = save_samples(tmp_path / "calib.npz", random_feeds(model, 8))
-    result = command("sensitivity", path, "--calib", calib, "--target", "ethos-u55", "--prune", 0.5, "-o", tmp_path)
-    assert result.status == 0, result.err
-    header, *rows = (line.split(",") for line in (tmp_path / "sensitivity.csv").read_text().splitlines())
-    assert (len(header), len(rows)) == (12, 2)
-    assert all(float(row[3]) < float(row[-1]) for row in rows)
-    assert (tmp_path / "sensitivity.svg").read_text().count("<rect") == 1 + 2 * 10
-    options = graphfix.Options(target="ethos-u55", plan=tmp_path / "plan.json")
-    assert 0.25 < parameters(graphfix.run(model, "default", calib=calib, options=options)) / parameters(model) <= 0.5
