@@ -19,13 +19,27 @@ from graphfix.backends.cpu.hosts import LLVM_TARGETS
 from graphfix.backends.cpu.schedules import scheduled, use_vector_functions
 
 
+@relax.expr_functor.mutator
+class _ItemsApart(relax.PyExprMutator):
+    """Gives each item of a tuple a second name, across which nothing is fused.
+
+    Where a kernel takes items of two tuples, FuseOps mixes up its arguments in some runs, by the order of a hash table.
+    """
+
+    def visit_tuple_getitem_(self, item: relax.TupleGetItem) -> relax.Expr:
+        return self.builder_.emit(super().visit_tuple_getitem_(item))
+
+
 def _fused(model: onnx.ModelProto) -> tvm.IRModule:
     passes = relax.transform
     steps = [passes.DecomposeOpsForInference(), relax.backend.DispatchSortScan(), passes.LegalizeOps()]
     steps += [passes.AnnotateTIROpPattern()]
-    steps += [passes.FoldConstant(), passes.FuseOps(), passes.FuseTIR(), passes.DeadCodeElimination()]
+    steps += [passes.FoldConstant()]
+    fusing = [passes.FuseOps(), passes.FuseTIR(), passes.DeadCodeElimination()]
     with tvm.target.Target("llvm"):
-        return tvm.ir.transform.Sequential(steps)(from_onnx(model))
+        module = tvm.ir.transform.Sequential(steps)(from_onnx(model))
+        module["main"] = _ItemsApart(module).visit_expr(module["main"])
+        return tvm.ir.transform.Sequential(fusing)(module)
 
 
 def _bytes(tensor: Any) -> int:
