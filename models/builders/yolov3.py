@@ -7,7 +7,7 @@ from models.builders.layers import Layers, Map
 _GROUPS = 4
 
 
-def yolov3_mobilenet(height: int = 416, width: int = 416) -> onnx.ModelProto:
+def yolov3_mobilenet(height: int = 416, width: int = 416, classes: int = 20) -> onnx.ModelProto:
     net = Layers(height, width)
 
     def separable(x: Map, channels: int, stride: int = 1) -> Map:
@@ -25,5 +25,5 @@ def yolov3_mobilenet(height: int = 416, width: int = 416) -> onnx.ModelProto:
         x = net.concat(net.upsample(net.relu(net.conv(x, half))), level) if outputs else level
         for _ in range(2):
             x = net.relu(net.conv(separable(net.relu(net.conv(x, half)), 2 * half), half))
-        outputs.append(net.conv(separable(x, 2 * half), 3 * (5 + 20)))
+        outputs.append(net.conv(separable(x, 2 * half), 3 * (5 + classes)))
     return net.model(*outputs)
