@@ -33,8 +33,7 @@ class _ItemsApart(relax.PyExprMutator):
 def _fused(model: onnx.ModelProto) -> tvm.IRModule:
     passes = relax.transform
     steps = [passes.DecomposeOpsForInference(), relax.backend.DispatchSortScan(), passes.LegalizeOps()]
-    steps += [passes.AnnotateTIROpPattern()]
-    steps += [passes.FoldConstant()]
+    steps += [passes.AnnotateTIROpPattern(), passes.FoldConstant()]
     fusing = [passes.FuseOps(), passes.FuseTIR(), passes.DeadCodeElimination()]
     with tvm.target.Target("llvm"):
         module = tvm.ir.transform.Sequential(steps)(from_onnx(model))

@@ -33,6 +33,7 @@ class PruningPlanner:
         self._sketch, self._max_cycles = cache(self._sketch_anew), max_cycles
         self._fewest = [layer.count_after(1) for layer in pruner.layers]
         self._most_parameters = (1 - step.ratio) * learned_parameters(pruner.network.nodes)
+        # Only for its refusal, which does not depend on the errors.
         share_out(pruner, [np.zeros(layer.size + 1) for layer in pruner.layers], step.ratio, step.aim)
         if not self._is_fast(self._fewest):
             least = self._sketch(*self._fewest)[1]

@@ -17,6 +17,7 @@ Aim = Literal["parameters", "skip-memory"]
 Size = Callable[[np.ndarray], np.ndarray]
 """Of the network, for each row of how many classes each layer loses."""
 _NOTHING = 1e-12
+"""Of the whole size. A smaller saving is only the rounding of a sum of prices."""
 
 
 def share_out(
